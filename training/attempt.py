@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 from functools import partial
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import orjson
@@ -19,10 +18,9 @@ import psutil
 from modelkiln.models.actor import ACTOR
 from modelkiln.models.errors import Conflict, Invalid, KilnError, Unavailable
 from modelkiln.models.job import JobError, Progress
-from modelkiln.models.resources import fit_memory, thread_count
+from modelkiln.models.resources import fit_memory
 from modelkiln.models.settings import GIB, Settings
 from modelkiln.models.store import Store
-from modelkiln.models.store.blobs import sha256_of
 from modelkiln.models.store.jobs import Claim, Ticket
 from modelkiln.models.store.outage import Outage, patiently
 from modelkiln.training.forking import PROCESSES, fork
@@ -32,11 +30,10 @@ from modelkiln.training.order import (
     OUTCOME_FILE,
     PICKLE_FILE,
     SEEN_FILE,
-    LocalDataset,
     Order,
     Outcome,
-    Rival,
 )
+from modelkiln.training.preparing import prepare_order
 
 MAX_ATTEMPTS = 10
 WATCH_SECONDS = 0.1
@@ -87,7 +84,7 @@ class _Attempt:
         claim, store = self._claim, self._store
         with contextlib.ExitStack() as stack:
             folder = self._patiently(lambda: stack.enter_context(store.scratch.folder()))
-            self._fit(self._patiently(lambda: _prepare(claim, folder, store, self._settings)))
+            self._fit(self._patiently(lambda: prepare_order(claim, folder, store, self._settings)))
             outcome = Outcome.model_validate_json((folder / OUTCOME_FILE).read_bytes())
             findings: dict[str, Any] = {
                 "warnings": claim.plan.warnings + outcome.warnings,
@@ -159,33 +156,3 @@ class _Attempt:
                 )
             self._keep_in_touch(latest)
             latest, checked = None, time.monotonic()
-
-
-def _prepare(claim: Claim, folder: Path, store: Store, settings: Settings) -> Order:
-    def fetch(key: str) -> Path:
-        store.blobs.download(key, folder / key)
-        return folder / key
-
-    def dataset(key: str) -> LocalDataset:
-        return LocalDataset(path=fetch(key), sha256=sha256_of(key))
-
-    plan, rival = claim.plan, None
-    if live := store.registry.live(claim.recipe.model):
-        if sorted(names := [column.name for column in live.manifest.signature.inputs]) == sorted(
-            plan.features
-        ):
-            plan = plan.model_copy(update={"features": names})  # callers who send lists rely on the order
-        if claim.recipe.promote == "if_better":
-            seen = fetch(live.files.seen_blob) if live.files.seen_blob else None
-            rival = Rival(
-                number=live.number, manifest=live.manifest, onnx=fetch(live.files.onnx_blob), seen=seen
-            )
-    return Order(
-        recipe=claim.recipe,
-        plan=plan,
-        dataset=dataset(claim.dataset_blob),
-        test_dataset=dataset(claim.test_blob) if claim.test_blob else None,
-        rival=rival,
-        threads=thread_count(settings),
-        folder=folder,
-    )
