@@ -24,6 +24,16 @@ class Column:
 
 
 @dataclass
+class HeldOutFolder:
+    """The rows that a zip keeps apart for testing."""
+
+    name: str
+    """The folder's name, such as `test`."""
+    rows: list[int]
+    """The positions of its rows in the dataset."""
+
+
+@dataclass
 class Dataset:
     columns: list[Column]
     """Beside images, only their labels, if they have any."""
@@ -35,6 +45,7 @@ class Dataset:
     """The column that the file's format defines as the target."""
     reading: Reading = field(default_factory=Reading)
     warnings: list[Notice] = field(default_factory=list)
+    test_folder: HeldOutFolder | None = None
 
     @property
     def rows(self) -> int:
@@ -66,3 +77,5 @@ class DatasetSummary(BaseModel):
     """[height, width] for grey images, [height, width, channels] for others."""
     label: str | None
     warnings: list[Notice]
+    test_folder: str | None = None
+    """The folder of a zip whose pictures are the test rows."""

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from modelkiln.models.dataset import Column, ColumnSummary, Dataset, DatasetSummary
+from modelkiln.models.dataset import Column, ColumnSummary, Dataset, DatasetSummary, HeldOutFolder
 from modelkiln.models.errors import Notice, Unavailable
 from modelkiln.models.reading import Reading
 from modelkiln.models.schema import Array
@@ -48,7 +48,7 @@ def save_dataset(dataset: Dataset, path: Path) -> None:
     if dataset.images is not None:
         arrays.append(np.asarray(dataset.images, "u1" if dataset.images.dtype == np.uint8 else "<f4"))
         images = {"shape": dataset.images.shape, "dtype": arrays[-1].dtype.str}
-    header = {
+    header: dict[str, Any] = {
         "rows": dataset.rows,
         "columns": entries,
         "images": images,
@@ -57,6 +57,8 @@ def save_dataset(dataset: Dataset, path: Path) -> None:
         "reading": dataset.reading.model_dump(exclude_defaults=True),
         "warnings": [notice.model_dump() for notice in dataset.warnings],
     }
+    if dataset.test_folder is not None:
+        header["test_folder"] = dataset.test_folder
     lines = FIRST_LINE + orjson.dumps(header, option=orjson.OPT_SORT_KEYS)
     with path.open("wb") as file:
         file.write(lines + b" " * (-(len(lines) + 1) % 8) + b"\n")  # which aligns the arrays
@@ -81,6 +83,7 @@ def load_dataset(path: Path) -> Dataset:
         header["label"],
         Reading.model_validate(header["reading"]),
         [Notice.model_validate(notice) for notice in header["warnings"]],
+        HeldOutFolder(**header["test_folder"]) if "test_folder" in header else None,
     )
 
 
@@ -93,7 +96,13 @@ def summarise(dataset: Dataset) -> DatasetSummary:
         image_shape=shape[:2] if shape and shape[2] == 1 else shape,
         label=dataset.label,
         warnings=dataset.warnings,
+        test_folder=dataset.test_folder.name if dataset.test_folder else None,
     )
+
+
+def named_as_identifier(name: str) -> bool:
+    """Whether a column's name says that it identifies rows, as `id`, `PassengerId` and `index` do."""
+    return _IDENTIFIER.fullmatch(name[-100:]) is not None
 
 
 def _load_column(file: mmap.mmap, entry: dict[str, Any], rows: int) -> Column:
@@ -125,7 +134,7 @@ def _summarise_column(column: Column) -> ColumnSummary:
         ordered = ordered[:present]
         distinct = int(np.count_nonzero(ordered[1:] != ordered[:-1])) + (present > 0)
         whole = column.type == "number" and present > 0 and bool((np.floor(ordered) == ordered).all())
-    named_so = column.unnamed or _IDENTIFIER.fullmatch(column.name[-100:]) is not None
+    named_so = column.unnamed or named_as_identifier(column.name)
     if column.type == "category":
         identifier = distinct >= _NEARLY_ALL * present and present >= (2 if named_so else _ROWS_TO_TELL)
     else:

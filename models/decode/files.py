@@ -127,7 +127,9 @@ def _typed(data: RawData, guide: Guide) -> Dataset:
         pictures=data.pictures,
     )
     pixel_range = None if data.images is None else EIGHT_BIT if data.pictures else pixel_range_of(data.images)
-    return Dataset(columns, data.images, pixel_range, data.label, reading, first_few(warnings))
+    return Dataset(
+        columns, data.images, pixel_range, data.label, reading, first_few(warnings), data.test_folder
+    )
 
 
 def _usable(data: RawData) -> tuple[list[RawColumn], list[str], list[Notice]]:

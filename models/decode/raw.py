@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from modelkiln.models.dataset import HeldOutFolder
 from modelkiln.models.decode.cells import AmbiguousCell, BadCell, CellReader, missing_numbers, spell
 from modelkiln.models.decode.numerals import EXACT_INTEGERS
 from modelkiln.models.errors import MAX_FAULTS, Fault, Invalid, Notice, invalid_rows
@@ -166,6 +167,7 @@ class RawData:
     """The decimal mark shown by the columns that are already numbers."""
     index_base: Literal[0, 1] | None = None
     warnings: list[Notice] = field(default_factory=list)
+    test_folder: HeldOutFolder | None = None
 
 
 def no_rows(what: str = "The file") -> Invalid:
