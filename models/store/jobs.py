@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, case, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, case, delete, func, insert, select, update
 
 from modelkiln.models.actor import ACTOR, Actor
 from modelkiln.models.errors import Busy, Conflict, NotFound, quote
-from modelkiln.models.job import UNFINISHED, Job, JobError, Progress, Status
+from modelkiln.models.job import UNFINISHED, Job, JobError, Progress, Promotion, Status
 from modelkiln.models.names import new_id
 from modelkiln.models.planning import Plan
 from modelkiln.models.recipe import Recipe
@@ -20,6 +20,7 @@ from modelkiln.models.store.database import Database, Page, newest_first
 from modelkiln.models.store.datasets import StoredDataset
 from modelkiln.models.store.tables import datasets, jobs, now
 
+SCRUBBED = "The details were deleted with the job's dataset or version."
 _SHOWN = [jobs.c.position, *(jobs.c[name] for name in Job.model_fields)]
 
 
@@ -74,6 +75,40 @@ def end_job(connection: Connection, which: ColumnElement[bool], status: Status, 
     ending = update(jobs).where(which).values(status=status, finished_at=now(), **values)
     ended = connection.execute(ending.returning(jobs.c.dataset_blob, jobs.c.owns_dataset))
     return [blob for blob, owned in ended if owned]
+
+
+def delete_jobs_of(connection: Connection, model: str) -> tuple[int, list[str]]:
+    """Delete a model's jobs, which stops the unfinished ones. Returns their count, and the blobs to delete
+    once the transaction has committed."""
+    unused = end_job(connection, (jobs.c.model == model) & jobs.c.status.in_(UNFINISHED), "cancelled")
+    return connection.execute(delete(jobs).where(jobs.c.model == model)).rowcount, unused
+
+
+def scrub_jobs_of_version(connection: Connection, model: str, number: int) -> None:
+    _scrub(connection, (jobs.c.model == model) & (jobs.c.version == number))
+
+
+def scrub_jobs_of_dataset(connection: Connection, blob: str) -> None:
+    _scrub(connection, (jobs.c.dataset_blob == blob) | (jobs.c.test_blob == blob))
+
+
+def _scrub(connection: Connection, which: ColumnElement[bool]) -> None:
+    """Remove from ended jobs all that may quote their data, or was computed from it."""
+    ended = select(jobs.c.id, jobs.c.error, jobs.c.promotion).where(which, jobs.c.status.not_in(UNFINISHED))
+    for job_id, error, promotion in connection.execute(ended).all():
+        connection.execute(
+            update(jobs)
+            .where(jobs.c.id == job_id)
+            .values(
+                recipe={},
+                plan={},
+                warnings=[],
+                history=[],
+                metrics=None,
+                error=error and error | {"detail": SCRUBBED},
+                promotion=promotion and Promotion(promoted=promotion["promoted"], reason=SCRUBBED),
+            )
+        )
 
 
 class Jobs:
