@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from modelkiln.models.errors import Invalid
+from modelkiln.models.labels import Costs, choose_classes
 from modelkiln.models.schema import Array, Strict
 
 MOST_KEPT = 1000
@@ -80,6 +81,7 @@ def intervals(predictions: Array, limit: float) -> Array:
     return np.add.outer(predictions, [-limit, limit])
 
 
-def members(probabilities: Array, limit: float) -> Array:
+def members(probabilities: Array, limit: float, costs: Costs = None) -> Array:
     """Whether each class is in each row's set. The predicted one always is, so that no set is empty."""
-    return np.asarray(probabilities >= np.minimum(-limit, probabilities.max(axis=1, keepdims=True)))
+    predicted = np.take_along_axis(probabilities, choose_classes(probabilities, costs)[:, None], axis=1)
+    return np.asarray(probabilities >= np.minimum(-limit, predicted))

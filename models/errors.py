@@ -2,10 +2,47 @@
 
 import difflib
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 MAX_FAULTS = 20
+NOTES = {
+    # Of a file
+    "absent_pictures",
+    "long_numbers",
+    "missing_or_category",
+    "nested_column",
+    "percentages",
+    "renamed_column",
+    "resized_pictures",
+    "several_sheets",
+    "skipped_rows",
+    "stray_files",
+    "total_row",
+    "unlabelled_pictures",
+    "unused_arrays",
+    # Of a job
+    "approximate",
+    "blank_order",
+    "blank_target",
+    "class_never_predicted",
+    "column_left_out",
+    "dependent_columns",
+    "holds_training_rows",
+    "identifier_as_category",
+    "many_categories",
+    "split_by_folder",
+    "split_by_group",
+    "split_by_time",
+    "task_guessed",
+    "text_used",
+    "time_limit",
+    # Of a call
+    "ignored_params",
+    "unseen_category",
+}
+"""The warnings that only say what was done. Any other is serious."""
 
 
 class Notice(BaseModel, frozen=True):
@@ -14,6 +51,12 @@ class Notice(BaseModel, frozen=True):
     code: str
     message: str
     column: str | None = Field(None, exclude_if=lambda column: column is None)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def level(self) -> Literal["note", "serious"]:
+        """`serious` where the model or the reading may be wrong."""
+        return "note" if self.code in NOTES else "serious"
 
 
 class Fault(BaseModel, frozen=True):

@@ -4,9 +4,10 @@ import io
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from modelkiln.models.errors import Notice
+from modelkiln.models.manifest import PREDICTION, PROBABILITIES
 from modelkiln.models.schema import Array, Batch
 from modelkiln.models.signature import STRINGS
 
@@ -25,9 +26,11 @@ class Evidence(BaseModel, arbitrary_types_allowed=True):
     inputs: Batch
     """Test rows or, where there were none, training rows."""
     y: Array
+    outputs: Batch = Field(default_factory=dict)
+    """After a refit, the earlier fit's `probabilities` or `prediction`: the published one saw these rows."""
 
     def packed(self) -> bytes:
-        arrays = dict(self.inputs)
+        arrays = self.inputs | self.outputs
         strings = arrays.pop(STRINGS).tolist() if STRINGS in arrays else None
         notes = self.notes.model_copy(update={"strings": strings}).model_dump_json().encode()
         arrays |= {"y": self.y, "notes": np.frombuffer(notes, np.uint8)}
@@ -41,4 +44,5 @@ def load_evidence(path: Path) -> Evidence:
     notes, y = Notes.model_validate_json(arrays.pop("notes").tobytes()), arrays.pop("y")
     if notes.strings:
         arrays[STRINGS] = np.array(notes.strings, object)
-    return Evidence(notes=notes, inputs=arrays, y=y)
+    outputs = {name: arrays.pop(name) for name in (PREDICTION, PROBABILITIES) if name in arrays}
+    return Evidence(notes=notes, inputs=arrays, y=y, outputs=outputs)

@@ -24,6 +24,7 @@ class Comparison(BaseModel):
     new: float | None
     live: float | None
     better: bool
+    worse: bool = Field(False, description="Whether the new one is worse by more than luck.")
     live_version: int
     rows: int
     rows_left_out: int | None = Field(
@@ -34,7 +35,7 @@ class Comparison(BaseModel):
 class Promotion(BaseModel):
     promoted: bool
     reason: str
-    comparison: Comparison | None = Field(None, description="For `promote: if_better`.")
+    comparison: Comparison | None = Field(None, description="For `unless_worse` and `if_better`.")
 
 
 class JobError(BaseModel):

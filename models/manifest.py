@@ -2,11 +2,13 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, PositiveInt, model_validator
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, model_validator
 
 from modelkiln.models.conformal import Calibration
 from modelkiln.models.drift.profile import Profile, watched
+from modelkiln.models.errors import Notice
 from modelkiln.models.foreign.interface import Foreign
+from modelkiln.models.labels import in_class_order
 from modelkiln.models.schema import Label, Operation, Strict, Task
 from modelkiln.models.signature import Signature
 
@@ -103,6 +105,25 @@ class Manifest(Strict):
     """For intervals and sets, where there were test rows."""
     profile: Profile | None = None
     """For drift, where the model takes rows."""
+    warnings: list[Notice] = Field(default_factory=list)
+    """Those of the job that trained it."""
+    costs: dict[str, PositiveFloat] | None = None
+    """What it costs to miss each class. The label is the class with the largest probability × cost."""
+    refit: bool = False
+    """Whether it was fitted again on the test rows too. If so, `metrics` come from the fit before that."""
+    learned_until: dict[str, float] = Field(default_factory=dict)
+    """The latest value that it learned from, under the name of the column by which its rows were ordered."""
+
+    @property
+    def class_costs(self) -> list[float] | None:
+        """`costs` in the order of `classes`."""
+        return in_class_order(self.costs, self.classes or [])
+
+    @property
+    def learned_rows(self) -> int:
+        """How many rows the published model learned from, or 0 if that is not known."""
+        tested = self.metrics.test["rows"] if self.refit and self.metrics.test else 0
+        return int(self.metrics.train.get("rows", 0) + tested)
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
