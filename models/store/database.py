@@ -28,7 +28,7 @@ from modelkiln.models.errors import Invalid, Unavailable
 from modelkiln.models.settings import Settings
 from modelkiln.models.store.outage import Outage
 
-LATEST_MIGRATION = "0003"
+LATEST_MIGRATION = max(file.name[:4] for file in Path(__file__).parent.glob("migrations/versions/0*.py"))
 WRITE_LOCK = 0x6B696C6E  # "kiln"
 # libpq's own defaults would wait for minutes on a host that has vanished.
 POSTGRESQL_PATIENCE = {
