@@ -1,5 +1,7 @@
 """Warnings about inputs that are unlike those a model was trained on."""
 
+import time
+
 import numpy as np
 
 from modelkiln.models.errors import Notice, listing, quote
@@ -8,6 +10,7 @@ from modelkiln.models.signature import IMAGES, NUMBERS, STRINGS, ImageInput, Sig
 
 MAX_NOTICES = 20
 _DIM = 0.07
+_FORESEEABLE_SECONDS = 25 * 365.2425 * 86_400
 
 
 def contrast(images: Array, image: ImageInput) -> Array:
@@ -27,8 +30,8 @@ def _rows(flags: Array) -> str:
 
 
 class Cautions:
-    def __init__(self, signature: Signature) -> None:
-        self._signature = signature
+    def __init__(self, signature: Signature, *, quotes_ranges: bool = True) -> None:
+        self._signature, self._quotes_ranges = signature, quotes_ranges
         ranges = [column.range or (-np.inf, np.inf) for column in signature.numbers]
         low, high = np.reshape([signature.image.pixel_range] if signature.image else ranges, (-1, 2)).T[
             :, None
@@ -37,6 +40,10 @@ class Cautions:
         self._low, self._high = low - (high - low), high + (high - low)
         # Or, well clear of zero, under a tenth of the least value, as kilograms sent for grams are.
         self._low = np.where(low > (high - low) / 4, np.maximum(self._low, low / 10), self._low)
+        # Time moves on, so a later date is usual. One such as 9999-12-31 is not.
+        for i, column in enumerate(signature.numbers):
+            if signature.is_date(column):
+                self._high[0, i] = max(self._high[0, i], time.time() + _FORESEEABLE_SECONDS)
         self._known = [frozenset(column.categories or ()) for column in signature.strings]
 
     def check(self, batch: Batch) -> list[Notice]:
@@ -72,7 +79,8 @@ class Cautions:
             assert column.range is not None
             low, high = column.range
             first = numbers[far[:, i], i][0]
-            values = f" ({first:g}, against {low:g} to {high:g})" if column.type == "number" else ""
+            against = f", against {low:g} to {high:g}" if self._quotes_ranges else ""
+            values = f" ({first:g}{against})" if column.type == "number" else ""
             message = f"{quote(column.name)} is far outside the training range in {_rows(far[:, i])}{values}."
             notices.append(Notice(code="out_of_range", message=message, column=column.name))
         return notices

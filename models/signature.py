@@ -56,3 +56,7 @@ class Signature(Strict):
     @cached_property
     def strings(self) -> list[Input]:
         return [column for column in self.inputs if column.type in STRING_TYPES]
+
+    def is_date(self, column: Input) -> bool:
+        """Whether a column holds dates, and not times of day alone."""
+        return column.type == "datetime" and column.name not in self.reading.times

@@ -70,6 +70,11 @@ class Gate:
         self._due[key.id] = due + 1 / rate
 
 
+def is_restricted(key: Key | None) -> bool:
+    """Whether the caller may see no cell of any training data."""
+    return key is not None and key.scope == "predict"
+
+
 def permit(key: Key | None, needed: KeyScope | None) -> None:
     """Only `admin` gets past to a route that declares no scope."""
     if not key or RANKS[key.scope] >= RANKS[needed or "admin"]:

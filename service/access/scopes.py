@@ -42,7 +42,10 @@ ROUTES: dict[Needed, dict[str, list[str]]] = {
         "GET": ["/audit"],
         "POST": ["/models/{name}/versions", "/models/{name}/rollback", "/v2/repository/models/{name}/unload"],
         "PUT": ["/models/{name}/aliases/{alias}"],
-        "DELETE": ["/datasets/{dataset}", "/models/{name}", VERSION, "/models/{name}/aliases/{alias}"],
+        "DELETE": [
+            *("/datasets/{dataset}", "/jobs/{job}"),
+            *("/models/{name}", VERSION, "/models/{name}/aliases/{alias}"),
+        ],
     },
 }
 _PATTERNS = [

@@ -33,6 +33,7 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 
 class Promote(enum.StrEnum):
+    unless_worse = "unless_worse"
     if_compatible = "if_compatible"
     if_better = "if_better"
     always = "always"

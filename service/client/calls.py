@@ -125,6 +125,10 @@ class Client:
     def cancel(self, job_id: str) -> Job:
         return cast(Job, self._api.json("POST", path("jobs", job_id, "cancel")))
 
+    def delete_job(self, job_id: str) -> None:
+        """Delete a job that has ended. The version that it published stays."""
+        self._api.send("DELETE", path("jobs", job_id))
+
     def predict(
         self, reference: str, inputs: Data, **options: Unpack[shapes.PredictOptions]
     ) -> shapes.Predictions:

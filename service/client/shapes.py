@@ -3,11 +3,12 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 Label = bool | int | float | str
-Promote = Literal["if_compatible", "if_better", "always", "never"]
+Promote = Literal["unless_worse", "if_compatible", "if_better", "always", "never"]
 
 
 class ReadOptions(TypedDict, total=False):
     delimiter: str
+    quote: str
     decimal: Literal[".", ","]
     encoding: str
     header: bool
@@ -31,8 +32,11 @@ class TrainOptions(ReadOptions, total=False):
     test_dataset: str
     group_by: str
     order_by: str
+    shuffle: bool
+    refit: bool
     tune: dict[str, Any]
     metric: str
+    costs: dict[str, float]
     promote: Promote
     seed: int
     device: Literal["auto", "cpu", "cuda"]
@@ -52,6 +56,7 @@ class ProjectOptions(ReadOptions, total=False):
 
 class Notice(TypedDict):
     code: str
+    level: Literal["note", "serious"]
     message: str
     column: NotRequired[str]
 
@@ -69,6 +74,9 @@ class Dataset(TypedDict):
     rows: int
     columns: list[dict[str, Any]]
     image_shape: list[int] | None
+    read_as: dict[str, Any] | None
+    first_rows: list[list[Any]]
+    test_folder: str | None
     warnings: list[Notice]
     created_at: str
 
@@ -124,6 +132,10 @@ class Version(TypedDict):
     signature: dict[str, Any]
     example: Any
     classes: list[Label] | None
+    costs: dict[str, float] | None
+    refit: bool
+    warnings: list[Notice]
+    withheld: NotRequired[bool]
     metrics: dict[str, Any]
     details: dict[str, Any]
     parity: dict[str, Any] | None
@@ -149,7 +161,9 @@ class ColumnDrift(TypedDict):
 
 class Drift(TypedDict):
     rows: int
+    enough_rows: bool
     drifted: bool
+    summary: str
     columns: list[ColumnDrift]
     last_seen: str | None
 
