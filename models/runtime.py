@@ -1,6 +1,7 @@
 """Runs an ONNX file."""
 
 import contextlib
+import logging
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -8,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnxruntime.datasets import get_example
 
 from modelkiln.models.errors import Unavailable
 from modelkiln.models.schema import Batch, Device, count_rows, take_rows
@@ -17,7 +17,14 @@ from modelkiln.models.settings import MIB
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 PIECE_BYTES = 2 * MIB  # the tensors of a piece stay in the processor's cache
 MIN_PIECE_ROWS = 32  # with fewer, reading the weights costs more than multiplying by them
-SMALL_MODEL_BYTES = MIB  # copying to a GPU and back costs more than such a model's arithmetic
+MAX_PIECE_BYTES = 32 * MIB
+SMALL_MODEL_BYTES = MIB  # copying to a GPU and back costs more than using so few weights once
+CUDA_OPTIONS = {
+    "use_tf32": 0,  # TF32 keeps 10 bits of a float32, too few for the parity that was checked on the CPU
+    # A convolution is planned again whenever the batch size changes, so take the quick planner. The default
+    # is the slow one, and the value "DEFAULT" means cuDNN's slow fallback kernels.
+    "cudnn_conv_algo_search": "HEURISTIC",
+}
 ELEMENTS: dict[str, Any] = {
     "tensor(double)": np.float64,
     "tensor(float)": np.float32,
@@ -32,42 +39,58 @@ def open_session(model: bytes | str, provider: str, threads: int) -> Any:
     options.log_severity_level = 4  # its errors are raised too, and its own log would quote values
     # Both keep memory for every batch size that they have seen.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-    # TF32 keeps 10 bits of a float32, too few for the parity that was checked on the CPU.
-    providers = [(CUDA, {"use_tf32": 0}), CPU] if provider == CUDA else [CPU]
+    providers = [(CUDA, CUDA_OPTIONS), CPU] if provider == CUDA else [CPU]
     return onnxruntime.InferenceSession(model, options, providers=providers, enable_fallback=False)
 
 
 @cache
 def cuda_works() -> bool:
-    """A build with CUDA lists the provider even where there is no driver, so open a model to see."""
+    """Whether a convolution runs on a GPU. A build with CUDA lists the provider even without a driver, and
+    opens a model even without the parts of cuDNN that it loads on first use."""
     if CUDA not in onnxruntime.get_available_providers():
         return False
     with contextlib.redirect_stdout(sys.stderr):
         onnxruntime.preload_dlls()  # pip puts CUDA's libraries where the system's loader does not look
+    from onnx import parser  # onnx is large, and a server without a GPU can do without
+
+    convolution = parser.parse_model(
+        '<ir_version: 10, opset_import: ["" : 21]> '
+        "probe (float[1, 1, 3, 3] x) => (float[1, 1, 1, 1] y) { y = Conv(x, x) }"
+    )
     try:
-        return CUDA in open_session(get_example("mul_1.onnx"), CUDA, 1).get_providers()
-    except Exception:  # ONNX Runtime's errors share no narrower base
+        session = open_session(convolution.SerializeToString(), CUDA, 1)
+        session.run(None, {"x": np.ones((1, 1, 3, 3), np.float32)})
+    except Exception as error:  # ONNX Runtime's errors share no narrower base
+        cause = {"cause": str(error)[-500:]}
+        logging.getLogger("modelkiln").warning("ONNX Runtime cannot use a GPU here.", extra=cause)
         return False
+    return CUDA in session.get_providers()
 
 
-def choose_provider(setting: Device, model_bytes: int = 0) -> str:
+def choose_provider(setting: Device, model_bytes: int = 0, *, convolves: bool = False) -> str:
+    """A convolution uses each weight at every pixel, so it gains from a GPU however small its file is."""
     if setting == "cuda" and not cuda_works():
         raise Unavailable(
-            "The provider is set to cuda, but ONNX Runtime finds no CUDA device here. On a machine with an "
-            "NVIDIA driver, install onnxruntime-gpu in place of onnxruntime. Or set MODELKILN_PROVIDER=auto."
+            "The provider is set to cuda, but ONNX Runtime finds no CUDA device here that can run a "
+            "convolution. On a machine with an NVIDIA driver, install onnxruntime-gpu[cuda,cudnn] in "
+            "place of onnxruntime. Or set MODELKILN_PROVIDER=auto."
         )
-    large = setting == "auto" and model_bytes > SMALL_MODEL_BYTES
-    return CUDA if setting == "cuda" or (large and cuda_works()) else CPU
+    gains = setting == "auto" and (convolves or model_bytes > SMALL_MODEL_BYTES)
+    return CUDA if setting == "cuda" or (gains and cuda_works()) else CPU
+
+
+def piece_rows(row_bytes: int, threads: int) -> int:
+    """How many rows are run at once."""
+    wanted = max(MIN_PIECE_ROWS, threads * PIECE_BYTES // row_bytes)
+    return max(1, min(wanted, MAX_PIECE_BYTES // row_bytes))
 
 
 class Runtime:
-    def __init__(self, model: bytes, *, row_bytes: int, provider: str = CPU, threads: int = 1) -> None:
-        self._session = open_session(model, provider, threads)
-        self.provider: str = self._session.get_providers()[0]
-        if self.provider != provider:
-            raise Unavailable(f"ONNX Runtime could not load this model with its {provider}.")
+    def __init__(self, model: bytes, *, row_bytes: int, threads: int = 1, session: Any = None) -> None:
+        """It runs on the CPU, unless it is given another `session` of the model."""
+        self._session = session or open_session(model, CPU, threads)
         self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
-        self.piece_rows = max(MIN_PIECE_ROWS, threads * PIECE_BYTES // row_bytes)
+        self.piece_rows = piece_rows(row_bytes, threads)
         self._no_rows = self.blank(0)
 
     def blank(self, rows: int) -> Batch:

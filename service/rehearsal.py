@@ -68,7 +68,8 @@ def _refusing(what: str, cure: str, code: str, unless: type[Exception] | tuple[(
 def _load(manifest: Manifest, data: bytes, settings: Settings) -> Scorer:
     unpublished = Promotion(promoted=False, reason="It is being checked.")
     version = Version("uploaded", 0, manifest, Files("", len(data)), unpublished, datetime.now(UTC))
-    scorer = Scorer(version, data, settings)
+    # The file is judged on the CPU, so that a full GPU is not taken for a fault in it.
+    scorer = Scorer(version, data, settings.model_copy(update={"provider": "cpu"}))
     scorer.cost  # noqa: B018  The trial runs of a server that loads it.
     return scorer
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from modelkiln.models.errors import Invalid, quote
+from modelkiln.models.errors import Invalid, Unavailable, quote
 from modelkiln.models.foreign.interface import Foreign
-from modelkiln.models.runtime import CPU, MIN_PIECE_ROWS, PIECE_BYTES, join_batches, open_session
+from modelkiln.models.runtime import CPU, join_batches, open_session, piece_rows
 from modelkiln.models.schema import Array, Batch, count_rows, take_rows
 
 TRIAL_ROWS = 3
@@ -26,6 +26,8 @@ def runtime_message(error: Exception) -> str:
 def run_graph(session: Any, outputs: list[str], feeds: Batch) -> list[Array]:
     try:
         return list(session.run(outputs, feeds, _QUIET))
+    except Unavailable:  # the GPU is at fault, and not the inputs
+        raise
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         reason = runtime_message(error)
         if reason.startswith("Unknown Category"):
@@ -38,12 +40,13 @@ def run_graph(session: Any, outputs: list[str], feeds: Batch) -> list[Array]:
 
 class ForeignRuntime:
     def __init__(
-        self, model: bytes, foreign: Foreign, *, row_bytes: int, provider: str = CPU, threads: int = 1
+        self, model: bytes, foreign: Foreign, *, row_bytes: int, threads: int = 1, session: Any = None
     ) -> None:
-        self._session, self._foreign = open_session(model, provider, threads), foreign
+        """It runs on the CPU, unless it is given another `session` of the model."""
+        self._session, self._foreign = session or open_session(model, CPU, threads), foreign
         self._outputs = {output.role: output for output in foreign.outputs}
         self._whole = [tensor.name for tensor in foreign.inputs if not tensor.stacked]
-        self._piece_rows = foreign.batch or max(MIN_PIECE_ROWS, threads * PIECE_BYTES // row_bytes)
+        self._piece_rows = foreign.batch or piece_rows(row_bytes, threads)
 
     def blank(self, rows: int) -> Batch:
         """Rows that it is known to run on."""

@@ -1,16 +1,18 @@
 """One version, ready to run. It knows nothing of the event loop, so helper processes use it too."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
 from modelkiln.models import manifest as names
+from modelkiln.models.catalog import CATALOG
 from modelkiln.models.drift.window import Recent
 from modelkiln.models.errors import Invalid, TooLarge, quote
 from modelkiln.models.foreign.runtime import ForeignRuntime
+from modelkiln.models.gpu import GpuSession
 from modelkiln.models.resources import thread_count
-from modelkiln.models.runtime import Runtime, choose_provider, join_batches
+from modelkiln.models.runtime import CPU, CUDA, Runtime, choose_provider, join_batches
 from modelkiln.models.schema import Batch, count_rows, take_rows
 from modelkiln.models.settings import Settings
 from modelkiln.models.store.registry import Version
@@ -19,6 +21,8 @@ from modelkiln.service.inference.reader import Reader, Work
 from modelkiln.service.inference.schemas import CONTRACTS, Route
 
 TRIAL_ROWS = 16
+# More than may pass on the event loop: a run can wait for other users of the GPU, or fall back to the CPU.
+LEAST_GPU_SECONDS = 0.005
 
 
 class Cost(NamedTuple):
@@ -33,19 +37,26 @@ class Cost(NamedTuple):
 
 class Scorer:
     def __init__(self, version: Version, onnx: bytes, settings: Settings, *, all_cores: bool = False) -> None:
+        """`all_cores` is for a helper process. It uses the CPU, as a GPU session is too costly to open for
+        one request."""
         self.version, self._settings = version, settings
         self.manifest = manifest = version.manifest
         self.reader = Reader(manifest, settings)
         self.recent = Recent(manifest.signature, manifest.profile) if manifest.profile else None
+        threads, self._gpu = thread_count(settings) if all_cores else 1, None
+        if not all_cores and _planned_provider(version, settings) == CUDA:
+            fall_back = settings.provider == "auto"
+            self._gpu = GpuSession(onnx, threads, fall_back=fall_back, imported=bool(manifest.foreign))
         runtime = partial(ForeignRuntime, foreign=manifest.foreign) if manifest.foreign else Runtime
         self._runtime: Runtime | ForeignRuntime = runtime(
-            onnx,
-            row_bytes=manifest.row_bytes,
-            provider=choose_provider(settings.provider, len(onnx)),
-            threads=thread_count(settings) if all_cores else 1,
+            onnx, row_bytes=manifest.row_bytes, threads=threads, session=self._gpu
         )
         self.trial_outputs = self._runtime.run(self._runtime.blank(1))
         self.row_values = {name: max(1, row.size) for name, row in self.trial_outputs.items()}
+
+    @property
+    def on_gpu(self) -> bool:
+        return bool(self._gpu and self._gpu.on_gpu)
 
     @cached_property
     def cost(self) -> Cost:
@@ -53,7 +64,8 @@ class Scorer:
         one, many = (min(self._trial(rows) for _ in range(3)) for rows in (1, TRIAL_ROWS))
         if (foreign := self.manifest.foreign) and not (foreign.independent and foreign.steady):
             return Cost(1, 1)  # so high that each request runs by itself, off the event loop
-        return Cost(one, max((many - one) / (TRIAL_ROWS - 1), one / 1000))
+        per_row = max((many - one) / (TRIAL_ROWS - 1), one / 1000)
+        return Cost(max(one, LEAST_GPU_SECONDS) if self.on_gpu else one, per_row)
 
     def _trial(self, rows: int) -> float:
         batch, started = self._runtime.blank(rows), time.perf_counter()
@@ -108,6 +120,24 @@ class Scorer:
 
     def result(self, route: Route, work: Work, outputs: Batch) -> Result:
         return Result(route, self.version.model, self.version.number, self.manifest, work, outputs)
+
+
+def provider_of(version: Version, settings: Settings, loaded: Iterable[Scorer]) -> str:
+    """Where a version runs if it is among those loaded, and otherwise where it will first be tried."""
+    for scorer in loaded:
+        if (scorer.version.model, scorer.version.number) == (version.model, version.number):
+            return CUDA if scorer.on_gpu else CPU
+    return _planned_provider(version, settings)
+
+
+def _planned_provider(version: Version, settings: Settings) -> str:
+    manifest = version.manifest
+    if manifest.foreign:  # rows of three axes or more are pictures, or stacks of them
+        convolves = any(len(tensor.row_shape) >= 3 for tensor in manifest.foreign.inputs)
+    else:
+        entry = CATALOG.get(manifest.algorithm)
+        convolves = bool(entry and entry.convolves and manifest.signature.image)
+    return choose_provider(settings.provider, version.files.onnx_bytes, convolves=convolves)
 
 
 def too_many_rows(most: int) -> TooLarge:
