@@ -46,6 +46,8 @@ class Dataset:
     reading: Reading = field(default_factory=Reading)
     warnings: list[Notice] = field(default_factory=list)
     test_folder: HeldOutFolder | None = None
+    marked_totals: list[int] = field(default_factory=list)
+    """The rows in which a word such as `Total` stood in place of a number, a date or a boolean."""
 
     @property
     def rows(self) -> int:

@@ -55,10 +55,12 @@ def save_dataset(dataset: Dataset, path: Path) -> None:
         "pixel_range": dataset.pixel_range and [float(bound) for bound in dataset.pixel_range],
         "label": dataset.label,
         "reading": dataset.reading.model_dump(exclude_defaults=True),
-        "warnings": [notice.model_dump() for notice in dataset.warnings],
+        "warnings": [notice.model_dump(exclude={"level"}) for notice in dataset.warnings],
     }
     if dataset.test_folder is not None:
         header["test_folder"] = dataset.test_folder
+    if dataset.marked_totals:
+        header["marked_totals"] = dataset.marked_totals
     lines = FIRST_LINE + orjson.dumps(header, option=orjson.OPT_SORT_KEYS)
     with path.open("wb") as file:
         file.write(lines + b" " * (-(len(lines) + 1) % 8) + b"\n")  # which aligns the arrays
@@ -84,6 +86,7 @@ def load_dataset(path: Path) -> Dataset:
         Reading.model_validate(header["reading"]),
         [Notice.model_validate(notice) for notice in header["warnings"]],
         HeldOutFolder(**header["test_folder"]) if "test_folder" in header else None,
+        header.get("marked_totals", []),
     )
 
 

@@ -14,6 +14,8 @@ class ReadOptions(Strict):
 
     delimiter: str | None = Field(None, min_length=1, max_length=8)
     """The character between cells."""
+    quote: Literal['"', "'", "none"] | None = None
+    """The character around cells, or `none` where quotes are only characters."""
     decimal: Mark | None = None
     """The decimal mark."""
     encoding: str | None = Field(None, max_length=40)
@@ -24,10 +26,27 @@ class ReadOptions(Strict):
     """The name of the sheet to read in a workbook."""
     day_first: bool | None = None
     """Whether 03/04/2026 is the third of April."""
+    year_first: bool | None = None
+    """Whether 26-04-03 is in 2026."""
+    latest_year: int | None = Field(None, ge=100, le=9999)
+    """The latest year that two digits may mean: with 2030, 31 is 1931."""
     missing: list[Annotated[str, Field(coerce_numbers_to_str=True)]] = Field(default_factory=list)
     """Values that stand for a missing one, such as `["-200"]`."""
     types: dict[str, ColumnType] = Field(default_factory=dict)
     """The types of columns, by name."""
+
+
+class Notation(Strict):
+    """How a column writes its values. The defaults are those of a column that has no entry."""
+
+    latest_year: int = 2068
+    """The latest year that two digits mean."""
+    year_first: bool | None = False
+    """Whether 26-04-03 is in 2026; None if the column did not show it."""
+    duration: Literal["h:mm", "m:ss"] | None = None
+    """What 27:30 means, in a column of durations."""
+    bounds: bool = False
+    """Whether `<0.5` and `>100` stand among its numbers."""
 
 
 class Reading(Strict):
@@ -50,6 +69,8 @@ class Reading(Strict):
     """The few words among a column's numbers or dates, which were read as missing."""
     times: list[str] = Field(default_factory=list)
     """The date columns that hold a time of day alone."""
+    notations: dict[str, Notation] = Field(default_factory=dict)
+    """How the columns write their values, where that is not the default."""
     index_base: Literal[0, 1] | None = None
     """The first index of a LIBSVM file. Index i is always `column_i`, and `columns` gives the width."""
     image_size: tuple[PositiveInt, PositiveInt] | None = None

@@ -1,5 +1,6 @@
 """Files and JSON rows as datasets, and as a model's inputs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from modelkiln.models.decode.pixels import EIGHT_BIT, pixel_range_of
 from modelkiln.models.decode.raw import LABEL, Guide, RawColumn, RawData, first_few, no_rows
 from modelkiln.models.decode.records import from_records
 from modelkiln.models.decode.scoring import conform, conform_column, require_columns, score_file
+from modelkiln.models.decode.source import Source
 from modelkiln.models.decode.suspects import doubts, doubts_of_table
 from modelkiln.models.decode.tensors import add_labels
 from modelkiln.models.errors import Invalid, KilnError, Notice, quote
@@ -45,7 +47,7 @@ def dataset_from_records(rows: list[dict[str, Any]], *, options: ReadOptions, li
 
 
 def read_inputs(
-    paths: list[Path],
+    paths: Sequence[Source],
     signature: Signature,
     limits: Limits,
     *,

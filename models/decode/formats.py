@@ -9,7 +9,6 @@ import shutil
 import zipfile
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import IO
 
 from modelkiln.models.decode.archives import files_in, gunzip, open_member, open_zip
@@ -18,6 +17,7 @@ from modelkiln.models.decode.libsvm import is_libsvm, read_libsvm
 from modelkiln.models.decode.raw import Guide, RawData
 from modelkiln.models.decode.records import JSON_START, read_json
 from modelkiln.models.decode.scoring import check_takes_images
+from modelkiln.models.decode.source import Source
 from modelkiln.models.decode.tensors import from_array, read_npz
 from modelkiln.models.decode.text import as_utf8, scratch_file
 from modelkiln.models.errors import Invalid, Unreadable, listing
@@ -39,7 +39,7 @@ _UNSUPPORTED = {
 _MOST_WRAPPERS = 3
 
 
-def read_file(path: Path, guide: Guide) -> RawData:
+def read_file(path: Source, guide: Guide) -> RawData:
     with ExitStack() as stack:
         return _read(stack.enter_context(path.open("rb")), guide, stack, 0)
 
@@ -106,7 +106,7 @@ def _read_picture(stream: IO[bytes], guide: Guide) -> RawData:
 def _read_zip(stream: IO[bytes], guide: Guide, stack: ExitStack, wrappers: int) -> RawData:
     archive = stack.enter_context(open_zip(stream, guide.limits))
     files = files_in(archive)
-    if "xl/workbook.xml" in files or files.keys() >= {"mimetype", "content.xml"}:
+    if files.keys() & {"xl/workbook.xml", "xl/workbook.bin"} or files.keys() >= {"mimetype", "content.xml"}:
         from modelkiln.models.decode.sheets import check_workbook, read_workbook
 
         warnings = check_workbook(archive, guide.limits)

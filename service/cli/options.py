@@ -61,6 +61,7 @@ _reading = in_panel("How to read the file")
 
 def _read_options(
     delimiter: Annotated[str | None, _reading("What separates cells: a character, tab or space.")] = None,
+    quote: Annotated[str | None, _reading("The character around cells, or none.")] = None,
     decimal: Annotated[str | None, _reading("The decimal mark.")] = None,
     encoding: Annotated[str | None, _reading("One other than UTF-8, UTF-16 or Windows-1252.")] = None,
     header: Annotated[bool | None, _reading("Whether a row of names comes first.")] = None,
@@ -68,6 +69,10 @@ def _read_options(
     day_first: Annotated[
         bool | None, _reading("Whether 03/04/2026 is in April.", "--day-first/--month-first")
     ] = None,
+    year_first: Annotated[
+        bool | None, _reading("Whether 26-04-03 is in 2026.", "--year-first/--year-last")
+    ] = None,
+    latest_year: Annotated[int | None, _reading("The latest year that two digits may mean.")] = None,
     missing: Annotated[list[str] | None, _reading("A value that stands for none. May repeat.")] = None,
     types: Annotated[
         list[str] | None, _reading("A column's type, as zip=category. May repeat.", "--type", "--types")
@@ -76,11 +81,14 @@ def _read_options(
     placeholders = items(missing, separator=None)  # a comma may be a decimal mark
     return given(
         delimiter=delimiter,
+        quote=quote,
         decimal=decimal,
         encoding=encoding,
         header=header,
         sheet=sheet,
         day_first=day_first,
+        year_first=year_first,
+        latest_year=latest_year,
         missing=placeholders and list(map(str, placeholders)),
         types=pairs(types, "--type", str),
     )
