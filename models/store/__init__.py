@@ -16,15 +16,16 @@ from modelkiln.models.store import tables
 from modelkiln.models.store.blobs import Blobs
 from modelkiln.models.store.database import Database, postgresql_url, sqlite_url
 from modelkiln.models.store.datasets import Datasets
+from modelkiln.models.store.folder import SQLITE_FILE, prepare_data_folder
 from modelkiln.models.store.jobs import Claim, Jobs, end_job
 from modelkiln.models.store.keys import Keys
 from modelkiln.models.store.registry import Files, Registry, Version, get_version
 from modelkiln.models.store.registry_changes import RegistryChanges, add_version
+from modelkiln.models.store.reserve import Reserve
 from modelkiln.models.store.scratch import Scratch
 from modelkiln.models.store.traffic import Traffic
 from modelkiln.models.store.workers import Workers
 
-SQLITE_FILE = "modelkiln.sqlite"
 # A blob is written before the row that names it, so a young one without a row may yet get one.
 ORPHAN_AGE = timedelta(hours=1)
 
@@ -40,10 +41,14 @@ def named_blobs(connection: Connection) -> set[str]:
 
 class Store:
     def __init__(self, settings: Settings) -> None:
-        data_dir = settings.data_dir.resolve()
-        (data_dir / "locks").mkdir(parents=True, exist_ok=True)
-        url = postgresql_url(settings) or sqlite_url(data_dir / SQLITE_FILE)
-        self.database = Database(url, data_dir / "locks")
+        data_dir = prepare_data_folder(settings)
+        if url := postgresql_url(settings):
+            self.database = Database(url, data_dir / "locks")
+        else:
+            file = data_dir / SQLITE_FILE
+            self.database = Database(
+                sqlite_url(file), data_dir / "locks", Reserve(data_dir / "reserve", file)
+            )
         with self.database.read() as connection:
             self.blobs = Blobs(settings, connection.execute(select(tables.store_mark)).scalar_one())
         self.scratch = Scratch(data_dir)

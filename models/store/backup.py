@@ -6,6 +6,7 @@ A SQLite file brings its schema's version along, so a later release restores it 
 import contextlib
 import os
 import shutil
+import stat
 import tempfile
 import zipfile
 import zlib
@@ -16,9 +17,10 @@ from sqlalchemy import Connection, func, insert, select, update
 
 from modelkiln.models.errors import Conflict, Unavailable, Unreadable
 from modelkiln.models.job import UNFINISHED
-from modelkiln.models.store import SQLITE_FILE, Store, named_blobs, tables
-from modelkiln.models.store.blobs import sha256_of
+from modelkiln.models.store import Store, named_blobs, tables
+from modelkiln.models.store.blobs import DAMAGED, sha256_of
 from modelkiln.models.store.database import Database, sqlite_url
+from modelkiln.models.store.folder import PRIVATE_FILE, SQLITE_FILE
 
 # In the order of their foreign keys. Heartbeats and the mark belong to one installation.
 KEPT = (
@@ -39,7 +41,7 @@ def _records_in(folder: Path) -> Iterator[Database]:
     try:
         yield database
     finally:
-        database.engine.dispose()  # which folds the write-ahead log into the file
+        database.engine.dispose()
 
 
 def _copy(source: Connection, target: Connection, renamed: dict[str, str]) -> None:
@@ -64,8 +66,8 @@ def back_up(store: Store, path: Path) -> list[str]:
         store.scratch.folder() as folder,
         tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as beside,
     ):
-        (partial := Path(beside, "backup")).touch(0o600)
-        with zipfile.ZipFile(partial, "w", strict_timestamps=False) as archive:
+        (partial := Path(beside, "backup")).touch(PRIVATE_FILE)
+        with zipfile.ZipFile(partial, "w") as archive:
             # A file may be deleted between the snapshot and its turn. A later snapshot no longer names it.
             tried: dict[str, str | None] = {}
             while True:
@@ -79,7 +81,7 @@ def back_up(store: Store, path: Path) -> list[str]:
                     f"None of the store's {len(named):,} files can be read, so {path} is left as it was. Use "
                     "the service's own --data-dir and MODELKILN_S3_URL."
                 )
-            archive.write(folder / SQLITE_FILE, SQLITE_FILE, zipfile.ZIP_DEFLATED)
+            _add(archive, folder / SQLITE_FILE, SQLITE_FILE, zipfile.ZIP_DEFLATED)
         with partial.open("rb") as written:
             os.fsync(written.fileno())
         partial.replace(path)
@@ -88,18 +90,33 @@ def back_up(store: Store, path: Path) -> list[str]:
 
 def _snapshot(store: Store, folder: Path) -> set[str]:
     (folder / SQLITE_FILE).unlink(missing_ok=True)
-    with _records_in(folder) as records, store.database.read() as source, records.write() as target:
-        _copy(source, target, {})
-        return named_blobs(source)
+    if store.database.engine.name == "sqlite":  # commits wait while it is read, so it takes the quick way
+        with store.database.transaction("") as source:
+            source.exec_driver_sql("VACUUM INTO ?", (str(folder / SQLITE_FILE),))
+    else:
+        with _records_in(folder) as records, store.database.read() as source, records.write() as target:
+            _copy(source, target, {})
+    with _records_in(folder) as records, records.read() as copied:
+        return named_blobs(copied)
 
 
 def _archive_blob(store: Store, key: str, archive: zipfile.ZipFile, folder: Path) -> str | None:
     try:
         store.blobs.download(key, folder / "blob")
     except Unavailable as error:
+        if error.code != DAMAGED:
+            raise
         return error.detail
-    archive.write(folder / "blob", f"blobs/{key}")
+    _add(archive, folder / "blob", f"blobs/{key}", zipfile.ZIP_STORED)
     return None
+
+
+def _add(archive: zipfile.ZipFile, file: Path, name: str, compression: int) -> None:
+    """Add a file to the archive, so that it stays private when it is unpacked by hand."""
+    member = zipfile.ZipInfo.from_file(file, name, strict_timestamps=False)
+    member.compress_type, member.external_attr = compression, (stat.S_IFREG | PRIVATE_FILE) << 16
+    with file.open("rb") as content, archive.open(member, "w") as packed:
+        shutil.copyfileobj(content, packed)
 
 
 def restore(store: Store, path: Path) -> list[str]:

@@ -6,22 +6,30 @@ corruption; the suffix gives every blob one owner, so that deleting needs no cou
 
 import contextlib
 import hashlib
+import logging
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
-from obstore.exceptions import BaseError
-from obstore.store import LocalStore
+from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
+from obstore.store import LocalStore, S3Store
 
 from modelkiln.models.errors import KilnError, Unavailable
 from modelkiln.models.settings import MIB, Settings
 from modelkiln.models.store.bucket import open_bucket
-from modelkiln.models.store.outage import Outage
+from modelkiln.models.store.folder import PRIVATE_FILE
+from modelkiln.models.store.outage import Outage, denied
 
 CHUNK = 4 * MIB
+DAMAGED = "damaged_blob"
+# For a listing, and for a folder, obstore has only its generic error, whose text names the refusal.
+REFUSAL = re.compile(r"401 Unauthorized|403 Forbidden|Permission denied")
+
+log = logging.getLogger("modelkiln")
 
 
 def sha256_of(key: str) -> str:
@@ -35,7 +43,7 @@ def file_sha256(file: Path) -> str:
 
 def _check(key: str, found: str) -> None:
     if found != sha256_of(key):
-        raise Unavailable(f"The stored file {key} is corrupt: its hash differs.", code="damaged_blob")
+        raise Unavailable(f"The stored file {key} is corrupt: its hash differs.", code=DAMAGED)
 
 
 def _linked(file: Path, name: Path) -> bool:
@@ -60,19 +68,26 @@ def _flush(path: Path) -> None:
 def _reaching() -> Iterator[None]:
     try:
         yield
-    except BaseError as error:
+    except (BaseError, PermissionError) as error:
         cause = str(error).partition("\n")[0]
+        if isinstance(error, PermissionDeniedError | UnauthenticatedError) or REFUSAL.search(cause):
+            log.error("The store of files denies access.", extra={"cause": cause})
+            raise denied(
+                "The store of files denies access. Check the bucket's keys, and that they may list, read, "
+                "write and delete; for a folder, check its owner."
+            ) from None
         raise Outage("The store of files cannot be used just now.", cause) from None
 
 
 class Blobs:
     def __init__(self, settings: Settings, mark: str) -> None:
         self._mark, self._folder = mark, None if settings.s3_url else settings.data_dir.resolve() / "blobs"
-        self._store = (
-            open_bucket(settings.s3_url, settings)
-            if settings.s3_url
-            else LocalStore(self._folder, mkdir=True)
-        )
+        self._store: S3Store | LocalStore
+        if settings.s3_url:
+            self._store = open_bucket(settings.s3_url, settings)
+            self._uploads = open_bucket(settings.s3_url, settings, for_uploads=True)
+        else:
+            self._store = LocalStore(self._folder)
 
     def check(self) -> None:
         """Raises unless they can be reached. Asking for one blob would not tell it from a missing bucket."""
@@ -93,21 +108,26 @@ class Blobs:
     def put(self, file: Path) -> str:
         key = f"{file_sha256(file)}-{self._mark}-{secrets.token_hex(6)}"
         if not self._folder:
-            try:
-                with _reaching():
-                    self._store.put(key, file, max_concurrency=2)
-            except FileNotFoundError:
-                self.check()
-                raise
+            self.check()  # an upload would wait long for a bucket that has fallen silent
+            with _reaching():
+                self._uploads.put(key, file, max_concurrency=2)
             return key
-        if not _linked(file, self._folder / key):
-            shutil.copyfile(file, self._folder / key)
+        with _reaching():
+            if not _linked(file, self._folder / key):
+                shutil.copyfile(file, self._folder / key)
+        with contextlib.suppress(PermissionError):  # some file systems keep no permissions
+            (self._folder / key).chmod(PRIVATE_FILE)
         _flush(self._folder / key)
         _flush(self._folder)
         return key
 
     def read(self, key: str) -> bytes:
         return b"".join(self._checked_chunks(key))
+
+    def verify(self, key: str) -> None:
+        """Raise unless the blob is there and whole."""
+        for _ in self._checked_chunks(key):
+            pass
 
     def download(self, key: str, file: Path) -> None:
         """The file may be the blob itself under another name, so it is only for reading."""
@@ -129,14 +149,14 @@ class Blobs:
                     yield chunk
         except FileNotFoundError:
             self.check()
-            raise Unavailable(f"The stored file {key} is missing.", code="damaged_blob") from None
+            raise Unavailable(f"The stored file {key} is missing.", code=DAMAGED) from None
         _check(key, digest.hexdigest())
 
     def delete(self, *keys: str) -> None:
         """Their rows are gone by now, so what an outage leaves behind is for `Store.sweep`."""
-        with contextlib.suppress(BaseError):
+        with contextlib.suppress(Outage, Unavailable):
             for key in keys:
-                with contextlib.suppress(FileNotFoundError):
+                with _reaching(), contextlib.suppress(FileNotFoundError):
                     self._store.delete(key)
 
     def written_before(self, time: datetime) -> set[str]:

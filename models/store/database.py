@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +14,7 @@ from sqlalchemy import (
     URL,
     Column,
     Connection,
+    Engine,
     Row,
     Select,
     create_engine,
@@ -26,7 +27,9 @@ from sqlalchemy import (
 
 from modelkiln.models.errors import Invalid, Unavailable
 from modelkiln.models.settings import Settings
-from modelkiln.models.store.outage import Outage
+from modelkiln.models.store import tables
+from modelkiln.models.store.outage import DISK_IS_FULL, Outage, denied
+from modelkiln.models.store.reserve import Reserve
 
 LATEST_MIGRATION = max(file.name[:4] for file in Path(__file__).parent.glob("migrations/versions/0*.py"))
 WRITE_LOCK = 0x6B696C6E  # "kiln"
@@ -37,13 +40,17 @@ POSTGRESQL_PATIENCE = {
     "keepalives_interval": "1",
     "tcp_user_timeout": "5000",
 }
-# One writer at a time, as on SQLite. The timeout takes the lock from a process that was paused.
+# This takes its locks from a process that was paused.
+LIMIT_IDLING = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
+# One writer at a time, as on SQLite.
 BEGIN_WRITING = {
     "sqlite": "BEGIN IMMEDIATE",
-    "postgresql": "SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL lock_timeout = '30s'; "
+    "postgresql": f"{LIMIT_IDLING}; SET LOCAL lock_timeout = '30s'; "
     f"SELECT pg_advisory_xact_lock({WRITE_LOCK})",
 }
 BEGIN_READING = {"sqlite": "BEGIN", "postgresql": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY"}
+
+INSUFFICIENT_PRIVILEGE, DISK_FULL = "42501", "53100"  # PostgreSQL's SQLSTATE codes
 
 Item = TypeVar("Item")
 
@@ -73,62 +80,118 @@ def postgresql_url(settings: Settings) -> URL | None:
     return url.set(drivername="postgresql+psycopg", query=POSTGRESQL_PATIENCE | dict(url.query))
 
 
+def postgresql_engine(url: URL, **options: Any) -> Engine:
+    # A prepared statement lives in a session, and a pooler such as PgBouncer shares sessions between clients.
+    return create_engine(url, connect_args={"prepare_threshold": None}, pool_pre_ping=True, **options)
+
+
+def _sqlite_engine(url: URL, **options: Any) -> Engine:
+    engine = create_engine(url, connect_args={"timeout": 30}, **options)
+    event.listen(engine, "connect", _configure_sqlite)
+    return engine
+
+
+def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    connection.isolation_level = None  # the driver would begin a transaction only at its first write
+    connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute("PRAGMA secure_delete = ON")
+    if connection.execute("PRAGMA journal_mode").fetchall() == [("wal",)]:
+        connection.execute("VACUUM")  # an earlier release's file may have deleted rows in its free pages
+    # Not WAL: before SQLite 3.51.3 it can lose commits when connections write and checkpoint at once
+    # (sqlite.org/wal.html#walresetbug), its log keeps deleted rows, and it needs disk space even to read.
+    connection.execute("PRAGMA journal_mode = TRUNCATE")
+
+
 class Database:
-    def __init__(self, url: URL, locks: Path) -> None:
-        self._kind = url.get_backend_name()
-        local = self._kind == "sqlite"
-        self.engine = create_engine(
+    def __init__(self, url: URL, locks: Path, reserve: Reserve | None = None) -> None:
+        self._kind, self._reserve = url.get_backend_name(), reserve
+        self.engine = (_sqlite_engine if self._kind == "sqlite" else postgresql_engine)(
             url,
-            connect_args={"timeout": 30} if local else {},
-            pool_pre_ping=not local,
             json_serializer=lambda value: to_json(value, inf_nan_mode="null").decode(),
             json_deserializer=orjson.loads,
             hide_parameters=True,
         )
-        if local:
-            event.listen(self.engine, "connect", _configure_sqlite)
         try:
-            with FileLock(locks / "migration"):  # SQLite does not wait for its turn to switch to WAL
+            with FileLock(locks / "migration"):  # SQLite does not wait for its turn to leave WAL mode
                 self._migrate()
         except BaseException:
             self.engine.dispose()
             raise
 
     def read(self) -> AbstractContextManager[Connection]:
-        """A transaction that sees one moment."""
-        return self._transaction(BEGIN_READING[self._kind])
-
-    def write(self) -> AbstractContextManager[Connection]:
-        """A transaction that holds the write lock from its start, so that what it reads stays true."""
-        return self._transaction(BEGIN_WRITING[self._kind])
+        """A transaction that sees one moment. Keep it short: on SQLite, commits wait for it to end."""
+        return self.transaction(BEGIN_READING[self._kind])
 
     @contextmanager
-    def _transaction(self, begin: str) -> Iterator[Connection]:
+    def write(self, *, from_reserve: bool = False) -> Iterator[Connection]:
+        """A transaction that holds the write lock from its start, so that what it reads stays true.
+
+        `from_reserve` is for what has to work on a full disk: deleting, cancelling and revoking.
+        """
+        try:
+            with self.transaction(BEGIN_WRITING[self._kind]) as connection:
+                if self._reserve and from_reserve:
+                    self._reserve.release()
+                elif self._reserve:
+                    self._reserve.fill()
+                yield connection
+        finally:
+            if self._reserve and from_reserve:  # take the space back before something else fills it
+                with suppress(Outage), self.write():
+                    pass
+
+    @contextmanager
+    def transaction(self, begin: str) -> Iterator[Connection]:
+        """A transaction that starts with the statement `begin`, with the database's faults as our errors."""
         try:
             with self.engine.begin() as connection:
                 connection.exec_driver_sql(begin)
                 yield connection
-        except (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError) as error:
-            cause = str(getattr(error, "orig", error)).partition("\n")[0]
-            raise Outage("The database cannot be used just now.", cause) from None
+        except (exc.DBAPIError, exc.TimeoutError) as error:
+            raise _explained(error) from None
 
     def _migrate(self) -> None:
         with self.read() as connection:
-            stamped = inspect(connection).has_table("alembic_version")
-            current = connection.scalar(text("SELECT version_num FROM alembic_version")) if stamped else ""
+            _, current = _schema_version(connection)
         if current > LATEST_MIGRATION:
             raise Unavailable("This store was written by a newer modelkiln. Upgrade to open it.")
         if current < LATEST_MIGRATION:  # importing Alembic would add a third to every start
             from modelkiln.models.store.migrations import upgrade
 
             with self.write() as connection:  # Alembic looks again, now that no other process can
-                upgrade(connection)
+                version_table, _ = _schema_version(connection)
+                upgrade(connection, version_table)
 
 
-def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
-    connection.isolation_level = None  # the driver would begin a transaction only at its first write
-    connection.execute("PRAGMA journal_mode = WAL")
-    connection.execute("PRAGMA foreign_keys = ON")
+def _explained(error: Exception) -> Exception:
+    """Tell a refusal, which waiting will not cure, from an outage. Any other error stays as it is."""
+    original = getattr(error, "orig", error)
+    cause = str(original).partition("\n")[0]
+    code = getattr(original, "sqlstate", None) or getattr(original, "sqlite_errorname", None)
+    if code in (INSUFFICIENT_PRIVILEGE, "SQLITE_READONLY", "SQLITE_READONLY_DIRECTORY"):
+        return denied(f"The database denies access: {cause}. Let modelkiln's user create and change tables.")
+    if code in (DISK_FULL, "SQLITE_FULL"):
+        return Outage(DISK_IS_FULL, cause)
+    if isinstance(error, exc.OperationalError | exc.InterfaceError | exc.InternalError | exc.TimeoutError):
+        return Outage("The database cannot be used just now.", cause)
+    return error
+
+
+def _schema_version(connection: Connection) -> tuple[str, str]:
+    """Return the table in which Alembic notes our last migration, and that migration, or "" for none.
+
+    It is Alembic's usual table, unless another program in the same database had that first.
+    """
+    present = set(inspect(connection).get_table_names())
+    noted_in = [name for name in ("modelkiln_version", "alembic_version") if name in present]
+    if noted_in and tables.registry_revision.name in present:  # which the first migration makes
+        return noted_in[0], connection.scalar(text(f"SELECT version_num FROM {noted_in[0]}")) or ""
+    if taken := sorted(present & tables.metadata.tables.keys()):
+        raise Unavailable(
+            f"Another program has tables in this database whose names modelkiln needs: {', '.join(taken)}. "
+            "Give modelkiln a database of its own."
+        )
+    return "modelkiln_version" if noted_in else "alembic_version", ""
 
 
 def newest_first(

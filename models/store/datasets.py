@@ -62,7 +62,7 @@ class Datasets:
         return Page(items=[_stored(row) for row in rows], next=following)
 
     def delete(self, key: str) -> None:
-        with self._database.write() as connection:
+        with self._database.write(from_reserve=True) as connection:
             row = _find(connection, key)
             needs_it = or_(jobs.c.dataset_blob == row.blob, jobs.c.test_blob == row.blob)
             if job_id := connection.scalar(select(jobs.c.id).where(jobs.c.status.in_(UNFINISHED), needs_it)):

@@ -58,7 +58,7 @@ class Keys:
 
     def revoke(self, id_or_key: str) -> Key:
         this = (keys.c.id == id_or_key) | (keys.c.sha256 == key_sha256(id_or_key.encode(errors="replace")))
-        with self._database.write() as connection:
+        with self._database.write(from_reserve=True) as connection:
             revoking = update(keys).where(this, keys.c.revoked_at.is_(None)).values(revoked_at=now())
             if key_id := connection.scalar(revoking.returning(keys.c.id)):
                 record(connection, "revoke_key", key_id)

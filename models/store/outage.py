@@ -6,7 +6,10 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from modelkiln.models.errors import Unavailable
+
 RETRY_SECONDS = 1
+DISK_IS_FULL = "The server's disk is full. Delete datasets or models, or enlarge it."
 
 Result = TypeVar("Result")
 
@@ -21,10 +24,14 @@ class Outage(Exception):
         self.detail, self.cause = detail, cause
 
 
+def denied(detail: str) -> Unavailable:
+    """The error for a store that answers, but refuses us. It is no outage: nothing waits for it to pass."""
+    return Unavailable(detail, code="storage_denied")
+
+
 def outage_of(error: BaseException) -> Outage | None:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        detail = "The server's disk is full. Delete datasets or models, or enlarge it."
-        return Outage(detail, str(error.strerror))
+        return Outage(DISK_IS_FULL, str(error.strerror))
     return error if isinstance(error, Outage) else None
 
 

@@ -95,6 +95,11 @@ class Registry:
         with self._database.read() as connection:
             return int(connection.execute(select(registry_revision)).scalar_one())
 
+    def names(self) -> set[str]:
+        """The names of all models that have a version."""
+        with self._database.read() as connection:
+            return set(connection.scalars(select(versions.c.model).distinct()))
+
     def model(self, name: str) -> RegisteredModel:
         with self._database.read() as connection:
             return find_model(connection, name)

@@ -37,6 +37,20 @@ def _point(connection: Connection, model: str, alias: str, number: int | None) -
         _keep_earlier_live(connection, model, [*_earlier_live(connection, model), before])
 
 
+def _rollback_path(connection: Connection, model: str) -> list[int]:
+    """The versions that were live before, ending with the one to which a rollback goes."""
+    found, earlier = find_model(connection, model), _earlier_live(connection, model)
+    while earlier and (earlier[-1] not in found.versions or earlier[-1] == found.aliases.get(LIVE)):
+        earlier.pop()
+    if not earlier:
+        raise Conflict(
+            f"No other version of {quote(model)} was live before and still exists. To choose one, "
+            f"PUT /models/{model}/aliases/live.",
+            code="nothing_to_roll_back",
+        )
+    return earlier
+
+
 def add_version(
     connection: Connection,
     model: str,
@@ -86,7 +100,7 @@ class RegistryChanges:
             return find_model(connection, model)
 
     def remove_alias(self, model: str, alias: str) -> None:
-        with self._database.write() as connection:
+        with self._database.write(from_reserve=True) as connection:
             _raise_revision(connection)
             if alias not in (known := find_model(connection, model).aliases):
                 detail = f"The model {quote(model)} has no alias {quote(alias)}."
@@ -94,20 +108,22 @@ class RegistryChanges:
             _point(connection, model, alias, None)
             record(connection, "delete_alias", f"{model}@{alias}")
 
-    def roll_back(self, model: str) -> RegisteredModel:
-        """Each call goes one step further back, so that a second one never returns to the bad version."""
+    def rollback_target(self, model: str) -> int:
+        """The version to which a rollback would go now."""
+        with self._database.read() as connection:
+            return _rollback_path(connection, model)[-1]
+
+    def roll_back(self, model: str, number: int) -> RegisteredModel | None:
+        """Move `live` back to `number`, or return None if that is no longer the `rollback_target`.
+
+        Each call goes one step further back, so that a second one never returns to the bad version.
+        """
         with self._database.write() as connection:
+            earlier = _rollback_path(connection, model)
+            if earlier.pop() != number:
+                return None
             _raise_revision(connection)
-            found, earlier = find_model(connection, model), _earlier_live(connection, model)
-            while earlier and (earlier[-1] not in found.versions or earlier[-1] == found.aliases.get(LIVE)):
-                earlier.pop()
-            if not earlier:
-                raise Conflict(
-                    f"No other version of {quote(model)} was live before and still exists. To choose one, "
-                    f"PUT /models/{model}/aliases/live.",
-                    code="nothing_to_roll_back",
-                )
-            _point(connection, model, LIVE, number := earlier.pop())
+            _point(connection, model, LIVE, number)
             record(connection, "rollback", f"{model}:{number}")
             _keep_earlier_live(connection, model, earlier)
             return find_model(connection, model)
@@ -115,7 +131,7 @@ class RegistryChanges:
     def delete(self, model: str, number: int | None = None) -> None:
         """One version, or all. The model's own row stays, so that no number is given out twice."""
         doomed = versions.c.model == model
-        with self._database.write() as connection:
+        with self._database.write(from_reserve=True) as connection:
             _raise_revision(connection)
             pointers = find_model(connection, model).aliases
             if number is None:

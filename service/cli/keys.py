@@ -31,7 +31,8 @@ def opened(data_dir: Path | None, *, create: bool = False) -> Iterator["Store"]:
     """Without `create`, a mistyped folder is an error rather than a new, empty store."""
     with configured(data_dir=data_dir) as settings:
         from modelkiln.models.errors import NotFound
-        from modelkiln.models.store import SQLITE_FILE, Store
+        from modelkiln.models.store import Store
+        from modelkiln.models.store.folder import SQLITE_FILE
 
         if not (settings.database_url or (settings.data_dir / SQLITE_FILE).exists()):
             if not create:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from modelkiln.models.drift.window import Slice
-from modelkiln.models.errors import KilnError, NotFound
+from modelkiln.models.errors import KilnError, NotFound, Unavailable
 from modelkiln.models.names import Reference
 from modelkiln.models.resources import thread_count
 from modelkiln.models.settings import Settings
@@ -91,7 +91,11 @@ class ModelCache:
             self.ready.pop(reference, None)
 
     async def _load(self, exact: Reference) -> Served:
+        changes = self._changes
         served = await asyncio.get_running_loop().run_in_executor(self._loading, self._open, exact)
+        while changes != self._changes:  # `catch_up` has passed, and could not drop what was not yet here
+            changes = self._changes
+            await asyncio.to_thread(self._store.registry.resolve, exact)
         self._metrics.loads.labels(served.name).inc()
         while self._loaded and self._size() + served.size > self._settings.cache_bytes:
             self._drop(min(self._loaded, key=lambda key: self._loaded[key].used))
@@ -104,8 +108,10 @@ class ModelCache:
             self._store.blobs.download(version.files.onnx_blob, file)
             scorer = Scorer(version, file.read_bytes(), self._settings)
             scorer.cost  # noqa: B018  Measured here, off the event loop; it warms the session too.
-        except BaseException:
+        except BaseException as error:
             file.unlink(missing_ok=True)
+            if isinstance(error, Unavailable):  # a file that went with its version is not damaged
+                self._store.registry.resolve(exact)
             raise
         return Served(scorer, file, self._threads, self._metrics)
 
@@ -134,6 +140,9 @@ class ModelCache:
             self._changes += 1
             references, versions = list(self.ready), list(self._loaded)
             numbers = await asyncio.to_thread(self._numbers, [*map(Reference.parse, references), *versions])
+            for exact in versions:  # first, since loading a new version below may be slow, or fail
+                if numbers[exact] is None and exact in self._loaded:
+                    self._drop(exact)
             for text in references:
                 served = self.ready.get(text)
                 if served and served.scorer.version.number != numbers[Reference.parse(text)]:
@@ -141,9 +150,6 @@ class ModelCache:
                         self._point(text, await self._current(text))
                     except KilnError:  # the next request is told why
                         self.ready.pop(text, None)
-            for exact in versions:
-                if numbers[exact] is None and exact in self._loaded:
-                    self._drop(exact)
             self._revision = revision
 
     def _numbers(self, references: list[Reference]) -> dict[Reference, int | None]:

@@ -7,8 +7,10 @@ from typing import Annotated, TypeVar
 from fastapi import APIRouter, Path, Request
 from pydantic import Field
 
-from modelkiln.models.names import NAME
+from modelkiln.models.errors import Conflict, Unavailable
+from modelkiln.models.names import NAME, Reference
 from modelkiln.models.schema import Strict
+from modelkiln.models.store.blobs import DAMAGED
 from modelkiln.models.store.registry import RegisteredModel
 from modelkiln.service.bodies import read_small_json
 from modelkiln.service.context import Context, Shared
@@ -34,10 +36,28 @@ async def _apply(context: Context, change: Callable[..., Result], *arguments: ob
     return result
 
 
+async def _require_working(context: Context, name: str, number: int) -> None:
+    """Refuse a version that cannot be served, before an alias leaves one that can."""
+    version = await asyncio.to_thread(context.store.registry.version, Reference(name, number))
+    try:
+        # It may be in memory from before the damage, but other servers and a restart need the file.
+        await asyncio.to_thread(context.store.blobs.verify, version.files.onnx_blob)
+        await context.cache.get(f"{name}:{number}")
+    except Unavailable as error:
+        if error.code != DAMAGED:
+            raise
+        raise Conflict(
+            f"Version {number} is damaged, so the alias stays where it is. {error.detail} Choose another "
+            "version, or delete this one; a rollback skips deleted versions.",
+            code=DAMAGED,
+        ) from None
+
+
 @router.put("/{name}/aliases/{alias}")
 async def set_alias(name: str, alias: Alias, request: Request, context: Shared) -> RegisteredModel:
-    """Point an alias at a version. `live` is the one that a bare name means."""
+    """Point an alias at a version. `live` is the one that a bare name means. A damaged version is refused."""
     target = AliasTarget.parse(await read_small_json(request, context.settings))
+    await _require_working(context, name, target.version)
     return await _apply(context, context.store.changes.set_alias, name, alias, target.version)
 
 
@@ -50,7 +70,12 @@ async def remove_alias(name: str, alias: Alias, context: Shared) -> None:
 @router.post("/{name}/rollback")
 async def roll_back(name: str, context: Shared) -> RegisteredModel:
     """Move `live` back to where it last pointed. Each further call goes one step further back."""
-    return await _apply(context, context.store.changes.roll_back, name)
+    changes = context.store.changes
+    while True:  # another call may move `live` while the version is checked
+        number = await asyncio.to_thread(changes.rollback_target, name)
+        await _require_working(context, name, number)
+        if model := await _apply(context, changes.roll_back, name, number):
+            return model
 
 
 @router.delete("/{name}/versions/{number}", status_code=204)
@@ -61,5 +86,5 @@ async def delete_version(name: str, number: Number, context: Shared) -> None:
 
 @router.delete("/{name}", status_code=204)
 async def delete_model(name: str, context: Shared) -> None:
-    """All its versions and aliases. A later model of this name goes on counting from its last number."""
+    """All its versions, aliases and jobs; unfinished jobs are stopped. Its numbers are never used again."""
     await _apply(context, context.store.changes.delete, name)

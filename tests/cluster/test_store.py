@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import timedelta
 
+import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -16,6 +17,7 @@ from modelkiln.models.store import Store, tables
 from modelkiln.models.store.database import LATEST_MIGRATION
 from support.backends import PASSWORD
 from support.service import command, free_port
+from support.stores import open_store
 
 
 @pytest.fixture(params=["laptop", "cluster"])
@@ -43,6 +45,34 @@ def test_a_store_from_a_later_release_is_refused(store, place, tmp_path):
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(Unavailable, match="newer modelkiln"):
         Store(Settings(data_dir=tmp_path / "store", **place))
+
+
+@pytest.mark.parametrize("their_version", ["0001", "0003", "f3a9c1d07b42"])
+def test_another_programs_migrations_are_not_taken_for_ours(postgres, tmp_path, their_version):
+    place = postgres.settings()
+    with psycopg.connect(place["database_url"], autocommit=True) as theirs:
+        theirs.execute(f"CREATE TABLE alembic_version AS SELECT '{their_version}' AS version_num")
+        for keys in 1, 2:
+            with open_store(tmp_path, **place) as store:
+                store.keys.create("admin")
+                assert len(store.keys.all()) == keys
+        assert theirs.execute("TABLE alembic_version").fetchall() == [(their_version,)]
+
+
+def test_another_programs_table_under_one_of_our_names_is_named(postgres, tmp_path):
+    place = postgres.settings()
+    with psycopg.connect(place["database_url"]) as theirs:
+        theirs.execute("CREATE TABLE jobs (id int)")
+    with pytest.raises(Unavailable, match=r"Another program.*: jobs\."):
+        open_store(tmp_path, **place)
+
+
+def test_a_user_without_rights_is_told_so(postgres, tmp_path):
+    url = postgres.settings()["database_url"]
+    with psycopg.connect(url) as owner:
+        owner.execute(f"CREATE USER guest PASSWORD '{PASSWORD}'; REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+    with pytest.raises(Unavailable, match="denies access: permission denied for schema public"):
+        open_store(tmp_path, database_url=url.replace("kiln:", "guest:"))
 
 
 def test_processes_that_start_at_once_migrate_once(place, tmp_path):

@@ -111,6 +111,26 @@ def test_deleting_frees_the_disk_and_no_number_returns(api):
     refused(api.http.post("/models/doomed/rollback"), 409)
 
 
+@pytest.mark.parametrize("damage", ["corrupt", "missing", "corrupt once loaded"])
+def test_no_alias_moves_to_a_damaged_version(api, damage):
+    name = damage.replace(" ", "-")
+    content = api.artifact(line(api, name, 1))
+    if damage == "corrupt once loaded":
+        assert slope_of(api, f"{name}:1") == 1
+    line(api, name, 2, promote="always")
+    (blob,) = (path for path in (api.data_dir / "blobs").iterdir() if path.read_bytes() == content)
+    blob.unlink() if damage == "missing" else blob.write_bytes(b"?")
+    for reply in (
+        point(api, name, "live", 1),
+        point(api, name, "old", 1),
+        api.http.post(f"/models/{name}/rollback"),
+    ):
+        assert refused(reply, 409, "Version 1 is damaged", damage.split()[0])["code"] == "damaged_blob"
+    assert api.get(f"/models/{name}")["aliases"] == {"live": 2}
+    assert slope_of(api, name) == 2
+    assert api.http.delete(f"/models/{name}").status_code == 204
+
+
 def test_versions_and_models_are_paged(api, three):
     page = api.get("/models/three/versions", limit=2)
     rest = api.get("/models/three/versions", limit=2, cursor=page["next"])

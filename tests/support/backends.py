@@ -102,6 +102,32 @@ class Postgres(Backend):
         return {"database_url": self.url(name)}
 
 
+class PgBouncer(Backend):
+    """In transaction mode, with fewer sessions than clients. Its `url` leads to a new database."""
+
+    user = Postgres.user
+
+    def __init__(self, postgres):
+        self.postgres = postgres
+
+    def prepare(self):
+        (self.folder / "users").write_text(f'"kiln" "{PASSWORD}"\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 4\n"
+        )
+        if self.user:
+            shutil.chown(self.folder, self.user)
+        self.command = [program("pgbouncer", "/usr/sbin"), "pgbouncer.ini"]
+        direct = self.postgres.settings()["database_url"]
+        self.url = direct.replace(f":{self.postgres.port}/", f":{self.port}/")
+
+    def answers(self):
+        with contextlib.suppress(psycopg.OperationalError), psycopg.connect(self.url):
+            return True
+
+
 class Seaweed(Backend):
     stop_signal = signal.SIGTERM  # its index of files is not written through
 

@@ -7,7 +7,7 @@ from alembic.config import Config
 from sqlalchemy import Connection
 
 
-def upgrade(connection: Connection) -> None:
-    config = Config(attributes={"connection": connection})
+def upgrade(connection: Connection, version_table: str) -> None:
+    config = Config(attributes={"connection": connection, "version_table": version_table})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     command.upgrade(config, "head")

@@ -1,0 +1,21 @@
+"""Stores for tests that need no server."""
+
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+from modelkiln.models.settings import Settings
+from modelkiln.models.store import Store
+
+
+def open_store(folder, **settings):
+    return closing(Store(Settings(data_dir=folder, **settings)))
+
+
+def unpack_released_store(folder):
+    """Return the data folder of a store with two datasets, a key and some models, `kinds` among them.
+
+    `kinds` has the versions 1, as `first`, and 2, as `live`. `waiting` has a queued job and no version.
+    """
+    shutil.unpack_archive(Path(__file__).parents[1] / "stores/0003.zip", folder)
+    return folder / "store"
