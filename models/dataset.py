@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from modelkiln.models.errors import Notice
-from modelkiln.models.reading import Reading
+from modelkiln.models.reading import Mark, Reading
 from modelkiln.models.schema import Array, ColumnType
 
 
@@ -33,6 +33,22 @@ class HeldOutFolder:
     """The positions of its rows in the dataset."""
 
 
+class ReadAs(BaseModel):
+    """How a file was read. What does not apply to its format is null."""
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    """One space stands for aligned text, and two for aligned text whose cells hold spaces."""
+    quote: str | None = None
+    """The character around cells, or `none`."""
+    escape: str | None = None
+    """What stands before a quote within a quoted cell."""
+    header: bool | None = None
+    """Whether the column names came from the file."""
+    decimal: Mark | None = None
+    """The decimal mark, if the numbers showed one."""
+
+
 @dataclass
 class Dataset:
     columns: list[Column]
@@ -48,6 +64,8 @@ class Dataset:
     test_folder: HeldOutFolder | None = None
     marked_totals: list[int] = field(default_factory=list)
     """The rows in which a word such as `Total` stood in place of a number, a date or a boolean."""
+    read_as: ReadAs = field(default_factory=ReadAs)
+    """For the summary. It is not stored with the rows, so the same table has the same hash."""
 
     @property
     def rows(self) -> int:
@@ -81,3 +99,6 @@ class DatasetSummary(BaseModel):
     warnings: list[Notice]
     test_folder: str | None = None
     """The folder of a zip whose pictures are the test rows."""
+    read_as: ReadAs | None = None
+    first_rows: list[list[bool | int | float | str | None]] = Field(default_factory=list)
+    """The first rows as they were read, in the order of `columns`. Long texts are cut short."""

@@ -21,6 +21,8 @@ from modelkiln.models.schema import Array
 from modelkiln.models.signature import STRING_TYPES
 
 FIRST_LINE = b"modelkiln-dataset 1\n"
+_ROWS_SHOWN = 5
+_LONGEST_SHOWN = 200
 _ROWS_TO_TELL = 20
 _NEARLY_ALL = 0.95
 _IDENTIFIER = re.compile(
@@ -100,6 +102,13 @@ def summarise(dataset: Dataset) -> DatasetSummary:
         label=dataset.label,
         warnings=dataset.warnings,
         test_folder=dataset.test_folder.name if dataset.test_folder else None,
+        read_as=dataset.read_as.model_copy(update={"decimal": dataset.reading.decimal}),
+        first_rows=[
+            list(row)
+            for row in zip(
+                *(_first_values(column, dataset.reading) for column in dataset.columns), strict=True
+            )
+        ],
     )
 
 
@@ -124,6 +133,24 @@ def _read(file: mmap.mmap, dtype: str, shape: list[int]) -> Array:
         raise Unavailable("The stored dataset is cut off. Upload it again.") from None
     file.seek(file.tell() + values.nbytes)
     return np.require(values, requirements="A").reshape(shape)
+
+
+def _first_values(column: Column, reading: Reading) -> list[Any]:
+    """The column's first values as JSON holds them, with null for a missing one."""
+
+    def shown(value: Any) -> Any:
+        if isinstance(value, str):
+            return value[:_LONGEST_SHOWN] or None
+        if math.isnan(value):
+            return None
+        if column.type == "datetime":
+            moment = str(np.datetime64(round(value * 1000), "ms")).removesuffix(".000")
+            return moment.removeprefix("1970-01-01T") if column.name in reading.times else f"{moment}Z"
+        if column.type == "boolean":
+            return bool(value)
+        return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+    return [shown(value) for value in column.values[:_ROWS_SHOWN].tolist()]
 
 
 def _summarise_column(column: Column) -> ColumnSummary:

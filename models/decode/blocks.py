@@ -1,22 +1,22 @@
-"""The rows of a delimited file, a block at a time, as columns of text.
+"""The second step of reading delimited text: the rows of a layout, a block at a time, as columns of text.
 
-Python's csv module defines how a row is read. polars is a shortcut, taken for the blocks that are so regular
-that the two cannot differ; on its own it pads short rows and misplaces stray quotes in silence.
+`Dialect` defines how a row is read. polars is a shortcut, taken for the blocks that are so regular that the
+two cannot differ; on its own it pads short rows and misplaces stray quotes in silence.
 """
 
-import csv
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO
 
 import polars as pl
 
-from modelkiln.models.decode.dialect import STAND_IN, separator_for, split
-from modelkiln.models.decode.layout import Layout
-from modelkiln.models.decode.sample import GAPS, SPACES, Row
+from modelkiln.models.decode.cells import NO_VALUE
+from modelkiln.models.decode.dialect import ONE_COLUMN, Record
+from modelkiln.models.decode.sample import GAPS, SPACES, Row, is_value
+from modelkiln.models.decode.sniffing import TextLayout
 from modelkiln.models.decode.text import read_line
-from modelkiln.models.errors import MAX_FAULTS, Fault, Unreadable, invalid_rows, quote
+from modelkiln.models.errors import MAX_FAULTS, Fault, Notice, invalid_rows, quote
 from modelkiln.models.reading import Mark
 from modelkiln.models.settings import MIB
 
@@ -28,20 +28,22 @@ _BLANK_LINES = re.compile(rb"(?m)^[\r\n]+")
 @dataclass
 class Body:
     stream: IO[bytes]
-    start: int
-    end: int
-    delimiter: str
+    layout: TextLayout
     mark: Mark | None
-    layout: Layout
+    quote_is_settled: bool
+    misfit: int | None = None
+    """The byte at which the first row that the layout cannot read starts."""
+    warnings: dict[str, Notice] = field(default_factory=dict)
 
     def blocks(self, fractional: set[int]) -> Iterator[list[pl.Series]]:
         """Each block's columns. Those that are in `fractional` by then come as numbers, if all are plain."""
-        width = len(self.layout.names)
+        width, end = len(self.layout.table.names), self.layout.end
+        self.warnings = {}
         size = max(BLOCK_BYTES, 4 * width * _ROWS_IN_A_WIDE_BLOCK * (width > 1000))
-        position, row = self.start, 0
-        while position < self.end:
+        position, row = self.layout.start, 0
+        while position < end:
             self.stream.seek(position)
-            data = self.stream.read(min(size, self.end - position))
+            data = self.stream.read(min(size, end - position))
             if not data.endswith(b"\n"):
                 data += read_line(self.stream)
             block = self._regular(data, fractional)
@@ -56,39 +58,56 @@ class Body:
                 yield block
 
     def _regular(self, data: bytes, fractional: set[int]) -> list[pl.Series] | None:
-        width, separator = len(self.layout.names), separator_for(self.delimiter)
-        quoted = b'"' in data
-        if width == 1 or self.delimiter == GAPS or (quoted and self.delimiter == SPACES):
+        width, dialect, separator = len(self.layout.table.names), self.layout.dialect, self._separator
+        quoted = dialect.quote is not None and dialect.quote.encode() in data
+        if width == 1 or dialect.delimiter == GAPS or (quoted and dialect.delimiter == SPACES):
             return None
-        if self.delimiter == SPACES:
+        if (dialect.escape == "\\" and b"\\" in data) or (self.layout.comment == "%" and b"%" in data):
+            return None
+        if dialect.delimiter == SPACES:
             text = pl.Series([data.decode()]).str.replace_all(r"(?m)^[ \t]+|[ \t\r]+$", "")
             data = text.str.replace_all(r"[ \t]{2,}|\t", " ").item().encode()
-        elif separator == STAND_IN:
-            data = data.replace(self.delimiter.encode(), STAND_IN.encode())
+        elif separator != dialect.delimiter:
+            if quoted:
+                return None
+            data = data.replace(dialect.delimiter.encode(), separator.encode())
         if quoted:
             data = data.replace(b"\r\n", b"\n")
-            if not _quotes_whole_cells(data, separator):
+            mark, gap, line_end = dialect.quote, f"\\x{ord(separator):02x}", "" if dialect.escape else "\\n"
+            cell = f"(?:{mark}(?:[^{mark}{line_end}]|{mark}{mark})*{mark}|[^{mark}\\n{gap}]*)"
+            if not pl.Series([data.decode()]).str.contains(f"^(?:{cell}(?:{gap}|\\n|$))*$").item():
                 return None
         # With a decimal comma, polars would take the point of 1.234 for a decimal mark too.
         typed = fractional and (self.mark == "." or (b"." not in data and separator != ","))
         block = (typed and self._parse(data, fractional)) or self._parse(data, set())
+        texts = [column for column in block or () if quoted and column.dtype == pl.String]
         if block and block[-1].has_nulls():
-            texts = [column for column in block if quoted and column.dtype == pl.String]
             within = sum(column.str.count_matches(separator, literal=True).sum() for column in texts)
             if data.count(separator.encode()) != len(block[0]) * (width - 1) + within:
                 return None
+        if texts and not self.quote_is_settled and data.count(b"\n") > len(texts[0]):
+            # A cell of several lines with a row's worth of delimiters may be rows between stray quotes.
+            for column in texts:
+                cells = column.filter(column.str.contains("\n", literal=True))
+                if (cells.str.count_matches(f"^{gap}|{gap}(?:[^ ]|$)") >= width // 2).any():
+                    return None
         return block
 
+    @property
+    def _separator(self) -> str:
+        """The delimiter for polars, which allows one byte."""
+        delimiter = self.layout.dialect.delimiter
+        return delimiter if len(delimiter.encode()) == 1 else ONE_COLUMN
+
     def _parse(self, data: bytes, numeric: set[int]) -> list[pl.Series] | None:
-        separator = separator_for(self.delimiter)
-        schema = {
-            f"c{at}": pl.Float64 if at in numeric else pl.String for at in range(len(self.layout.names))
-        }
+        width, separator = len(self.layout.table.names), self._separator
+        schema = {f"c{at}": pl.Float64 if at in numeric else pl.String for at in range(width)}
         try:
             # The header keeps polars from taking the block's first bytes for a compressed file's.
             return pl.read_csv(
                 (separator.join(schema) + "\n").encode() + data,
                 separator=separator,
+                quote_char=self.layout.dialect.quote,
                 schema=schema,
                 decimal_comma=bool(numeric) and self.mark == ",",
             ).get_columns()
@@ -96,77 +115,76 @@ class Body:
             return None
 
     def _irregular(self, until: int, first_row: int) -> list[pl.Series]:
-        width = len(self.layout.names)
+        width, start = len(self.layout.table.names), self.stream.tell()
         rows: list[Row] = []
         faults: list[Fault] = []
-        for row in records(self.stream, self.delimiter, until):
-            row = row or [""]
-            if len(row) < width and not "".join(row).strip():
-                continue
-            if self.layout.least <= len(row) and not "".join(row[width:]).strip():
-                rows.append(row[:width] + [""] * (width - len(row)))
-            elif not _is_comment(row):
-                faults.append(Fault(row=first_row + len(rows) + len(faults), message=self._ragged(row)))
+        for record in self.layout.dialect.records(self.stream, until):
+            cells, row = record.cells, first_row + len(rows) + len(faults)
+            if len(cells) == width and not (record.stray or record.quoted or self.layout.comment == "%"):
+                rows.append(cells)
+            elif self._is_no_row(cells):
+                pass
+            elif fault := self._fault(record, row):
+                self.misfit = self.misfit or start
+                faults.append(Fault(row=row, message=f"{quote(record.text)} {fault}"))
                 if len(faults) == MAX_FAULTS:
                     break
+            else:
+                rows.append(cells[:width] + [""] * (width - len(cells)))
+            start = self.stream.tell()
         if faults:
             raise invalid_rows(faults)
         return [pl.Series(cells, dtype=pl.String) for cells in zip(*rows, strict=True)]
 
-    def _ragged(self, row: Row) -> str:
-        width = len(self.layout.names)
-        others = "the other rows have" if self.layout.header is None else "the header has"
-        cure = "Complete it, or send the file again if it was cut off."
-        if len(row) > width:
-            cure = "Put quotes around values that hold the delimiter, or set `delimiter`."
-        shown = quote(self.delimiter.join(row[:30]))
-        return f"The row has {len(row)} cell{'s' * (len(row) > 1)}, but {others} {width}: {shown}. {cure}"
+    def _is_no_row(self, cells: Row) -> bool:
+        """Blank lines and comments. `#17,2` is a row that lacks a cell, and must not vanish."""
+        complete = self.layout.table.least <= len(cells) <= len(self.layout.table.names)
+        if cells[0].startswith(self.layout.comment):
+            is_remark = len(cells) == 1 or not cells[0][1:2].isalnum()
+            return self.layout.comment == "%" or (is_remark and not complete)
+        return len(cells) < len(self.layout.table.names) and not "".join(cells).strip()
 
+    def _fault(self, record: Record, row: int) -> str | None:
+        """Why a record is no row of the table, if it is not. What is odd but readable gets a warning."""
+        table, dialect, cells = self.layout.table, self.layout.dialect, record.cells
+        width, short = len(table.names), len(record.cells) < table.least
+        if record.stray and (dialect.escape or short or self._lacks_line_end()):
+            return "opens a quote that is not closed. Close it, send the whole file, or set `quote` to none."
+        if record.quoted and not self.quote_is_settled and dialect.swallows(record, width):
+            return (
+                "is one row if its quotes enclose a cell, and reads another way if they are inch or ditto "
+                f"marks. Set `quote` to {dialect.quote} for the first, or to none for the second."
+            )
+        others = "the other rows have" if table.header is None else "the header has"
+        count = f"has {len(cells)} cell{'s' * (len(cells) > 1)}, but {others} {width}."
+        if len(cells) > width and "".join(cells[width:]).strip():
+            return f"{count} Put quotes around values that hold the delimiter, or set `delimiter` or `quote`."
+        if short and not self._omits_last_cells(cells, row):
+            return f"{count} Complete it, or send the file again if it was cut off."
+        if short and "short_rows" not in self.warnings:
+            message = f"Row {row} {count} The last cells of such rows are read as empty."
+            self.warnings["short_rows"] = Notice(code="short_rows", message=message)
+        if record.stray and "stray_quotes" not in self.warnings:
+            message = f"A quote in row {row} is not closed, and is kept as a character: {quote(record.text)}."
+            self.warnings["stray_quotes"] = Notice(code="stray_quotes", message=message)
+        return None
 
-def records(stream: IO[bytes], delimiter: str, until: int) -> Iterator[Row]:
-    """The rows that start before a position. After each, the stream stands at the next."""
-    lines: list[str] = []
+    def _omits_last_cells(self, cells: Row, row: int) -> bool:
+        """Whether a short row has its cells in their columns, and is not where the file was cut off."""
+        table = self.layout.table
+        if table.header is None or self.layout.dialect.aligned or self.layout.comment == "%":
+            return False
+        is_first_of_its_kind = row > 1 and "short_rows" not in self.warnings
+        if self._lacks_line_end() or (self.stream.tell() >= self.layout.end and is_first_of_its_kind):
+            return False
+        written = {at: cell.strip() for at, cell in enumerate(cells) if cell.strip().lower() not in NO_VALUE}
+        return all(
+            is_value(cell) == table.holds_values[at]
+            for at, cell in written.items()
+            if at in table.holds_values
+        )
 
-    def read() -> Iterator[str]:
-        while line := read_line(stream):
-            lines.append(line.decode().replace("\r\n", "\n"))
-            yield lines[-1]
-        if lines:
-            raise _unclosed(lines[0])
-
-    try:
-        for row in split(read(), delimiter):
-            if len(lines) > 1 and not _closes_properly("".join(lines), delimiter):
-                raise _unclosed(lines[0])
-            lines.clear()
-            yield row
-            if stream.tell() >= until:
-                return
-    except csv.Error:
-        raise _unclosed(lines[0]) from None
-
-
-def _is_comment(row: Row) -> bool:
-    """`#17,2` is a row that lacks a cell, and must not vanish."""
-    return row[0].startswith("#") and (len(row) == 1 or not row[0][1:2].isalnum())
-
-
-def _quotes_whole_cells(data: bytes, separator: str) -> bool:
-    escaped = f"\\x{ord(separator):02x}"
-    cell = f'(?:"(?:[^"]|"")*"|[^"\\n{escaped}]*)'
-    return bool(pl.Series([data.decode()]).str.contains(f"^(?:{cell}(?:{escaped}|\\n|$))*$").item())
-
-
-def _closes_properly(record: str, delimiter: str) -> bool:
-    """Two stray quotes would otherwise join the rows between them into one cell."""
-    outside = re.split(r'"[^"]*"', record)
-    return all(
-        not part.strip(" \n") or part.lstrip(" ").startswith(delimiter.strip(" ")) for part in outside[1:]
-    )
-
-
-def _unclosed(line: str) -> Unreadable:
-    return Unreadable(
-        f"A quote is opened and not closed in the line {quote(line.strip())}. Close it, or send the file "
-        "again if it was cut off."
-    )
+    def _lacks_line_end(self) -> bool:
+        """Whether the record just read ends the file in the middle of a line."""
+        self.stream.seek(self.stream.tell() - 1)
+        return self.stream.read(1) != b"\n"

@@ -19,7 +19,7 @@ from modelkiln.models.decode.records import JSON_START, read_json
 from modelkiln.models.decode.scoring import check_takes_images
 from modelkiln.models.decode.source import Source
 from modelkiln.models.decode.tensors import from_array, read_npz
-from modelkiln.models.decode.text import as_utf8, scratch_file
+from modelkiln.models.decode.text import as_utf8, find_encoding, scratch_file
 from modelkiln.models.errors import Invalid, Unreadable, listing
 
 _IDX = re.compile(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x04]")
@@ -77,7 +77,11 @@ def _read(stream: IO[bytes], guide: Guide, stack: ExitStack, wrappers: int) -> R
                 f"The file is {kind}. Send a table as CSV, a spreadsheet or Parquet, or pictures in a zip.",
                 code="unknown_format",
             )
-    return _read_text(as_utf8(stream, guide, stack), guide)
+    encoding, warnings = find_encoding(stream, guide)
+    data = _read_text(as_utf8(stream, encoding, stack), guide)
+    data.read_as.encoding = encoding
+    data.warnings += warnings
+    return data
 
 
 def _read_text(stream: IO[bytes], guide: Guide) -> RawData:
@@ -86,10 +90,14 @@ def _read_text(stream: IO[bytes], guide: Guide) -> RawData:
     stream.seek(start)
     if is_json and not guide.options.delimiter:
         return read_json(stream, guide)
-    from modelkiln.models.decode.delimited import first_lines, read_delimited
+    from modelkiln.models.decode.arff import is_arff
+    from modelkiln.models.decode.delimited import read_arff, read_delimited
+    from modelkiln.models.decode.sniffing import sample_lines
 
-    lines = first_lines(stream)
-    return read_libsvm(stream, guide) if is_libsvm(lines, guide) else read_delimited(stream, lines, guide)
+    lines = sample_lines(stream)
+    if is_arff(lines):
+        return read_arff(stream, guide)
+    return read_libsvm(stream, guide) if is_libsvm(lines, guide) else read_delimited(stream, guide)
 
 
 def _read_picture(stream: IO[bytes], guide: Guide) -> RawData:

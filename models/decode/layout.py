@@ -1,12 +1,12 @@
 """Where a table's header and data begin, and what its columns are called."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from modelkiln.models.decode.dates import parse_date
 from modelkiln.models.decode.names import folded, header_names, positional_names
 from modelkiln.models.decode.numerals import parse_numeral
-from modelkiln.models.decode.sample import NOTE, Row, Sample, extent, filled
+from modelkiln.models.decode.sample import NOTE, Row, Sample, extent, filled, is_value
 from modelkiln.models.errors import Notice, listing, quote
 
 
@@ -17,8 +17,10 @@ class Layout:
     start: int
     """The first row of data."""
     least: int
-    """The cells that a row must have: those up to the last name."""
+    """The cells of a complete row: those up to the last name."""
     warnings: list[Notice]
+    holds_values: dict[int, bool] = field(default_factory=dict)
+    """By position, whether a column holds values or words. Empty where no row may omit its last cells."""
 
     def unnamed(self, position: int) -> bool:
         return self.header is not None and not self.header[position]
@@ -49,7 +51,11 @@ def find_layout(sample: Sample) -> Layout:
         warnings.append(Notice(code="doubtful_header", message=message))
     warnings += skipped(sample.rows[:at], "above the header")
     warnings += skipped(sample.rows[at + 1 : start], "of units or notes below the header")
-    return Layout(names, header, start, least, warnings)
+    holds_values = dict.fromkeys(sample.typed, True)
+    for position, cells in enumerate(zip(*(row[:40] for row in sample.body[-25:]), strict=True)):
+        if any(cells) and not any(map(is_value, cells)):
+            holds_values[position] = False
+    return Layout(names, header, start, least, warnings, holds_values)
 
 
 def _header(sample: Sample) -> int | None:
@@ -79,60 +85,63 @@ def _known_header(sample: Sample) -> int | None:
     known = set(map(folded, sample.guide.inputs))
     if not known:
         return None
-    candidates = sample.rows[: 50 if sample.width < 500 else 5]
+    candidates = sample.rows[: None if sample.width < 500 else 5]
     hits = [len(known.intersection(map(folded, row))) for row in candidates]
     return hits.index(max(hits)) if 2 * max(hits) > len(known) else None
 
 
 def _header_above_values(sample: Sample) -> int | None:
-    best, data_seen, fullest = None, 0, 0
+    """The best of the rows of words that come before the data."""
+    merits: dict[int, tuple[int, ...]] = {}
+    data_rows = fullest = gaps = 0
     for at, row in enumerate(sample.rows[:-1]):
-        if sample.is_names(row) and not (
-            row[0].startswith("#") and len(_header_cells(sample, at)) != sample.width
-        ):
+        names = _header_cells(sample, at) if any(row) else row
+        gaps += not any(row)
+        if sample.is_names(names) and not any(row == sample.rows[other] for other in merits):
             # Details such as `Year,2026` can look like data, but they are narrow or set apart.
-            set_apart = at > 0 and not any(sample.rows[at - 1]) and fullest <= 2 and not sample.recurring(at)
-            if (not data_seen or filled(row) > fullest or set_apart) and _beats(sample, at, best):
-                best = at
-        elif sample.is_data(row) and sample.is_wide(row):
-            data_seen += 1
-            if data_seen > 10 or (best is not None and len(row) > 2):
+            set_apart = at > 0 and not any(sample.rows[at - 1]) and fullest <= 2
+            above_data = not data_rows or filled(row) > fullest or set_apart
+            fits = len(names) == sample.width or not (sample.aligned or row[0].startswith("#"))
+            if above_data and fits and not (merits and sample.recurring(at)):
+                merits[at] = (
+                    not (at - 1 in merits and sample.is_units(row) and _heads_units(sample, at - 1)),
+                    len(names) >= sample.width,
+                    min(len(set(names) - {""}), sample.used),
+                    sample.aligned or not sample.is_title(at),
+                    at if sample.aligned else gaps,
+                    -sum(map(is_value, row[:50])),
+                )
+        elif sample.is_data(row) and len(row) == sample.width and sample.is_wide(row):
+            data_rows += 1
+            if data_rows > 10 or (merits and len(row) > 2 and not sample.aligned):
                 break
         fullest = max(fullest, filled(row))
-    return best
+    return max(merits, key=merits.__getitem__, default=None)
 
 
-def _beats(sample: Sample, at: int, best: int | None) -> bool:
-    if best is None:
-        return not sample.aligned or abs(len(sample.rows[at]) - sample.width) <= 1
-    row, other = sample.rows[at], sample.rows[best]
-    if (
-        at == best + 1
-        and sample.is_units(row)
-        and filled(other) >= sample.used - 1
-        and len(other) >= len(row)
-    ):
-        return NOTE.match(other[0]) is not None and other[0] != "#"
-    ranks = [(len(names) == sample.width, min(len(set(names) - {""}), sample.used)) for names in (row, other)]
-    if ranks[0] != ranks[1]:
-        return ranks[0] > ranks[1] and not sample.recurring(at)
-    is_title = sample.aligned or not any(sample.rows[at - 1]) or (sample.used <= 2 and NOTE.match(other[0]))
-    return bool(is_title) and not sample.recurring(at)
+def _heads_units(sample: Sample, at: int) -> bool:
+    row = sample.rows[at]
+    return filled(row) >= sample.used - 1 and len(row) >= len(sample.rows[at + 1]) and not sample.is_title(at)
 
 
 def _header_of_text(sample: Sample, first: int) -> int | None:
     """With no values to go by, a first row is a header unless it is like the others."""
     for at in range(first + 1, min(first + 10, len(sample.rows) - 1)):
         narrow = max(map(filled, sample.rows[:at])) <= min(2, filled(sample.rows[at]))
-        details = all(NOTE.match(row[0]) for row in sample.rows[first:at] if any(row))
-        details |= sample.names_a_column(at)
-        if narrow and details and not any(sample.rows[at - 1]) and sample.is_wide(sample.rows[at]):
+        titles = all(sample.is_title(above) for above in range(first, at) if any(sample.rows[above]))
+        after_gap, names = not any(sample.rows[at - 1]), sample.names_a_column(at)
+        below_titles = (titles and (after_gap or names)) or (narrow and after_gap and names)
+        if below_titles and sample.is_wide(sample.rows[at]) and not sample.recurring(at):
             first = at
+    row = sample.rows[first]
     if sample.guide.signature is not None:
         known = {text for column in sample.guide.signature.inputs for text in column.categories or ()}
-        if known.intersection(sample.rows[first]) - {""}:
+        unnamed = all(name.startswith("column_") for name in sample.guide.inputs)
+        if known.intersection(row) - {""} or (unnamed and any(cell.count(" ") > 1 for cell in row)):
             return None
-    return None if 2 * sample.recurring(first) > filled(sample.rows[first]) else first
+    # A name does not come again down its column, but a label does.
+    recurring = sample.recurring(first)
+    return None if 2 * recurring > filled(row) or (recurring and not sample.names_a_column(first)) else first
 
 
 def _names_are_values(sample: Sample, at: int) -> bool:
@@ -161,17 +170,18 @@ def _names_are_values(sample: Sample, at: int) -> bool:
 
 def _header_cells(sample: Sample, at: int) -> Row:
     header = list(sample.rows[at])
-    if header[0] == "#" and sample.aligned and len(header) > sample.width:
-        return header[1:]
+    if sample.aligned and len(header) == sample.width + 1 and header[0].endswith(("#", ":")):
+        return header[1:]  # as in `# x y` and `Data: y x`
     if header[0].startswith("# ") and not sample.aligned and 0 in sample.typed and header[0].count(" ") == 1:
         header[0] = header[0][2:]  # as numpy.savetxt writes it
-    # R and pandas give row names no place in the header. With commas, the extra cell may be half of 1,234.
+    # R and pandas give row names no place in the header. With commas, the extra cell may be half of 1,234;
+    # and if it is always empty, the rows only end in a delimiter.
+    if sample.delimiter == "," or len(header) != sample.width - 1 or not any(row[-1] for row in sample.body):
+        return header
     row_names = [row[0] for row in sample.rows[at + 1 :] if any(row)]
     counted = any(row_names == [str(base + n) for n in range(len(row_names))] for base in (0, 1))
     named = 0 not in sample.typed and len(set(row_names)) == len(row_names)
-    if sample.delimiter != "," and len(header) == sample.width - 1 and (counted or named):
-        return ["", *header]
-    return header
+    return ["", *header] if counted or named else header
 
 
 def skipped(rows: list[Row], where: str) -> list[Notice]:

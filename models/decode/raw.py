@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from modelkiln.models.dataset import HeldOutFolder
+from modelkiln.models.dataset import HeldOutFolder, ReadAs
 from modelkiln.models.decode.cells import AmbiguousCell, BadCell, CellReader, missing_numbers, spell
 from modelkiln.models.decode.numerals import EXACT_INTEGERS
 from modelkiln.models.errors import MAX_FAULTS, Fault, Invalid, Notice, invalid_rows
@@ -168,6 +168,7 @@ class RawData:
     index_base: Literal[0, 1] | None = None
     warnings: list[Notice] = field(default_factory=list)
     test_folder: HeldOutFolder | None = None
+    read_as: ReadAs = field(default_factory=ReadAs)
 
 
 def no_rows(what: str = "The file") -> Invalid:
@@ -181,15 +182,15 @@ def drop_empty_rows(data: RawData, guide: Guide, blank: Array | None = None) -> 
         for column in data.columns:
             if blank.any():
                 blank &= column.blank()
-    if guide.signature is None:
-        blank = blank | _repeated_headers(data)
-        if blank.all():
-            raise no_rows()
-    else:
+    repeats = _repeated_headers(data)
+    if guide.signature is not None:
         blank = np.logical_and.accumulate(blank[::-1])[::-1] & ~blank.all()
         if blank.any():
             message = f"The empty rows at the end, from row {np.argmax(blank)} on, get no answer."
             data.warnings.append(Notice(code="empty_row", message=message))
+    blank = blank | repeats
+    if blank.all():
+        raise no_rows()
     for column in data.columns if blank.any() else ():
         column.values = column.values[~blank]
         if column.cells is not None:

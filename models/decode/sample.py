@@ -1,8 +1,8 @@
 """The first rows of a text file or a sheet, and what kind of row each one is."""
 
 import re
-from collections import Counter
 from functools import cached_property, lru_cache
+from statistics import mode
 
 from modelkiln.models.decode.cells import NO_VALUE
 from modelkiln.models.decode.dates import parse_date, parse_time
@@ -11,7 +11,7 @@ from modelkiln.models.decode.numerals import parse_numeral
 from modelkiln.models.decode.raw import Guide, no_rows
 
 Row = list[str]
-SAMPLE_ROWS = 200
+SAMPLE_ROWS = 400
 SPACES = " "
 """The delimiter of aligned text."""
 GAPS = "  "
@@ -26,7 +26,6 @@ NOTE = re.compile(
     r"|(?:source|notes?|exported|generated|created|printed|report|copyright)\b",
     re.IGNORECASE,
 )
-_TOTAL = re.compile(r"(?:(?:grand )?totals?|sum|summe|gesamt|合计|合計):?", re.IGNORECASE)
 
 
 @lru_cache(maxsize=4096)
@@ -50,18 +49,20 @@ class Sample:
     """The first rows, with trimmed cells. Its later half shows what a row of data looks like."""
 
     def __init__(self, rows: list[Row], guide: Guide, delimiter: str | None = None) -> None:
-        self.rows, self.guide, self.delimiter, self.aligned = rows, guide, delimiter, delimiter == SPACES
-        written = [row for row in rows if any(row)]
+        self.rows = [[cell.strip() for cell in row] for row in rows]
+        self.guide, self.delimiter, self.aligned = guide, delimiter, delimiter == SPACES
+        self._spaced = [len(row) > 1 and all(cell.startswith(" ") for cell in row[1:]) for row in rows]
+        written = [row for row in self.rows if any(row)]
         if not written:
             raise no_rows()
-        while (
-            len(written) > 2 and filled(written[-1]) == 1 < filled(written[-2]) and NOTE.match(written[-1][0])
-        ):
-            written.pop()
-        self.body = written[len(written) // 2 :]
-        self.width = Counter(map(len, self.body)).most_common(1)[0][0]
-        check_width(max(map(extent, self.body)), guide.limits)
-        self.body = [row for row in self.body if len(row) == self.width]
+        # A row of one cell is a title or a note, if there are enough others to make a table.
+        several = [row for row in written if filled(row) > 1]
+        written = several if len(several) > 2 or 2 * len(several) >= len(written) else written
+        body = written[len(written) // 2 :]
+        check_width(max(map(extent, body)), guide.limits)
+        # Later rows have more votes, since a preamble may be longer than the table.
+        self.width = mode(len(row) for votes, row in enumerate(body[-20:], 3) for _ in range(votes))
+        self.body = [row for row in body if len(row) == self.width]
         self.used = sum(map(any, zip(*self.body, strict=True)))
         self._missing = NO_VALUE | {text.strip().lower() for text in guide.missing}
 
@@ -76,11 +77,11 @@ class Sample:
         return typed
 
     def footer(self, tail: list[Row]) -> int:
-        """How many of the last rows are notes or totals."""
+        """How many of the last rows are notes."""
         count = 0
         for back in range(1, len(tail)):
             row, above = tail[-back], tail[-back - 1]
-            if self._is_note(row, after_gap=not any(above)) or self._is_total(row):
+            if self._is_note(row, after_gap=not any(above)):
                 count = back
             elif any(row):
                 break
@@ -99,12 +100,6 @@ class Sample:
         return bool(NOTE.match(text) and (out_of_place or after_gap or ": " in text)) or (
             (sentence and (after_gap or 0 in self.typed)) or (after_gap and out_of_place and filled(row) == 1)
         )
-
-    def _is_total(self, row: Row) -> bool:
-        cells = [cell for cell in row if cell]
-        if len(cells) < 2 or not _TOTAL.fullmatch(cells[0]) or not all(map(parse_numeral, cells[1:])):
-            return False
-        return not any(cells[0] in other for other in self.rows if other != row)
 
     def values(self, row: Row) -> int:
         return sum(is_value(row[position]) for position in self.typed if position < len(row))
@@ -128,12 +123,18 @@ class Sample:
     def is_units(self, row: Row) -> bool:
         return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in row) >= filled(row) > 0
 
+    def is_title(self, at: int) -> bool:
+        """Whether a row reads like a remark, or like a sentence that was split at its commas."""
+        first = self.rows[at][0]
+        remark = NOTE.match(first) is not None and (" " in first or first.endswith(":"))
+        return remark or (self._spaced[at] and not any(self._spaced[at + 1 :]))
+
     def is_subheading(self, at: int) -> bool:
         """Whether a row below the header is a rule, or gives units or descriptions."""
         row = self.rows[at]
         if any(row) and all(_RULE.fullmatch(cell) for cell in row if cell):
             return True
-        if self.guide.signature is None and len(row) > 1 and set(row) - {""} == {"-"}:  # no units
+        if len(row) > 1 and set(row) - {""} == {"-"}:  # no units
             return True
         if self.values(row) or not self.words(row):
             return False

@@ -7,16 +7,17 @@ import tempfile
 from contextlib import ExitStack
 from typing import IO
 
-import charset_normalizer
+import chardet
 
 from modelkiln.models.decode.raw import Guide
-from modelkiln.models.errors import Invalid, TooLarge, Unreadable, quote
+from modelkiln.models.errors import Invalid, Notice, TooLarge, Unreadable, quote
 from modelkiln.models.settings import MIB
 
+LONGEST_LINE = 16 * MIB
 _CHUNK = MIB // 4
-_LONGEST_LINE = 16 * MIB
-_WHOLE_CHARACTERS = re.compile(rb"(?:..)*[\0-\x7f]{2}", re.DOTALL)
-_UNMARKED_UTF16 = re.compile(rb"((?:[^\0]\0){4})|(?:\0[^\0]){4}")
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_WORD_BEYOND_ASCII = re.compile(r"\w{0,20}[^\0-\x7f][^\s,;|\"]{0,20}")
+_OTHER_ENCODINGS = "cp1250 (Central European), cp1251 (Cyrillic), cp1254 (Turkish), gbk, cp932 or mac_roman"
 _NOT_TEXT = (
     "The file is in no format that can be read. Send CSV or other delimited text, a spreadsheet, Parquet, "
     "JSON, LIBSVM, npy, npz, IDX or a zip of pictures. If it is text, name its `encoding` or remove its NULs."
@@ -28,54 +29,53 @@ def scratch_file(stack: ExitStack) -> IO[bytes]:
     return stack.enter_context(tempfile.SpooledTemporaryFile(4 * MIB))
 
 
-def as_utf8(stream: IO[bytes], guide: Guide, stack: ExitStack) -> IO[bytes]:
+def find_encoding(stream: IO[bytes], guide: Guide) -> tuple[str, list[Notice]]:
+    """The file's encoding, with a warning if it is a guess."""
+    if named := guide.options.encoding:
+        return named, []
+    # One code page only: with more to choose from, detectors take `£5` for Polish and `°C` for Chinese.
+    code_page = guide.trained.options.encoding or "cp1252"
+    chunks = iter(lambda: stream.read(_CHUNK), b"")
+    sample = next((chunk for chunk in chunks if b"\0" in chunk or not chunk.isascii()), b"")
+    sample += stream.read(1024)
+    found = chardet.detect(
+        sample, max_bytes=2 * _CHUNK, include_encodings=[*_UNICODE, code_page], no_match_encoding=code_page
+    )
+    encoding = codecs.lookup(found["encoding"] or "utf-8").name
+    word = encoding not in _UNICODE and _WORD_BEYOND_ASCII.search(sample.decode(encoding, "replace"))
+    if not word:
+        return encoding, []
+    message = (
+        f"The file is not Unicode, and was read as {encoding}, which gives {quote(word[0])}. If that is "
+        f"wrong, set `encoding`, for instance to {_OTHER_ENCODINGS}."
+    )
+    return encoding, [Notice(code="guessed_encoding", message=message)]
+
+
+def as_utf8(stream: IO[bytes], encoding: str, stack: ExitStack) -> IO[bytes]:
     """The stream itself, past any byte-order mark, if it needs no change."""
-    encoding = guide.options.encoding or _encoding(stream, guide)
     try:
         io.TextIOWrapper(io.BytesIO(), encoding)
     except (LookupError, ValueError):
-        raise Invalid(
-            f"`encoding` {quote(encoding)} is unknown. Use a name such as cp1251 or shift_jis."
-        ) from None
+        raise Invalid(f"`encoding` {quote(encoding)} is unknown. Use a name such as cp1251.") from None
     try:
-        if codecs.lookup(encoding).name == "utf-8" and _is_ready(stream):
+        if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig") and _is_ready(stream):
             stream.seek(0)
             stream.seek(3 * (stream.read(3) == codecs.BOM_UTF8))
             return stream
         return _recoded(stream, encoding, scratch_file(stack))
     except UnicodeError:
-        raise Unreadable(
-            f"The file is not all {encoding} text. Name its `encoding`, or save it as UTF-8.", code="encoding"
-        ) from None
+        message = f"The file is not all {encoding} text. Set `encoding`, for instance to {_OTHER_ENCODINGS}."
+        raise Unreadable(message, code="encoding") from None
 
 
 def read_line(stream: IO[bytes]) -> bytes:
-    line = stream.readline(_LONGEST_LINE)
-    if len(line) == _LONGEST_LINE:
+    line = stream.readline(LONGEST_LINE)
+    if len(line) == LONGEST_LINE:
         raise TooLarge(
-            f"A line is over {_LONGEST_LINE // MIB} MiB long. Send a table with a row on each line."
+            f"A line is over {LONGEST_LINE // MIB} MiB long. Send a table with a row on each line."
         )
     return line
-
-
-def _encoding(stream: IO[bytes], guide: Guide) -> str:
-    stream.seek(0)
-    if unmarked := _UNMARKED_UTF16.match(stream.read(16)):
-        return "utf_16_le" if unmarked[1] else "utf_16_be"
-    stream.seek(0)
-    while (sample := stream.read(_CHUNK)) and sample.isascii():
-        pass
-    if len(sample) == _CHUNK and (whole := _WHOLE_CHARACTERS.match(sample)):
-        sample = whole[0]
-    trained = guide.trained.options.encoding
-    allowed = ["utf_8", "utf_16", trained or "cp1252"]
-    # Tables of symbols and codes look like noise to the library, so none is rejected for that.
-    matches = charset_normalizer.from_bytes(sample, cp_isolation=allowed, threshold=100)
-    if not matches:
-        raise Unreadable(_NOT_TEXT, code="unknown_format")
-    return min(
-        (name for match in matches for name in match.could_be_from_charset), key=lambda name: name != "utf_8"
-    )
 
 
 def _is_ready(stream: IO[bytes]) -> bool:
