@@ -1,4 +1,4 @@
-"""uvicorn's HTTP protocol, with a timeout for slow clients, and with less work for each usual request."""
+"""uvicorn's HTTP protocol, with bounds on a client's time and memory, and less work for a usual request."""
 
 import asyncio
 import math
@@ -6,58 +6,95 @@ import re
 from typing import Any
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT, FlowControl
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from modelkiln.service.exchange import Exchange
 
 CHECKS_PER_TIMEOUT = 3
+# 90 s by default. A load balancer reuses a connection for 60, and answers 502 if we close it first.
+IDLE_CHECKS = 3 * CHECKS_PER_TIMEOUT
 LEAST_BYTES_PER_SECOND = 1024
-MAX_HEAD_BYTES = 256 * 1024
+MAX_HEAD_BYTES, MAX_HEADERS = 256 * 1024, 1000
+# The parser cannot be stopped within what it is fed, and makes kilobytes of objects of a 20-byte request.
+FEED_BYTES = 8 * 1024
 PLAIN_TARGET = re.compile(rb"(/[\w/.:@-]*)(?:\?([^#]*))?")
 
 
+class Flow(FlowControl):
+    """Flow control that can hold reading paused. uvicorn's resumes it whenever a request asks for a body."""
+
+    held = False
+
+    def resume_reading(self) -> None:
+        if self.read_paused and not self.held:
+            super().resume_reading()
+
+
 class Connection(HttpToolsProtocol):
-    """One slow timer watches the connection, so that a request pays for none."""
+    """One client's connection. One slow timer watches it, so that a request pays for none."""
+
+    flow: Flow
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.flow = Flow(transport)
         self._period = self.timeout_keep_alive / CHECKS_PER_TIMEOUT
-        self._received = self._unsent = self._stalls = self._head_bytes = 0
+        self._received = self._unsent = self._stalls = self._idle_checks = 0
+        self._head_bytes = 0
+        """The bytes of the head, the chunk's extensions or the trailers that are being read."""
         self._seen = self.cycle
         self._watch = self.loop.call_later(self._period, self._check)
         self._shortcut = self.app_state["shortcut"]
         self._unstarted: Exchange | None = None
+        self._unparsed = b""
+        """What has arrived behind the pipelined requests that wait."""
+        self._ahead: RequestResponseCycle | None = None
+        """The request that they wait for."""
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._watch.cancel()
+        if self._ahead:  # uvicorn tells only the last request that it has read
+            self._ahead.disconnected = True
+            self._ahead.message_event.set()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         self._received += len(data)
-        before = self.cycle
-        self._parse(data)
+        self._read(self._unparsed + data)
         if self._unstarted:
             self._start(self._unstarted)
-        if self.cycle is not before:
-            self._head_bytes = 0
-        elif before is None or not before.more_body:
-            self._head_bytes += len(data)
-            if self._head_bytes > MAX_HEAD_BYTES:  # the parser would buffer a header of any length
-                self.send_400_response("The request's headers are too large.")
 
-    def _parse(self, data: bytes) -> None:
+    def _read(self, data: bytes) -> None:
+        """Parses until requests have to wait their turn. No more is read while any does."""
+        start = 0
+        while start < len(data) and not self.pipeline:
+            piece = data[start : start + FEED_BYTES]
+            start += FEED_BYTES
+            if fault := self._parse(piece):
+                self._unstarted = None
+                self.send_400_response(fault)
+                return
+        self._unparsed = data[start:]
+        self.flow.held = bool(self.pipeline)
+
+    def _parse(self, data: bytes) -> str | None:
+        """Feeds the parser, and returns why the request is refused, if it is."""
+        self._head_bytes += len(data)
         while data:
             try:
                 self.parser.feed_data(data)
-                return
+                break
             except httptools.HttpParserError:
-                self.send_400_response("The request is not valid HTTP/1.1.")
-                return
+                return "The request is not valid HTTP/1.1."
             except httptools.HttpParserUpgrade as upgrade:
                 if self.parser.get_method() == b"CONNECT":
-                    self.send_400_response("This server is no proxy.")
-                    return
+                    return "This server is no proxy."
                 data = self._start_over() + data[upgrade.args[0] :]
+        # The parser would buffer a header of any length, and any number of them.
+        if self._head_bytes > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS:
+            return "The request's headers or trailers are too large."
+        return None
 
     def _start_over(self) -> bytes:
         """The head without its offer to upgrade, after which the parser would take no body.
@@ -74,6 +111,8 @@ class Connection(HttpToolsProtocol):
         parser = self.parser
         if parser.should_upgrade():
             return
+        # The parser reports trailers as headers. They go to a list that the request's scope does not hold.
+        self.headers, self._head_bytes = [], 0
         if not (
             (target := PLAIN_TARGET.fullmatch(self.url))
             and (self.cycle is None or self.cycle.response_complete)
@@ -82,6 +121,8 @@ class Connection(HttpToolsProtocol):
             and self.deadline == math.inf
             and not self.root_path
         ):
+            if self.cycle and not self.cycle.response_complete and not self.pipeline:
+                self._ahead = self.cycle
             super().on_headers_complete()
             return
         scope: Any = self.scope
@@ -107,8 +148,17 @@ class Connection(HttpToolsProtocol):
         if not (whole and self._shortcut and self._shortcut(exchange, self._start_asgi_task)):
             self._start_asgi_task(exchange, self.app)
 
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes, cycle = 0, self.cycle
+        if not cycle.response_complete:
+            cycle.body += body
+            if len(cycle.body) > HIGH_WATER_LIMIT:
+                self.flow.pause_reading()
+            cycle.message_event.set()
+
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
+            self._head_bytes = 0
             self.cycle.more_body = False
             self.cycle.message_event.set()
 
@@ -116,21 +166,33 @@ class Connection(HttpToolsProtocol):
         """Without uvicorn's timer for an idle connection, since `_check` sees to those too."""
         if self.transport.is_closing():
             return
-        self.flow.resume_reading()
+        self._ahead = None
         if self.pipeline:
-            self._start_asgi_task(*self.pipeline.pop())
+            self._ahead, app = self.pipeline.pop()
+            self._start_asgi_task(self._ahead, app)
+            self._read(self._unparsed)
+        self.flow.resume_reading()
 
     def shutdown(self) -> None:
         self.app_state["stopping"].set()  # the application itself hears only once its requests have ended
         super().shutdown()
 
     def _check(self) -> None:
-        self._stalls = self._stalls + 1 if self._waits_for_client() else 0
+        idle = self._is_idle()
+        self._idle_checks = self._idle_checks + 1 if idle else 0
+        self._stalls = self._stalls + 1 if not idle and self._waits_for_client() else 0
         self._seen, self._received, self._unsent = self.cycle, 0, self.transport.get_write_buffer_size()
-        if self._stalls > CHECKS_PER_TIMEOUT:
+        if self._stalls > CHECKS_PER_TIMEOUT or self._idle_checks > IDLE_CHECKS:
             self.transport.abort()
         else:
             self._watch = self.loop.call_later(self._period, self._check)
+
+    def _is_idle(self) -> bool:
+        """Whether no request is under way, and none has come since the last check."""
+        cycle = self.cycle
+        if cycle is not self._seen or self._head_bytes or self.transport.get_write_buffer_size():
+            return False
+        return cycle is None or (cycle.response_complete and not cycle.more_body)
 
     def _waits_for_client(self) -> bool:
         """Whether it has been the client's turn since the last check, and the client has hardly moved."""
