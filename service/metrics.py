@@ -3,9 +3,9 @@
 from bisect import bisect_left
 from collections import Counter as Tally
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from heapq import nlargest
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, disable_created_metrics
@@ -14,12 +14,16 @@ from prometheus_client.exposition import generate_latest
 
 from modelkiln.models.drift.verdict import Drift
 from modelkiln.models.job import Status
+from modelkiln.service.inference.schemas import CONTRACTS
 
 UNKNOWN_MODEL = ""
 SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 ROWS = (1, 2, 4, 8, 16, 32, 64, 256, 1024, 16384)
 LABELS = ("model", "operation")
 MOST_COLUMNS = 50
+# Prometheus's `increase` misses a counter's first value, so each that can occur is shown from 0.
+MODEL_STATUSES = ("400", "413", "415", "422", "500", "503")
+UNKNOWN_MODEL_STATUSES = (*MODEL_STATUSES, "401", "403", "404", "429")
 
 Snapshot = list[tuple[str, str, str, list[tuple[str, dict[str, str], float]]]]
 """Each family's name, help, type and samples, in a form that passes between processes as JSON."""
@@ -54,15 +58,36 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._seconds: Histograms = defaultdict(lambda: Histogram(SECONDS))
         self._failures: Tally[tuple[str, str, str]] = Tally()
+        self._start_at_zero(UNKNOWN_MODEL, CONTRACTS, UNKNOWN_MODEL_STATUSES)
         self.batch_rows: Histograms = defaultdict(lambda: Histogram(ROWS))
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ours: dict[str, Any] = {"namespace": "modelkiln", "registry": self._registry}
         self.queued_requests = Gauge("queued_requests", "Inference requests in progress.", **ours)
-        self.queued_bytes = Gauge("queued_bytes", "The bytes of their bodies.", **ours)
+        self.queued_bytes = Gauge("queued_bytes", "Their bytes, as received or as decoded.", **ours)
         self.loads = Counter("model_loads", "Times that a version was loaded.", ["model"], **ours)
         self.loaded_models = Gauge("loaded_models", "Versions in memory.", **ours)
         self.loaded_bytes = Gauge("loaded_bytes", "The estimated memory of those versions.", **ours)
+
+    def _start_at_zero(self, model: str, operations: Iterable[str], statuses: Iterable[str]) -> None:
+        for operation, status in product(operations, statuses):
+            self._failures.setdefault((model, operation, status), 0)
+
+    def count_load(self, model: str, operations: Collection[str]) -> None:
+        self.loads.labels(model).inc()
+        self._start_at_zero(model, (route for route in CONTRACTS if route in operations), MODEL_STATUSES)
+
+    def models(self) -> set[str]:
+        """The models that have series."""
+        return {model for model, *_ in (*self._failures, *self._seconds, *self.batch_rows)} - {UNKNOWN_MODEL}
+
+    def forget(self, model: str) -> None:
+        """Drops every series of a model."""
+        tables: tuple[dict[Any, Any], ...] = self._failures, self._seconds, self.batch_rows
+        for table in tables:
+            for labels in [labels for labels in table if labels[0] == model]:
+                del table[labels]
+        self.loads.remove(model)
 
     def count_success(self, model: str, operation: str, seconds: float) -> None:
         self._seconds[model, operation].observe(seconds)
