@@ -13,7 +13,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from modelkiln.models.errors import Invalid, KilnError, did_you_mean, listing, quote
 from modelkiln.models.schema import invalid_fields
@@ -72,6 +72,8 @@ async def _serve_api(api: FastAPI, scope: Scope, receive: Receive, send: Send) -
     context: Context = api.state.context
     path, prefix = scope["path"], context.settings.root_path
     send = (trace := Trace(scope)).sending(send, prefix)
+    if scope["method"] == "HEAD":  # FastAPI does not derive it from GET
+        scope, send = {**scope, "method": "GET"}, _headers_only(send)
     try:
         if (needed := needed_scope(scope["method"], path)) != PUBLIC:
             trace.by(key := context.gate.identify(dict(scope["headers"])))
@@ -80,6 +82,17 @@ async def _serve_api(api: FastAPI, scope: Scope, receive: Receive, send: Send) -
         await refusal(problem_of(error), path)(scope, receive, send)
     else:
         await api({**scope, "root_path": prefix, "path": prefix + path}, receive, send)
+
+
+def _headers_only(send: Send) -> Send:
+    """Ends an answer after its headers. An event stream takes that for a disconnection, and stops."""
+
+    async def send_headers(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            await send(message)
+            await send({"type": "http.response.body"})
+
+    return send_headers
 
 
 def create_api(settings: Settings, sockets: Path | None) -> FastAPI:

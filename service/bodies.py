@@ -10,6 +10,7 @@ from starlette.types import Receive
 from modelkiln.models.decode.jsontext import parse_json
 from modelkiln.models.errors import TooLarge, Unreadable, UnsupportedMedia, quote
 from modelkiln.models.settings import Limits
+from modelkiln.service.codings import decompressed, is_compressed
 
 JSON, CSV, NPY, PNG = "application/json", "text/csv", "application/x-npy", "image/png"
 MULTIPART = "multipart/form-data"
@@ -39,21 +40,52 @@ def cut_off() -> Unreadable:
     return Unreadable("The body was cut off before its end. Send it again.", code="cut_off")
 
 
-async def chunks(receive: Receive, headers: Headers, limits: Limits, setting: str) -> AsyncIterator[bytes]:
-    """The body as it arrives, refused at once if its declared length is past the limit that is named."""
-    check_size(int(headers.get(b"content-length", 0)), limits, setting)
-    size, more = 0, True
+def declared_length(headers: Headers) -> int | None:
+    """The Content-Length. The HTTP parser lets through more leading zeros than `int` takes."""
+    digits = headers.get(b"content-length")
+    return None if digits is None else int(digits.lstrip(b"0") or b"0")
+
+
+def chunks(receive: Receive, headers: Headers, limits: Limits, setting: str) -> AsyncIterator[bytes]:
+    """The body as it arrives, with its Content-Encoding undone.
+
+    The limit that is named holds for the declared length, for the bytes sent and for what they unpack to.
+    """
+    check_size(declared_length(headers) or 0, limits, setting)
+    body = _within_limit(_received(receive), limits, setting)
+    if is_compressed(headers.get(b"content-encoding", b"")):
+        return _within_limit(decompressed(body), limits, setting)
+    return body
+
+
+async def _received(receive: Receive) -> AsyncIterator[bytes]:
+    more = True
     while more:
         message = await receive()
         if message["type"] == "http.disconnect":
             raise cut_off()
-        check_size(size := size + len(message["body"]), limits, setting)
         more = message.get("more_body", False)
         yield message["body"]
 
 
+async def _within_limit(body: AsyncIterator[bytes], limits: Limits, setting: str) -> AsyncIterator[bytes]:
+    size = 0
+    async for chunk in body:
+        size += len(chunk)
+        check_size(size, limits, setting)
+        yield chunk
+
+
+async def joined(start: bytes, rest: AsyncIterator[bytes] | None = None) -> AsyncIterator[bytes]:
+    """A body of which the start, or all, has been read already."""
+    yield start
+    if rest:
+        async for chunk in rest:
+            yield chunk
+
+
 async def read_short(receive: Receive) -> bytes:
-    """A body whose declared length was checked, which the HTTP parser holds it to."""
+    """A plain body whose declared length was checked, which the HTTP parser holds it to."""
     parts = []
     while "body" in (message := await receive()):
         parts.append(message["body"])

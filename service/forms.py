@@ -1,38 +1,71 @@
-"""Multipart forms, streamed to disk, and their text fields as the values of a schema."""
+"""Multipart forms, streamed to disk or held in memory, and their text fields as the values of a schema."""
 
 import asyncio
+import contextlib
 import os
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, Generic, TypeVar, get_args, get_origin
 
 import orjson
 from pydantic import BaseModel
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 
+from modelkiln.models.decode.source import InMemory
 from modelkiln.models.errors import Invalid, TooLarge, Unreadable, listing, quote
-from modelkiln.service.bodies import MULTIPART, Headers, cut_off
+from modelkiln.service.bodies import MULTIPART, Headers, cut_off, joined
 
 MAX_FILES = 10_000
 
+Stored = TypeVar("Stored")
+
 
 @dataclass
-class Form:
+class Parts(Generic[Stored]):
     fields: list[tuple[str, str]] = field(default_factory=list)
-    files: dict[str, list[Path]] = field(default_factory=dict)
+    files: dict[str, list[Stored]] = field(default_factory=dict)
     complete: bool = False
 
-    def single_file(self, name: str) -> Path | None:
+    def single_file(self, name: str) -> Stored | None:
         if len(paths := self.files.get(name, [])) > 1:
             raise Invalid(f"`{name}` was sent {len(paths)} times. Send one file; pictures go in a zip.")
         return paths[0] if paths else None
 
 
+Form = Parts[Path]
+
+
 async def read_form(body: AsyncIterator[bytes], headers: Headers, folder: Path, *file_fields: str) -> Form:
     """The files get made-up names in the folder."""
-    form = Form()
+
+    def store(part: File) -> Path:
+        if part.in_memory:
+            part.flush_to_disk()
+        assert part.actual_file_name is not None
+        return folder / os.fsdecode(part.actual_file_name)
+
+    config = {"UPLOAD_DIR": str(folder), "UPLOAD_DELETE_TMP": False}
+    return await _read_parts(body, headers, config, store, file_fields)
+
+
+async def read_form_in_memory(body: bytes, headers: Headers, *file_fields: str) -> Parts[InMemory]:
+    def store(part: File) -> InMemory:
+        part.file_object.seek(0)
+        return InMemory(part.file_object.read())
+
+    return await _read_parts(joined(body), headers, {"MAX_MEMORY_FILE_SIZE": len(body)}, store, file_fields)
+
+
+async def _read_parts(
+    body: AsyncIterator[bytes],
+    headers: Headers,
+    config: dict[str, Any],
+    store: Callable[[File], Stored],
+    file_fields: tuple[str, ...],
+) -> Parts[Stored]:
+    form: Parts[Stored] = Parts()
 
     def on_field(part: Field) -> None:
         name, value = (part.field_name or b"").decode(), (part.value or b"").decode()
@@ -47,12 +80,10 @@ async def read_form(body: AsyncIterator[bytes], headers: Headers, folder: Path, 
         if (name := (part.field_name or b"").decode()) not in file_fields:
             part.close()
             raise Invalid(f"A file was sent as {quote(name)}. Send it as {listing(file_fields)}.")
-        if part.in_memory:
-            part.flush_to_disk()
-        part.close()
-        assert part.actual_file_name is not None
+        with contextlib.closing(part):
+            stored = store(part)
         if part.file_name or part.size:  # a browser sends a nameless, empty file for an input left blank
-            form.files.setdefault(name, []).append(folder / os.fsdecode(part.actual_file_name))
+            form.files.setdefault(name, []).append(stored)
         if len(form.files.get(name, ())) > MAX_FILES:
             raise TooLarge(f"The form has more than {MAX_FILES:,} files. Send them in a zip.")
 
@@ -61,7 +92,6 @@ async def read_form(body: AsyncIterator[bytes], headers: Headers, folder: Path, 
 
     try:
         boundary = parse_options_header(headers[b"content-type"])[1].get(b"boundary")
-        config = {"UPLOAD_DIR": str(folder), "UPLOAD_DELETE_TMP": False}
         parser = FormParser(MULTIPART, on_field, on_file, on_end, boundary, config=config)
         async for chunk in body:
             await asyncio.to_thread(parser.write, chunk)

@@ -28,12 +28,13 @@ def take(context: Context, exchange: Exchange, start: Start) -> bool:
     if size > SMALL_BYTES or size > context.settings.max_body_bytes:
         return False
     call = inference_call(context, exchange.scope, exchange.receive)  # type: ignore[arg-type]
-    if not call or call.accepted() != JSON:
+    if not call or call.accepted() != JSON or b"content-encoding" in call.headers:
         return False
     try:
         context.admission.enter()
         call.key = context.gate.key_of(call.headers)
         served, work = call.work_at_once(bytes(exchange.body))
+        call.screen(served, work)
         foreign = served.scorer.manifest.foreign  # its answers may be of any size
         batcher, rows = served.batcher(call.route, work), count_rows(work.batch)
         if foreign or not batcher.joins(rows) or rows * batcher.row_values > INLINE_CELLS:
@@ -48,7 +49,7 @@ def take(context: Context, exchange: Exchange, start: Start) -> bool:
         try:
             if isinstance(outputs, Exception):
                 raise outputs
-            body, headers = written(served.scorer.result(call.route, work, outputs), JSON)
+            body, headers = written(call.result(served, work, outputs), JSON)
         except Exception as error:
             start(exchange, partial(refuse, call, error, started))
             return

@@ -44,7 +44,11 @@ def gunzip(stream: IO[bytes], copy: IO[bytes], limits: Limits) -> IO[bytes]:
     if 1032 * stream.seek(0, io.SEEK_END) > limits.max_unpacked_bytes:  # deflate's greatest ratio
         size = 0
         for chunk in _gunzipped(stream):
-            check_decoded_size(size := size + len(chunk), limits)
+            size += len(chunk)
+            # Counting on past a low limit tells the caller how much room the file needs.
+            if size > max(limits.max_unpacked_bytes, limits.max_body_bytes):
+                break
+        check_decoded_size(size, limits)
     for chunk in _gunzipped(stream):
         copy.write(chunk)
     copy.seek(0)

@@ -4,9 +4,17 @@ from modelkiln.models.errors import TooLarge
 from modelkiln.models.settings import Limits
 
 
+class DecodedTooLarge(TooLarge):
+    size = 0
+    """The bytes that the data takes at least."""
+
+
 def check_decoded_size(size: int, limits: Limits) -> None:
     if size > limits.max_unpacked_bytes:
-        raise _refusal(f"The data takes at least {size:,} bytes once unpacked", "max_unpacked_bytes", limits)
+        found = f"The data takes at least {size:,} bytes once unpacked"
+        error = DecodedTooLarge(_refusal(found, "max_unpacked_bytes", limits).detail)
+        error.size = size
+        raise error
 
 
 def check_width(columns: int, limits: Limits) -> None:

@@ -18,10 +18,13 @@ class Admission:
         if self._requests > self._most_requests:
             raise Busy("The server has too many requests in progress. Try again in a moment.")
 
-    def reserve(self, size: int, held: int) -> None:
-        """More bytes for a request. One that is alone passes, since it could fare no better later."""
+    def check_room(self, size: int, held: int) -> None:
+        """Refuses more bytes for a request. One that is alone passes, since it could fare no better later."""
         if self._bytes + size > self._most_bytes and self._bytes > held:
             raise Busy("The server has too many large requests in progress. Try again in a moment.")
+
+    def reserve(self, size: int, held: int) -> None:
+        self.check_room(size, held)
         self._bytes += size
 
     def leave(self, held: int) -> None:

@@ -101,7 +101,8 @@ class Result(NamedTuple):
         """A regression's intervals, or whether each class is in each row's set."""
         assert self.work.allowed_miss is not None
         if self.manifest.classes:
-            return conformal.members(self.outputs[names.PROBABILITIES], self.work.allowed_miss)
+            probabilities = self.outputs[names.PROBABILITIES]
+            return conformal.members(probabilities, self.work.allowed_miss, self.manifest.class_costs)
         return conformal.intervals(self.outputs[names.PREDICTION], self.work.allowed_miss)
 
     def _sets(self) -> list[list[Any]]:

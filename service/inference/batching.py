@@ -75,9 +75,12 @@ class Batcher:
             self._run_waiting()
             self._quiet = False
 
-    def run(self, work: Work, rows: int) -> asyncio.Future[Batch]:
+    def check_rows(self, rows: int) -> None:
         if rows > self._most_rows:
             raise too_many_rows(self._most_rows)
+
+    def run(self, work: Work, rows: int) -> asyncio.Future[Batch]:
+        self.check_rows(rows)
         if rows > self._batch_rows:
             self._observe(rows)
             return self._loop.run_in_executor(self._threads.large, self._alone, work)

@@ -1,12 +1,15 @@
 """The inference routes as plain ASGI, since a framework's route costs more than a small model's answer.
 
-Where a request is decoded depends on how long that takes:
+Where a request is decoded depends on how long that takes. Sizes are those after the Content-Encoding:
     on the event loop      JSON up to 64 KiB; lists of numbers and npy up to 1 MiB
-    in a helper process    other bodies up to 1 MiB; the model still runs here, in a batch
-    in a bulk helper       anything larger, from decoding to encoding
+    in a helper process    other bodies up to 1 MiB that decode to 8 MiB; the model still runs here
+    in a bulk helper       anything larger, or with a large answer, from decoding to encoding
+
+A model on the GPU always runs here, since this process holds its only session.
 """
 
 import contextlib
+import secrets
 from collections.abc import AsyncIterator, Awaitable
 from functools import lru_cache
 from pathlib import Path
@@ -18,19 +21,23 @@ from starlette.types import Receive, Scope, Send
 
 from modelkiln.models.decode.arrays import load_npy
 from modelkiln.models.decode.jsontext import parse_json
+from modelkiln.models.decode.source import InMemory, Source
 from modelkiln.models.drift.window import latest
 from modelkiln.models.errors import Invalid
-from modelkiln.models.schema import count_rows
-from modelkiln.models.settings import MIB
+from modelkiln.models.schema import Batch, count_rows
 from modelkiln.models.store.keys import Key
 from modelkiln.service import bodies
+from modelkiln.service.access.gate import is_restricted
+from modelkiln.service.access.screening import screen_request, screen_result
 from modelkiln.service.bodies import CSV, JSON, MULTIPART, NPY, PNG
 from modelkiln.service.context import Context
-from modelkiln.service.forms import field_values, read_form
+from modelkiln.service.forms import Parts, field_values, read_form, read_form_in_memory
+from modelkiln.service.helpers import Lane
 from modelkiln.service.inference import offloaded
+from modelkiln.service.inference.answers import Result
 from modelkiln.service.inference.cache import Served
 from modelkiln.service.inference.encoding import negotiate, written
-from modelkiln.service.inference.offloaded import Sent, Written
+from modelkiln.service.inference.offloaded import MEDIUM_BYTES, Asked, NeedsRoom, Reply, Sent
 from modelkiln.service.inference.parsing import fields_with_array, question_and_inputs
 from modelkiln.service.inference.reader import Work
 from modelkiln.service.inference.schemas import CONTRACTS, Route
@@ -39,15 +46,15 @@ from modelkiln.service.problems import problem_of
 from modelkiln.service.protocols.refusals import refusal
 from modelkiln.service.tracing import Trace
 
-SMALL_BYTES, MEDIUM_BYTES = 64 * 1024, MIB
+SMALL_BYTES = 64 * 1024
+EXPANSION = 8  # a byte of a plain body decodes to one float64 at most
+LARGE_ANSWER_VALUES = 2_000_000
 ARRAY_BYTES = 1024  # below this, building Python objects is quicker than checking a shape
 INLINE_ARRAY_VALUES, INLINE_CELLS = 100_000, 5_000
 ANSWER_CHUNK = 256 * 1024
 FILE_SUBTYPES = ("vnd.", "octet-stream", "zip", "gzip", "x-ndjson", "jsonl", "csv")
 FILE_TYPES = ("text/", "image/", *(f"application/{subtype}" for subtype in FILE_SUBTYPES))
 SEND_JSON = "Send the header 'Content-Type: application/json', as `curl --json` does"
-
-Reply = tuple[bytes, list[tuple[bytes, bytes]]] | Written
 
 
 async def serve_call(call: "Call", scope: Scope, receive: Receive, send: Send) -> None:
@@ -94,6 +101,10 @@ def _query(route: Route, is_json: bool, text: bytes) -> dict[str, Any]:
     contract = CONTRACTS[route]
     schema = contract.request if is_json or not contract.files else contract.files
     return field_values(schema, parse_qsl(text.decode(errors="replace")))
+
+
+def as_source(body: bytes | Path) -> Source:
+    return InMemory(body) if isinstance(body, bytes) else body
 
 
 class NotAtOnce(Exception):
@@ -152,14 +163,15 @@ class Call:
             if served.scorer.reader.takes_block(block):
                 return await self._score(served, served.scorer.reader.rows(request, block))
         if len(body) > SMALL_BYTES:
-            return await self._offload(Sent(route, JSON, [self._saved(body)], query, request))
-        request, inputs = question_and_inputs(route, parse_json(body or b"{}", limits), query)
+            return await self._offload(Sent(route, JSON, [InMemory(body)], query, request))
+        body = body or b"{}"
+        request, inputs = question_and_inputs(route, parse_json(body, limits), query)
         served = self._use(cache.ready.get(request.model) or await cache.get(request.model))
         reader = served.scorer.reader
-        if route == "sample":
+        if route == "sample" and reader.noise_values(request) <= INLINE_ARRAY_VALUES:
             return await self._score(served, reader.noise(request))
-        if reader.is_slow(inputs, large=False):
-            return await self._offload(Sent(route, JSON, [self._saved(body)], query, request))
+        if route == "sample" or reader.is_slow(inputs, large=False):
+            return await self._offload(Sent(route, JSON, [InMemory(body)], query, request))
         return await self._score(served, reader.rows(request, inputs))
 
     def _media(self) -> str:
@@ -167,7 +179,7 @@ class Call:
         if media == JSON:
             return media
         if self.route == "sample":
-            bodiless = self.headers.get(b"content-length", b"0") == b"0" and self._query_text
+            bodiless = not bodies.declared_length(self.headers) and self._query_text
             if bodiless and b"transfer-encoding" not in self.headers:
                 return JSON
             raise bodies.unsupported(media, f"{SEND_JSON}.")
@@ -181,7 +193,7 @@ class Call:
         schema, limits = CONTRACTS[self.route].files, self.context.settings
         assert schema is not None
         if media == MULTIPART:
-            form = await read_form(self._chunks(), self.headers, self._folder(), "file")
+            form = await self._form()
             question = schema.parse(query | field_values(schema, form.fields))
             if not form.files:
                 raise Invalid(
@@ -195,8 +207,7 @@ class Call:
             values = load_npy(body, limits)
             if not served.scorer.reader.is_slow(values, len(body) > SMALL_BYTES):
                 return await self._score(served, served.scorer.reader.rows(question, values))
-        path = self._saved(body) if isinstance(body, bytes) else body
-        return await self._offload(Sent(self.route, media, [path], query, question))
+        return await self._offload(Sent(self.route, media, [as_source(body)], query, question))
 
     async def _served(self, reference: str) -> Served:
         return self._use(await self.context.cache.get(reference))
@@ -207,74 +218,127 @@ class Call:
         return served
 
     async def _offload(self, sent: Sent) -> Reply:
-        context, size = self.context, sum(path.stat().st_size for path in sent.paths)
-        lane = context.bulk_lane if size > MEDIUM_BYTES else context.quick_lane
+        """Decodes in a helper process. A request that outgrows its room starts over as a larger one."""
+        size = sent.size()
         if sent.question:
             served = await self._served(sent.question.model)
             sent = sent._replace(question=None) if sent.media == JSON else sent
         else:
-            served = await self._served(await lane.run(offloaded.named_model, sent, context.settings))
-        if size <= MEDIUM_BYTES:
-            work = await lane.run(offloaded.decode, sent, served.scorer.manifest, context.settings)
-            return await self._score(served, work)
-        arguments = context.settings, self.accepted(), self._folder() / "answer"
-        version = served.scorer.version
-        answer, rows, slices = await lane.run(offloaded.answer, sent, version, served.file, *arguments)
+            reference = await self._lane(size).run(offloaded.named_model, sent, self.context.settings)
+            served = await self._served(reference)
+        while True:
+            sent = sent._replace(room=EXPANSION * max(size, MEDIUM_BYTES))
+            try:
+                if size > MEDIUM_BYTES and not served.scorer.on_gpu:
+                    return await self._answer_in_bulk(served, sent)
+                manifest, limits = served.scorer.manifest, self.context.settings
+                work, decoded_size = await self._lane(size).run(offloaded.decode, sent, manifest, limits)
+            except NeedsRoom as needs:
+                size = needs.size
+                self._hold(size)
+            else:
+                self._hold(decoded_size)
+                return await self._score(served, work)
+
+    def _lane(self, size: int) -> Lane:
+        return self.context.bulk_lane if size > MEDIUM_BYTES else self.context.quick_lane
+
+    async def _answer_in_bulk(self, served: Served, request: Sent | Work) -> Reply:
+        context = self.context
+        asked = Asked(self.route, self.accepted(), is_restricted(self.key))
+        model = served.scorer.version, served.file
+        reply, rows, slices = await context.bulk_lane.run(
+            offloaded.answer, request, asked, *model, context.settings, self._new_path()
+        )
         served.counted = latest(served.counted + slices)
         context.metrics.batch_rows[self.model, self.route].observe(rows)
-        return answer
+        return reply
 
     async def _score(self, served: Served, work: Work) -> Reply:
         batcher, rows, media = served.batcher(self.route, work), count_rows(work.batch), self.accepted()
+        values = rows * batcher.row_values
+        if values > LARGE_ANSWER_VALUES and not served.scorer.on_gpu:
+            batcher.check_rows(rows)
+            self._hold(4 * values)
+            return await self._answer_in_bulk(served, work)
+        self.screen(served, work)
         outputs = await batcher.run(work, rows)
-        result, values = served.scorer.result(self.route, work, outputs), rows * batcher.row_values
+        result = self.result(served, work, outputs)
         if served.scorer.manifest.foreign:  # its rows may be of any size
             values = sum(output.size for output in outputs.values())
         if media != PNG and (
             values <= INLINE_CELLS or (values <= INLINE_ARRAY_VALUES and not result.has_cells(media == CSV))
         ):
             return written(result, media)
-        lane = self.context.bulk_lane if values > MEDIUM_BYTES else self.context.quick_lane
-        return await lane.run(offloaded.write, result, media, self._folder() / "answer")
+        return await self._lane(values).run(offloaded.write, result, media, self._new_path())
+
+    def screen(self, served: Served, work: Work) -> None:
+        if is_restricted(self.key):
+            screen_request(served.scorer, work)
+
+    def result(self, served: Served, work: Work, outputs: Batch) -> Result:
+        result = served.scorer.result(self.route, work, outputs)
+        return screen_result(served.scorer, result) if is_restricted(self.key) else result
 
     def accepted(self) -> str:
         return negotiate(self.headers.get(b"accept", b""))
 
     def _body(self) -> Awaitable[bytes | Path]:
-        size = int(self.headers.get(b"content-length", -1))
-        is_short = 0 <= size <= SMALL_BYTES and size <= self.context.settings.max_body_bytes
-        return bodies.read_short(self._receive) if is_short else self._long_body()
+        size = bodies.declared_length(self.headers)
+        is_short = size is not None and size <= SMALL_BYTES and size <= self.context.settings.max_body_bytes
+        if is_short and b"content-encoding" not in self.headers:
+            return bodies.read_short(self._receive)
+        return self._long_body()
 
     async def _long_body(self) -> bytes | Path:
-        parts, size, chunks = [], 0, self._chunks()
+        body = await self._bytes_or_stream()
+        return body if isinstance(body, bytes) else await bodies.spool(body, self._new_path())
+
+    async def _form(self) -> Parts[InMemory] | Parts[Path]:
+        body = await self._bytes_or_stream()
+        if isinstance(body, bytes):
+            return await read_form_in_memory(body, self.headers, "file")
+        folder = self._on_close().enter_context(self.context.store.scratch.folder())
+        return await read_form(body, self.headers, folder, "file")
+
+    async def _bytes_or_stream(self) -> bytes | AsyncIterator[bytes]:
+        """The whole body, unless it is too large to keep in memory."""
+        start, chunks = bytearray(), self._chunks()
         async for chunk in chunks:
-            parts.append(chunk)
-            if (size := size + len(chunk)) > MEDIUM_BYTES:
-                return await bodies.spool(chunks, self._saved(b"".join(parts)))
-        return b"".join(parts)
+            start += chunk
+            if len(start) > MEDIUM_BYTES:
+                return bodies.joined(bytes(start), chunks)
+        return bytes(start)
 
     async def _chunks(self) -> AsyncIterator[bytes]:
-        """Small bodies are bounded by their number alone, so that large ones cannot shut them out."""
-        size, declared = 0, int(self.headers.get(b"content-length", 0))
-        bodies.check_size(declared, self.context.settings, "max_body_bytes")
-        self._hold(declared)
-        async for chunk in bodies.chunks(
-            self._receive, self.headers, self.context.settings, "max_body_bytes"
-        ):
-            self._hold(size := size + len(chunk))
+        """The body's bytes count as they arrive, so that a length that is only declared takes no room."""
+        chunks = bodies.chunks(self._receive, self.headers, self.context.settings, "max_body_bytes")
+        size, declared = 0, bodies.declared_length(self.headers) or 0
+        if declared > SMALL_BYTES:
+            self.context.admission.check_room(declared, self._held)
+        async for chunk in chunks:
+            size += len(chunk)
+            self._hold(size)
             yield chunk
 
     def _hold(self, size: int) -> None:
+        """Counts the request as that many bytes.
+
+        Small ones are bounded by their number alone, so that large ones cannot shut them out. None counts
+        for more than the largest body does, so that one cannot shut out all others, nor they it.
+        """
+        size = min(size, self.context.settings.max_body_bytes)
         if size > max(self._held, SMALL_BYTES):
             self.context.admission.reserve(size - self._held, self._held)
             self._held = size
 
-    def _folder(self) -> Path:
+    def _new_path(self) -> Path:
+        """A place for a file that goes with the request. Nothing is written yet: the disk may be full."""
+        path = self.context.store.scratch.root / secrets.token_hex(8)
+        self._on_close().callback(path.unlink, missing_ok=True)
+        return path
+
+    def _on_close(self) -> contextlib.ExitStack:
         if self._cleanup is None:
             self._cleanup = contextlib.ExitStack()
-            self._scratch = self._cleanup.enter_context(self.context.store.scratch.folder())
-        return self._scratch
-
-    def _saved(self, body: bytes) -> Path:
-        (path := self._folder() / "body").write_bytes(body)
-        return path
+        return self._cleanup

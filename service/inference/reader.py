@@ -2,9 +2,9 @@
 
 import math
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,10 @@ import numpy as np
 from modelkiln.models.cautions import Cautions
 from modelkiln.models.conformal import Calibration
 from modelkiln.models.decode.jsontext import parse_json
+from modelkiln.models.decode.limits import check_decoded_size
 from modelkiln.models.decode.pixels import image_shapes
 from modelkiln.models.decode.rows import RowDecoder
+from modelkiln.models.decode.source import Source
 from modelkiln.models.errors import (
     Fault,
     Invalid,
@@ -49,11 +51,20 @@ class Work:
     """The shape of the caller's rows, if they were lists."""
     kept: dict[str, list[Any]] | None = None
     seed: int | None = None
+    label_given: bool = False
+    """Whether the caller named the class to sample."""
     warnings: list[Notice] | None = None
     skipped: tuple[Notice, ...] = ()
-    """The warnings about what its files held besides rows."""
+    """The warnings that arose in decoding, such as about what its files held besides rows."""
     writer: Callable[[Any], tuple[bytes, list[tuple[bytes, bytes]]]] | None = None
     """From the result to the answer's body and headers, for a request in another protocol."""
+
+    def size(self) -> int:
+        """The bytes of its rows. Each text counts in full: a run or an answer copies even a repeated one."""
+        size = sum(values.nbytes for values in self.batch.values())
+        cells = [values.flat for values in self.batch.values() if values.dtype.hasobject]
+        texts = (cell for cell in chain(*cells, *(self.kept or {}).values()) if isinstance(cell, str))
+        return size + sum(map(len, texts)) + 8 * sum(map(len, (self.kept or {}).values()))
 
 
 class Reader:
@@ -141,7 +152,7 @@ class Reader:
         request, inputs = question_and_inputs(route, fields, query)
         return self.noise(request) if route == "sample" else self.rows(request, inputs)
 
-    def files(self, request: Any, paths: list[Path]) -> Work:
+    def files(self, request: Any, paths: Sequence[Source]) -> Work:
         from modelkiln.models.decode.files import read_inputs  # polars and Pillow: in a helper process alone
 
         if self.foreign and not self._signature.inputs:
@@ -156,14 +167,27 @@ class Reader:
         work.kept, work.warnings, work.skipped = kept or None, skipped, tuple(skipped)
         return work
 
-    def noise(self, request: SampleRequest) -> Work:
-        sampler = self.manifest.sampler
+    def noise_values(self, request: SampleRequest) -> int:
+        """How many random numbers a request needs. One that is past a limit is refused."""
+        sampler, image = self.manifest.sampler, self._signature.image
         assert sampler is not None
         if request.n > self.limits.max_samples:
             raise TooLarge(
                 f"`n` is over the limit of {self.limits.max_samples:,} samples a call (the `max_samples` "
                 "setting). Ask again with other seeds for more."
             )
+        most = self.limits.max_answer_values // (math.prod(image.shape) if image else len(self.names))
+        if request.n > most:
+            raise TooLarge(
+                "The answer would be past the limit of the `max_answer_values` setting. Ask for at most "
+                f"{most:,} samples at a time."
+            )
+        return request.n * sampler.noise
+
+    def noise(self, request: SampleRequest) -> Work:
+        sampler = self.manifest.sampler
+        assert sampler is not None
+        check_decoded_size(4 * self.noise_values(request), self.limits)
         seed = secrets.randbits(32) if request.seed is None else request.seed
         # A stream each, so that a sample is the same however many follow it.
         for_noise, for_labels = np.random.default_rng(seed).spawn(2)
@@ -172,7 +196,7 @@ class Reader:
             batch[LABEL] = np.full(request.n, self._class_index(request.label))
         elif shares := sampler.class_shares:
             batch[LABEL] = for_labels.choice(len(shares), request.n, p=np.divide(shares, math.fsum(shares)))
-        return Work(batch, seed=seed)
+        return Work(batch, seed=seed, label_given=request.label is not None)
 
     def _class_index(self, label: Label) -> int:
         if not (classes := self.manifest.classes):

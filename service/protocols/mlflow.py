@@ -1,7 +1,8 @@
 """MLflow's scoring protocol."""
 
+import re
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -9,8 +10,11 @@ import orjson
 from pydantic import BaseModel, Field, ValidationError
 
 from modelkiln.models import manifest as names
+from modelkiln.models.decode.limits import DecodedTooLarge, check_decoded_size
+from modelkiln.models.decode.source import Source
 from modelkiln.models.errors import Fault, Invalid, Notice, invalid_rows, listing, quote
 from modelkiln.models.schema import invalid_fields
+from modelkiln.models.settings import Limits
 from modelkiln.service import bodies
 from modelkiln.service.bodies import CSV, JSON, Headers
 from modelkiln.service.examples import FRUIT, example
@@ -29,6 +33,10 @@ from modelkiln.service.protocols.feeding import (
 
 PARQUET = "application/vnd.apache.parquet"
 FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
+# Pixels are numbers, so a long string that is no key may be a picture file. A shorter one declares no size.
+LONG_STRING = re.compile(rb'"[^"]{16,}+"\s*+[,\]}]')
+CELL_BYTES = 64  # as an entry of a dict
+ON_EVENT_LOOP = Limits(max_unpacked_bytes=10_000 * CELL_BYTES)
 
 
 class SplitFrame(BaseModel):
@@ -65,18 +73,21 @@ class MlflowDecoder(Decoder):
             raise bodies.unsupported(self._media, f"Send {JSON}, {CSV} or {PARQUET}.")
 
     def quickly(self, reader: Reader, body: bytes, large: bool) -> Work | None:
-        # Pixels are numbers, so a long string among them is a picture file.
-        pictures = reader.manifest.signature.image and max(map(len, body.split(b'"')[1::2]), default=0) > 64
-        return None if large or self._media != JSON or pictures else self._json(reader, body)
+        if large or self._media != JSON or (reader.manifest.signature.image and LONG_STRING.search(body)):
+            return None
+        try:
+            return self._json(reader, body, ON_EVENT_LOOP)
+        except DecodedTooLarge:
+            return None
 
-    def __call__(self, reader: Reader, path: Path) -> Work:
+    def __call__(self, reader: Reader, file: Source) -> Work:
         if self._media == JSON:
-            return self._json(reader, path.read_bytes())
-        work = reader.files(question(self._route), [path])
+            return self._json(reader, file.read_bytes(), reader.limits)
+        work = reader.files(question(self._route), [file])
         work.writer = Writer(ScoringParams())
         return work
 
-    def _json(self, reader: Reader, body: bytes) -> Work:
+    def _json(self, reader: Reader, body: bytes, limits: Limits) -> Work:
         fields = parse_json_with_nan(body, reader.limits)
         sent = [form for form in FORMS if fields.get(form) is not None] if isinstance(fields, dict) else []
         if len(sent) != 1:
@@ -85,9 +96,23 @@ class MlflowDecoder(Decoder):
             request = ScoringRequest.model_validate(fields)
         except ValidationError as error:
             raise invalid_fields(error.errors()) from None
-        work = _work(reader, question(self._route), getattr(request, sent[0]))
+        rows = getattr(request, sent[0])
+        if sent == ["dataframe_records"]:
+            rows = _with_every_key(rows, limits)
+        work = _work(reader, question(self._route), rows)
         work.writer = Writer(request.params or ScoringParams())
         return work
+
+
+def _with_every_key(records: list[Any], limits: Limits) -> list[Any]:
+    """MLflow makes a pandas frame of the records, so a key that some omit is a missing value in those."""
+    if not all(isinstance(record, dict) for record in records):
+        return records
+    blank = dict.fromkeys(chain.from_iterable(records))
+    if all(len(record) == len(blank) for record in records):
+        return records
+    check_decoded_size(CELL_BYTES * len(records) * len(blank), limits)
+    return [blank | record for record in records]
 
 
 def _work(reader: Reader, asked: Any, rows: SplitFrame | list[Any] | dict[str, Any]) -> Work:

@@ -1,18 +1,18 @@
 """Inference in the Open Inference Protocol, with Triton's extension for binary tensors."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import orjson
 
 from modelkiln.models import manifest as names
+from modelkiln.models.decode.source import Source
 from modelkiln.models.errors import Invalid, Unreadable, listing, quote
 from modelkiln.models.schema import Array, Batch
 from modelkiln.service.bodies import Headers
 from modelkiln.service.inference.answers import Result, writable
 from modelkiln.service.inference.encoding import JSON_HEADERS
-from modelkiln.service.inference.endpoint import ARRAY_BYTES, SMALL_BYTES
+from modelkiln.service.inference.endpoint import ARRAY_BYTES, INLINE_ARRAY_VALUES, SMALL_BYTES
 from modelkiln.service.inference.reader import Reader, Work
 from modelkiln.service.inference.schemas import Route, SampleRequest
 from modelkiln.service.protocols.call import Decoder
@@ -36,15 +36,18 @@ class V2Decoder(Decoder):
             return None
         request = parse_request(fields or parse_json_with_nan(text, reader.limits))
         strings = any(each.datatype == "BYTES" for each in request.inputs)
-        if strings and (large or reader.manifest.signature.image):
+        pictures = reader.manifest.signature.image and self._route != "sample"
+        if strings and (large or pictures):
             return None
         tensors = read_tensors(request, binary)
+        if self._route == "sample" and reader.noise_values(_sample_request(tensors)) > INLINE_ARRAY_VALUES:
+            return None
         if large and not _stay_arrays(reader, tensors):
             return None
         return self._work(reader, request, tensors)
 
-    def __call__(self, reader: Reader, path: Path) -> Work:
-        text, binary = self._split(path.read_bytes())
+    def __call__(self, reader: Reader, file: Source) -> Work:
+        text, binary = self._split(file.read_bytes())
         request = parse_request(fields_with_arrays(text) or parse_json_with_nan(text, reader.limits))
         return self._work(reader, request, read_tensors(request, binary))
 

@@ -1,6 +1,7 @@
 """Queues, timeouts, the model cache and the processor's quota, each at its bound."""
 
 import contextlib
+import gzip
 import os
 
 import pytest
@@ -56,7 +57,7 @@ def test_past_the_bound_on_requests_the_answer_is_503(server):
 
 
 def test_past_the_bound_on_bytes_a_large_body_is_refused_unread_and_a_small_one_served(server):
-    with Wire(server, head(BYTES)):
+    with Wire(server, head(BYTES + 1) + b" " * BYTES):
         await_metric(server, "queued_bytes", BYTES)
         with Wire(server, head(100_000)) as declared:
             assert_busy(declared.reply())
@@ -67,6 +68,27 @@ def test_past_the_bound_on_bytes_a_large_body_is_refused_unread_and_a_small_one_
         assert server.predict("plane", ROW) == pytest.approx([6])
     await_metric(server, "queued_bytes", 0)
     assert len(server.predict("plane", ROW * 10_000)) == 10_000
+
+
+def test_bodies_that_are_only_declared_take_no_room(server):
+    with contextlib.ExitStack() as stack:
+        for _ in range(4):
+            stack.enter_context(Wire(server, head(BYTES) + b"{"))
+        await_metric(server, "queued_requests", 4)
+        assert len(server.predict("plane", ROW * 10_000)) == 10_000
+    await_metric(server, "queued_requests", 0)
+
+
+@pytest.mark.parametrize("rows", [100_000, 400_000], ids=["for a quick helper", "for a bulk helper"])
+def test_a_small_packed_file_is_admitted_by_its_decoded_size(server, rows):
+    def send():
+        return server.http.post("/predict?model=plane", files={"file": gzip.compress(b"1,1,1\n" * rows)})
+
+    with Wire(server, head(100_001) + b" " * 100_000):
+        await_metric(server, "queued_bytes", 100_000)
+        assert_busy(send())
+    await_metric(server, "queued_bytes", 0)
+    assert len(ok(send())["predictions"]) == rows
 
 
 def test_a_thousand_models_load_only_when_asked_for_and_each_once(server):

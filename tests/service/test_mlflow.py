@@ -58,6 +58,16 @@ def test_nan_is_a_missing_value_except_in_a_string(api, houses):
     assert reply.headers["modelkiln-version"] == "1"
 
 
+@pytest.mark.parametrize("copies", [1, 5000])
+def test_a_key_that_a_record_omits_is_a_missing_value(api, houses, copies):
+    records = [{"town": "Bonn"}, {"size": 2, "town": "Köln"}, {"size": 3}, {}]
+    frame = pd.DataFrame(records).astype(object)
+    expected = api.predict(houses, frame.where(frame.notna(), None).to_dict("records"))
+    assert predictions(api, houses, {"dataframe_records": records * copies}) == pytest.approx(
+        expected * copies
+    )
+
+
 def test_bare_values_images_and_probabilities(api, signs, digits, houses):
     assert predictions(api, signs, {"instances": [-2, 2]}) == ["=SUM(A1)", "-1"]
     assert predictions(api, houses, {"inputs": {"size": 2, "town": "Bonn"}}) == pytest.approx([40])
@@ -94,6 +104,7 @@ def test_a_graph_without_column_names_takes_a_frame_by_position(api):
         ({"dataframe_split": {"columns": ["size", "town"], "data": [[2]]}}, "row 0"),
         ({"dataframe_split": {"columns": ["size", "size"], "data": [[2, 3]]}}, "repeats"),
         ({"dataframe_split": {"columns": ["a", "b"], "data": [[2, "Bonn"]]}}, "absent"),
+        ({"dataframe_records": [{"size": 2}, {}]}, "absent"),
         ({"dataframe_records": [{"size": "big", "town": "Bonn"}]}, "not a number"),
         ({"instances": [[2, "Bonn"]], "params": {"predict_method": "predict_proba"}}, "no probabilities"),
     ],
