@@ -1,8 +1,9 @@
 """What a fit tells the outside, and how long it may take."""
 
+import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,6 +45,23 @@ class Monitor:
         notice = Notice(code=code, message=message, column=column)
         if notice not in self.warnings:
             self.warnings.append(notice)
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0)
+
+    @contextlib.contextmanager
+    def one_of(self, parts: int) -> Iterator[None]:
+        """Limit one of the remaining parts of a fit so that none goes without time.
+
+        It gets up to twice an even share, since parts differ in size.
+        """
+        whole = self.deadline
+        self.deadline = min(whole, time.monotonic() + self.seconds_left * 2 / (parts + 1))
+        try:
+            yield
+        finally:
+            self.deadline = whole
 
     def out_of_time(self) -> bool:
         """Whether to stop and keep the best so far. If so, the user is told."""

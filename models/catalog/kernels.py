@@ -63,12 +63,12 @@ class KernelMethod(Algorithm):
     def ignores_origin(self) -> bool:
         return self.kernel in ("rbf", "ard")
 
-    def is_exact(self, rows: int) -> bool:
+    def is_exact(self, rows: int, classes: int = 0) -> bool:
         return rows <= self.exact_rows if self.exact is None else self.exact
 
     def basis_size(self, size: Size) -> int:
         """How many functions the answer is a sum of, at most."""
-        if self.is_exact(size.rows):
+        if self.is_exact(size.rows, size.classes):
             return size.rows
         return size.features if self.kernel == "linear" else min(self.landmarks, size.rows)
 
@@ -127,15 +127,21 @@ class Svm(Classifier, KernelMethod):
     def ignores_origin(self) -> bool:
         return self.kernel == "linear" or super().ignores_origin
 
+    def is_exact(self, rows: int, classes: int = 0) -> bool:
+        """The exact machine has a weight for each row and class, and the approximate one for each landmark
+        and pair of classes. With many classes the exact one is thus the smaller, and the quicker to fit."""
+        smaller = self.kernel != "linear" and 2 * rows <= self.landmarks * classes
+        return super().is_exact(rows) or (self.exact is None and smaller)
+
     def memory(self, size: Size) -> int:
         pairs, basis = size.classes * (size.classes - 1) // 2, self.basis_size(size)
-        if self.is_exact(size.rows):  # LIBSVM computes the kernel as it goes
-            return Algorithm.memory(self, size) + 4 * 8 * pairs * (size.rows + size.classes)
-        return super().memory(size) + 4 * size.rows * basis + 4 * 8 * pairs * (basis + 3000)
+        if self.is_exact(size.rows, size.classes):  # LIBSVM computes the kernel as it goes
+            return Algorithm.memory(self, size) + 4 * 8 * size.rows * size.classes + 400 * pairs
+        return super().memory(size) + 4 * size.rows * basis + 6 * 8 * pairs * basis
 
     def seconds(self, size: Size) -> float:
         pairs = max(size.classes * (size.classes - 1) // 2, 1)
-        if not self.is_exact(size.rows):
+        if not self.is_exact(size.rows, size.classes):
             return 2 * super().seconds(size) + pairs
         solving: float = size.rows**2 * (2e-8 + 1e-9 * size.features) * max(self.C, 1) ** 0.3
         return solving + 1e-6 * pairs * size.rows + 2 * self._learns_scales
@@ -186,7 +192,7 @@ class Rvm(Classifier, KernelMethod):
     """The most times that a vector is added, reweighted or deleted; with many classes, for each."""
 
     def basis_size(self, size: Size) -> int:
-        return size.rows if self.is_exact(size.rows) else min(self.landmarks, size.rows)
+        return size.rows if self.is_exact(size.rows, size.classes) else min(self.landmarks, size.rows)
 
     def memory(self, size: Size) -> int:
         return super().memory(size) + 8 * size.rows * self.basis_size(size)

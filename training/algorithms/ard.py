@@ -10,7 +10,8 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from modelkiln.models.catalog.kernels import KernelMethod, Svm
+from modelkiln.models.catalog.base import Size
+from modelkiln.models.catalog.kernels import KernelMethod, KernelPca, Svm
 from modelkiln.models.errors import Invalid, did_you_mean, listing, quote
 from modelkiln.models.schema import Array
 from modelkiln.training.algorithms.length_scales import learn_length_scales, starting_scales
@@ -18,11 +19,21 @@ from modelkiln.training.contract import Builder, Fit, Problem
 from modelkiln.training.features.scaling import Scaling, check_size
 from modelkiln.training.graph import Graph, Value
 from modelkiln.training.graph.kernels import Kernel
+from modelkiln.training.monitor import Monitor
 
 Params = TypeVar("Params", bound=KernelMethod)
+Solver = Callable[[Params, Problem, Kernel], Fit]
+LEAST_LANDMARKS = 100
+# The catalog's estimates of time err on the long side, and a short fit is never worth approximating.
+OVERESTIMATE, SHORT_SECONDS = 2, 4
 
 
-def with_kernel(params: Params, problem: Problem, solve: Callable[[Params, Problem, Kernel], Fit]) -> Fit:
+def with_kernel(
+    params: Params, problem: Problem, *, exactly: Solver[Params], approximately: Solver[Params]
+) -> Fit:
+    size = Size(*problem.x.shape[:2], len(problem.classes))
+    params = _affordable(params, size, problem.monitor)
+    solve = exactly if params.is_exact(size.rows, size.classes) else approximately
     if params.kernel != "ard":
         kernel = Kernel.choose(params, problem.x)
         kernel.check_range(problem.x)
@@ -59,6 +70,25 @@ def with_kernel(params: Params, problem: Problem, solve: Callable[[Params, Probl
         portable=Pipeline([("ard", step), *steps]),
         details=fit.details | details,
     )
+
+
+def _affordable(params: Params, size: Size, monitor: Monitor) -> Params:
+    """The parameters as asked if the time allows, or else the Nyström approximation on fewer landmarks."""
+    allowed = max(OVERESTIMATE * monitor.seconds_left, SHORT_SECONDS)
+    if params.seconds(size) <= allowed:
+        return params
+    cheaper = params.model_copy(update={"exact": False})
+    least = max(LEAST_LANDMARKS, 2 * params.components if isinstance(params, KernelPca) else 0)
+    while cheaper.seconds(size) > allowed and cheaper.landmarks >= 2 * least:
+        cheaper = cheaper.model_copy(update={"landmarks": cheaper.landmarks // 2})
+    if cheaper.seconds(size) >= params.seconds(size):
+        return params
+    monitor.warn(
+        "time_limit",
+        f"`{params.name}` would not have ended within `time_limit`, so it was approximated more coarsely. "
+        "Raise `time_limit` to come closer.",
+    )
+    return cheaper
 
 
 def _length_scales(params: KernelMethod, problem: Problem) -> Array:

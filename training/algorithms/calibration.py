@@ -11,8 +11,10 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
+from sklearn.svm import LinearSVC
 
 from modelkiln.models.schema import Array
+from modelkiln.training.algorithms.nystrom import with_weights
 from modelkiln.training.contract import Problem
 from modelkiln.training.splits import folds, hold_out
 
@@ -29,17 +31,21 @@ def probabilities(scores: Array, sharpness: float) -> Array:
     return np.asarray(np.exp(_log_probabilities(scores, sharpness)))
 
 
-def fit_sharpness(unfitted: Any, problem: Problem) -> float:
-    """The inverse temperature that best explains rows which the classifier was not fitted on."""
+def fit_sharpness(fit_and_score: Callable[[Array, Array, Array], Array], problem: Problem) -> float:
+    """The inverse temperature that best explains rows which the classifier was not fitted on.
+
+    `fit_and_score(x, y, others)` fits a classifier, and returns its scores for the other rows.
+    """
     rows, _ = hold_out(problem.y, max(0, 1 - MAX_ROWS / len(problem.y)), problem.seed)
     x, y = problem.x[rows], problem.y[rows]
     parts = problem.ties.take(rows).folds(y, FOLDS, problem.seed)
     # Groups or an order can leave a class out of every fold, and then the rows are mixed after all.
     parts = [(kept, held) for kept, held in parts if len(np.unique(y[kept])) == len(problem.classes)]
-    trials = [
-        (unfitted.fit(x[kept], y[kept]).decision_function(x[held]), y[held])
-        for kept, held in parts or folds(y, FOLDS, problem.seed)
-    ]
+    parts, trials = parts or folds(y, FOLDS, problem.seed), list[tuple[Array, Array]]()
+    for kept, held in parts:
+        if trials and problem.monitor.out_of_time():
+            break
+        trials.append((fit_and_score(x[kept], y[kept], x[held]), y[held]))
     if not trials:
         return 1
     scores, truth = map(np.concatenate, zip(*trials, strict=True))
@@ -59,16 +65,21 @@ def best_sharpness(scores: Array, truth: Array, classes: int) -> float:
     return float(np.exp(best.x))
 
 
-def calibrated(
-    fitted: Any, problem: Problem, sharpness: float, transform: Callable[[Array], Array] = np.asarray
-) -> CalibratedClassifierCV:
-    """The stock estimator with these probabilities. It takes no temperature, so one is fitted, then set."""
-    _, rows = np.unique(problem.y, return_index=True)
-    everything = np.arange(len(rows))
-    wrapper = CalibratedClassifierCV(
-        FrozenEstimator(fitted), method="temperature", cv=[(everything, everything)]
-    )
-    wrapper.fit(transform(problem.x[rows]), problem.y[rows])
+def calibrated(fitted: Any, problem: Problem, sharpness: float) -> CalibratedClassifierCV:
+    """The stock estimator with these probabilities.
+
+    It takes no temperature, so it is fitted around a stand-in that costs nothing to score, and then the
+    temperature and the estimator are set.
+    """
+    classes = np.arange(len(problem.classes))
+    weights = np.zeros((1 if len(classes) == 2 else len(classes), 1))
+    stand_in = with_weights(LinearSVC(), weights, weights[:, 0], len(classes))
+    y = np.tile(classes, 2)  # with one row to a class it warns of a regression
+    rows = np.arange(len(y))
+    wrapper = CalibratedClassifierCV(FrozenEstimator(stand_in), method="temperature", cv=[(rows, rows)])
+    (inner,) = wrapper.fit(y[:, None], y).calibrated_classifiers_
+    wrapper.estimator = inner.estimator = FrozenEstimator(fitted)
+    del wrapper.n_features_in_
     # For two classes it takes the logits to be −score and score.
-    wrapper.calibrated_classifiers_[0].calibrators[0].beta_ = sharpness / (2 if len(rows) == 2 else 1)
+    inner.calibrators[0].beta_ = sharpness / (2 if len(classes) == 2 else 1)
     return wrapper

@@ -11,6 +11,7 @@ from modelkiln.models.manifest import PROBABILITIES, SAMPLE, SCORES
 from modelkiln.models.schema import Array
 from modelkiln.training.algorithms.centres import as_inputs, check_different, count_different
 from modelkiln.training.algorithms.linear import warn_not_converged
+from modelkiln.training.algorithms.pacing import in_strides
 from modelkiln.training.algorithms.sampling import some_rows
 from modelkiln.training.algorithms.threads import threads_for
 from modelkiln.training.contract import Fit, Problem
@@ -32,7 +33,7 @@ def train(params: GaussianMixture, problem: Problem) -> Fit:
         sample = x[some_rows(len(x), SEARCH_ROWS, problem.seed)]
         model, details["bic_by_components"] = _search(params, problem, sample, floor)
         if len(sample) < len(x):
-            model.set_params(warm_start=True).fit(x)
+            _improve(model, x, params, problem)
     if not model.converged_:
         warn_not_converged(problem, "Raise `params.max_iterations`.")
     gaussians = _largest_first(model)
@@ -79,18 +80,33 @@ def _variance_floor(params: GaussianMixture, problem: Problem) -> float:
 
 
 def _fit(params: GaussianMixture, problem: Problem, x: Array, count: int, floor: float) -> Any:
-    model = mixture.GaussianMixture(
-        count,
-        covariance_type=params.form(x.shape[1]),
-        reg_covar=floor,
-        tol=1e-4,
-        max_iter=params.max_iterations,
-        n_init=params.restarts or (3 if count > 1 and x.size * count <= 200_000 else 1),
-        random_state=problem.seed,
-    )
+    restarts = params.restarts or (3 if count > 1 and x.size * count <= 200_000 else 1)
+    state, best = np.random.RandomState(problem.seed), None
+    for _ in range(restarts):
+        if best is not None and problem.monitor.out_of_time():
+            break
+        trial = mixture.GaussianMixture(
+            count, covariance_type=params.form(x.shape[1]), reg_covar=floor, tol=1e-4, random_state=state
+        )
+        _improve(trial, x, params, problem)
+        if best is None or trial.lower_bound_ > best.lower_bound_:
+            best = trial
+    return best
+
+
+def _improve(model: Any, x: Array, params: GaussianMixture, problem: Problem) -> None:
+    """Expectation-maximisation, from the model's components if it has any."""
+
+    def iterate(count: int) -> bool:
+        return bool(model.set_params(warm_start=True, max_iter=count).fit(x).converged_)
+
+    # A component's density and share of a row cost about as much as 50 multiplications.
+    work = (
+        x.size * (x.shape[1] if model.covariance_type in ("full", "tied") else 2) + 50 * len(x)
+    ) * model.n_components
     try:
         with threads_for(x.size):
-            return model.fit(x)
+            in_strides(iterate, params.max_iterations, work, problem.monitor)
     except ValueError as error:
         if "ill-defined" not in str(error):
             raise
@@ -129,7 +145,7 @@ def _largest_first(model: Any) -> Gaussians:
         setattr(model, name, getattr(model, name)[order])
     count, width = model.means_.shape
     if form in ("full", "tied"):
-        roots = np.broadcast_to(np.linalg.cholesky(model.covariances_), (count, width, width))
+        roots = np.linalg.cholesky(model.covariances_).reshape(-1, width, width)
     else:
         roots = np.broadcast_to(np.sqrt(model.covariances_).reshape(count, -1), (count, width))
     return Gaussians(model.means_, roots)

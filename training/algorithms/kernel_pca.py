@@ -19,7 +19,7 @@ from modelkiln.training.graph.kernels import Kernel
 def train(params: KernelPca, problem: Problem) -> Fit:
     if not np.ptp(problem.x, axis=0).any():
         raise Invalid("All training rows are the same, so there is no direction to project on.")
-    return with_kernel(params, problem, _solve if params.is_exact(len(problem.x)) else _approximate)
+    return with_kernel(params, problem, exactly=_solve, approximately=_approximate)
 
 
 def _too_few(params: KernelPca, found: str) -> Invalid:

@@ -24,7 +24,7 @@ LEAST_RIDGE = 1e-12  # of the Gram matrix's trace: any less is lost in its round
 
 
 def train(params: KernelRidge, problem: Problem) -> Fit:
-    return with_kernel(params, problem, _solve if params.is_exact(len(problem.x)) else _approximate)
+    return with_kernel(params, problem, exactly=_solve, approximately=_approximate)
 
 
 def _ridge(params: KernelRidge, problem: Problem, kernel: Kernel) -> float:

@@ -1,5 +1,7 @@
 """k-means clustering."""
 
+from functools import partial
+
 import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
@@ -9,6 +11,7 @@ from modelkiln.models.manifest import PREDICTION, PROJECTION, SCORES
 from modelkiln.models.schema import Array, Batch
 from modelkiln.training.algorithms.centres import as_inputs, check_different, count_different
 from modelkiln.training.algorithms.linear import warn_not_converged
+from modelkiln.training.algorithms.pacing import in_strides
 from modelkiln.training.algorithms.threads import threads_for
 from modelkiln.training.contract import Fit, Problem
 from modelkiln.training.graph import Graph, Value
@@ -22,8 +25,8 @@ def train(params: Kmeans, problem: Problem) -> Fit:
     count = params.clusters or count_different(x, 8)
     check_different(x, count, "clusters")
     with threads_for(x.size * count):
-        best = _best_start(params, problem, count)
-    if not (converged := bool(best.n_iter_ < params.max_iterations)):
+        best, converged = _best_start(params, problem, count)
+    if not converged:
         warn_not_converged(problem, "Raise `params.max_iterations`.")
     sizes = np.bincount(best.labels_, minlength=count)
     order = np.argsort(-sizes, kind="stable")
@@ -58,18 +61,27 @@ def train(params: Kmeans, problem: Problem) -> Fit:
     )
 
 
-def _best_start(params: Kmeans, problem: Problem, count: int) -> KMeans:
+def _best_start(params: Kmeans, problem: Problem, count: int) -> tuple[KMeans, bool]:
+    """The fit of least inertia, and whether it converged."""
     work = problem.x.size * count
     restarts = params.restarts or min(max(10 * LARGE // work, 1), 10)
     state, best = np.random.RandomState(problem.seed), None
     for start in range(restarts):
         # With no tolerance it goes on until no row moves, so that each centre is the mean of its rows.
-        trial = KMeans(count, n_init=1, max_iter=params.max_iterations, tol=1e-4 * (work > LARGE))
-        trial.set_params(random_state=state).fit(problem.x)
+        trial = KMeans(count, n_init=1, tol=1e-4 * (work > LARGE), random_state=state)
+        settled = in_strides(
+            partial(_iterate, trial, problem.x), params.max_iterations, work, problem.monitor
+        )
         # Threads add up in any order, so an equal solution can seem better in its last digit.
         if best is None or trial.inertia_ < best.inertia_ * (1 - 1e-12):
-            best = trial
+            best, converged = trial, settled
         problem.monitor.progress((start + 1) / restarts)
         if start + 1 < restarts and problem.monitor.out_of_time():
             break
-    return best
+    return best, converged
+
+
+def _iterate(model: KMeans, x: Array, count: int) -> bool:
+    if hasattr(model, "cluster_centers_"):
+        model.set_params(init=model.cluster_centers_)
+    return bool(model.set_params(max_iter=count).fit(x).n_iter_ < count)

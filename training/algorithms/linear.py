@@ -46,5 +46,5 @@ def one_or_named(values: list[Any], names: list[str]) -> Any:
 
 
 def warn_not_converged(problem: Problem, cure: str) -> None:
-    if not problem.monitor.out_of_time():
+    if not (problem.monitor.was_cut_short or problem.monitor.out_of_time()):
         problem.monitor.warn("not_converged", f"The fit did not converge. {cure}")

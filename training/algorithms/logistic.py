@@ -11,6 +11,7 @@ from modelkiln.models.catalog.linear import Logistic
 from modelkiln.models.manifest import PROBABILITIES, SCORES
 from modelkiln.models.schema import Array
 from modelkiln.training.algorithms.linear import coefficients, warn_not_converged
+from modelkiln.training.algorithms.pacing import in_strides
 from modelkiln.training.algorithms.threads import SCIPY_BLAS
 from modelkiln.training.contract import Fit, Problem, diverged
 from modelkiln.training.features.scaling import Extent
@@ -56,15 +57,13 @@ def train(params: Logistic, problem: Problem) -> Fit:
 
 
 def _solve(estimator: LogisticRegression, problem: Problem, iterations: int) -> bool:
-    timed = math.isfinite(problem.monitor.deadline)
-    stride = min(iterations, ITERATIONS_BETWEEN_CLOCK_CHECKS) if timed else iterations
-    estimator.set_params(max_iter=stride, warm_start=timed)
-    for _ in range(0, iterations, stride):
-        if estimator.fit(problem.x, problem.y).n_iter_.max() < stride:
-            return True
-        if problem.monitor.out_of_time():
-            break
-    return False
+    def iterate(count: int) -> bool:
+        return bool(estimator.set_params(max_iter=count).fit(problem.x, problem.y).n_iter_.max() < count)
+
+    estimator.set_params(warm_start=math.isfinite(problem.monitor.deadline))
+    # SAGA takes a row at a time, which is far slower than a product of matrices.
+    work = problem.x.size * (len(problem.classes) - 1) * (10 if estimator.solver == "saga" else 0.5)
+    return in_strides(iterate, iterations, work, problem.monitor, ITERATIONS_BETWEEN_CLOCK_CHECKS)
 
 
 def _at_the_top(estimator: LogisticRegression, problem: Problem, class_weights: Array) -> bool:

@@ -7,7 +7,6 @@ the prior keeps that well posed however few they are.
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 from sklearn.utils.extmath import randomized_svd, svd_flip
 
 from modelkiln.models.catalog.base import Size
@@ -71,10 +70,13 @@ class Cells:
             weights = graph.columns(x, list(range(self.width))[words])
             parts.append(graph.op.Pow(weights, graph.constant(0)))
         if self._groups:
-            members = block_diag(*(np.ones((group.stop - group.start, 1)) for group in self._groups))
-            categories = graph.columns(x, list(range(self._groups[0].start, self.width)))
-            known = graph.op.MatMul(categories, graph.constant(members))
-            parts.append(graph.columns(known, members.argmax(axis=1).tolist()))
+            # A column was seen if one of its categories is on, which a running sum of them all tells.
+            first, op = self._groups[0].start, graph.op
+            categories = graph.columns(x, list(range(first, self.width)))
+            sums = op.Pad(op.CumSum(categories, graph.indexes(1)), graph.indexes([0, 1, 0, 0]))
+            spans = [(group.start - first, group.stop - first) for group in self._groups]
+            starts, ends = np.repeat(spans, np.diff(spans)[:, 0], axis=0).T.tolist()
+            parts.append(op.Sub(graph.columns(sums, ends), graph.columns(sums, starts)))
         return graph.side_by_side(parts)
 
     def widen(self, matrix: Array) -> Array:
@@ -114,7 +116,7 @@ def train(params: LowRank, problem: Problem) -> Fit:
             )
             pulls = graph.reshape_rows(op.MatMul(op.Mul(centred, seen), graph.constant(factors.T)), count, 1)
             z = solve_positive(graph, op.Concat(grams, pulls, axis=2), count)
-        projection = affine(graph, z, np.diag(lengths), np.zeros(count))
+        projection = op.Mul(z, graph.constant(lengths))
         return {PROJECTION: projection, RECONSTRUCTION: affine(graph, projection, wide_axes, wide_mean)}
 
     total = np.square(lengths).sum() + model.noise * len(model.mean)

@@ -1,5 +1,6 @@
 """What the exact and the approximate support vector machines share."""
 
+from collections.abc import Callable
 from itertools import combinations
 from typing import Any
 
@@ -10,7 +11,19 @@ from modelkiln.models.errors import Invalid
 from modelkiln.models.schema import Array
 from modelkiln.training.algorithms.linear import coefficients, one_or_named, warn_not_converged
 from modelkiln.training.contract import Problem
+from modelkiln.training.graph.votes import tally
 from modelkiln.training.targets import label_text
+
+MAX_DESCRIBED_CLASSES = 50  # there is a plane for each pair, and every copy of the manifest would hold them
+PIECE_DUELS = 2_000_000
+
+
+def scores_by_vote(duels_of: Callable[[Array], Array], x: Array, classes: int) -> Array:
+    """The rows' scores, a piece at a time, as each row has a duel for each pair of classes."""
+    if classes == 2:
+        return duels_of(x).ravel()
+    rows = max(1, 2 * PIECE_DUELS // classes**2)
+    return np.vstack([tally(duels_of(x[start : start + rows]), classes) for start in range(0, len(x), rows)])
 
 
 def scaled_epsilon(params: Svm, problem: Problem) -> float:
@@ -33,7 +46,7 @@ def describe(
         "loo_error_bound": support_vectors / len(problem.x),
         "converged": converged,
     }
-    if planes is None:
+    if planes is None or len(problem.classes) > MAX_DESCRIBED_CLASSES:
         return details
     names = [" vs ".join(map(label_text, pair)) for pair in combinations(problem.classes, 2)]
     lengths = np.hypot.reduce(problem.features.in_own_units(*planes).slopes, axis=1, initial=0)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
+from scipy.sparse import eye_array
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
@@ -23,7 +24,7 @@ LEAST_EIGENVALUE = 1e-10  # of the largest: the others are rounding, or negative
 
 
 class Basis(NamedTuple):
-    """A row's features are K(row, vectors) @ mix."""
+    """A row's features are K(row, vectors) @ mix. Where either is the identity, it is sparse."""
 
     kernel: Kernel
     vectors: Array
@@ -32,8 +33,8 @@ class Basis(NamedTuple):
     @classmethod
     def whitened(cls, kernel: Kernel, vectors: Array) -> "Basis":
         """Features whose inner products are the kernel's, as far as these vectors span it."""
-        if kernel.kernel == "linear":
-            return cls(kernel, axes := np.eye(vectors.shape[1]), axes)
+        if kernel.kernel == "linear" and vectors.shape[1] <= len(vectors):
+            return cls._columns(kernel, vectors.shape[1])
         values, axes = np.linalg.eigh(kernel.matrix(vectors, vectors))
         if not (kept := values > LEAST_EIGENVALUE * np.abs(values).max()).any():
             return cls(kernel, vectors[:1], np.zeros((1, 1)))
@@ -42,7 +43,13 @@ class Basis(NamedTuple):
     @classmethod
     def approximate(cls, params: KernelMethod, problem: Problem, kernel: Kernel) -> "Basis":
         """The linear kernel needs no landmarks: its features are the columns."""
-        return cls.whitened(kernel, problem.x if kernel.kernel == "linear" else landmarks(params, problem))
+        if kernel.kernel == "linear":
+            return cls._columns(kernel, problem.x.shape[1])
+        return cls.whitened(kernel, landmarks(params, problem))
+
+    @classmethod
+    def _columns(cls, kernel: Kernel, count: int) -> "Basis":
+        return cls(kernel, axes := eye_array(count, format="csr"), axes)
 
     @property
     def details(self) -> dict[str, Any]:
@@ -57,7 +64,7 @@ class Basis(NamedTuple):
             yield (rows := slice(start, start + PIECE_ROWS)), self.features(x[rows])
 
     def portable(self) -> Nystroem:
-        step = Nystroem(**self.kernel.arguments(), n_components=len(self.vectors))
+        step = Nystroem(**self.kernel.arguments(), n_components=self.vectors.shape[0])
         step.components_, step.normalization_ = self.vectors, self.mix.T
         step.n_features_in_ = self.vectors.shape[1]
         return step

@@ -1,8 +1,10 @@
 """Relevance vector machines (Tipping 2001). Many classes are each set against the rest."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import eye_array
 from scipy.special import log_expit, softmax
 from sklearn.linear_model import SGDClassifier
 from sklearn.pipeline import make_pipeline
@@ -25,12 +27,11 @@ from modelkiln.training.graph.kernels import Kernel
 
 def train(params: Rvm, problem: Problem) -> Fit:
     with threads_for(len(problem.x) ** 2):
-        return with_kernel(params, problem, _solve)
+        return with_kernel(params, problem, exactly=partial(_solve, exact=True), approximately=_solve)
 
 
-def _solve(params: Rvm, problem: Problem, kernel: Kernel) -> Fit:
+def _solve(params: Rvm, problem: Problem, kernel: Kernel, *, exact: bool = False) -> Fit:
     x, y, classes = problem.x, problem.y, len(problem.classes)
-    exact = params.is_exact(len(x))
     candidates = np.unique(x if exact else landmarks(params, problem), axis=0)
     design = np.ones((len(candidates) + 1, len(x)))  # the last function is the bias
     for start in range(0, len(x), PIECE_ROWS):
@@ -46,9 +47,10 @@ def _solve(params: Rvm, problem: Problem, kernel: Kernel) -> Fit:
     if classes:
         for positive in range(classes == 2, classes):
             problem.monitor.progress(len(solutions) / classes)
-            solutions.append(
-                maximise(Bernoulli(design, y == positive), params.max_iterations, problem.monitor)
-            )
+            with problem.monitor.one_of(classes - positive):
+                solutions.append(
+                    maximise(Bernoulli(design, y == positive), params.max_iterations, problem.monitor)
+                )
     else:
         likelihood = Gaussian(design, (y - y.mean()) / (y.std() or 1))
         solutions.append(maximise(likelihood, params.max_iterations, problem.monitor))
@@ -62,7 +64,7 @@ def _solve(params: Rvm, problem: Problem, kernel: Kernel) -> Fit:
         warn_not_converged(problem, "Raise `params.max_iterations`, or lower `params.gamma`.")
     details |= {"n_relevance_vectors": len(relevant), "converged": converged}
     kept = relevant if len(relevant) else [0]  # a model of the bias alone gets a vector of no weight
-    basis = Basis(kernel, candidates[kept], np.eye(len(kept)))
+    basis = Basis(kernel, candidates[kept], eye_array(len(kept), format="csr"))
     if classes:
         return _classifier(basis, weights[kept], weights[-1], classes, details)
     return basis.regression(weights[kept, 0] * y.std(), weights[-1, 0] * y.std() + y.mean(), details)

@@ -15,7 +15,7 @@ from modelkiln.models.manifest import PROBABILITIES, SCORES
 from modelkiln.models.schema import Array, Batch
 from modelkiln.training.algorithms.calibration import MAX_ROWS, best_sharpness, calibrated, probabilities
 from modelkiln.training.algorithms.hinge import CORNER, Rows, minimise
-from modelkiln.training.algorithms.margins import describe, nothing_learned, scaled_epsilon
+from modelkiln.training.algorithms.margins import describe, nothing_learned, scaled_epsilon, scores_by_vote
 from modelkiln.training.algorithms.nystrom import Basis, with_weights
 from modelkiln.training.algorithms.sampling import some_rows
 from modelkiln.training.contract import Fit, Problem
@@ -61,6 +61,9 @@ def _grow(groups: list[Rows], problem: Problem) -> tuple[Array, Array, bool]:
         leading = [rows.leading(share) for rows in groups]
         weights, converged = minimise(leading, solutions[-1], problem.monitor)
         solutions.append(weights)
+        # One step on more rows would spoil the solution for fewer, which is the best so far.
+        if share < 1 and problem.monitor.out_of_time():
+            return weights, weights, False
     return solutions[-2], solutions[-1], converged
 
 
@@ -86,39 +89,44 @@ def _classify(params: Svm, problem: Problem, basis: Basis, design: Design) -> Fi
     count, costs = len(problem.classes), params.C * problem.class_weights(params.class_weight)
     spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *np.bincount(problem.y, minlength=count)]))]
     pairs, edge = list(combinations(range(count), 2)), 1 + CORNER / 2
+    sign = 1 if count == 2 else -1  # as in LIBSVM, where among many classes a positive duel is the first's
     supports, results = np.zeros(len(problem.x), bool), list[tuple[Array, Array, bool]]()
     for first, second in pairs:  # a positive score is the second's
         problem.monitor.progress(len(results) / len(pairs))
         sides = {first: (-np.inf, -edge), second: (edge, np.inf)}
         groups = [Rows(design.matrix[spans[i]], *bounds, costs[i]) for i, bounds in sides.items()]
-        results.append(_grow(groups, problem))
+        with problem.monitor.one_of(len(pairs) - len(results)):
+            results.append(_grow(groups, problem))
         for i, rows in zip(sides, groups, strict=True):
             supports[spans[i]] |= rows.slopes(rows.scores(results[-1][1])) != 0
     halves, solutions, converged = map(np.array, zip(*results, strict=True))
     unseen = np.concatenate([design.order[span][(span.stop - span.start + 1) // 2 :] for span in spans])
     unseen, sharpness = unseen[some_rows(len(unseen), MAX_ROWS, problem.seed)], 1.0
+
+    def scores_of(x: Array, solutions: Array) -> Array:
+        normals, biases = design.planes(sign * solutions)
+        return scores_by_vote(lambda rows: basis.features(rows) @ normals.T + biases, x, count)
+
     if len(unseen) and not problem.labels_only:
-        scores = _machine(*design.planes(halves), count).decision_function(basis.features(problem.x[unseen]))
+        scores = scores_of(problem.x[unseen], halves)
         sharpness = best_sharpness(scores, problem.y[unseen], count)
-    normals, biases = design.planes(solutions)
-    machine = _machine(normals, biases, count)
-    if count > 2:  # as in LIBSVM, where a positive score is then the first's
-        normals, biases = -normals, -biases
+    machine = _machine(*design.planes(solutions), count)
+    normals, biases = design.planes(sign * solutions)
 
     def reference(x: Array) -> Batch:
-        scores = machine.decision_function(basis.features(x))
+        scores = scores_of(x, solutions)
         return {PROBABILITIES: probabilities(scores, sharpness), SCORES: scores}
 
     def build(dtype: npt.DTypeLike, graph: Graph, x: Value) -> dict[str, Value]:
         return softmax_head(
-            graph, vote(graph, basis.build(graph, x, normals.T, biases, dtype), pairs), sharpness
+            graph, vote(graph, basis.build(graph, x, normals.T, biases, dtype), count), sharpness
         )
 
     planes = (normals, biases) if params.kernel == "linear" else None
     return Fit(
         reference=reference,
         builders=[partial(build, dtype) for dtype in basis.kernel.precisions],
-        portable=make_pipeline(basis.portable(), calibrated(machine, problem, sharpness, basis.features)),
+        portable=make_pipeline(basis.portable(), calibrated(machine, problem, sharpness)),
         details=describe(problem, int(supports.sum()), planes, converged=bool(converged.all()))
         | basis.details,
         allowed_flips=0 if count == 2 else 0.002,

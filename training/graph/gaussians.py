@@ -6,7 +6,6 @@ import numpy as np
 
 from modelkiln.models.schema import Array
 from modelkiln.training.graph import Graph, Value
-from modelkiln.training.graph.affine import affine
 
 FAR = 1e100  # deviations: still finite when squared and summed
 
@@ -15,18 +14,20 @@ class Gaussians(NamedTuple):
     means: Array
     """(k, features)"""
     roots: Array
-    """Deviations, (k, features), or the covariances' lower Cholesky factors, (k, features, features)."""
+    """Deviations, (k, features), or the covariances' lower Cholesky factors, (k, features, features). A
+    factor that all share is held once: (1, features, features)."""
 
     def log_densities(self, graph: Graph, x: Value, offsets: Array) -> Value:
         """(n, k), each with its offset added."""
-        op, (count, width) = graph.op, self.means.shape
+        op, width = graph.op, self.means.shape[1]
         if self.roots.ndim == 2:
             gaps = op.Sub(graph.reshape_rows(x, 1, width), graph.constant(self.means))
             whitened, diagonals = op.Div(gaps, graph.constant(self.roots)), self.roots
         else:
             inverses = np.linalg.inv(self.roots)
-            shifts = -np.einsum("kij,kj->ki", inverses, self.means)
-            whitened = graph.reshape_rows(affine(graph, x, np.vstack(list(inverses)).T, shifts), count, width)
+            turned = op.MatMul(x, graph.constant(np.vstack(list(inverses)).T))
+            centres = (inverses @ self.means[..., None])[..., 0]
+            whitened = op.Sub(graph.reshape_rows(turned, len(inverses), width), graph.constant(centres))
             diagonals = np.diagonal(self.roots, axis1=1, axis2=2)
         whitened = op.Clip(whitened, graph.constant(-FAR), graph.constant(FAR))
         squares = op.ReduceSumSquare(whitened, graph.indexes([2]), keepdims=0)
@@ -37,7 +38,7 @@ class Gaussians(NamedTuple):
         if self.roots.ndim == 2:
             return np.asarray(self.means[label] + self.roots[label] * noise)
         samples: Array = self.means[label]
-        for i, root in enumerate(self.roots):
+        for i, root in enumerate(np.broadcast_to(self.roots, (len(self.means), *self.roots.shape[1:]))):
             samples[label == i] += noise[label == i] @ root.T
         return samples
 
@@ -46,6 +47,8 @@ class Gaussians(NamedTuple):
         noise = graph.cast(noise, np.float64)
         if self.roots.ndim == 2:
             spread = op.Mul(noise, op.Gather(graph.constant(self.roots), label))
+        elif len(self.roots) == 1:
+            spread = op.MatMul(noise, graph.constant(self.roots[0].T))
         else:  # from every Gaussian, as a matrix for each row would take more memory
             every = op.MatMul(noise, graph.constant(np.vstack(list(self.roots)).T))
             places = op.Gather(graph.indexes(np.arange(count * width).reshape(count, width)), label)

@@ -69,6 +69,8 @@ class Kernel:
         op = graph.op
         if self.kernel == "rbf":
             gram = op.Exp(squared_distances(graph, x, vectors, factor=-self.gamma, dtype=dtype))
+        elif self.kernel == "linear":
+            gram = op.MatMul(graph.cast(x, dtype), graph.constant(vectors.T, dtype))
         else:
             inner = affine(graph, graph.cast(x, dtype), self.gamma * vectors.T, self.coef0)
             poly = self.kernel == "poly"
