@@ -42,7 +42,7 @@ class Cautions:
         self._low = np.where(low > (high - low) / 4, np.maximum(self._low, low / 10), self._low)
         # Time moves on, so a later date is usual. One such as 9999-12-31 is not.
         for i, column in enumerate(signature.numbers):
-            if signature.is_date(column):
+            if signature.is_date(column) and column.range:
                 self._high[0, i] = max(self._high[0, i], time.time() + _FORESEEABLE_SECONDS)
         self._known = [frozenset(column.categories or ()) for column in signature.strings]
 

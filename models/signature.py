@@ -22,6 +22,8 @@ class Input(Strict):
     """The categories that the model tells apart; "" is the missing one."""
     range: tuple[float, float] | None = None
     """Bounds on the training values of a number or a date."""
+    unused: bool = Field(False, exclude_if=lambda unused: not unused)
+    """Whether the model ignores it. It is an input because the version before took it, and is optional."""
 
 
 class ImageInput(Strict):

@@ -30,10 +30,10 @@ def describe_inputs(signature: Signature, inputs: Batch, monitor: Monitor) -> Si
     if signature.numbers:
         lows, highs = np.fmin.reduce(inputs[NUMBERS]), np.fmax.reduce(inputs[NUMBERS])
         for column, low, high in zip(signature.numbers, lows, highs, strict=True):
-            known = column.type != "boolean" and not math.isnan(low)
+            known = column.type != "boolean" and not column.unused and not math.isnan(low)
             learned[column.name] = {"range": _rounded_outwards(low, high) if known else None}
     for i, column in enumerate(signature.strings):
-        if column.type == "text":
+        if column.type == "text" or column.unused:
             continue
         values = inputs[STRINGS][:, i]
         categories = commonest(values)
@@ -77,7 +77,7 @@ def make_example(signature: Signature, inputs: Batch) -> Any:
         typical[column.name] = counts.most_common(1)[0][0] if counts else None
         if column.type == "text":  # a real one could be private
             typical[column.name] = "Any text may stand here."
-    return {column.name: typical[column.name] for column in signature.inputs}
+    return {column.name: None if column.unused else typical[column.name] for column in signature.inputs}
 
 
 def _typical_number(column: Input, values: Array, *, clock: bool) -> Any:

@@ -1,15 +1,17 @@
 """Each version's window of recent traffic, which all servers add to."""
 
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
-from sqlalchemy import delete, insert, select
+from sqlalchemy import Connection, Row, delete, insert, select
 
 from modelkiln.models.drift.profile import EVENTS
 from modelkiln.models.drift.verdict import Drift, judge
 from modelkiln.models.drift.window import Slice, latest
+from modelkiln.models.names import Reference
 from modelkiln.models.store.database import Database
-from modelkiln.models.store.registry import Version
+from modelkiln.models.store.registry import Version, get_version
 from modelkiln.models.store.tables import now, traffic, versions
 
 
@@ -24,8 +26,7 @@ class Traffic:
             if not connection.scalar(select(versions.c.number).filter_by(**key)):
                 return
             if stored := connection.execute(delete(traffic).filter_by(**key).returning(traffic)).first():
-                counts = np.frombuffer(stored.counts, np.uint8).reshape(len(stored.slices), -1, EVENTS)
-                slices = [*map(Slice, *zip(*stored.slices, strict=True), counts), *slices]
+                slices = [*_window(stored), *slices]
             window = latest(slices)
             drift = judge(manifest.signature, manifest.profile, window)
             connection.execute(
@@ -40,10 +41,25 @@ class Traffic:
 
     def drift(self, model: str, number: int) -> Drift | None:
         with self._database.read() as connection:
-            stored = connection.scalar(select(traffic.c.drift).filter_by(model=model, number=number))
-        return stored and Drift(**stored)
+            stored = connection.execute(select(traffic).filter_by(model=model, number=number)).first()
+            return _verdict(connection, stored) if stored else None
 
     def active(self, within: timedelta) -> dict[tuple[str, int], Drift]:
-        query = select(*traffic.c["model", "number", "drift"]).where(traffic.c.last_seen > now() - within)
+        query = select(traffic).where(traffic.c.last_seen > now() - within)
         with self._database.read() as connection:
-            return {(row.model, row.number): Drift(**row.drift) for row in connection.execute(query)}
+            rows = connection.execute(query).all()
+            return {(row.model, row.number): _verdict(connection, row) for row in rows}
+
+
+def _window(stored: Row[Any]) -> list[Slice]:
+    counts = np.frombuffer(stored.counts, np.uint8).reshape(len(stored.slices), -1, EVENTS)
+    return list(map(Slice, *zip(*stored.slices, strict=True), counts))
+
+
+def _verdict(connection: Connection, stored: Row[Any]) -> Drift:
+    if "enough_rows" in stored.drift:
+        return Drift(**stored.drift)
+    # An older store's verdict took later dates for drift, so it is made again from the counts.
+    manifest = get_version(connection, Reference(stored.model, stored.number)).manifest
+    assert manifest.profile is not None
+    return judge(manifest.signature, manifest.profile, _window(stored))

@@ -49,7 +49,7 @@ class Disclosure:
         census = manifest.census or _census_from_profile(manifest)
         self.common = {name: frozenset(values) for name, values in census.common.items()}
         self.sparse = frozenset(census.sparse)
-        self.has_few_rows = not manifest.foreign and self._rows < MIN_ROWS
+        self.has_few_rows = not manifest.foreign and manifest.learned_rows < MIN_ROWS
 
     @cached_property
     def rare_classes(self) -> list[bool]:
@@ -78,7 +78,9 @@ class Disclosure:
             categories = [each for each in categories if self._shows(column, each)]
         if bounds is not None:
             bounds = _coarse(*bounds) if self._shows(column) else None
-        return Input(name=column.name, type=column.type, categories=categories, range=bounds)
+        return Input(
+            name=column.name, type=column.type, categories=categories, range=bounds, unused=column.unused
+        )
 
     def _shows(self, column: Input, value: Any = None) -> bool:
         """Whether a category, or a statistic of a column of another type, may be shown."""
@@ -97,9 +99,12 @@ class Disclosure:
 
     def example(self) -> Any:
         if foreign := self._manifest.foreign:
-            # Unless the graph has an encoder, whose first category it was tried on, all values are blanks.
-            tried = {value for tensor in foreign.inputs for value in tensor.trial_values}
-            return self._manifest.example if tried <= {0, 1, ""} else None
+            # A graph is tried on 0, 1 or a word of ours, except where an encoder names its categories.
+            numbers = {value for t in foreign.inputs if t.dtype != "object" for value in t.trial_values}
+            encodes = any(column.categories for column in self._manifest.signature.inputs) or any(
+                len(tensor.trial_values) > 1 for tensor in foreign.inputs
+            )
+            return None if encodes or not numbers <= {0, 1} else self._manifest.example
         return self._row(self._manifest.example)
 
     def metrics(self) -> Metrics:

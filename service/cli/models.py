@@ -22,7 +22,8 @@ Output = Annotated[
     Path | None, typer.Option("--output", "-o", help="The file to write.", show_default="NAME-VERSION.FORMAT")
 ]
 SHOWN_INPUTS = 30
-HEADLINES = ("balanced_accuracy", "rmse")
+HEADLINES = ("log_loss", "balanced_accuracy", "rmse")
+REFITTED = "These figures come from before the model was fitted again on all rows."
 
 app = typer.Typer(cls=ListsByDefault, help="List, promote, roll back, export and delete models.")
 
@@ -63,6 +64,9 @@ def versions(name: Name, url: Url = None, key: Key = None, as_json: AsJson = Fal
                 "aliases": ", ".join(alias for alias, at in aliases.items() if at == version["version"]),
                 "algorithm": version["algorithm"],
                 "test": _headline(version),
+                "warnings": ", ".join(
+                    dict.fromkeys(each["code"] for each in version["warnings"] if each["level"] == "serious")
+                ),
                 "created": terminal.moment(version["created_at"]),
             },
         )
@@ -76,7 +80,11 @@ def show(model: Reference, url: Url = None, key: Key = None, as_json: AsJson = F
     if as_json:
         terminal.print_json(version)
         return
-    inputs = [f"{each['name']} ({each.get('shape') or each['type']})" for each in version["inputs"]]
+    terminal.warn(version["warnings"])
+    inputs = [
+        f"{each['name']} ({'unused' if each.get('unused') else each.get('shape') or each['type']})"
+        for each in version["inputs"]
+    ]
     rest = [f"and {len(inputs) - SHOWN_INPUTS:,} more"] if len(inputs) > SHOWN_INPUTS else []
     facts: dict[str, Any] = {
         "version": f"{version['model']}:{version['version']}",
@@ -91,10 +99,13 @@ def show(model: Reference, url: Url = None, key: Key = None, as_json: AsJson = F
         "inputs": ", ".join(inputs[:SHOWN_INPUTS] + rest),
         "target": version["target"],
         "classes": version["classes"],
+        "costs": version["costs"],
         "created": terminal.moment(version["created_at"]),
     }
     terminal.print_table(["", ""], (fact for fact in facts.items() if fact[1]))
     print_metrics(version["metrics"])
+    if version["refit"]:
+        terminal.say(REFITTED)
 
 
 @app.command()
@@ -175,8 +186,9 @@ def drift(model: Reference, url: Url = None, key: Key = None, as_json: AsJson = 
     if as_json:
         terminal.print_json(found)
         return
-    terminal.print_table(list(found["columns"][0]), (list(each.values()) for each in found["columns"]))
-    print(f"The last {found['rows']:,} rows {'have drifted' if found['drifted'] else 'show no drift'}.")
+    if found["enough_rows"]:
+        terminal.print_table(list(found["columns"][0]), (list(each.values()) for each in found["columns"]))
+    terminal.say(found["summary"])
 
 
 @app.command()

@@ -40,7 +40,10 @@ def note(text: str, style: str | None = None) -> None:
 
 def warn(notices: Iterable[Mapping[str, Any]]) -> None:
     for notice in notices:
-        note(f"Warning: {notice['message']}", style="yellow")
+        if notice.get("level") == "note":
+            note(f"Note: {notice['message']}")
+        else:
+            note(f"Warning: {notice['message']}", style="yellow")
 
 
 def print_json(value: object) -> None:

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from modelkiln.service.cli import jobs, streams
+from modelkiln.service.cli import jobs, streams, terminal
+from modelkiln.service.cli.models import REFITTED
 from modelkiln.service.cli.options import given, in_panel, items, pairs, reads_a_file, value_of
 from modelkiln.service.cli.remote import AsJson, Exit, Key, Promote, Url, connected, fail
 
@@ -42,11 +43,16 @@ def train(
     test_dataset: Annotated[str | None, _choosing("A stored dataset to test on.")] = None,
     group_by: Annotated[str | None, _choosing("Keep a group's rows on one side of every split.")] = None,
     order_by: Annotated[str | None, _choosing("Test on the latest rows by this column.")] = None,
+    shuffle: Annotated[bool, _choosing("Split at random, even in date order.", "--shuffle")] = False,
+    refit: Annotated[bool | None, _choosing("Once tested, fit again on all rows.")] = None,
     tune: Annotated[bool, _choosing("Search the algorithm's parameters.", "--tune")] = False,
     grid: Annotated[list[str] | None, _choosing("Search these values, as C=1,10. May repeat.")] = None,
     folds: Annotated[str | None, _choosing("The search's folds: a number, or loo.")] = None,
-    metric: Annotated[str | None, _choosing("What a search and if_better compare.")] = None,
-    promote: Annotated[Promote | None, _publishing("When to go live.", show_default="if_compatible")] = None,
+    metric: Annotated[str | None, _choosing("What a search and promotion compare.")] = None,
+    costs: Annotated[
+        list[str] | None, _choosing("What missing a class costs, as Yes=3. May repeat.", "--cost", "--costs")
+    ] = None,
+    promote: Annotated[Promote | None, _publishing("When to go live.", show_default="unless_worse")] = None,
     require_live: Annotated[bool, _publishing("Exit with 6 if it is held back.", "--require-live")] = False,
     wait: Annotated[bool, _publishing("Follow the job to its end.")] = True,
     idempotency_key: Annotated[str | None, _publishing("The same key gives the same job.")] = None,
@@ -75,8 +81,11 @@ def train(
             test_dataset=test_dataset,
             group_by=group_by,
             order_by=order_by,
+            shuffle=shuffle or None,
+            refit=refit,
             tune=search if tune or search else None,
             metric=metric,
+            costs=pairs(costs, "--cost"),
             promote=promote,
             seed=seed,
             device=device,
@@ -86,7 +95,10 @@ def train(
         if not wait:
             jobs.print_job(job, as_json)
             return
-        promotion = jobs.follow(client, job["id"], as_json)["promotion"]
+        job = jobs.follow(client, job["id"], as_json)
+        if not as_json and client.version(f"{job['model']}:{job['version']}")["refit"]:
+            terminal.say(REFITTED)
+    promotion = job["promotion"]
     if require_live and not (promotion and promotion["promoted"]):
         raise typer.Exit(Exit.HELD_BACK)
 

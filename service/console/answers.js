@@ -18,7 +18,7 @@ export function predictions(answer) {
     const columns = [
       ["Row", row => row + 1],
       ["Prediction", row => named(predictions[row])],
-      probabilities && ["Probability", row => percent(Math.max(...probabilities[row]))],
+      probabilities && ["Probability", row => percent(probabilities[row][classes.indexOf(predictions[row])])],
       covered(answer, 0) && ["Likely", row => covered(answer, row)],
     ].filter(Boolean);
     const rows = predictions.slice(0, MOST_ROWS).map((_, row) => columns.map(([, value]) => value(row)));

@@ -43,8 +43,13 @@ export function select(options, chosen) {
   return h("select", {}, options.map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
 }
 
+/** The serious ones come first, in a list of their own. */
 export function warnings(notices) {
-  return notices.length > 0 && h("ul.warnings", {}, notices.map(notice => h("li", {}, notice.message)));
+  return ["serious", "note"].map(level => {
+    const item = ({ message }) => h("li", {}, level === "serious" && h("strong", {}, "Serious: "), message);
+    const listed = notices.filter(notice => notice.level === level);
+    return listed.length > 0 && h(`ul.warnings.${level}`, {}, listed.map(item));
+  });
 }
 
 export function empty(title, text) {

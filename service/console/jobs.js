@@ -1,6 +1,6 @@
 import { call, curl, events, path } from "./api.js";
 import { badge, card, empty, fill, h, heading, moment, press, problem, table, warnings } from "./dom.js";
-import { metricsTable } from "./metrics.js";
+import { metricsTable, refitNote } from "./metrics.js";
 import { nextPage, paged } from "./paging.js";
 import { lossPlot } from "./plots.js";
 
@@ -43,6 +43,14 @@ export async function jobPage({ signal }, id) {
   const cancel = h("button", { onclick: () => press(cancel, trouble, async () => void (await call(cancelling))) }, "Cancel");
   const running = h("div.stack", {}, stage, bar, curl(following), h("div.row", {}, cancel), curl(cancelling));
 
+  const refitted = h("div");
+
+  async function noteRefit() {
+    // The version may have been deleted since.
+    const version = await call({ path: path("models", job.model, "versions", job.version) }).catch(() => ({}));
+    fill(refitted, refitNote(version));
+  }
+
   function draw() {
     if (state.textContent !== job.status) fill(state, status(job));
     running.hidden = !unfinished(job);
@@ -50,7 +58,8 @@ export async function jobPage({ signal }, id) {
     bar.value = job.progress.fraction;
     fill(ended, !unfinished(job) && outcome(job), warnings(job.warnings));
     const loss = lossPlot(job.history);
-    fill(results, job.metrics && card("Metrics", metricsTable(job.metrics)), loss && card("Loss", loss));
+    fill(results, job.metrics && card("Metrics", metricsTable(job.metrics), refitted), loss && card("Loss", loss));
+    if (job.version) noteRefit();
   }
 
   async function follow() {

@@ -1,10 +1,13 @@
-import { table } from "./dom.js";
+import { h, table } from "./dom.js";
 
 /** The names of the single figures in these sets of scores. */
 export function metricNames(...sets) {
   const figures = sets.flatMap(scores => Object.entries(scores ?? {}).filter(([, value]) => typeof value === "number"));
   return [...new Set(figures.map(([name]) => name))];
 }
+
+export const refitNote = version =>
+  version.refit && h("p.quiet", {}, "These figures come from before it was fitted again on all rows.");
 
 export function metricsTable({ test, baseline, train }) {
   const parts = Object.entries({ Test: test, Baseline: baseline, Training: train }).filter(([, scores]) => scores);

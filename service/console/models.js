@@ -10,6 +10,11 @@ export function aliasBadges(model, number) {
   return aliases.map(alias => badge(alias, alias === "live" ? "good" : "plain"));
 }
 
+function seriousBadges(version) {
+  const codes = version.warnings.filter(warning => warning.level === "serious").map(warning => warning.code);
+  return [...new Set(codes)].map(code => badge(code, "bad"));
+}
+
 async function modelRow(model) {
   const live = model.aliases.live;
   const version = await call({ path: path("models", model.name, "versions", live ?? model.versions.at(-1)) });
@@ -64,10 +69,12 @@ export async function modelPage({ cursor }, name) {
       row("Algorithm", each => each.algorithm),
       row("Published", each => moment(each.created_at)),
       ...tests.map(metric => row(`Test ${metric}`, each => each.metrics.test?.[metric])),
+      page.items.some(each => each.refit) && row("Fitted again after its test", each => (each.refit ? "yes" : "no")),
+      row("Serious warnings", each => h("span.row", {}, seriousBadges(each))),
       row("At publishing", each => h("small", {}, each.promotion.reason)),
       row("", each => (each.version === model.aliases.live ? "" : promoter(each))),
     ];
-    fill(comparison, table(row("", link), rows));
+    fill(comparison, table(row("", link), rows.filter(Boolean)));
   }
 
   draw(model);

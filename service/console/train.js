@@ -2,10 +2,10 @@ import { call, curl, path } from "./api.js";
 import { attempt, card, dropZone, field, fill, h, heading, press, select, table, warnings } from "./dom.js";
 import { schemaForm } from "./fields.js";
 
-const READING = ["delimiter", "decimal", "encoding", "header", "sheet", "day_first", "missing", "types"];
+const READING = ["delimiter", "quote", "decimal", "encoding", "header", "sheet", "day_first", "missing", "types"];
 const FURTHER = [
-  ...["task", "features", "image_shape", "test_size", "group_by", "order_by"],
-  ...["metric", "promote", "seed", "time_limit"],
+  ...["task", "features", "image_shape", "test_size", "group_by", "order_by", "shuffle", "refit"],
+  ...["metric", "costs", "promote", "seed", "time_limit"],
 ];
 const MOST_COLUMNS_SHOWN = 200;
 

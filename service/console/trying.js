@@ -21,8 +21,8 @@ function rowForm({ signature, example }) {
     return { element: field("One row, as JSON", text), row: () => parsed(text.value) };
   }
   const cells = signature.inputs.map(column => [column, cell(column, example?.[column.name])]);
-  const fields = cells.map(([{ name, categories }, input], i) => {
-    if (!categories) return field(name, input);
+  const fields = cells.map(([{ name, categories, unused }, input], i) => {
+    if (!categories) return field(name, input, unused && "The model ignores it.");
     input.setAttribute("list", `categories-${i}`);
     const options = categories.filter(Boolean).map(value => h("option", { value }));
     return [field(name, input), h("datalist", { id: `categories-${i}` }, options)];

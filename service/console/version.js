@@ -1,6 +1,6 @@
 import { call, curl, hasKey, path, send } from "./api.js";
-import { attempt, badge, card, h, heading, moment, press, save, table } from "./dom.js";
-import { metricNames, metricsTable } from "./metrics.js";
+import { attempt, badge, card, h, heading, moment, press, save, show, table, warnings } from "./dom.js";
+import { metricNames, metricsTable, refitNote } from "./metrics.js";
 import { aliasBadges } from "./models.js";
 import { sampleCard } from "./sampling.js";
 import { tryCards } from "./trying.js";
@@ -12,12 +12,11 @@ function driftCard(address) {
 
   async function check() {
     const drift = await call(request);
-    if (!drift.rows) return h("p.quiet", {}, "This version has scored no rows yet.");
+    if (!drift.enough_rows) return h("p.quiet", {}, drift.summary);
     const columns = drift.columns.toSorted((a, b) => b.drifted - a.drifted || b.score - a.score);
     const cells = c => [c.name, c.score, c.missing, c.unseen, c.drifted ? badge("drifted", "bad") : ""];
-    const verdict = drift.drifted ? "differs from the training rows" : "shows no drift";
     return [
-      h("p", {}, `Recent traffic ${verdict}. Rows: ${drift.rows}, up to ${moment(drift.last_seen)}.`),
+      h("p", {}, `${drift.summary} The latest came on ${moment(drift.last_seen)}.`),
       table(["Column", "Change", "Missing", "Unseen", ""], columns.slice(0, MOST_COLUMNS_SHOWN).map(cells)),
     ];
   }
@@ -42,7 +41,16 @@ function filesCard(version, address) {
   const buttons = [open, download("Save the report", "report", "html"), download("Save ONNX", "artifact", "onnx")];
   const figures = metricNames(version.details).map(name => [name, version.details[name]]);
   const details = !version.metrics.test && figures.length > 0 && table(["Detail", "Value"], figures);
-  return card("How good it is", metricsTable(version.metrics), details, h("div.row", {}, buttons), outlet);
+  const costs = Object.entries(version.costs ?? {}).map(([label, cost]) => `${show(cost)} for ${label}`);
+  return card(
+    "How good it is",
+    metricsTable(version.metrics),
+    refitNote(version),
+    costs.length > 0 && h("p.quiet", {}, `The label has the largest probability × cost: ${costs.join(", ")}.`),
+    details,
+    h("div.row", {}, buttons),
+    outlet,
+  );
 }
 
 export async function versionPage(_, name, number) {
@@ -52,6 +60,7 @@ export async function versionPage(_, name, number) {
   const title = [h("a", { href: `#/${path("models", name)}` }, name), ` version ${number}`];
   return [
     heading(title, badge(version.algorithm), aliasBadges(model, version.version)),
+    warnings(version.warnings),
     routes.length > 0 && tryCards(version, routes),
     version.operations.includes("sample") && sampleCard(version),
     h("div.halves", {}, filesCard(version, address), routes.length > 0 && version.lineage && driftCard(address)),

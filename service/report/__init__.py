@@ -21,7 +21,7 @@ class Reports:
     def __init__(self, store: Store) -> None:
         self._store, self._drawing = store, asyncio.Lock()
         self._pages: dict[tuple[str, int], str] = {}
-        self.lane = Lane(1, niceness=10)
+        self.lane = Lane(1, niceness=4)
 
     async def page(self, version: Version) -> str:
         if page := self._pages.get(key := (version.model, version.number)):

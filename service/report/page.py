@@ -42,6 +42,7 @@ def render(version: Version, onnx: Path, evidence_file: Path | None) -> str:
         manifest=manifest,
         sentences=summarise(manifest),
         notes=notes,
+        warnings=manifest.warnings or (notes.warnings if notes else []),
         scores=list(_scores(manifest)),
         classes=[(name, *scores.values()) for name, scores in per_class.items()],
         columns=list(_columns(manifest, notes)),
@@ -68,7 +69,12 @@ def _columns(manifest: Manifest, notes: Notes | None) -> Iterator[tuple[str, str
         yield manifest.target, "target", "predicted" if "predict" in manifest.operations else "conditioned on"
     if signature.image:
         yield "image", "image", treatments.get("image")
-    yield from ((column.name, column.type, treatments.get(column.name)) for column in signature.inputs)
+    for column in signature.inputs:
+        yield (
+            column.name,
+            column.type,
+            "accepted, and ignored" if column.unused else treatments.get(column.name),
+        )
     used = {manifest.target, *(column.name for column in signature.inputs)}
     used.update((signature.image and signature.image.columns) or ())
     yield from ((name, "", "left out") for name in signature.reading.columns if name not in used)

@@ -10,6 +10,8 @@ LEAST_ROWS_FOR_A_RANGE, BALANCED_LEAD = 10, 0.05
 GROUPED = (
     "They are whole groups, whose rows resemble each other, so other groups may give quite another figure."
 )
+LATEST = "They are the latest rows, all from one period, so another period may give quite another figure."
+REFITTED = "It was then fitted again on all rows, the test rows too. These figures come from before that."
 
 
 def summarise(manifest: Manifest) -> list[str]:
@@ -23,10 +25,25 @@ def summarise(manifest: Manifest) -> list[str]:
             "No rows were kept for a test, so nothing here says how the model does on new ones.",
             f"The figures below are from its {manifest.metrics.train['rows']:,} training rows.",
         ]
-    grouped = bool(manifest.lineage and manifest.lineage.request.get("group_by"))
     if manifest.task == "classification":
-        return _classification(test, baseline, grouped)
-    return _regression(test, baseline, manifest.calibration, grouped)
+        sentences = _classification(test, baseline, _dependence(manifest))
+    else:
+        sentences = _regression(test, baseline, manifest.calibration, _dependence(manifest))
+    if manifest.costs:
+        costs = ", ".join(f"{number(cost)} for “{label}”" for label, cost in manifest.costs.items())
+        sentences.append(f"Its label is the class with the largest probability × cost: {costs}.")
+    if manifest.refit:
+        sentences.append(REFITTED)
+    return sentences
+
+
+def _dependence(manifest: Manifest) -> str | None:
+    """Why the test rows are not independent, which a range around their figure would assume."""
+    request = manifest.lineage.request if manifest.lineage else {}
+    codes = {warning.code for warning in manifest.warnings}
+    if request.get("order_by") or "split_by_time" in codes:
+        return LATEST
+    return GROUPED if request.get("group_by") or "split_by_group" in codes else None
 
 
 def wilson(share: float, rows: int) -> tuple[float, float]:
@@ -49,14 +66,12 @@ def _verdict(*, better: bool, clearly: bool) -> str:
     return "and these rows are too few to tell the two apart" if better else "so the model is no better"
 
 
-def _classification(test: Scores, baseline: Scores, grouped: bool) -> list[str]:
+def _classification(test: Scores, baseline: Scores, dependence: str | None) -> list[str]:
     accuracy, usual, rows = test["accuracy"], baseline["accuracy"], test["rows"]
     low, high = wilson(accuracy, rows)
     sentences = [
         f"It is right on {accuracy:.1%} of {counted(rows, 'test row')}, kept out of its training.",
-        GROUPED
-        if grouped
-        else f"On new rows like them, expect {low:.1%} to {high:.1%}, with 95% confidence.",
+        dependence or f"On new rows like them, expect {low:.1%} to {high:.1%}, with 95% confidence.",
     ]
     always = f"Always answering the training rows' commonest class is right on {usual:.1%}"
     balanced, usual_balanced = test["balanced_accuracy"], baseline["balanced_accuracy"]
@@ -65,7 +80,7 @@ def _classification(test: Scores, baseline: Scores, grouped: bool) -> list[str]:
             f"With every class counted alike, the model scores {balanced:.1%}, against {usual_balanced:.1%}."
         )
         return [*sentences, f"{always}, but finds no other class.", alike]
-    if grouped:
+    if dependence:
         return [*sentences, f"{always}."]
     return [*sentences, f"{always}, {_verdict(better=accuracy > usual, clearly=low > usual)}."]
 
@@ -76,13 +91,15 @@ def rmse_range(rmse: float, calibration: Calibration) -> tuple[float, float]:
     return rmse / factor, rmse * factor
 
 
-def _regression(test: Scores, baseline: Scores, calibration: Calibration | None, grouped: bool) -> list[str]:
+def _regression(
+    test: Scores, baseline: Scores, calibration: Calibration | None, dependence: str | None
+) -> list[str]:
     rmse, rows, usual, high = test["rmse"], test["rows"], baseline["rmse"], math.inf
     tested = counted(rows, "test row")
     sentences = [f"Its typical error (RMSE) is {number(rmse)} on {tested}, kept out of its training."]
     always = f"Always answering the mean has an error of {number(usual)}"
-    if grouped:
-        return [*sentences, GROUPED, f"{always}."]
+    if dependence:
+        return [*sentences, dependence, f"{always}."]
     if calibration and rows >= LEAST_ROWS_FOR_A_RANGE:
         low, high = rmse_range(rmse, calibration)
         sentences.append(

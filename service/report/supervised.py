@@ -32,7 +32,7 @@ def _commonest(trial: Trial, most: int) -> Array:
 
 
 def _confusion(trial: Trial) -> Panel:
-    shown, predicted = _commonest(trial, MOST_CLASSES), trial.outputs[PROBABILITIES].argmax(axis=1)
+    shown, predicted = _commonest(trial, MOST_CLASSES), trial.predicted_classes()
     places = np.full(len(trial.classes) + 1, len(shown))
     places[shown] = range(len(shown))
     counts = np.zeros((len(shown) + 1,) * 2, int)
@@ -83,7 +83,7 @@ def _calibration(trial: Trial) -> Panel:
     rows, stated, found = np.transpose(
         [((at := bins == each).sum(), sure[at].mean(), right[at].mean()) for each in np.unique(bins)]
     )
-    axes = new_axes("Probability given to the predicted class", "Share that was right")
+    axes = new_axes("Probability given to the likeliest class", "Share that was right")
     axes.plot([0, 1], [0, 1], ":", color=GREY)
     axes.scatter(stated, found, 12 + 300 * rows / rows.sum(), clip_on=False)
     caption = "On the dotted line, probabilities mean what they say. Larger dots hold more rows."
@@ -114,7 +114,7 @@ def importances(trial: Trial) -> dict[str, float]:
     rows = np.resize(np.random.default_rng(0).permutation(len(trial.y)), SHUFFLED_ROWS)
     others, y = np.random.default_rng(1).permutation(rows), trial.y[rows]
     batch, signature = {name: part[rows] for name, part in trial.inputs.items()}, trial.manifest.signature
-    usual, deadline = _losses(trial.outputs, trial.y)[rows].mean(), time.monotonic() + SHUFFLING_SECONDS
+    usual, deadline = _losses(trial.published, trial.y)[rows].mean(), time.monotonic() + SHUFFLING_SECONDS
     rises: dict[str, float] = {}
     for part, columns in (STRINGS, signature.strings), (NUMBERS, signature.numbers):
         for i, column in enumerate(columns):
@@ -133,17 +133,19 @@ def _importance(trial: Trial) -> Panel:
     axes.barh(range(len(names)), [rises[name] for name in names], tick_label=[short(name) for name in names])
     caption = "What shuffling each column costs. Columns that say the same thing share their credit."
     tried = f" Only {len(rises):,} of the {total:,} were tried." * (len(rises) < total)
-    return plotted(axes, "Which columns matter", caption + tried)
+    learned = " This is for the published fit, which has learned these rows." * trial.manifest.refit
+    return plotted(axes, "Which columns matter", caption + tried + learned)
 
 
 def _worst_images(trial: Trial) -> Panel:
     image, outputs, tiles = trial.manifest.signature.image, trial.outputs, []
     assert image is not None
     names = [*trial.classes, "(unseen)"]
+    predicted = trial.predicted_classes() if trial.classes else outputs[PREDICTION]
     for row in np.argsort(-_losses(outputs, trial.y), kind="stable")[:MOST_IMAGES]:
         if trial.classes:
-            label = f"{names[trial.y[row]]} → {names[outputs[PROBABILITIES][row].argmax()]}"
+            label = f"{names[trial.y[row]]} → {names[predicted[row]]}"
         else:
-            label = f"{number(trial.y[row])} → {number(outputs[PREDICTION][row])}"
+            label = f"{number(trial.y[row])} → {number(predicted[row])}"
         tiles.append(tile(trial.inputs[IMAGES][row], label, image.pixel_range))
     return Panel("The hardest images", f"True → predicted, among {trial.rows}.", tiles=tiles)

@@ -1,22 +1,26 @@
 """The registry: models, their versions and their files."""
 
+from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Path, Response
+from fastapi import APIRouter, Depends, Path, Request, Response
 from pydantic import BaseModel, Field
 
-from modelkiln.models.errors import NotFound
+from modelkiln.models.errors import NotFound, Notice
 from modelkiln.models.foreign.rows import column_type
 from modelkiln.models.job import Promotion
 from modelkiln.models.manifest import Lineage, Manifest, Metrics, Parity
 from modelkiln.models.names import Reference
-from modelkiln.models.runtime import choose_provider
 from modelkiln.models.schema import ColumnType, Label, Operation, Task
 from modelkiln.models.signature import Signature
 from modelkiln.models.store.database import Page
 from modelkiln.models.store.registry import RegisteredModel, Version
+from modelkiln.service.access.disclosure import Disclosure, bare_promotion, bare_warning
+from modelkiln.service.access.gate import is_restricted
 from modelkiln.service.context import Context, Shared
+from modelkiln.service.inference.scorer import provider_of
 from modelkiln.service.openapi import BINARY
 from modelkiln.service.routes import PAGE, Cursor, Limit
 
@@ -30,6 +34,11 @@ class InputView(BaseModel):
     name: str
     type: ColumnType | Literal["image"]
     shape: list[int | None] | None = Field(None, exclude_if=lambda shape: shape is None)
+    unused: bool = Field(
+        False,
+        exclude_if=lambda unused: not unused,
+        description="The model ignores it, so it may be left out.",
+    )
 
 
 class VersionView(BaseModel):
@@ -44,6 +53,11 @@ class VersionView(BaseModel):
     signature: Signature = Field(description="All that decoding a file for it takes, for clients that do so.")
     example: Any = Field(description="One valid row, made up.")
     classes: list[Label] | None
+    costs: dict[str, float] | None = Field(description="The label has the largest probability × cost.")
+    refit: bool = Field(
+        description="Whether it was fitted again on all rows. If so, `metrics` come from before that."
+    )
+    warnings: list[Notice] = Field(description="Those of the job that trained it.")
     metrics: Metrics
     details: dict[str, Any]
     parity: Parity | None
@@ -51,6 +65,11 @@ class VersionView(BaseModel):
     promotion: Promotion = Field(description="Whether it went live when it was published, and why.")
     provider: str = Field(description="The ONNX Runtime provider that runs it on this server.")
     created_at: datetime
+    withheld: bool = Field(
+        False,
+        exclude_if=lambda withheld: not withheld,
+        description="True for a `predict` key, which is shown nothing that could give away a training cell.",
+    )
 
 
 def _inputs(manifest: Manifest) -> list[InputView]:
@@ -62,7 +81,9 @@ def _inputs(manifest: Manifest) -> list[InputView]:
         ]
     if signature.image:
         return [InputView(name="image", type="image", shape=list(signature.image.shown_shape))]
-    return [InputView(name=column.name, type=column.type) for column in signature.inputs]
+    return [
+        InputView(name=column.name, type=column.type, unused=column.unused) for column in signature.inputs
+    ]
 
 
 def view(version: Version, context: Context) -> VersionView:
@@ -71,10 +92,38 @@ def view(version: Version, context: Context) -> VersionView:
         model=version.model,
         version=version.number,
         inputs=_inputs(version.manifest),
-        provider=choose_provider(context.settings.provider, version.files.onnx_bytes),
+        provider=provider_of(version, context.settings, [each.scorer for each in context.cache.loaded()]),
         promotion=version.promotion,
         created_at=version.created_at,
     )
+
+
+def restricted_view(version: Version, context: Context) -> VersionView:
+    """The version as a `predict` key sees it. Every field is named, so that none is shown by oversight."""
+    whole, disclosure = view(version, context), Disclosure(version.manifest)
+    harmless = (
+        *("model", "version", "algorithm", "task", "operations", "params", "target", "inputs", "classes"),
+        *("costs", "refit", "parity", "provider", "created_at"),
+    )
+    return VersionView(
+        **{name: getattr(whole, name) for name in harmless},
+        signature=disclosure.signature(),
+        example=disclosure.example(),
+        warnings=[bare_warning(warning) for warning in whole.warnings],
+        metrics=disclosure.metrics(),
+        details=disclosure.details(),
+        lineage=disclosure.lineage(),
+        promotion=bare_promotion(whole.promotion),
+        withheld=True,
+    )
+
+
+async def _view_for_caller(request: Request, context: Shared) -> Callable[[Version], VersionView]:
+    key = context.gate.key_of(dict(request.headers.raw))
+    return partial(restricted_view if is_restricted(key) else view, context=context)
+
+
+Viewer = Annotated[Callable[[Version], VersionView], Depends(_view_for_caller)]
 
 
 @router.get("")
@@ -90,16 +139,16 @@ def get_model(name: str, context: Shared) -> RegisteredModel:
 
 @router.get("/{name}/versions")
 def list_versions(
-    name: str, context: Shared, limit: Limit = PAGE, cursor: Cursor = None
+    name: str, context: Shared, show: Viewer, limit: Limit = PAGE, cursor: Cursor = None
 ) -> Page[VersionView]:
     """Newest first."""
     versions, following = context.store.registry.versions(name, limit, cursor)
-    return Page(items=[view(version, context) for version in versions], next=following)
+    return Page(items=[show(version) for version in versions], next=following)
 
 
 @router.get("/{name}/versions/{number}")
-def get_version(name: str, number: Number, context: Shared) -> VersionView:
-    return view(context.store.registry.version(Reference(name, number)), context)
+def get_version(name: str, number: Number, context: Shared, show: Viewer) -> VersionView:
+    return show(context.store.registry.version(Reference(name, number)))
 
 
 @router.get(

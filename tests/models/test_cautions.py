@@ -66,3 +66,11 @@ def test_contrast_is_the_inside_less_the_border():
 )
 def test_images(pixels, codes):
     assert [warning.code for warning in check([pixels.tolist()], image=IMAGE)] == codes
+
+
+@pytest.mark.parametrize(
+    ("day", "warned"), [("2035-06-01", False), ("2001-01-01", True), ("9999-12-31", True)]
+)
+def test_a_date_that_only_moves_on_is_in_range(day, warned):
+    january_2020 = Input(name="day", type="datetime", range=(1.577e9, 1.581e9))
+    assert [warning.code for warning in check([[day]], january_2020)] == ["out_of_range"] * warned

@@ -11,11 +11,11 @@ from modelkiln.training.monitor import Monitor
 from modelkiln.training.profiling import profile_of
 
 
-def watch(trained, *traffic, text=False):
+def watch(trained, *traffic, text=False, numbers="number"):
     if IMAGES in trained:
         signature = Signature(image=ImageInput(shape=trained[IMAGES].shape[1:], pixel_range=(0, 1)))
     else:
-        kinds = {NUMBERS: "number", STRINGS: "text" if text else "category"}
+        kinds = {NUMBERS: numbers, STRINGS: "text" if text else "category"}
         inputs = [
             Input(name=f"{kinds[part]}{i}", type=kinds[part])
             for part, values in trained.items()
@@ -110,3 +110,51 @@ def test_the_training_rows_of_a_column_of_rare_categories_are_no_drift():
     trained = {STRINGS: (np.arange(500) % 400).astype(str).astype(object)[:, None]}
     assert not watch(trained, trained).drifted
     assert watch(trained, {STRINGS: trained[STRINGS] + "!"}).drifted
+
+
+def years(rng, first, last, rows=500):
+    return {NUMBERS: (rng.uniform(first, last, (rows, 1)) - 1970) * 365.2425 * 86_400}
+
+
+@pytest.mark.parametrize(
+    ("trained", "traffic", "drifted"),
+    [
+        ((2020, 2023), (2023, 2024), False),
+        ((2020, 2023), (2021, 2024), False),  # a window that rolls on
+        ((2020, 2023), (2022.9, 2023), False),
+        ((2020, 2020), (2030, 2030), False),  # one day's export, then another's
+        ((1990, 2020), (2019, 2022), False),
+        ((1950, 2000), (1951, 2001), False),  # birth dates, a year on
+        ((2020, 2023), (2018, 2020), True),
+        ((1950, 2000), (1950, 1975), True),
+        ((1950, 2000), (1980, 2000), True),
+        ((1950, 2000), (1985, 2010), True),
+    ],
+)
+def test_dates_that_only_move_on_are_no_drift(trained, traffic, drifted):
+    rng = np.random.default_rng(0)
+    drift = watch(years(rng, *trained, 2000), years(rng, *traffic), numbers="datetime")
+    assert drift.drifted == drifted
+    assert drifted or drift.columns[0].score < 0.08
+
+
+def test_later_dates_drift_by_going_missing():
+    rng = np.random.default_rng(0)
+    traffic = years(rng, 2023, 2024)
+    traffic[NUMBERS][:100] = np.nan
+    assert watch(years(rng, 2020, 2023), traffic, numbers="datetime").columns[0].score == 0.2
+
+
+@pytest.mark.parametrize(
+    ("rows", "enough", "words"), [(29, False, "Cannot tell yet"), (30, True, "have drifted")]
+)
+def test_it_takes_30_rows_to_tell(rows, enough, words):
+    drift = watch({NUMBERS: np.zeros((100, 1))}, {NUMBERS: np.ones((rows, 1))})
+    assert (drift.enough_rows, drift.drifted, words in drift.summary) == (enough, enough, True)
+
+
+def test_an_unused_column_does_not_drift():
+    signature = Signature(inputs=[Input(name="same", type="number", unused=True)])
+    recent = Recent(signature, profile := profile_of(signature, {NUMBERS: np.zeros((100, 1))}))
+    recent.add({NUMBERS: np.ones((100, 1))})
+    assert judge(signature, profile, recent.take()).columns[0].score == 0

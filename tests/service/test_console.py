@@ -81,7 +81,7 @@ def test_from_a_file_to_a_prediction_and_through_a_models_life(browser, api, tmp
         second = page.locator(".curl pre").last.inner_text()
         strength.press("Enter")
         expect(page.get_by_text("Version 1 is live")).to_be_visible()
-        expect(page.locator(".warnings")).to_contain_text("'same' was left out")
+        expect(page.locator(".warnings.note")).to_contain_text("'same' was left out")
         assert api.get("/models/console/versions/1")["params"]["C"] == 10
 
         click(page, "Try it", "link")

@@ -89,7 +89,9 @@ def test_drift_joins_processes_small_requests_and_large_ones(api, line, tmp_path
     with service:
         assert service.get(path) | {"columns": 0} == {
             "rows": 0,
+            "enough_rows": False,
             "drifted": False,
+            "summary": "Cannot tell yet: drift needs 30 scored rows, and this version has 0.",
             "columns": 0,
             "last_seen": None,
         }
