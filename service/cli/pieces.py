@@ -4,21 +4,27 @@ A file cannot be cut as bytes: its encoding, header, closing totals and decimal 
 So it is decoded here, by the code that the server would use, and the pieces are rows of plain values.
 """
 
+import contextlib
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import httpx
+import numpy as np
 import orjson
 import psutil
 from numpy.lib.format import MAGIC_PREFIX
 
 from modelkiln.models.cautions import Cautions
 from modelkiln.models.decode.arrays import load_npy
+from modelkiln.models.decode.cells import BadCell
 from modelkiln.models.decode.files import read_inputs
+from modelkiln.models.decode.rows import reader_for
+from modelkiln.models.drift.window import WINDOW_ROWS
 from modelkiln.models.errors import KilnError, Notice
 from modelkiln.models.reading import ReadOptions
 from modelkiln.models.schema import Array, Batch, count_rows, take_rows
@@ -30,6 +36,7 @@ from modelkiln.service.client import Client, Refused
 from modelkiln.service.inference.encoding import csv_cell
 
 PIECE_VALUES = 250_000
+MOST_STRAYS = 100  # as many as a version remembers of one column
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 TENSOR = "tensor"
 FOR_ALL_ROWS = ("model", "version", "classes", "warnings")
@@ -55,6 +62,8 @@ class Pieces:
         self._batch: Batch = {}
         self._kept: dict[str, list[Any]] = {}
         self._warnings: list[dict[str, Any]] = []
+        self._withheld = version.get("withheld", False)
+        """Whether the signature lacks the training file's stray words and rare categories."""
 
     def read(self, paths: list[Path], reading: dict[str, Any]) -> bool:
         """Whether they could be read as rows that the model takes apart from each other."""
@@ -71,16 +80,56 @@ class Pieces:
                 if not (self._signature.inputs or self._signature.image):
                     return self._read_tensor(paths, limits)
                 options, notices = ReadOptions.parse(reading), list[Notice]()
-                self._batch, self._kept = read_inputs(
-                    paths, self._signature, limits, options=options, keep=self._keep, warnings=notices
-                )
+                self._batch, self._kept = self._decode(paths, limits, options, notices)
         except KilnError as error:
             faults: Any = [fault.model_dump() for fault in error.faults]
             raise Refused(error.detail, httpx.codes.UNPROCESSABLE_ENTITY, error.code, faults) from None
         # Found here, since the server would number the rows of each piece from 0. It names no rows for a
-        # foreign graph, which is a version without lineage.
-        notices += Cautions(self._signature).check(self._batch) if self._version["lineage"] else []
+        # foreign graph, which is a version without lineage, and it alone knows what was withheld.
+        if self._version["lineage"] and not self._withheld:
+            notices += Cautions(self._signature).check(self._batch)
         self._warnings = [notice.model_dump() for notice in notices]
+        return True
+
+    def _decode(
+        self, paths: list[Path], limits: Limits, options: ReadOptions, notices: list[Notice]
+    ) -> tuple[Batch, dict[str, list[Any]]]:
+        while True:
+            try:
+                notices.clear()
+                return read_inputs(
+                    paths, self._signature, limits, options=options, keep=self._keep, warnings=notices
+                )
+            except KilnError as error:
+                may_be_strays = self._withheld and self._version["lineage"] and error.code == "invalid_rows"
+                faulty = {fault.column for fault in error.faults}
+                if not (may_be_strays and self._learn_strays(paths, limits, options, faulty)):
+                    raise
+
+    def _learn_strays(
+        self, paths: list[Path], limits: Limits, options: ReadOptions, faulty: set[str | None]
+    ) -> bool:
+        """Ask the server about the words in these columns. Returns whether it reads any more as missing."""
+        signature, learned = self._signature, {}
+        as_text = [Input(name=column.name, type="text", unused=column.unused) for column in signature.inputs]
+        plain = Signature(inputs=as_text, unnamed=signature.unnamed, reading=signature.reading)
+        cells = read_inputs(paths, plain, limits, options=options, keep=self._keep)[0].get(STRINGS)
+        for position, column in enumerate(signature.inputs):
+            if column.name in faulty and cells is not None:
+                words = _unreadable(dict.fromkeys(cells[:, position].tolist()), column, signature)
+                if strays := [word for word in islice(words, MOST_STRAYS) if self._is_taken(column, word)]:
+                    learned[column.name] = signature.reading.strays.get(column.name, []) + strays
+        reading = signature.reading.model_copy(update={"strays": signature.reading.strays | learned})
+        self._signature = signature.model_copy(update={"reading": reading})
+        return bool(learned)
+
+    def _is_taken(self, column: Input, cell: str) -> bool:
+        try:
+            self._client.ask(self._operation, self._model, [self._version["example"] | {column.name: cell}])
+        except Refused as error:
+            if error.code != "invalid_rows":
+                raise
+            return False
         return True
 
     def _read_tensor(self, paths: list[Path], limits: Limits) -> bool:
@@ -93,7 +142,7 @@ class Pieces:
 
     def csv(self) -> Iterator[bytes]:
         for rows, reply in self._replies(CSV):
-            self._note(orjson.loads(reply.headers["modelkiln-warnings"]))
+            self._note(orjson.loads(reply.headers["modelkiln-warnings"]), rows)
             csv.field_size_limit(len(reply.content))
             titles, *answers = csv.reader(io.StringIO(reply.text, newline=""))
             writer = csv.writer(text := io.StringIO())
@@ -106,9 +155,9 @@ class Pieces:
 
     def json(self) -> Iterator[bytes]:
         whole: dict[str, Any] = {"kept": self._kept} if self._kept else {}
-        for _, reply in self._replies(JSON):
+        for rows, reply in self._replies(JSON):
             answer = orjson.loads(reply.content)
-            self._note(answer["warnings"])
+            self._note(answer["warnings"], rows)
             _extend(whole, {field: value for field, value in answer.items() if field not in FOR_ALL_ROWS})
         shared = {field: answer[field] for field in FOR_ALL_ROWS if field in answer}
         yield orjson.dumps(
@@ -116,9 +165,15 @@ class Pieces:
             default=lambda items: orjson.Fragment(b"[%b]" % items[:-1]),
         )
 
-    def _note(self, warnings: list[dict[str, Any]]) -> None:
-        seen = {warning["code"] for warning in self._warnings}
-        self._warnings += [warning for warning in warnings if warning["code"] not in seen]
+    def _note(self, warnings: list[dict[str, Any]], rows: slice) -> None:
+        """Keep the first of the server's warnings of each kind, for each column."""
+        seen = {(warning["code"], warning.get("column")) for warning in self._warnings}
+        offset = f"Counting from row {rows.start}: " if rows.start and self._version["lineage"] else ""
+        self._warnings += [
+            warning | {"message": offset + warning["message"]}
+            for warning in warnings
+            if (warning["code"], warning.get("column")) not in seen
+        ]
 
     def _replies(self, media: str) -> Iterator[tuple[slice, httpx.Response]]:
         total, start = count_rows(self._batch), 0
@@ -139,8 +194,15 @@ class Pieces:
                     continue
                 yield rows, reply
                 start = rows.stop
+        if total > max(size, WINDOW_ROWS) and self._version["lineage"]:
+            # Drift is judged on the latest rows, and those of a sorted file are not like the whole.
+            drawn = np.random.default_rng(0).choice(total, WINDOW_ROWS, replace=False)
+            for start in range(0, WINDOW_ROWS, size):
+                inputs = self._inputs(take_rows(self._batch, drawn[start : start + size]))
+                with contextlib.suppress(Refused):  # every row has its answer already
+                    self._client.ask(self._operation, self._model, inputs)
 
-    def _inputs(self, batch: Batch) -> Array | list[Any]:
+    def _inputs(self, batch: Batch) -> Array | list[Any] | bytes:
         signature = self._signature
         if TENSOR in batch:
             return batch[TENSOR]
@@ -157,6 +219,10 @@ class Pieces:
         }
         names = [column.name for column in signature.inputs]
         rows = zip(*(columns[name] for name in names), strict=True)
+        # A file's cells are trimmed, and a foreign graph's categories may not have been. The server matches
+        # the two only in a file.
+        if not self._version["lineage"] and any(c.categories is not None for c in signature.inputs):
+            return orjson.dumps([dict(zip(names, row, strict=True)) for row in rows])
         return [dict(zip(names, row, strict=True)) for row in rows] if as_objects else list(rows)
 
     def _cells(self, column: Input, values: list[Any]) -> list[Any]:
@@ -172,10 +238,16 @@ class Pieces:
             ]
         if column.type == "number":
             return [None if value != value else value for value in values]
-        # A file's cells are trimmed, and a foreign graph's categories may not have been.
-        known = column.categories or []
-        untrimmed = {text.strip(): text for text in known} | {text: text for text in known}
-        return [untrimmed.get(value, value) for value in values]
+        return values
+
+
+def _unreadable(cells: Iterable[str], column: Input, signature: Signature) -> Iterator[str]:
+    read = reader_for(column, signature.reading).read
+    for cell in cells:
+        try:
+            read(cell)
+        except BadCell:
+            yield cell
 
 
 def _extend(whole: dict[str, Any], piece: dict[str, Any]) -> None:

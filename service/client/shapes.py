@@ -14,6 +14,8 @@ class ReadOptions(TypedDict, total=False):
     header: bool
     sheet: str
     day_first: bool
+    year_first: bool
+    latest_year: int
     missing: list[str]
     types: dict[str, str]
 

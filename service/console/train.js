@@ -2,7 +2,10 @@ import { call, curl, path } from "./api.js";
 import { attempt, card, dropZone, field, fill, h, heading, press, select, table, warnings } from "./dom.js";
 import { schemaForm } from "./fields.js";
 
-const READING = ["delimiter", "quote", "decimal", "encoding", "header", "sheet", "day_first", "missing", "types"];
+const READING = [
+  ...["delimiter", "quote", "decimal", "encoding", "header", "sheet"],
+  ...["day_first", "year_first", "latest_year", "missing", "types"],
+];
 const FURTHER = [
   ...["task", "features", "image_shape", "test_size", "group_by", "order_by", "shuffle", "refit"],
   ...["metric", "costs", "promote", "seed", "time_limit"],
