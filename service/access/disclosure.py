@@ -21,7 +21,7 @@ from modelkiln.models.signature import Input, Signature
 
 READING_FIELDS = {
     *("options", "columns", "target", "delimiter", "decimal", "decimals", "day_first", "times"),
-    *("index_base", "image_size", "pictures"),
+    *("notations", "index_base", "image_size", "pictures"),
 }
 REQUEST_FIELDS = {
     *("model", "algorithm", "params", "target", "task", "features", "ignore", "image_shape", "preprocess"),

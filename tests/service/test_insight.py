@@ -139,7 +139,10 @@ def test_the_command_line_has_all_three(api, line, tmp_path):
     assert (
         "interval_low" in command("predict", rows, "-m", line["model"], "--coverage", 0.9, url=api.url).stdout
     )
-    assert "show no drift" in command("models", "drift", line["model"], url=api.url).stdout
+    assert (
+        api.get(f"{version_path(line)}/drift")["summary"]
+        in command("models", "drift", line["model"], url=api.url).stdout
+    )
     command("models", "report", line["model"], "-o", page := tmp_path / "page.html", url=api.url)
     assert "Residuals" in page.read_text()
 

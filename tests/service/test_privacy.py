@@ -40,8 +40,11 @@ RECIPES = {
 def people():
     rng = np.random.default_rng(0)
     rows = [
-        [f"{rng.normal(50_000, 5000):.1f}", str(18 + i), "", ["Bonn", "Ulm"][i % 2], f"{MARK}street {i // 2}"]
-        + [f"all is {['well', 'fine'][i % 2]} with us and with {MARK}name{i}", "ab"[i % 2]]
+        [
+            *(f"{rng.normal(50_000, 5000):.1f}", str(18 + i), ""),
+            *(["Bonn", "Ulm"][i % 2], f"{MARK}street {i // 2}"),
+            *(f"all is {['well', 'fine'][i % 2]} with us and with {MARK}name{i}", "ab"[i % 2]),
+        ]
         for i in range(80)
     ]
     rows[0][0], rows[1][1], rows[2][2], rows[3][3] = LARGEST_PAY, f"{MARK}stray", ONLY_BONUS, f"{MARK}town"

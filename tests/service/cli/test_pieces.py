@@ -156,3 +156,12 @@ def test_a_graph_too_large_for_an_example_is_scored_in_pieces(run, api):
         1,
         2,
     ]
+
+
+def test_a_sorted_file_in_pieces_is_no_drift(run, api):
+    x = np.random.default_rng(0).normal(size=(2000, 1))
+    model = api.train(rows=table(x, x[:, 0]), algorithm="least_squares", target="y")["model"]
+    Path("file").write_bytes(npy(np.sort(x, axis=0)))
+    assert "Cannot tell yet" in run(f"models drift {model}").stdout
+    run(f"predict file -m {model} --piece-rows 600")
+    assert "show no drift" in run(f"models drift {model}").stdout
