@@ -54,9 +54,9 @@ class Context:
         self.importing = asyncio.Lock()  # one at a time, since each may take `import_memory_bytes`
         cores = max(1, thread_count(settings) // settings.processes)
         self.quick_lane = Lane(min(cores, 4), niceness=0)
-        self.bulk_lane = Lane(min(cores, 2), niceness=10)
+        self.bulk_lane = Lane(min(cores, 2), niceness=4)
         trains = settings.worker and settings.processes == 1
-        self.upload_lane = Lane(2, niceness=10, warming=import_decoders if trains else None)
+        self.upload_lane = Lane(2, niceness=4, warming=import_decoders if trains else None)
         self.reports = Reports(self.store)
 
     async def _snapshot(self) -> Snapshot:

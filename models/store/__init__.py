@@ -17,7 +17,7 @@ from modelkiln.models.store.blobs import Blobs
 from modelkiln.models.store.database import Database, postgresql_url, sqlite_url
 from modelkiln.models.store.datasets import Datasets
 from modelkiln.models.store.folder import SQLITE_FILE, prepare_data_folder
-from modelkiln.models.store.jobs import Claim, Jobs, end_job
+from modelkiln.models.store.jobs import Claim, Jobs, end_job, scrub_jobs_of_dataset
 from modelkiln.models.store.keys import Keys
 from modelkiln.models.store.registry import Files, Registry, Version, get_version
 from modelkiln.models.store.registry_changes import RegistryChanges, add_version
@@ -52,7 +52,7 @@ class Store:
         with self.database.read() as connection:
             self.blobs = Blobs(settings, connection.execute(select(tables.store_mark)).scalar_one())
         self.scratch = Scratch(data_dir)
-        self.datasets = Datasets(self.database, self.blobs)
+        self.datasets = Datasets(self.database, self.blobs, scrub_jobs_of_dataset)
         self.jobs = Jobs(self.database, self.blobs, settings.max_queued_jobs)
         self.registry = Registry(self.database)
         self.changes = RegistryChanges(self.database, self.blobs)

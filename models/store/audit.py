@@ -15,6 +15,7 @@ Action = Literal[
     "delete_dataset",
     "train",
     "cancel",
+    "delete_job",
     "publish",
     "import",
     "promote",

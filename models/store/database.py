@@ -26,7 +26,7 @@ from sqlalchemy import (
 )
 
 from modelkiln.models.errors import Invalid, Unavailable
-from modelkiln.models.settings import Settings
+from modelkiln.models.settings import MIB, Settings
 from modelkiln.models.store import tables
 from modelkiln.models.store.outage import DISK_IS_FULL, Outage, denied
 from modelkiln.models.store.reserve import Reserve
@@ -50,6 +50,7 @@ BEGIN_WRITING = {
 }
 BEGIN_READING = {"sqlite": "BEGIN", "postgresql": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY"}
 
+MOST_REWRITTEN_BYTES = 32 * MIB
 INSUFFICIENT_PRIVILEGE, DISK_FULL = "42501", "53100"  # PostgreSQL's SQLSTATE codes
 
 Item = TypeVar("Item")
@@ -126,7 +127,8 @@ class Database:
     def write(self, *, from_reserve: bool = False) -> Iterator[Connection]:
         """A transaction that holds the write lock from its start, so that what it reads stays true.
 
-        `from_reserve` is for what has to work on a full disk: deleting, cancelling and revoking.
+        `from_reserve` is for what has to work on a full disk: deleting, cancelling and revoking. What
+        it deletes is erased from a SQLite file.
         """
         try:
             with self.transaction(BEGIN_WRITING[self._kind]) as connection:
@@ -135,10 +137,21 @@ class Database:
                 elif self._reserve:
                     self._reserve.fill()
                 yield connection
+            if self._reserve and from_reserve:
+                self._rewrite()
         finally:
             if self._reserve and from_reserve:  # take the space back before something else fills it
                 with suppress(Outage), self.write():
                     pass
+
+    def _rewrite(self) -> None:
+        """Build a SQLite file anew, unless that would keep the others waiting long.
+
+        `secure_delete` erases a row, but not the copy that stays behind when a row moves between pages.
+        """
+        if Path(str(self.engine.url.database)).stat().st_size <= MOST_REWRITTEN_BYTES:
+            with suppress(Outage), self.transaction("VACUUM"):  # the delete itself has committed
+                pass
 
     @contextmanager
     def transaction(self, begin: str) -> Iterator[Connection]:

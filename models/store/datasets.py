@@ -1,5 +1,6 @@
 """Stored datasets."""
 
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -39,8 +40,11 @@ def _find(connection: Connection, key: str) -> Row[Any]:
 
 
 class Datasets:
-    def __init__(self, database: Database, blobs: Blobs) -> None:
-        self._database, self._blobs = database, blobs
+    def __init__(
+        self, database: Database, blobs: Blobs, scrub_jobs: Callable[[Connection, str], None]
+    ) -> None:
+        """`scrub_jobs` removes from jobs what they quote of the dataset with that blob."""
+        self._database, self._blobs, self._scrub_jobs = database, blobs, scrub_jobs
 
     def add(self, file: Path, summary: DatasetSummary, name: str | None) -> StoredDataset:
         with self._blobs.putting(file) as blob, self._database.write() as connection:
@@ -68,5 +72,6 @@ class Datasets:
             if job_id := connection.scalar(select(jobs.c.id).where(jobs.c.status.in_(UNFINISHED), needs_it)):
                 raise Conflict(f"The job {job_id} needs this dataset. Wait for it to end, or cancel it.")
             connection.execute(delete(datasets).where(datasets.c.id == row.id))
+            self._scrub_jobs(connection, row.blob)
             record(connection, "delete_dataset", row.id)
         self._blobs.delete(row.blob)

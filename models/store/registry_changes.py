@@ -1,6 +1,6 @@
 """The transactions that change the registry: new versions, aliases, rollbacks and deletes."""
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 
 from modelkiln.models.errors import Conflict, NotFound, listing, quote
 from modelkiln.models.job import Comparison, Promotion
@@ -11,6 +11,7 @@ from modelkiln.models.recipe import Promote
 from modelkiln.models.store.audit import record
 from modelkiln.models.store.blobs import Blobs
 from modelkiln.models.store.database import Database
+from modelkiln.models.store.jobs import delete_jobs_of, scrub_jobs_of_version
 from modelkiln.models.store.registry import Files, RegisteredModel, find_model, find_version, get_version
 from modelkiln.models.store.tables import VERSION_BLOBS, aliases, models, now, registry_revision, versions
 
@@ -84,6 +85,13 @@ def add_version(
     return number, promotion
 
 
+def _delete_versions(connection: Connection, which: ColumnElement[bool]) -> list[str]:
+    """Returns the blobs to delete once the transaction has committed."""
+    _raise_revision(connection)
+    rows = connection.execute(delete(versions).where(which).returning(*VERSION_BLOBS))
+    return [blob for row in rows for blob in row if blob]
+
+
 class RegistryChanges:
     def __init__(self, database: Database, blobs: Blobs) -> None:
         self._database, self._blobs = database, blobs
@@ -128,23 +136,28 @@ class RegistryChanges:
             _keep_earlier_live(connection, model, earlier)
             return find_model(connection, model)
 
-    def delete(self, model: str, number: int | None = None) -> None:
-        """One version, or all. The model's own row stays, so that no number is given out twice."""
-        doomed = versions.c.model == model
+    def delete_version(self, model: str, number: int) -> None:
+        """Delete a version, and what its job says about the data."""
         with self._database.write(from_reserve=True) as connection:
-            _raise_revision(connection)
+            get_version(connection, Reference(model, number))
             pointers = find_model(connection, model).aliases
-            if number is None:
-                connection.execute(delete(aliases).where(aliases.c.model == model))
-                record(connection, "delete_model", model)
-            elif names := [name for name, version in pointers.items() if version == number]:
+            if names := [name for name, version in pointers.items() if version == number]:
                 raise Conflict(
                     f"Version {number} is in use as {listing(names)}. Move or delete the alias first.",
                     code="version_in_use",
                 )
-            else:
-                get_version(connection, Reference(model, number))
-                doomed &= versions.c.number == number
-                record(connection, "delete_version", f"{model}:{number}")
-            rows = connection.execute(delete(versions).where(doomed).returning(*VERSION_BLOBS)).all()
-        self._blobs.delete(*(blob for row in rows for blob in row if blob))
+            unused = _delete_versions(connection, (versions.c.model == model) & (versions.c.number == number))
+            scrub_jobs_of_version(connection, model, number)
+            record(connection, "delete_version", f"{model}:{number}")
+        self._blobs.delete(*unused)
+
+    def delete(self, model: str) -> None:
+        """Delete a model's versions, aliases and jobs. Its own row stays, so that no number is used twice."""
+        with self._database.write(from_reserve=True) as connection:
+            job_count, unused = delete_jobs_of(connection, model)
+            if not job_count:  # a model whose first job has not succeeded has jobs alone
+                find_model(connection, model)
+            connection.execute(delete(aliases).where(aliases.c.model == model))
+            unused += _delete_versions(connection, versions.c.model == model)
+            record(connection, "delete_model", model)
+        self._blobs.delete(*unused)

@@ -81,7 +81,7 @@ async def roll_back(name: str, context: Shared) -> RegisteredModel:
 @router.delete("/{name}/versions/{number}", status_code=204)
 async def delete_version(name: str, number: Number, context: Shared) -> None:
     """Refused while an alias points at it. Its number is never used again."""
-    await _apply(context, context.store.changes.delete, name, number)
+    await _apply(context, context.store.changes.delete_version, name, number)
 
 
 @router.delete("/{name}", status_code=204)

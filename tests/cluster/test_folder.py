@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from sqlalchemy import update
+from sqlalchemy import insert, update
 
 from modelkiln.models.dataset import DatasetSummary
 from modelkiln.models.store import tables
@@ -113,6 +113,22 @@ def test_nothing_of_a_deleted_dataset_stays_in_any_file(released, tmp_path):
                 assert holding(released, gone) == []
 
 
+def test_a_delete_erases_the_copies_that_rows_left_when_they_moved(released):
+    chance, audit = random.Random(0), tables.audit
+    with open_store(released) as store:
+        with store.database.write() as connection:
+            for number in range(600):
+                entry = {"time": tables.now(), "actor": "", "action": "upload", "subject": ""}
+                connection.execute(insert(audit).values(entry))
+                text = "<secret>" * chance.choice([3, 20, 60, 200])
+                connection.execute(
+                    update(audit).filter_by(position=chance.randint(0, number)).values(job=text)
+                )
+        with store.database.write(from_reserve=True) as connection:
+            connection.execute(update(audit).values(job=None))
+        assert holding(released, "<secret>") == []
+
+
 @pytest.fixture
 def small_disk(tmp_path):
     (disk := tmp_path / "disk").mkdir()
@@ -137,7 +153,7 @@ def test_deleting_and_revoking_work_on_a_disk_that_keeps_filling(small_disk):
     for change in (
         lambda store: store.keys.revoke(store.keys.all()[0].id),
         lambda store: store.changes.remove_alias("kinds", "first"),
-        lambda store: store.changes.delete("kinds", 1),
+        lambda store: store.changes.delete_version("kinds", 1),
         lambda store: store.changes.delete("kinds"),
         lambda store: store.datasets.delete(store.datasets.page(1, None).items[0].id),
     ):

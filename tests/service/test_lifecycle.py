@@ -5,7 +5,7 @@ import httpx
 import numpy as np
 import pytest
 
-from support.service import ok, refused, table, version_path
+from support.service import ENDLESS, fitting, ok, refused, table, version_path
 
 
 def line(api, name, slope, **fields):
@@ -129,6 +129,34 @@ def test_no_alias_moves_to_a_damaged_version(api, damage):
     assert api.get(f"/models/{name}")["aliases"] == {"live": 2}
     assert slope_of(api, name) == 2
     assert api.http.delete(f"/models/{name}").status_code == 204
+
+
+def test_deleting_a_model_stops_and_deletes_its_jobs(api):
+    before = blobs(api)
+    done = line(api, "busy", 1)
+    running, first = (ok(api.submit(wait=0, model=name, **ENDLESS), 202) for name in ("busy", "unborn"))
+    fitting(api, running)
+    for name in "busy", "unborn":
+        assert api.http.delete(f"/models/{name}").status_code == 204
+    for job in done, running, first:
+        refused(api.http.get(f"/jobs/{job['id']}"), 404)
+    assert blobs(api) <= before
+    assert line(api, "busy", 2)["version"] == 2
+    assert api.get("/models/busy")["versions"] == [2]
+
+
+def test_no_file_of_the_store_holds_a_deleted_cell_or_column(api):
+    def holding():
+        files = [*api.data_dir.glob("*.sqlite*"), *api.data_dir.glob("blobs/*")]
+        return [file.name for file in files if b"Zebedee" in file.read_bytes()]
+
+    rows = "".join(f"{row},7,{['Zebedee', 'other'][row % 2]}\n" for row in range(40))
+    dataset = api.upload(f"x,Zebedee's,y\n{rows}".encode())["id"]
+    job = api.train(dataset=dataset, algorithm="logistic", target="y", promote="never")
+    assert "modelkiln.sqlite" in holding()
+    for path in version_path(job), f"/datasets/{dataset}":
+        assert api.http.delete(path).status_code == 204
+    assert holding() == []
 
 
 def test_versions_and_models_are_paged(api, three):
