@@ -60,41 +60,44 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        self._received += len(data)
-        self._read(self._unparsed + data)
+        size = len(data)
+        self._received += size
+        if size > FEED_BYTES or self.pipeline:
+            self._parse_in_pieces(self._unparsed + data)
+        else:
+            self._parse(data)
         if self._unstarted:
             self._start(self._unstarted)
 
-    def _read(self, data: bytes) -> None:
+    def _parse_in_pieces(self, data: bytes) -> None:
         """Parses until requests have to wait their turn. No more is read while any does."""
         start = 0
-        while start < len(data) and not self.pipeline:
-            piece = data[start : start + FEED_BYTES]
+        while start < len(data) and not self.pipeline and not self.transport.is_closing():
+            self._parse(data[start : start + FEED_BYTES])
             start += FEED_BYTES
-            if fault := self._parse(piece):
-                self._unstarted = None
-                self.send_400_response(fault)
-                return
         self._unparsed = data[start:]
-        self.flow.held = bool(self.pipeline)
 
-    def _parse(self, data: bytes) -> str | None:
-        """Feeds the parser, and returns why the request is refused, if it is."""
+    def _parse(self, data: bytes) -> None:
         self._head_bytes += len(data)
         while data:
             try:
                 self.parser.feed_data(data)
                 break
             except httptools.HttpParserError:
-                return "The request is not valid HTTP/1.1."
+                self._refuse("The request is not valid HTTP/1.1.")
+                return
             except httptools.HttpParserUpgrade as upgrade:
                 if self.parser.get_method() == b"CONNECT":
-                    return "This server is no proxy."
+                    self._refuse("This server is no proxy.")
+                    return
                 data = self._start_over() + data[upgrade.args[0] :]
         # The parser would buffer a header of any length, and any number of them.
-        if self._head_bytes > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS:
-            return "The request's headers or trailers are too large."
-        return None
+        if self._head_bytes and (self._head_bytes > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS):
+            self._refuse("The request's headers or trailers are too large.")
+
+    def _refuse(self, reason: str) -> None:
+        self._unstarted = None
+        self.send_400_response(reason)
 
     def _start_over(self) -> bytes:
         """The head without its offer to upgrade, after which the parser would take no body.
@@ -124,6 +127,7 @@ class Connection(HttpToolsProtocol):
             if self.cycle and not self.cycle.response_complete and not self.pipeline:
                 self._ahead = self.cycle
             super().on_headers_complete()
+            self.flow.held = bool(self.pipeline)
             return
         scope: Any = self.scope
         scope["raw_path"], scope["query_string"] = target.groups(b"")
@@ -149,7 +153,8 @@ class Connection(HttpToolsProtocol):
             self._start_asgi_task(exchange, self.app)
 
     def on_body(self, body: bytes) -> None:
-        self._head_bytes, cycle = 0, self.cycle
+        self._head_bytes = 0
+        cycle = self.cycle
         if not cycle.response_complete:
             cycle.body += body
             if len(cycle.body) > HIGH_WATER_LIMIT:
@@ -166,11 +171,11 @@ class Connection(HttpToolsProtocol):
         """Without uvicorn's timer for an idle connection, since `_check` sees to those too."""
         if self.transport.is_closing():
             return
-        self._ahead = None
         if self.pipeline:
             self._ahead, app = self.pipeline.pop()
             self._start_asgi_task(self._ahead, app)
-            self._read(self._unparsed)
+            self._parse_in_pieces(self._unparsed)
+            self.flow.held = bool(self.pipeline)
         self.flow.resume_reading()
 
     def shutdown(self) -> None:

@@ -157,6 +157,8 @@ class Exposition:
         scores = gauge("score", "The largest change in a share of the rows.", "column")
         for (model, number), drift in self._drifts.items():
             rows.add_metric([model, str(number)], drift.rows)
+            if not drift.enough_rows:
+                continue
             drifted.add_metric([model, str(number)], sum(column.drifted for column in drift.columns))
             for column in nlargest(MOST_COLUMNS, drift.columns, key=lambda column: column.score):
                 scores.add_metric([model, str(number), column.name], column.score)
