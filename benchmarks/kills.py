@@ -1,8 +1,12 @@
-"""`kill -9` of the server, the worker or the fit at random moments under traffic, and what survives."""
+"""`kill -9` of the server, the worker or the fit at random moments under traffic, and what survives.
+
+With MODELKILN_DATABASE_URL set to an empty database, it runs on PostgreSQL.
+"""
 
 import argparse
 import contextlib
 import itertools
+import os
 import random
 import subprocess
 import tempfile
@@ -118,12 +122,13 @@ def strike(victim, server, worker, traffic, pause):
         with contextlib.suppress(psutil.NoSuchProcess, IndexError):
             worker.fits()[0].kill()
             return
+        time.sleep(0.005)
     raise AssertionError("No fit runs any more.")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--kills", type=int, default=200, help="how many")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     chance, port = random.Random(options.seed), free_port()
@@ -135,8 +140,9 @@ def main():
     ):
         server = Killable("serve", "--no-worker", "--port", port, "--data-dir", folder)
         worker, traffic = Killable("worker", "--data-dir", folder), Traffic(client)
-        callers = [pool.submit(traffic.submit), pool.submit(traffic.predict)]
         try:
+            assert not list(traffic.listed("/jobs")), "The store is not empty."
+            callers = [pool.submit(traffic.submit), pool.submit(traffic.predict)]
             try:
                 for victim in victims:
                     strike(victim, server, worker, traffic, chance.uniform(0, LONGEST_PAUSE))
@@ -152,7 +158,8 @@ def main():
         finally:
             server.kill()
             worker.kill()
-    print(f"Kills: {dict(Counter(victims))}. Nothing was lost or published twice.")
+    database = "PostgreSQL" if os.environ.get("MODELKILN_DATABASE_URL") else "SQLite"
+    print(f"Kills on {database}: {dict(Counter(victims))}. Nothing was lost or published twice.")
     print(f"{len(traffic.datasets)} datasets, {len(traffic.jobs)} jobs, {traffic.predictions} predictions.")
 
 

@@ -16,7 +16,8 @@ JOBS, ROUNDS = 8, 3
 @contextlib.contextmanager
 def ready_worker(folder):
     command = [MODELKILN, "worker", "--data-dir", folder]
-    environment = os.environ | {"MODELKILN_THREADS": "1", "MODELKILN_LOG_LEVEL": "info"}
+    one_core = {"MODELKILN_THREADS": "1", "MODELKILN_CONCURRENT_JOBS": "1"}
+    environment = os.environ | one_core | {"MODELKILN_LOG_LEVEL": "info"}
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as worker:
         try:
             next(line for line in worker.stderr if "The worker is ready." in line)
@@ -32,9 +33,9 @@ def clear_queue(workers):
         for _ in range(workers):
             stack.enter_context(ready_worker(folder))
         dataset = upload(client, *make_classification(6000, 30, random_state=0))
-        request = {"model": "queued", "algorithm": "svm", "dataset": dataset}
+        requests = [{"model": f"queued{n}", "algorithm": "svm", "dataset": dataset} for n in range(JOBS)]
         started = time.perf_counter()
-        for job in [client.post("/train", json=request).raise_for_status().json() for _ in range(JOBS)]:
+        for job in [client.post("/train", json=request).raise_for_status().json() for request in requests]:
             assert client.get(f"/jobs/{job['id']}", params={"wait": 600}).json()["status"] == "succeeded"
         return time.perf_counter() - started
 

@@ -94,8 +94,10 @@ class Settings(Limits, BaseSettings):
     """Where ONNX Runtime runs models: `auto`, `cpu` or `cuda`."""
     threads: NonNegativeInt = 0
     """The cores to use for a fit or for large requests; 0 follows the CPU quota."""
+    concurrent_jobs: PositiveInt = 3
+    """How many jobs a worker runs at once."""
     fit_memory_bytes: NonNegativeInt = 0
-    """The memory that one fit may use; 0 is three quarters of the machine's or the container's."""
+    """The memory of a worker's fits together; 0 is three quarters of the machine's or the container's."""
     fit_seconds: PositiveFloat = 24 * 3600
     """The time after which a fit is killed, and its job fails."""
     worker_timeout: PositiveFloat = 30
@@ -109,11 +111,12 @@ class Settings(Limits, BaseSettings):
     max_queued_requests: PositiveInt = 1024
     """The inference requests in progress at once, in each serving process."""
     max_queued_bytes: PositiveInt = 256 * MIB
-    """The bytes of those requests' bodies."""
+    """The bytes of those requests: what has arrived of a body, or its decoded size where that is larger."""
     max_queued_jobs: PositiveInt = 1000
     """The training jobs that may wait."""
     client_timeout: PositiveFloat = 30
-    """The seconds that a client may stay idle, take over its headers, or stall in a body or an answer."""
+    """The seconds that a client may take over its headers, or stall in a body or an answer. An idle
+    connection is kept three times as long."""
 
     @field_validator("root_path")
     @classmethod

@@ -3,7 +3,9 @@
 import contextlib
 import gc
 import logging
+import multiprocessing
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -30,6 +32,7 @@ from modelkiln.service.programs import training_program
 
 GRACE_SECONDS = 20
 RESTART_SECONDS = 1
+HUNG_SECONDS = 60
 
 log = logging.getLogger("modelkiln")
 
@@ -61,6 +64,7 @@ def serve(settings: Settings, listening: Callable[[], None] = lambda: None) -> N
             proxy_headers=False,
             server_header=False,
             timeout_keep_alive=settings.client_timeout,  # type: ignore[arg-type]
+            timeout_worker_healthcheck=HUNG_SECONDS,
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
         print(
@@ -70,14 +74,39 @@ def serve(settings: Settings, listening: Callable[[], None] = lambda: None) -> N
         listening()
         with contextlib.suppress(KeyboardInterrupt):
             if several:
-                Multiprocess(config, sockets=[listener]).run()
+                Supervisor(config, sockets=[listener]).run()
             else:
                 uvicorn.Server(config).run(sockets=[listener])
+
+
+class Supervisor(Multiprocess):
+    """uvicorn's supervisor, with a log line for each process that it replaces."""
+
+    def keep_subprocess_alive(self) -> None:
+        before = [(process, process.exitcode) for process in self.processes]
+        super().keep_subprocess_alive()
+        for process, status in before:
+            if process not in self.processes:
+                how = f"ended with status {status}"
+                if status is None:
+                    how = f"ended or gave no answer for {self.config.timeout_worker_healthcheck} seconds"
+                log.warning("A serving process %s, and is replaced.", how, extra={"pid": process.pid})
+
+
+def _stop_with_parent(sockets: Path) -> None:
+    """Shut down as on SIGTERM once the parent has ended, however it did."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    shutil.rmtree(sockets, ignore_errors=True)
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def tuned_app(settings: Settings, sockets: Path | None) -> ASGIApp:
     """Called in each serving process."""
     configure_logging(settings.log_level)
+    if sockets:
+        threading.Thread(target=_stop_with_parent, args=(sockets,), daemon=True).start()
     # At the default of 700, the requests of one batch are enough to start a collection.
     gc.set_threshold(10_000)
     # Once glibc has freed a block this large it keeps smaller ones for reuse (see M_MMAP_THRESHOLD in

@@ -11,7 +11,9 @@ from modelkiln.models.errors import KilnError
 from modelkiln.models.logs import configure_logging
 from modelkiln.models.settings import Settings
 
-WORKER_NICENESS = 4  # its imports would otherwise slow the server that starts beside it
+# Of the worker and its fits. Serving comes first, and yet a fit keeps 29% of a core that it shares with a
+# busy process of normal priority: Linux weighs the two as 423 to 1,024. At 19 it would keep 1.4%.
+WORKER_NICENESS = 4
 
 
 def _stop_when_input_closes() -> None:
@@ -30,7 +32,8 @@ def main(program: str, *arguments: str) -> None:
 
         convert_and_report(*arguments)
         return
-    if "--with-parent" in arguments:
+    supervised = "--with-parent" in arguments
+    if supervised:
         threading.Thread(target=_stop_when_input_closes, daemon=True).start()
     os.nice(WORKER_NICENESS)
     from modelkiln.models.store.outage import Outage
@@ -38,7 +41,7 @@ def main(program: str, *arguments: str) -> None:
 
     configure_logging((settings := Settings()).log_level)
     try:
-        work(settings)
+        work(settings, keep_trying=supervised)
     except (KilnError, Outage) as error:
         logging.getLogger("modelkiln").error(error.detail, extra={"cause": getattr(error, "cause", None)})
     except Exception:  # Python's own report would show the message, which may hold a connection string

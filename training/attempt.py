@@ -1,4 +1,4 @@
-"""The attempts at a job: fetch its data, watch a child process fit it, and publish the result.
+"""An attempt at a job: fetch its data, watch a child process fit it, and publish the result.
 
 An outage of the store neither fails a job nor costs it an attempt: the fit goes on, and the rest waits.
 """
@@ -8,22 +8,21 @@ import logging
 import signal
 import time
 from collections.abc import Callable
-from functools import partial
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from typing import Any, NoReturn, TypeVar
 
 import orjson
 import psutil
 
 from modelkiln.models.actor import ACTOR
-from modelkiln.models.errors import Conflict, Invalid, KilnError, Unavailable
+from modelkiln.models.errors import Conflict, KilnError, Unavailable
 from modelkiln.models.job import JobError, Progress
-from modelkiln.models.resources import fit_memory
-from modelkiln.models.settings import GIB, Settings
+from modelkiln.models.settings import Settings
 from modelkiln.models.store import Store
-from modelkiln.models.store.jobs import Claim, Ticket
+from modelkiln.models.store.jobs import Claim
 from modelkiln.models.store.outage import Outage, patiently
-from modelkiln.training.forking import PROCESSES, fork
+from modelkiln.training.fit_limits import Crowded, SharedMemory, Stopwatch
+from modelkiln.training.forking import PROCESSES, end, fork
 from modelkiln.training.order import (
     EVIDENCE_FILE,
     ONNX_FILE,
@@ -43,49 +42,53 @@ Result = TypeVar("Result")
 log = logging.getLogger("modelkiln")
 
 
-def run_job(ticket: Ticket, store: Store, settings: Settings) -> None:
-    """Attempt the job until it has ended, or has moved to another worker."""
-    cause = "the worker that ran it died"
-    while claim := patiently(partial(store.jobs.claim, ticket)):
-        ACTOR.set(claim.actor)
-        about = {"job": ticket.job_id, "model": claim.recipe.model, "attempt": claim.attempt}
-        log.info("A job started.", extra=about)
-        attempt = _Attempt(claim, store, settings)
-        try:
-            if claim.attempt > MAX_ATTEMPTS:
-                raise Unavailable(
-                    f"The job was given up after {MAX_ATTEMPTS} attempts. In the last, {cause}. It may need "
-                    "more memory than the machine has.",
-                    code="too_many_attempts",
-                )
-            ending = attempt.run()
-        except _Died as death:
-            cause = str(death)
-            log.warning("A fit died.", extra=about | {"cause": cause})
-            continue
-        except KilnError as error:
-            ending = attempt.fail(JobError.of(error))
-        log.info("A job ended.", extra=about | {"outcome": ending})
-        return
+class FitDied(Exception):
+    """The attempt ended without a verdict, so DBOS makes another."""
 
-
-class _Died(Exception):
     def __init__(self, status: int) -> None:
         how = f"by {signal.Signals(-status).name}" if status < 0 else f"with the status {status}"
         super().__init__(f"the process of its fit ended {how}")
 
 
+def run_attempt(claim: Claim, store: Store, settings: Settings, memory: SharedMemory) -> None:
+    """Run a job until it has ended or has moved to another worker, or raise `FitDied`."""
+    ACTOR.set(claim.actor)
+    about = {"job": claim.job_id, "model": claim.recipe.model, "attempt": claim.counted_attempts}
+    log.info("A job started.", extra=about)
+    attempt = _Attempt(claim, store, settings, memory)
+    try:
+        if claim.counted_attempts > MAX_ATTEMPTS:
+            raise _given_up("the worker that ran it died")
+        ending = attempt.run()
+    except FitDied as death:
+        log.warning("A fit died.", extra=about | {"cause": str(death)})
+        if claim.counted_attempts < MAX_ATTEMPTS:
+            raise
+        ending = attempt.fail(JobError.of(_given_up(str(death))))
+    except KilnError as error:
+        ending = attempt.fail(JobError.of(error))
+    log.info("A job ended.", extra=about | {"outcome": ending})
+
+
+def _given_up(cause: str) -> Unavailable:
+    return Unavailable(
+        f"The job was given up after {MAX_ATTEMPTS} attempts. In the last, {cause}. It may need more memory "
+        "than the machine has.",
+        code="too_many_attempts",
+    )
+
+
 class _Attempt:
-    def __init__(self, claim: Claim, store: Store, settings: Settings) -> None:
-        self._claim, self._store, self._settings = claim, store, settings
+    def __init__(self, claim: Claim, store: Store, settings: Settings, memory: SharedMemory) -> None:
+        self._claim, self._store, self._settings, self._memory = claim, store, settings, memory
 
     def run(self) -> str:
         """`succeeded`, or the code of the job's error."""
         claim, store = self._claim, self._store
         with contextlib.ExitStack() as stack:
             folder = self._patiently(lambda: stack.enter_context(store.scratch.folder()))
-            self._fit(self._patiently(lambda: prepare_order(claim, folder, store, self._settings)))
-            outcome = Outcome.model_validate_json((folder / OUTCOME_FILE).read_bytes())
+            order = self._patiently(lambda: prepare_order(claim, folder, store, self._settings))
+            outcome = self._fit_in_shared_memory(order)
             findings: dict[str, Any] = {
                 "warnings": claim.plan.warnings + outcome.warnings,
                 "history": outcome.history,
@@ -118,7 +121,28 @@ class _Attempt:
             if news:
                 self._store.jobs.report(self._claim, Progress.model_validate(news), news["history"])
 
-    def _fit(self, order: Order) -> None:
+    def _fit_in_shared_memory(self, order: Order) -> Outcome:
+        """Fit beside the worker's other jobs or, if memory runs out there, after the older ones."""
+        job_id = self._claim.job_id
+        with self._memory.place(job_id):
+            while True:
+                has_company = bool(self._memory.older_than(job_id))
+                with contextlib.suppress(Crowded):
+                    outcome = self._fit(order)
+                    # The budget does not cover a GPU's memory, of which only the fit itself can tell.
+                    if not (has_company and outcome.error and outcome.error.code == "out_of_memory"):
+                        return outcome
+                self._wait_for_memory()
+
+    def _wait_for_memory(self) -> None:
+        told: list[str] = []
+        while older := self._memory.older_than(self._claim.job_id):
+            stage = f"waiting for the memory of the jobs: {', '.join(older)}"
+            self._keep_in_touch(None if older == told else {"fraction": 0, "stage": stage, "history": []})
+            told = older
+            time.sleep(WATCH_SECONDS)
+
+    def _fit(self, order: Order) -> Outcome:
         news, child_end = PROCESSES.Pipe(duplex=False)
         with news:
             with child_end:
@@ -126,33 +150,28 @@ class _Attempt:
             try:
                 with contextlib.suppress(EOFError, psutil.NoSuchProcess):
                     self._watch(psutil.Process(child.pid), news)
-                child.join()
+                wait([child.sentinel])
             finally:
-                child.kill()
-                child.join()
-        if child.exitcode:
-            raise _Died(child.exitcode)
+                status = end(child)
+        if status:
+            raise FitDied(status)
+        return Outcome.model_validate_json((order.folder / OUTCOME_FILE).read_bytes())
 
     def _watch(self, process: psutil.Process, news: Connection) -> NoReturn:
-        """Passes on the child's progress, until it ends or has to be ended."""
-        memory, seconds, latest = fit_memory(self._settings), self._settings.fit_seconds, None
-        started = checked = time.monotonic()
+        """Pass on the child's progress, until it ends or has to be ended."""
+        recipe = self._claim.recipe
+        # `auto` keeps to its limit by choosing what to fit, and promises a model however small the limit is.
+        limit = None if recipe.algorithm == "auto" else recipe.time_limit
+        stopwatch = Stopwatch(self._settings.fit_seconds, limit)
+        latest, stage, checked = None, "preparing", time.monotonic()
         while True:
             if news.poll(WATCH_SECONDS):
                 latest = orjson.loads(news.recv_bytes())
+                stage = latest["stage"]
             if time.monotonic() - checked < WATCH_SECONDS:
                 continue
-            if process.memory_info().rss > memory:
-                raise Invalid(
-                    f"The fit needed more than its {memory / GIB:.2g} GiB of memory. Use fewer rows or "
-                    "features, or raise MODELKILN_FIT_MEMORY_BYTES.",
-                    code="out_of_memory",
-                )
-            if time.monotonic() - started > seconds:
-                raise Invalid(
-                    f"The fit was stopped after {seconds:g} seconds. Set a `time_limit` below that, use "
-                    "fewer rows, or raise MODELKILN_FIT_SECONDS.",
-                    code="out_of_time",
-                )
+            self._memory.check(self._claim.job_id, process)
+            cpu = process.cpu_times()
+            stopwatch.check(stage, cpu.user + cpu.system)
             self._keep_in_touch(latest)
             latest, checked = None, time.monotonic()

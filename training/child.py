@@ -19,6 +19,8 @@ from modelkiln.models.errors import Invalid, KilnError, Unavailable
 from modelkiln.models.job import JobError
 from modelkiln.models.resources import become_background_child
 from modelkiln.models.store.outage import patiently
+from modelkiln.training.devices import cuda_trains
+from modelkiln.training.forking import NO_CUDA
 from modelkiln.training.monitor import Monitor
 from modelkiln.training.order import (
     EVIDENCE_FILE,
@@ -40,11 +42,11 @@ gc.freeze()  # a collection in a child would otherwise copy every page that hold
 
 
 def exit_unless_cuda() -> None:
-    os._exit(not torch.cuda.is_available())
+    os._exit(0 if cuda_trains() else NO_CUDA)
 
 
 def run(order_json: str, progress: Connection) -> None:
-    become_background_child(niceness=15)
+    become_background_child(niceness=0)  # it has the worker's
     order = Order.model_validate_json(order_json)
     THREAD_POOLS.limit(limits=order.threads)
     torch.set_num_threads(order.threads)

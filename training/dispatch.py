@@ -1,63 +1,86 @@
-"""Keeps the DBOS queues in step with the jobs. Every worker does so, and any step is harmless when repeated.
+"""Keeps DBOS's queues in step with the jobs. Every worker does so, and any step is harmless when repeated.
 
-The server only writes a job's row, so accepting a job is one transaction. Each ticket of a job becomes one
-workflow, under an id made from the ticket.
+The server only writes a job's row, so accepting a job is one transaction. When a job is the oldest unfinished
+one of its model, it becomes a workflow under its own id. A queue's partitions would keep that order only
+within one queue, and a model's jobs may be in both.
 """
 
-import logging
+import math
+import time
 from collections.abc import Callable
 
-from dbos import DBOS, SetWorkflowID
+from dbos import DBOS, SetWorkflowID, WorkflowStatus
 
 from modelkiln.models.store import Store
-from modelkiln.models.store.jobs import Ticket
 
-POLL_SECONDS = 0.1
+POLL_SECONDS, RECONCILE_SECONDS = 0.1, 1
+MOST_DELETED_AT_ONCE = 500
 ANYWHERE, ON_CUDA = "training", "training-cuda"
-ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
-
-log = logging.getLogger("modelkiln")
-
-
-def workflow_id(ticket: Ticket) -> str:
-    return f"{ticket.job_id}/{ticket.handover}"
+# DBOS runs only workflows of its own application version. Change this with the workflow's steps or arguments.
+WORKFLOW_VERSION = "2"
 
 
 class Dispatcher:
-    def __init__(self, store: Store, workflow: Callable[[str, int], None]) -> None:
-        self._store, self._workflow = store, workflow
+    def __init__(
+        self, store: Store, workflow: Callable[[str], None], concurrent_jobs: int, *, cuda: bool
+    ) -> None:
+        self._store, self._workflow, self._cuda = store, workflow, cuda
         self._queues = {
-            name: DBOS.register_queue(name, worker_concurrency=1, polling_interval_sec=POLL_SECONDS)
-            for name in (ANYWHERE, ON_CUDA)
+            ANYWHERE: DBOS.register_queue(ANYWHERE, worker_concurrency=concurrent_jobs),
+            ON_CUDA: DBOS.register_queue(ON_CUDA, worker_concurrency=1),
         }
-        self._queued: set[Ticket] = set()
+        self._due: list[str] = []
+        self._reconciled_at = -math.inf
 
-    def enqueue(self) -> None:
-        tickets = self._store.jobs.unfinished()
-        for ticket in tickets:
-            if ticket not in self._queued:
-                with SetWorkflowID(workflow_id(ticket)):
-                    self._queues[self._queue_for(ticket)].enqueue(self._workflow, *ticket)
-        self._queued = set(tickets)
+    def dispatch(self, *, idle: bool) -> None:
+        """Reconcile when the jobs have changed, and once a second.
 
-    def _queue_for(self, ticket: Ticket) -> str:
-        """Where no worker has CUDA, any may take the job, and fails it with the cause."""
-        asks = self._store.jobs.device(ticket.job_id) == "cuda"
-        return (
-            ON_CUDA if asks and any(pulse.cuda for pulse in self._store.workers.all().values()) else ANYWHERE
-        )
+        DBOS looks for work once a second. An idle worker makes it look at once, and so usually gets a job
+        before a busy one does.
+        """
+        due = self._store.jobs.due()
+        if due != self._due or time.monotonic() - self._reconciled_at > RECONCILE_SECONDS:
+            self.reconcile()
+            self._reconciled_at = time.monotonic()
+        self._due = due
+        if idle and due:
+            for queue in [ANYWHERE, ON_CUDA] if self._cuda else [ANYWHERE]:
+                DBOS.wake_queue(queue)
 
-    def reclaim(self) -> None:
-        """Hands over the jobs whose worker was struck off, or whose workflow ended without them."""
-        tickets = {workflow_id(ticket): ticket for ticket in self._store.jobs.unfinished()}
-        if not tickets:
-            return
-        # Workers register before they take work, so each that holds one of these is among those read after.
-        workflows = DBOS.list_workflows(
-            workflow_ids=list(tickets), status=["PENDING", *ENDED], load_input=False, load_output=False
-        )
-        alive = self._store.workers.all()
+    def reconcile(self) -> None:
+        """Give each due job a workflow that some worker will run, and delete all other workflows."""
+        # Read in this order, a listed workflow's job and worker are among those that are read after it.
+        workflows = DBOS.list_workflows(load_input=False, load_output=False)
+        due, workers = self._store.jobs.due(), self._store.workers.all()
+        working = {name for name, pulse in workers.items() if pulse.working}
+        cuda_is_known = any(pulse.cuda for pulse in workers.values())
+
+        def queue_for(job_id: str) -> str:
+            """Where no worker has CUDA or had it lately, any takes the job and fails it with the cause."""
+            return ON_CUDA if cuda_is_known and self._store.jobs.needs_cuda(job_id) else ANYWHERE
+
+        spent = []
         for workflow in workflows:
-            if workflow.status in ENDED or workflow.executor_id not in alive:
-                self._store.jobs.hand_over(tickets[workflow.workflow_id])
-                DBOS.cancel_workflow(workflow.workflow_id)
+            job_id = workflow.workflow_id
+            if _is_running(workflow, working):
+                continue
+            if job_id not in due or workflow.status not in ("ENQUEUED", "PENDING"):
+                spent.append(job_id)
+            elif workflow.status == "PENDING" or (workflow.queue_name == ON_CUDA and not cuda_is_known):
+                self._store.jobs.requeue(job_id)
+                DBOS.resume_workflow(job_id, queue_name=queue_for(job_id))
+        listed = {workflow.workflow_id for workflow in workflows}
+        for job_id in due:
+            if job_id not in listed:
+                self._enqueue(job_id, queue_for(job_id))
+        if spent:
+            DBOS.delete_workflows(spent[:MOST_DELETED_AT_ONCE])
+
+    def _enqueue(self, job_id: str, queue: str) -> None:
+        with SetWorkflowID(job_id):
+            self._queues[queue].enqueue(self._workflow, job_id)
+
+
+def _is_running(workflow: WorkflowStatus, working: set[str]) -> bool:
+    ours = workflow.app_version == WORKFLOW_VERSION
+    return ours and workflow.status == "PENDING" and workflow.executor_id in working

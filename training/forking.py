@@ -5,23 +5,46 @@ Importing them takes seconds; forking from a process that has done so does not.
 
 import multiprocessing
 import multiprocessing.forkserver
+import os
 import pkgutil
+import threading
+from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
+from modelkiln.models.errors import Unavailable
+
 CHILD_MODULE = "modelkiln.training.child"
+NO_CUDA = 10  # an exit status that Python itself does not give
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload([CHILD_MODULE, __name__])
+# Starting a process reads the exit status of every other that has ended, and a status can be read only once.
+_STATUS_LOCK = threading.Lock()
 
 
 def start_fork_server() -> None:
+    # An OpenMP thread that waits for the others spins 300,000 times by default. Where fits share cores, that
+    # takes the core from the very thread that it waits for.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     multiprocessing.forkserver.ensure_running()
 
 
 def fork(function: str, *arguments: object) -> BaseProcess:
-    """Starts a function of the child's module."""
-    (child := PROCESSES.Process(target=_call, args=(function, *arguments))).start()
+    """Start a function of the child's module."""
+    child = PROCESSES.Process(target=_call, args=(function, *arguments))
+    with _STATUS_LOCK:
+        child.start()
     return child
+
+
+def end(child: BaseProcess) -> int | None:
+    """Kill a child unless it has ended, and return its exit status."""
+    with _STATUS_LOCK:
+        if child.is_alive():
+            child.kill()
+    wait([child.sentinel])
+    with _STATUS_LOCK:
+        return child.exitcode
 
 
 def _call(function: str, *arguments: object) -> None:
@@ -30,5 +53,9 @@ def _call(function: str, *arguments: object) -> None:
 
 def has_cuda() -> bool:
     """Asked in a child, since a process that has touched CUDA cannot fork one that uses it."""
-    (child := fork("exit_unless_cuda")).join()
-    return child.exitcode == 0
+    child = fork("exit_unless_cuda")
+    wait([child.sentinel])
+    status = end(child)
+    if status == 1:
+        raise Unavailable("The libraries for training cannot be imported. The worker's log has the details.")
+    return status == 0

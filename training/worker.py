@@ -1,4 +1,4 @@
-"""A worker: runs jobs as durable DBOS workflows, one at a time."""
+"""A worker: runs jobs as durable DBOS workflows, several at a time."""
 
 import contextlib
 import itertools
@@ -8,25 +8,30 @@ import secrets
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable
 from typing import NoReturn
 
 from dbos import DBOS, DBOSPortableJSONSerializer
+from dbos import error as dbos_errors
 from filelock import BaseFileLock, FileLock, Timeout
+from sqlalchemy.exc import DBAPIError
 
+from modelkiln.models.errors import Invalid, KilnError, Unavailable
+from modelkiln.models.resources import fit_memory
 from modelkiln.models.settings import Settings
 from modelkiln.models.store import Store
-from modelkiln.models.store.database import postgresql_url, sqlite_url
-from modelkiln.models.store.jobs import Ticket
+from modelkiln.models.store.database import postgresql_url
+from modelkiln.models.store.jobs import Claim
 from modelkiln.models.store.outage import Outage, patiently
-from modelkiln.training.attempt import run_job
-from modelkiln.training.dispatch import ANYWHERE, ON_CUDA, POLL_SECONDS, Dispatcher
+from modelkiln.models.store.queue import queue_config, turn_to_launch
+from modelkiln.training.attempt import FitDied, run_attempt
+from modelkiln.training.dispatch import ANYWHERE, ON_CUDA, POLL_SECONDS, WORKFLOW_VERSION, Dispatcher
+from modelkiln.training.fit_limits import SharedMemory
 from modelkiln.training.forking import has_cuda, start_fork_server
 from modelkiln.training.heartbeat import Heartbeat
 
-RECLAIM_SECONDS, SWEEP_SECONDS, RETRY_SECONDS, LEAVING_SECONDS = 1, 6 * 3600, 2, 5
-# DBOS resumes only workflows of its own application version. Change this with the workflow's steps alone.
-WORKFLOW_VERSION = "1"
+SWEEP_SECONDS, RETRY_SECONDS, RESTART_SECONDS, LEAVING_SECONDS = 6 * 3600, 1, 5, 5
 
 log = logging.getLogger("modelkiln")
 
@@ -45,14 +50,14 @@ def _take_seat(settings: Settings) -> tuple[str, BaseFileLock]:
     raise AssertionError
 
 
-def _launch_dbos(settings: Settings, seat: str, *, cuda: bool) -> None:
-    url = postgresql_url(settings) or sqlite_url(settings.data_dir / "queue.sqlite")
+def _launch_dbos(store: Store, settings: Settings, seat: str, *, cuda: bool) -> None:
+    url = postgresql_url(settings)
+    if url and not url.database:
+        raise Invalid("MODELKILN_DATABASE_URL has no database name. Add it, as in host:5432/modelkiln.")
     DBOS(
         config={
             "name": "modelkiln",
-            "system_database_url": url.render_as_string(hide_password=False),
-            "sys_db_pool_size": 5,
-            "sys_db_idle_transaction_timeout_sec": 10,
+            **queue_config(settings),
             "use_listen_notify": False,
             "application_version": WORKFLOW_VERSION,
             "executor_id": seat,
@@ -62,8 +67,33 @@ def _launch_dbos(settings: Settings, seat: str, *, cuda: bool) -> None:
         }
     )
     DBOS.listen_queues([ANYWHERE, ON_CUDA] if cuda else [ANYWHERE])
-    with FileLock(settings.data_dir / "locks" / "queue"):  # the first launch creates the queue's tables
-        DBOS.launch()
+    with turn_to_launch(store.database, settings):
+        try:
+            DBOS.launch()
+        except DBAPIError as error:
+            reason = str(error.orig).partition("\n")[0]
+            place = "the schema `dbos`" if url else "queue.sqlite in the data folder"
+            detail = f"Its queue cannot be opened: {reason}. It has to be able to create and use {place}."
+            raise Unavailable(detail) from None
+
+
+def _worth_logging(record: logging.LogRecord) -> bool:
+    """Drop DBOS's tracebacks for what the worker reports itself, and for the workflow of a cancelled job."""
+    error = record.exc_info and record.exc_info[1]
+    if isinstance(error, FitDied | dbos_errors.DBOSNonExistentWorkflowError):
+        return False
+    return not record.getMessage().startswith("DBOS failed to launch")
+
+
+def _cause(error: Exception) -> str:
+    """Why the worker cannot start, in one line. Of an unknown error, the text could hold a password."""
+    if isinstance(error, KilnError):
+        return error.detail
+    if isinstance(error, Outage):
+        return f"{error.detail} {error.cause}"
+    if isinstance(error, dbos_errors.DBOSInitializationError):
+        return f"Its queue cannot be opened: {error.message}"
+    return f"It failed with {type(error).__name__}."
 
 
 def _repeat(work: Callable[[], None], seconds: float, stopping: threading.Event) -> threading.Thread:
@@ -80,48 +110,89 @@ def _repeat(work: Callable[[], None], seconds: float, stopping: threading.Event)
     return thread
 
 
-def work(settings: Settings) -> NoReturn:
-    start_fork_server()
-    store = Store(settings)
-    store.check()
-    (seat, _lock), cuda = _take_seat(settings), has_cuda()
-    stopping, one_fit, held = threading.Event(), threading.Lock(), set[Ticket]()
+class Worker:
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._store = settings, Store(settings)
+        self._seat, self._seat_lock = _take_seat(settings)
+        self._heart = Heartbeat(self._store.workers, self._seat, settings.worker_timeout)
+        self._memory = SharedMemory(fit_memory(settings))
+        self._stopping = threading.Event()
+        self._claims: dict[str, Claim] = {}
 
-    @DBOS.step(retries_allowed=True, interval_seconds=RETRY_SECONDS, backoff_rate=1, max_attempts=1_000_000)
-    def fit_and_publish(job_id: str, handover: int) -> None:
-        held.add(ticket := Ticket(job_id, handover))
-        with one_fit:  # a worker with CUDA may be given a job by each queue
-            if stopping.is_set():
-                threading.Event().wait()  # the process is about to end, and the job goes to another
-            run_job(ticket, store, settings)
-        held.discard(ticket)
+        # A job counts its own attempts, so that it can say why it gave up.
+        @DBOS.step(retries_allowed=True, interval_seconds=RETRY_SECONDS, backoff_rate=1, max_attempts=10**6)
+        def attempt(job_id: str) -> None:
+            self._attempt(job_id)
 
-    # A job counts its own attempts, and says why it gave up.
-    @DBOS.workflow(name="train", max_recovery_attempts=None)
-    def train(job_id: str, handover: int) -> None:
-        fit_and_publish(job_id, handover)
+        @DBOS.workflow(name="train", max_recovery_attempts=None)
+        def train(job_id: str) -> None:
+            attempt(job_id)
 
-    heart = Heartbeat(store.workers, seat, settings.worker_timeout, cuda=cuda)
-    heart.beat()
-    beating = _repeat(heart.beat, heart.interval, stopping)
-    for number in signal.SIGTERM, signal.SIGINT:
-        signal.signal(number, lambda *_: stopping.set())
-    _launch_dbos(settings, seat, cuda=cuda)
-    dispatcher = Dispatcher(store, train)
-    _repeat(dispatcher.enqueue, POLL_SECONDS, stopping)
-    _repeat(dispatcher.reclaim, RECLAIM_SECONDS, stopping)
-    _repeat(store.sweep, SWEEP_SECONDS, stopping)
-    log.info("The worker is ready.", extra={"worker": seat, "cuda": cuda})
-    while not stopping.wait(POLL_SECONDS):  # a signal that reaches another thread does not end a wait
-        pass
+        self._workflow = train
 
-    def leave() -> None:
+    def _attempt(self, job_id: str) -> None:
+        if self._stopping.is_set():
+            threading.Event().wait()  # the process is about to end, and the job goes to another
+        if claim := patiently(lambda: self._store.jobs.claim(job_id)):
+            self._claims[job_id] = claim
+            run_attempt(claim, self._store, self._settings, self._memory)
+        if self._claims.get(job_id) is claim or not claim:  # else a later attempt is running here
+            self._claims.pop(job_id, None)
+
+    def run(self, *, keep_trying: bool) -> int:
+        """Work until a signal comes, and return the exit status."""
+        while not (dispatcher := self._start()):
+            if not keep_trying:
+                return 1
+            time.sleep(RESTART_SECONDS)
+        for number in signal.SIGTERM, signal.SIGINT:
+            signal.signal(number, lambda *_: self._stopping.set())
+
+        def dispatch() -> None:
+            dispatcher.dispatch(idle=not self._claims)
+
+        beating = _repeat(self._heart.beat, self._heart.interval, self._stopping)
+        _repeat(dispatch, POLL_SECONDS, self._stopping)
+        _repeat(self._store.sweep, SWEEP_SECONDS, self._stopping)
+        log.info("The worker is ready.", extra={"worker": self._seat, "cuda": self._heart.cuda})
+        while not self._stopping.wait(POLL_SECONDS):  # a signal that reaches another thread ends no wait
+            pass
+        leaving = threading.Thread(target=self._leave, args=(beating,), daemon=True)
+        leaving.start()
+        leaving.join(LEAVING_SECONDS)
+        return 0
+
+    def _start(self) -> Dispatcher | None:
+        """Launch DBOS. If that fails, log the cause once and put it in the store, for `/train` to give."""
+        store, heart = self._store, self._heart
+        try:
+            store.check()
+            heart.cuda = has_cuda()
+            heart.beat()  # a workflow whose worker is unknown would be taken from it
+            _launch_dbos(store, self._settings, self._seat, cuda=heart.cuda)
+            dispatcher = Dispatcher(store, self._workflow, self._settings.concurrent_jobs, cuda=heart.cuda)
+            heart.fault = None
+            heart.beat()
+        except Exception as error:
+            DBOS.destroy()
+            if (cause := _cause(error)) != heart.fault:
+                log.error("The worker cannot start.", extra={"cause": cause})
+            heart.fault = cause
+            with contextlib.suppress(Outage, KilnError):
+                heart.beat()
+            return None
+        return dispatcher
+
+    def _leave(self, beating: threading.Thread) -> None:
         beating.join()
         with contextlib.suppress(Outage):  # then its silence tells the others
-            for ticket in held.copy():
-                store.jobs.hand_over(ticket, blameless=True)
-            store.workers.remove(seat)
+            for claim in self._claims.copy().values():
+                self._store.jobs.hand_back(claim)
+            self._store.workers.mark_gone(self._seat)
 
-    (leaving := threading.Thread(target=leave, daemon=True)).start()
-    leaving.join(LEAVING_SECONDS)
-    os._exit(0)  # a running fit ends with this process
+
+def work(settings: Settings, *, keep_trying: bool) -> NoReturn:
+    """With `keep_trying`, a worker that cannot start waits for the cause to be mended."""
+    start_fork_server()
+    logging.getLogger("dbos").addFilter(_worth_logging)
+    os._exit(Worker(settings).run(keep_trying=keep_trying))  # running fits end with this process

@@ -1,11 +1,12 @@
 """Jobs: accepting them, and the steps of their life."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, case, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
 
 from modelkiln.models.actor import ACTOR, Actor
 from modelkiln.models.errors import Busy, Conflict, NotFound, quote
@@ -13,41 +14,39 @@ from modelkiln.models.job import UNFINISHED, Job, JobError, Progress, Promotion,
 from modelkiln.models.names import new_id
 from modelkiln.models.planning import Plan
 from modelkiln.models.recipe import Recipe
-from modelkiln.models.schema import Device
 from modelkiln.models.store.audit import record
 from modelkiln.models.store.blobs import Blobs
 from modelkiln.models.store.database import Database, Page, newest_first
 from modelkiln.models.store.datasets import StoredDataset
 from modelkiln.models.store.tables import datasets, jobs, now
+from modelkiln.models.store.waiting import explain_waiting, needs_cuda
 
+QUEUED = Progress(fraction=0, stage="queued")
 SCRUBBED = "The details were deleted with the job's dataset or version."
 _SHOWN = [jobs.c.position, *(jobs.c[name] for name in Job.model_fields)]
 
 
-class Ticket(NamedTuple):
-    """A job's place in the queue. It gets a new one whenever it is taken from a worker."""
-
-    job_id: str
-    handover: int
-
-    def stands(self) -> ColumnElement[bool]:
-        return (jobs.c.id == self.job_id) & (jobs.c.handover == self.handover) & jobs.c.status.in_(UNFINISHED)
-
-
 @dataclass
 class Claim:
-    """A worker's hold on a job. A later attempt or ticket, or the job's end, makes it void."""
+    """One attempt at a job. Every write of a worker is fenced by it: a later attempt, a return to the queue
+    or the job's end makes it void."""
 
-    ticket: Ticket
+    job_id: str
     actor: Actor
     attempt: int
+    counted_attempts: int
+    """Without those that a stopping worker handed back."""
     recipe: Recipe
     plan: Plan
     dataset_blob: str
     test_blob: str | None
 
+    @property
+    def ticket(self) -> "Claim":
+        return self
+
     def stands(self) -> ColumnElement[bool]:
-        return self.ticket.stands() & (jobs.c.attempt == self.attempt)
+        return (jobs.c.id == self.job_id) & (jobs.c.attempt == self.attempt) & (jobs.c.status == "running")
 
 
 class Idempotency(NamedTuple):
@@ -63,11 +62,19 @@ def _made_for(connection: Connection, once: Idempotency) -> Job | None:
             f"This Idempotency-Key made the job {row.id}, from another request or other data. Use a new key.",
             code="idempotency_key_reused",
         )
-    return _job(row) if row else None
+    return _shown(connection, [row])[0] if row else None
 
 
-def _job(row: Row[*tuple[Any, ...]]) -> Job:
-    return Job(**row._mapping)
+def _shown(connection: Connection, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[Job]:
+    shown = [Job(**row._mapping) for row in rows]
+    explain_waiting(connection, shown)
+    return shown
+
+
+def _find(connection: Connection, job_id: str) -> Job:
+    if rows := connection.execute(select(*_SHOWN).where(jobs.c.id == job_id)).all():
+        return _shown(connection, rows)[0]
+    raise NotFound(f"There is no job {quote(job_id)}. GET /jobs lists them.", code="unknown_job")
 
 
 def end_job(connection: Connection, which: ColumnElement[bool], status: Status, **values: Any) -> list[str]:
@@ -153,7 +160,7 @@ class Jobs:
                 owns_dataset=isinstance(data, Path),
                 test_blob=test and test.blob,
                 attempt=0,
-                progress=Progress(fraction=0, stage="queued"),
+                progress=QUEUED,
                 history=[],
                 warnings=plan.warnings,
                 created_at=now(),
@@ -161,20 +168,18 @@ class Jobs:
                 request_id=ACTOR.get().request_id,
                 **(once._asdict() if once else {}),
             )
-            job = _job(connection.execute(adding.returning(*_SHOWN)).one())
+            (job,) = _shown(connection, connection.execute(adding.returning(*_SHOWN)).all())
             record(connection, "train", job.model, job.id)
             return job
 
     def get(self, job_id: str) -> Job:
         with self._database.read() as connection:
-            if row := connection.execute(select(*_SHOWN).where(jobs.c.id == job_id)).first():
-                return _job(row)
-        raise NotFound(f"There is no job {quote(job_id)}. GET /jobs lists them.", code="unknown_job")
+            return _find(connection, job_id)
 
     def page(self, limit: int, cursor: str | None) -> Page[Job]:
         with self._database.read() as connection:
             rows, following = newest_first(connection, select(*_SHOWN), jobs.c.position, limit, cursor)
-        return Page(items=[_job(row) for row in rows], next=following)
+            return Page(items=_shown(connection, rows), next=following)
 
     def count_by_status(self) -> dict[str, int]:
         with self._database.read() as connection:
@@ -183,36 +188,37 @@ class Jobs:
                 for row in connection.execute(select(jobs.c.status, func.count()).group_by("status"))
             }
 
-    def unfinished(self) -> list[Ticket]:
-        """Oldest first."""
-        query = select(jobs.c.id, jobs.c.handover).where(jobs.c.status.in_(UNFINISHED)).order_by("position")
-        with self._database.read() as connection:
-            return [Ticket(*row) for row in connection.execute(query)]
+    def due(self) -> list[str]:
+        """The oldest unfinished job of each model, oldest first.
 
-    def device(self, job_id: str) -> Device:
+        A model's jobs run in turn, since each is compared with the version that is live when it starts.
+        """
+        oldest = select(func.min(jobs.c.position)).where(jobs.c.status.in_(UNFINISHED)).group_by(jobs.c.model)
+        query = select(jobs.c.id).where(jobs.c.position.in_(oldest)).order_by(jobs.c.position)
         with self._database.read() as connection:
-            recipe = connection.execute(select(jobs.c.recipe).where(jobs.c.id == job_id)).scalar_one()
-        return Recipe(**recipe).device
+            return list(connection.scalars(query))
 
-    def hand_over(self, ticket: Ticket, *, blameless: bool = False) -> None:
-        """Back to the queue. An attempt that was `blameless` does not count against the job."""
-        spared = case((jobs.c.status == "running", int(blameless)), else_=0)
-        queueing = update(jobs).where(ticket.stands())
+    def needs_cuda(self, job_id: str) -> bool:
+        with self._database.read() as connection:
+            return needs_cuda(connection, job_id)
+
+    def requeue(self, job_id: str) -> None:
+        """Take a job from a worker that has gone."""
+        self._requeue((jobs.c.id == job_id) & (jobs.c.status == "running"))
+
+    def hand_back(self, claim: Claim) -> None:
+        """Return a job to the queue, without holding this attempt against it."""
+        self._requeue(claim.stands(), handover=jobs.c.handover + 1)
+
+    def _requeue(self, which: ColumnElement[bool], **values: Any) -> None:
         with self._database.write() as connection:
-            connection.execute(
-                queueing.values(
-                    status="queued",
-                    handover=ticket.handover + 1,
-                    attempt=jobs.c.attempt - spared,
-                    progress=Progress(fraction=0, stage="queued"),
-                )
-            )
+            connection.execute(update(jobs).where(which).values(status="queued", progress=QUEUED, **values))
 
-    def claim(self, ticket: Ticket) -> Claim | None:
-        """Start a new attempt, unless the job has ended or moved on."""
+    def claim(self, job_id: str) -> Claim | None:
+        """Start a new attempt, unless the job has ended."""
         claiming = (
             update(jobs)
-            .where(ticket.stands())
+            .where(jobs.c.id == job_id, jobs.c.status.in_(UNFINISHED))
             .values(
                 status="running",
                 attempt=jobs.c.attempt + 1,
@@ -225,15 +231,15 @@ class Jobs:
             row = connection.execute(claiming.returning(jobs)).first()
         if row is None:
             return None
-        actor = Actor(row.actor, row.request_id)
         return Claim(
-            ticket,
-            actor,
-            row.attempt,
-            Recipe(**row.recipe),
-            Plan(**row.plan),
-            row.dataset_blob,
-            row.test_blob,
+            job_id=job_id,
+            actor=Actor(row.actor, row.request_id),
+            attempt=row.attempt,
+            counted_attempts=row.attempt - row.handover,
+            recipe=Recipe(**row.recipe),
+            plan=Plan(**row.plan),
+            dataset_blob=row.dataset_blob,
+            test_blob=row.test_blob,
         )
 
     def holds(self, claim: Claim) -> bool:
@@ -251,12 +257,25 @@ class Jobs:
 
     def cancel(self, job_id: str) -> Job:
         """The worker sees that its claim is void, and kills the fit."""
-        with self._database.write() as connection:
+        with self._database.write(from_reserve=True) as connection:
             this = (jobs.c.id == job_id) & jobs.c.status.in_(UNFINISHED)
             if model := connection.scalar(select(jobs.c.model).where(this)):
                 record(connection, "cancel", model, job_id)
             unused = end_job(connection, this, "cancelled")
+            job = _find(connection, job_id)
         self._blobs.delete(*unused)
-        if (job := self.get(job_id)).status != "cancelled":
+        if job.status != "cancelled":
             raise Conflict(f"The job has already {job.status}, so it cannot be cancelled.")
         return job
+
+    def delete(self, job_id: str) -> None:
+        """Delete a job that has ended. The version that it published stays."""
+        with self._database.write(from_reserve=True) as connection:
+            job = _find(connection, job_id)
+            if not job.finished:
+                raise Conflict(
+                    f"The job is still {job.status}. Wait for it to end, or POST /jobs/{job_id}/cancel.",
+                    code="job_unfinished",
+                )
+            connection.execute(delete(jobs).where(jobs.c.id == job_id))
+            record(connection, "delete_job", job.model, job_id)

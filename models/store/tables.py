@@ -17,6 +17,7 @@ from sqlalchemy import (
     String,
     Table,
     TypeDecorator,
+    false,
 )
 
 
@@ -84,7 +85,7 @@ jobs = Table(
     Column("created_at", UtcTime, nullable=False),
     Column("started_at", UtcTime),
     Column("finished_at", UtcTime),
-    # Raised when the job is taken from its worker, which gives it a new workflow.
+    # The attempts that a stopping worker handed back. They are not held against the job.
     Column("handover", Integer, nullable=False, server_default="0"),
     Column("actor", Text, nullable=False, server_default="anonymous"),
     Column("request_id", Text),
@@ -160,6 +161,10 @@ workers = Table(
     Column("id", Text, primary_key=True),
     Column("beats", BigInteger, nullable=False),
     Column("cuda", Boolean, nullable=False),
+    # It stopped or fell silent, and may come back.
+    Column("gone", Boolean, nullable=False, server_default=false()),
+    # Why it cannot start.
+    Column("fault", Text),
 )
 
 audit = Table(

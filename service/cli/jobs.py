@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 JobId = Annotated[str, typer.Argument(help="The job's id.")]
 SPLITS = ("train", "validation", "test", "baseline")
 
-app = typer.Typer(cls=ListsByDefault, help="List, follow and cancel training jobs.")
+app = typer.Typer(cls=ListsByDefault, help="List, follow, cancel and delete training jobs.")
 
 
 @app.command("list")
@@ -57,6 +57,13 @@ def cancel(job: JobId, url: Url = None, key: Key = None, as_json: AsJson = False
         print_job(client.cancel(job), as_json)
 
 
+@app.command()
+def delete(job: JobId, url: Url = None, key: Key = None) -> None:
+    """Delete a job that has ended. The version that it published stays."""
+    with connected(url, key) as client:
+        client.delete_job(job)
+
+
 def follow(client: "Client", job_id: str, as_json: bool) -> "Job":
     """Shows the job's progress, then its outcome. The command ends here unless the job succeeded."""
     from modelkiln.service.client import JobFailed, Unreachable
@@ -86,6 +93,8 @@ def print_job(job: "Job", as_json: bool) -> None:
     progress, status = job["progress"], str(job["status"])
     if status == "running":
         status += f" ({progress['stage']}, {progress['fraction']:.0%})"
+    elif status == "queued":
+        status += f" ({progress['stage']})"
     terminal.say(f"Job {job['id']}: {_reference(job)} by {job['algorithm']}, {status}.")
     if job["error"]:
         terminal.say(job["error"]["detail"])

@@ -6,37 +6,62 @@ import zlib
 from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header, Query
+from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
+from modelkiln.models.errors import NotFound
 from modelkiln.models.job import Job
 from modelkiln.models.store.database import Page
+from modelkiln.models.store.tables import now
 from modelkiln.service.context import Context, Shared
 from modelkiln.service.routes import PAGE, Cursor, Limit
 
 QUICKEST_POLL, SLOWEST_POLL = 0.02, 0.25
 
 Wait = Annotated[float, Query(ge=0, le=600, description="The most seconds to wait for the job to end.")]
+LastEventId = Annotated[str | None, Header()]
 
 router = APIRouter(prefix="/jobs", tags=["Training"])
 
 
-async def await_job(job_id: str, seconds: float, context: Context) -> Job:
-    """A job that reads `succeeded` is one whose version this server answers with."""
+async def await_job(job: Job, seconds: float, context: Context, *, needs_worker: bool = False) -> Job:
+    """Wait for a job to end. One that reads `succeeded` is one whose version this server answers with.
+
+    With `needs_worker`, raise as soon as it is known that no worker can start.
+    """
     started = time.monotonic()
-    while not (job := await asyncio.to_thread(context.store.jobs.get, job_id)).finished:
+    while not job.finished:
         waited = time.monotonic() - started
         if waited >= seconds or context.stopping.is_set():
             break
+        if needs_worker and job.status == "queued":
+            await asyncio.to_thread(context.store.workers.check)
         await asyncio.sleep(min(QUICKEST_POLL + waited / 50, SLOWEST_POLL, seconds - waited))
+        job = await _read_again(job, context)
     if job.status == "succeeded":
         await context.publish_changes()
     return job
 
 
-def _known_job(job: str, context: Shared) -> None:
-    """Once a stream has begun, it is too late for a 404."""
-    context.store.jobs.get(job)
+async def _read_again(job: Job, context: Context) -> Job:
+    """To a caller that was following it, a job that was deleted with its model has been cancelled."""
+    try:
+        return await asyncio.to_thread(context.store.jobs.get, job.id)
+    except NotFound:
+        return job.model_copy(update={"status": "cancelled", "finished_at": now()})
+
+
+def _event_id(job: Job) -> str:
+    """An ended job is one event, though its details may be deleted later."""
+    return job.status if job.finished else f"{job.status}-{zlib.crc32(job.model_dump_json().encode()):08x}"
+
+
+def _job_to_follow(job: str, context: Shared, response: Response, last_event_id: LastEventId = None) -> Job:
+    """Settle the status before the stream begins. `EventSource` reconnects to an ended stream until a 204."""
+    found = context.store.jobs.get(job)
+    if found.finished and _event_id(found) == last_event_id:
+        response.status_code = 204
+    return found
 
 
 @router.get("")
@@ -50,29 +75,40 @@ async def list_jobs(context: Shared, limit: Limit = PAGE, cursor: Cursor = None)
 @router.get("/{job}")
 async def get_job(job: str, context: Shared, wait: Wait = 0) -> Job:
     """200 whatever became of the job."""
-    return await await_job(job, wait, context)
+    return await await_job(await asyncio.to_thread(context.store.jobs.get, job), wait, context)
 
 
-@router.get("/{job}/events", response_class=EventSourceResponse, dependencies=[Depends(_known_job)])
+@router.get(
+    "/{job}/events",
+    response_class=EventSourceResponse,
+    responses={204: {"description": "The job has ended, and `Last-Event-ID` names its last event"}},
+)
 async def follow_job(
-    job: str, context: Shared, last_event_id: Annotated[str | None, Header()] = None
+    state: Annotated[Job, Depends(_job_to_follow)], context: Shared, last_event_id: LastEventId = None
 ) -> AsyncIterator[ServerSentEvent]:
     """An event named `job` whenever the job changes, until it has ended.
 
     Each holds the whole job, its `history` included, so a client that reconnects has missed nothing.
     """
     while not context.stopping.is_set():
-        state = await await_job(job, 0, context)
-        text = state.model_dump_json()
-        event_id = f"{state.status}-{zlib.crc32(text.encode()):08x}"
-        if event_id != last_event_id:
-            yield ServerSentEvent(event="job", id=(last_event_id := event_id), raw_data=text)
+        if state.status == "succeeded":
+            await context.publish_changes()
+        if _event_id(state) != last_event_id:
+            last_event_id = _event_id(state)
+            yield ServerSentEvent(event="job", id=last_event_id, raw_data=state.model_dump_json())
         if state.finished:
             return
         await asyncio.sleep(SLOWEST_POLL)
+        state = await _read_again(state, context)
 
 
 @router.post("/{job}/cancel")
 def cancel_job(job: str, context: Shared) -> Job:
     """Stops a queued or running job. Nothing is published."""
     return context.store.jobs.cancel(job)
+
+
+@router.delete("/{job}", status_code=204)
+def delete_job(job: str, context: Shared) -> None:
+    """Deletes a job that has ended. The version that it published stays."""
+    context.store.jobs.delete(job)

@@ -9,7 +9,7 @@ import orjson
 from fastapi import APIRouter, Header, Request, Response
 
 from modelkiln.models.dataset import DatasetSummary
-from modelkiln.models.errors import Conflict, Invalid
+from modelkiln.models.errors import Conflict, Invalid, Unavailable
 from modelkiln.models.job import Job
 from modelkiln.models.planning import plan_training
 from modelkiln.models.resources import fit_memory
@@ -53,7 +53,12 @@ async def train(request: Request, context: Shared, wait: Wait = 0, idempotency_k
         fields, sent = await _receive(request, context, folder / "dataset")
         job = await asyncio.to_thread(_queue, fields, sent, folder / "dataset", idempotency_key, context)
     if wait or job.finished:
-        job = await await_job(job.id, wait, context)
+        try:
+            job = await await_job(job, wait, context, needs_worker=True)
+        except Unavailable as error:  # the worker was still starting when the job was accepted
+            problem = problem_of(error)
+            problem.job = job
+            return problem.response()
     if job.status in ("failed", "cancelled"):
         response = _problem(job).response()
     else:
@@ -103,6 +108,7 @@ def _queue(
     summary, recipe = stored or sent, fields.recipe()
     assert summary is not None
     plan = plan_training(recipe, summary, test, memory=fit_memory(context.settings))
+    context.store.workers.check()
     return context.store.jobs.add(recipe, plan, stored or file, test, once)
 
 

@@ -7,12 +7,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from modelkiln.models.settings import Settings
-from modelkiln.models.store import Store
 from support.backends import PASSWORD, S3_KEY, S3_SECRET
 from support.service import (
-    ENDLESS,
     LINE,
+    SLOW,
     Service,
     Worker,
     command,
@@ -30,7 +28,7 @@ STEEPER = LINE | {"rows": [{"x": x, "y": 3 * x} for x in range(5)]}
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, postgres, seaweed):
     """All four start at once, on an empty database."""
-    shared = postgres.settings() | seaweed.settings() | {"worker_timeout": 3, "threads": 1}
+    shared = postgres.settings() | seaweed.settings() | {"worker_timeout": 10, "threads": 1}
     servers = [Service(tmp_path_factory.mktemp("server"), "--no-worker", **shared) for _ in range(2)]
     workers = [Worker(tmp_path_factory.mktemp("worker"), **shared) for _ in range(2)]
     with contextlib.ExitStack() as stack:
@@ -47,7 +45,7 @@ def cluster(tmp_path_factory, postgres, seaweed):
 
 def running(cluster):
     """A job in the middle of its fit, its worker and the other."""
-    job = ok(cluster.a.submit(wait=0, time_limit=3, **ENDLESS), 202)
+    job = ok(cluster.a.submit(wait=0, **SLOW), 202)
     fitting(cluster.a, job)
     return job, *sorted(cluster.workers, key=lambda worker: not worker.took(job))
 
@@ -73,9 +71,9 @@ def test_every_server_follows_a_models_life(cluster):
     eventually(lambda: a.http.post("/predict", json={"model": "line:1", "inputs": [[1]]}).status_code == 404)
 
 
-def test_jobs_for_one_model_get_one_number_each(cluster):
+def test_jobs_for_one_model_are_numbered_in_order(cluster):
     jobs = [ok(server.submit(wait=0, model="race", **LINE), 202) for server in [cluster.a, cluster.b] * 4]
-    assert sorted(reach(cluster.a, job, "succeeded")["version"] for job in jobs) == list(range(1, 9))
+    assert [reach(cluster.a, job, "succeeded")["version"] for job in jobs] == list(range(1, 9))
 
 
 @pytest.mark.parametrize("path", ["/models/a%00", "/jobs/%00", "/datasets/%00", "/v2/models/%00"])
@@ -106,21 +104,10 @@ def test_an_ended_workers_job_moves_to_another(cluster, how):
     ended.start()
 
 
-def test_a_job_that_asks_for_cuda_waits_for_a_worker_that_has_it(cluster, tmp_path):
+def test_a_job_for_cuda_fails_where_no_worker_has_it(cluster):
     if any(line.get("cuda") for line in cluster.workers[0].lines()):
         pytest.skip("these workers have CUDA")
-    refused(cluster.a.submit(device="cuda", **LINE), 422, "no CUDA device")
-    with contextlib.closing(Store(Settings(data_dir=tmp_path, **cluster.settings))) as store:
-        store.workers.beat("with a GPU", cuda=True)
-        job, later = (ok(cluster.a.submit(wait=0, device=device, **LINE), 202) for device in ("cuda", "cpu"))
-        eventually(
-            lambda: (
-                store.workers.beat("with a GPU", cuda=True)
-                or cluster.a.get(f"/jobs/{later['id']}")["status"] == "succeeded"
-            )
-        )
-    assert cluster.a.get(f"/jobs/{job['id']}")["status"] == "queued"
-    ok(cluster.a.http.post(f"/jobs/{job['id']}/cancel"))
+    refused(cluster.a.submit(device="cuda", **LINE), 422, "CUDA")
 
 
 @pytest.mark.parametrize("backend", ["postgres", "seaweed"])

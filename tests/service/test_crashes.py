@@ -1,7 +1,10 @@
+import contextlib
+import hashlib
+
 import psutil
 import pytest
 
-from support.service import ENDLESS, LINE, Service, eventually, fitting, ok, reach, refused
+from support.service import ENDLESS, LINE, SLOW, Service, alive, eventually, fitting, ok, reach, refused
 
 
 @pytest.fixture(scope="module")
@@ -12,20 +15,19 @@ def own(tmp_path_factory):
 
 def test_accepted_jobs_and_published_models_survive_kill_9(own):
     published, dataset = own.train(**LINE), own.upload(b"a,b\n1,2\n3,5\n")
-    running = ok(own.submit(wait=0, time_limit=3, **ENDLESS), 202)
-    queued = ok(own.submit(wait=0, **LINE), 202)
+    running = ok(own.submit(wait=0, **SLOW), 202)
+    queued = ok(own.submit(wait=0, model=running["model"], **LINE), 202)
     fitting(own, running)
     own.kill()
     own.start()
     assert own.predict(published, [[4]]) == pytest.approx([8])
     assert own.get(f"/datasets/{dataset['id']}") == dataset
-    for job in running, queued:
-        reach(own, job, "succeeded")
-        assert own.get(f"/models/{job['model']}")["versions"] == [1]
+    assert [reach(own, job, "succeeded")["version"] for job in (running, queued)] == [1, 2]
+    assert own.get(f"/models/{running['model']}")["versions"] == [1, 2]
 
 
 def test_a_killed_fit_is_run_again(own):
-    job = ok(own.submit(wait=0, time_limit=3, **ENDLESS), 202)
+    job = ok(own.submit(wait=0, **SLOW), 202)
     started = fitting(own, job)["started_at"]
     own.fit().kill()
     done = reach(own, job, "succeeded")
@@ -36,7 +38,7 @@ def test_a_killed_fit_is_run_again(own):
 def test_a_damaged_file_affects_its_own_version_alone(own, damage):
     sound, damaged = own.train(**LINE), own.train(**LINE)
     content = own.artifact(damaged)
-    (blob,) = (path for path in (own.data_dir / "blobs").iterdir() if path.read_bytes() == content)
+    (blob,) = own.data_dir.glob(f"blobs/{hashlib.sha256(content).hexdigest()}*")
     blob.write_bytes(content[:-1] + b"?") if damage == "corrupt" else blob.unlink()
     reply = own.http.post("/predict", json={"model": damaged["model"], "inputs": [[4]]})
     assert refused(reply, 503, damage)["code"] == "damaged_blob"
@@ -70,12 +72,13 @@ def test_a_full_disk_refuses_uploads_and_makes_jobs_wait(own):
 
     def limit_files(size):
         for process in (server := psutil.Process(own.process.pid)), *server.children(recursive=True):
-            process.rlimit(psutil.RLIMIT_FSIZE, (size, psutil.RLIM_INFINITY))
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.rlimit(psutil.RLIMIT_FSIZE, (size, psutil.RLIM_INFINITY))
 
     loaded = own.train(**LINE)
     own.predict(loaded, [[4]])
     datasets = own.get("/datasets")
-    job = ok(own.submit(wait=0, time_limit=2, **ENDLESS), 202)
+    job = ok(own.submit(wait=0, **SLOW), 202)
     fitting(own, job)
     fit = own.fit()
     limit_files(0)
@@ -93,7 +96,7 @@ def test_a_full_disk_refuses_uploads_and_makes_jobs_wait(own):
 
 def test_sigterm_finishes_requests_and_leaves_the_job_to_be_resumed(own):
     published = own.train(**LINE)
-    job = ok(own.submit(wait=0, time_limit=3, **ENDLESS), 202)
+    job = ok(own.submit(wait=0, **SLOW), 202)
     fitting(own, job)
 
     def body():
@@ -123,11 +126,4 @@ def test_killing_the_server_alone_leaves_no_process_behind(own):
     fitting(own, ok(own.submit(wait=0, **ENDLESS), 202))
     family = psutil.Process(own.process.pid).children(recursive=True)
     own.process.kill()
-
-    def alive(process):
-        try:
-            return process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
     eventually(lambda: not any(map(alive, family)))

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 import support
-from support.service import LINE, Service, eventually, ok, reach
+from support.service import LINE, Service, eventually, ok, reach, workflows
 
 STORE = "modelkiln.models.store"
 SERVER_STEPS = {
@@ -15,7 +15,7 @@ SERVER_STEPS = {
     "it is committed but not answered": f"{STORE}.jobs.Jobs.add",
 }
 WORKER_STEPS = {
-    "it is about to be queued": f"{STORE}.jobs.Jobs.device",
+    "it is queued": "modelkiln.training.dispatch.Dispatcher._enqueue",
     "it is claimed": f"{STORE}.jobs.Jobs.claim",
     "the fit is running": "modelkiln.training.monitor.Monitor.progress",
     "the fit has written one of its files": "pathlib.Path.write_bytes",
@@ -60,7 +60,7 @@ def test_a_job_is_published_once_though_each_step_kills_its_worker_or_its_fit(wi
         (wired.armed / function).touch()
     job = ok(wired.submit(wait=0, dataset=dataset["id"], algorithm="lms", target="y"), 202)
     eventually(lambda: not any(wired.armed.iterdir()), seconds=600)
-    wired.train(**LINE)  # one worker takes the jobs in order, so it has resumed the other by now
+    eventually(lambda: not workflows(wired))  # the restarted worker has resumed it, and found nothing to do
     assert reach(wired, job, "succeeded")["version"] == 1
     assert wired.get(f"/models/{job['model']}")["versions"] == [1]
     assert wired.predict(job["model"], [[4]]) == pytest.approx([8], abs=0.1)

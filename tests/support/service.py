@@ -1,5 +1,6 @@
 """A real `modelkiln serve` on loopback, and the calls that tests make of it."""
 
+import atexit
 import contextlib
 import io
 import itertools
@@ -7,6 +8,7 @@ import json
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
@@ -25,7 +27,10 @@ ENDLESS = {
     "params": {"mode": "stochastic", "epochs": 1_000_000, "tolerance": 0},
 }
 """A fit that runs until it is stopped."""
-
+SLOW = ENDLESS | {"params": ENDLESS["params"] | {"epochs": 300}}
+"""A fit that a test can interrupt. On a busy machine a `time_limit` would run out before the test acts."""
+PATIENCE = 240
+_reserved_ports = []
 
 LINE = {"rows": [{"x": x, "y": 2 * x} for x in range(5)], "algorithm": "least_squares", "target": "y"}
 
@@ -38,7 +43,7 @@ def command(*arguments, **settings):
     """`modelkiln`, run to its end."""
     environment = os.environ | variables(settings)
     return subprocess.run(
-        [MODELKILN, *map(str, arguments)], env=environment, capture_output=True, text=True, timeout=120
+        [MODELKILN, *map(str, arguments)], env=environment, capture_output=True, text=True, timeout=PATIENCE
     )
 
 
@@ -74,7 +79,7 @@ class Program:
             return self._ready()
 
         try:
-            eventually(ready, seconds=120)
+            eventually(ready)
         except BaseException:
             self.kill()
             raise
@@ -97,13 +102,28 @@ class Program:
             os.killpg(self.process.pid, number)
 
     def kill(self):
+        """Waits for its children too, which hold the port and the worker's seat until they have ended."""
+        family = []
+        with contextlib.suppress(psutil.NoSuchProcess):
+            family = psutil.Process(self.process.pid).children(recursive=True)
         self.signal(signal.SIGKILL)
         self.process.wait()
+        eventually(lambda: not any(map(alive, family)))
 
     def fit(self):
-        """The process of the running fit: the child of the fork server."""
-        family = psutil.Process(self.process.pid).children(recursive=True)
-        return max(family, key=lambda process: len(process.parents()))
+        """The process of the latest fit: a child of the fork server."""
+        return eventually(self.fits)[-1]
+
+    def fits(self):
+        found = []
+        for process in psutil.Process(self.process.pid).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if "multiprocessing.forkserver" in " ".join(process.cmdline()):
+                    found.append(process)
+        # A fit keeps the command line of the fork server.
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return sorted((fit for fit in found if fit.parent() in found), key=psutil.Process.create_time)
+        return self.fits()
 
 
 class Worker(Program):
@@ -160,12 +180,31 @@ class Service(Program):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that the system gives to no other socket, though its server starts late or restarts.
+
+    A socket that is bound but does not listen keeps it, and a server with SO_REUSEADDR can still bind it.
+    """
+    _reserved_ports.append(keeper := socket.socket())
+    keeper.bind(("127.0.0.1", 0))
+    keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    return keeper.getsockname()[1]
 
 
-def eventually(condition, seconds=60):
+@atexit.register
+def _release_ports():
+    for keeper in _reserved_ports:
+        keeper.close()
+
+
+def alive(process):
+    """A process whose first thread has ended reads as a zombie, while the others still hold its files."""
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.NoSuchProcess:
+        return False
+
+
+def eventually(condition, seconds=PATIENCE):
     """The condition's first true value. The limit only ends a test that would hang."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -175,12 +214,23 @@ def eventually(condition, seconds=60):
 
 
 def reach(service, job, status):
-    return eventually(lambda: (now := service.get(f"/jobs/{job['id']}"))["status"] == status and now)
+    def reached():
+        now = service.get(f"/jobs/{job['id']}")
+        assert now["status"] in (status, "queued", "running"), now
+        return now["status"] == status and now
+
+    return eventually(reached)
 
 
 def fitting(service, job):
     """Waits until an iterative fit is under way."""
     return eventually(lambda: (now := service.get(f"/jobs/{job['id']}"))["history"] and now)
+
+
+def workflows(service):
+    """The ids of DBOS's workflows."""
+    with contextlib.closing(sqlite3.connect(service.data_dir / "queue.sqlite", timeout=PATIENCE)) as queue:
+        return [row[0] for row in queue.execute("SELECT workflow_uuid FROM workflow_status")]
 
 
 def ok(reply, status=200):

@@ -1,0 +1,46 @@
+"""A worker that can never start."""
+
+import psycopg
+
+from support.backends import PASSWORD
+from support.service import LINE, Service, command, eventually, refused
+
+
+def test_a_worker_without_the_right_to_its_schema_says_so_once_and_starts_when_given_it(postgres, tmp_path):
+    url = postgres.settings()["database_url"]
+    with psycopg.connect(url, autocommit=True) as admin:
+        admin.execute(f"CREATE ROLE limited LOGIN PASSWORD '{PASSWORD}'")
+        admin.execute("GRANT ALL ON SCHEMA public TO limited")
+        with Service(tmp_path, database_url=url.replace("//kiln:", "//limited:")) as service:
+            first = refused(service.submit(**LINE), 503, "permission denied", "schema `dbos`")
+            assert first["code"] == "worker_cannot_start"
+            assert service.http.get("/health/ready").status_code == 200
+            jobs = service.get("/jobs")["items"]
+            refused(service.submit(wait=0, **LINE), 503, "permission denied")
+            assert service.get("/jobs")["items"] == jobs
+
+            def beats():
+                return admin.execute("SELECT beats FROM workers").fetchone()[0]
+
+            before = beats()
+            eventually(lambda: beats() >= before + 2)  # it has failed once more
+            (line,) = (line for line in service.lines() if line["level"] != "info")
+            assert "permission denied" in line["cause"]
+
+            admin.execute(f"GRANT CREATE ON DATABASE {admin.info.dbname} TO limited")
+            eventually(lambda: any(line["message"] == "The worker is ready." for line in service.lines()))
+            assert service.train(**LINE)["version"] == 1
+    assert PASSWORD not in service.log.read_text()
+
+
+def test_a_worker_of_its_own_exits_and_leaves_the_cause_for_the_servers(postgres, tmp_path):
+    url, _, name = postgres.settings()["database_url"].rpartition("/")
+    nameless = {"database_url": url, "data_dir": tmp_path / "worker"}
+    with psycopg.connect(postgres.url(), autocommit=True) as admin:
+        admin.execute(f"ALTER DATABASE {name} RENAME TO kiln")  # libpq then takes the user's name
+    ended = command("worker", **nameless)
+    (line,) = ended.stderr.splitlines()
+    assert ended.returncode == 1
+    assert "no database name" in line
+    with Service(tmp_path, "--no-worker", database_url=url) as service:
+        refused(service.submit(**LINE), 503, "no database name", "MODELKILN_DATABASE_URL")
