@@ -72,9 +72,11 @@ def _rows_held(model: Model, learned: Examples) -> str | None:
     if isinstance(entry, KernelMethod):
         if entry.name == "rvm":
             return "its relevance vectors"
-        if entry.is_exact(rows):
-            return "its support vectors" if entry.name == "svm" else "all of them"
-        return None if entry.kernel == "linear" else "its Nyström landmarks"
+        if "landmarks" in model.fit.details:
+            return "its Nyström landmarks"
+        if entry.kernel == "linear" and not entry.is_exact(rows, len(model.classes)):
+            return None
+        return "its support vectors" if entry.name == "svm" else "all of them"
     if entry.name == "tsne":
         return "those on its map"
     if model.fit.clusters and min(filter(None, model.fit.clusters)) * rows < 1.5:

@@ -147,6 +147,28 @@ def test_the_command_line_has_all_three(api, line, tmp_path):
     assert "Residuals" in page.read_text()
 
 
+def test_after_a_refit_the_report_shows_the_earlier_fits_labels_under_the_costs(api, tmp_path):
+    """The latest fifth has the opposite rule, which only the published fit has seen."""
+    x = np.tile([-2, -1, -0.1, 1, 2], 40)
+    days = np.datetime64("2025-01-01") + np.arange(200)
+    labels = np.where((x > 0) == (np.arange(200) < 160), "yes", "no")
+    rows = "day,x,y\n" + "".join(
+        f"{day},{value},{label}\n" for day, value, label in zip(days, x, labels, strict=True)
+    )
+    (file := tmp_path / "days.csv").write_text(rows)
+    flags = "-m", "refitted", "-t", "y", "-a", "logistic", "--cost", "yes=50"
+    assert "before the model was fitted again" in command("train", file, *flags, url=api.url).stdout
+    version = api.get("/models/refitted/versions/1")
+    assert (version["refit"], version["costs"]) == (True, {"yes": 50})
+    page = api.http.get("/models/refitted/versions/1/report").text
+    assert "fitted again on all rows" in page
+    assert "with 95% confidence" not in page
+    # The earlier fit calls -0.1 a yes for its cost, which is right for 8 rows, and gets the other 32 wrong.
+    assert version["metrics"]["test"]["accuracy"] == 0.2
+    confusion = page[page.index("Confusion matrix") : page.index("<h3>ROC")]
+    assert re.findall(r">(\d+)</text>", confusion) == ["16", "16", "8"]
+
+
 def test_the_reports_own_statistics_match_their_references():
     assert wilson(28 / 30, 30) == pytest.approx(binomtest(28, 30).proportion_ci(method="wilson"), abs=1e-4)
     scores, positive = X[:, 0].round(1), X[:, 0] + X[:, 1] > 0
