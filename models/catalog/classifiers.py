@@ -11,6 +11,7 @@ class Perceptron(Classifier):
     name = "perceptron"
     tasks = ("classification",)
     trainer = "modelkiln.training.algorithms.perceptron:train"
+    calibrates = True
 
     epochs: Count | None = None
     """The most passes over the rows. Left out, 1,000, or down to 10 for large data."""

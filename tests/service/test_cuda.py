@@ -6,11 +6,13 @@ import torch
 from sklearn.datasets import load_digits
 
 from modelkiln.models.runtime import CPU, CUDA, cuda_works
-from support.service import LINE, Service, npz
+from modelkiln.training.devices import cuda_trains
+from support.graphs import graph, publish
+from support.service import LINE, Service, npz, refused
 
 pytestmark = [
     pytest.mark.gpu,
-    pytest.mark.skipif(not (torch.cuda.is_available() and cuda_works()), reason="there is no GPU"),
+    pytest.mark.skipif(not (cuda_trains() and cuda_works()), reason="there is no GPU"),
 ]
 DIGITS = load_digits()
 FILE = npz(x=DIGITS.images, y=DIGITS.target)
@@ -45,3 +47,31 @@ def test_a_gan_trains_and_samples_on_cuda(on_cuda):
 
 def test_auto_keeps_a_small_model_on_the_cpu(api):
     assert api.version(api.train(**LINE))["provider"] == CPU
+
+
+def test_auto_puts_the_default_lenet_on_the_gpu(api):
+    job = api.train(FILE, algorithm="lenet")
+    for rows in 1, 7, 30:
+        assert len(api.call("/predict", job, inputs=DIGITS.images[:rows].tolist())["predictions"]) == rows
+    assert api.version(job)["provider"] == CUDA
+
+
+def test_an_index_out_of_range_is_refused_on_cuda(on_cuda):
+    look_up = graph("(int64[n] i) => (float[n, 2] y) { y = Gather(table, i) }", table=np.ones((5, 2), "f"))
+    model = publish(on_cuda, "look-up", look_up)
+    assert on_cuda.call("/predict", model, inputs=[[4]])["predictions"] == [[1, 1]]
+    refused(on_cuda.http.post("/predict", json={"model": model, "inputs": [[5]]}), 422, "out of data bounds")
+
+
+def test_a_full_gpu_leaves_auto_on_the_cpu(tmp_path):
+    """It takes nearly all of the GPU's memory for a minute, so run it where nothing else needs any."""
+    ballast = torch.empty(torch.cuda.mem_get_info()[0] - 2**26, dtype=torch.uint8, device="cuda")
+    try:
+        with Service(tmp_path) as service:
+            job = service.train(FILE, algorithm="lenet")
+            assert len(service.call("/predict", job, inputs=DIGITS.images[:3].tolist())["predictions"]) == 3
+            version = service.version(job)
+            assert (version["lineage"]["device"], version["provider"]) == ("cpu", CPU)
+    finally:
+        del ballast
+        torch.cuda.empty_cache()

@@ -119,3 +119,10 @@ def test_pixels_that_never_vary_in_a_class_do_not_rule_it_out():
     assert (
         train(dataset(digits.images, digits.target), algorithm="naive_bayes").metrics.test["accuracy"] > 0.88
     )
+
+
+def test_a_perceptron_that_separates_noise_claims_no_certainty():
+    rng = np.random.default_rng(0)
+    model = train(dataset(rng.normal(size=(200, 150)), rng.integers(2, size=200)), algorithm="perceptron")
+    assert model.metrics.train["accuracy"] == 1
+    assert model.metrics.test["log_loss"] < 0.8

@@ -151,7 +151,7 @@ def test_a_fit_that_diverges_fails_and_says_so():
 
 
 def test_a_time_limit_publishes_what_there_is():
-    model = gan(dataset(gaussians(100)), params={"steps": 1_000_000}, time_limit=0.2)
+    model = gan(dataset(gaussians(100)), params={"steps": 1_000_000}, time_limit=1e-9)
     assert "time_limit" in model.codes
     assert model.details["steps"] == model.history[-1]["step"] < 1_000_000
 

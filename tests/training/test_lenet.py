@@ -162,7 +162,7 @@ def test_a_fit_that_diverges_fails_and_says_so(rate):
 
 
 def test_a_time_limit_publishes_what_there_is():
-    model = lenet(*bright_or_dark(8, 8), params={"epochs": 1_000_000}, time_limit=0.2)
+    model = lenet(*bright_or_dark(8, 8), params={"epochs": 1_000_000}, time_limit=1e-9)
     assert "time_limit" in model.codes
     assert model.history
     assert model.parity.passed

@@ -157,7 +157,7 @@ def test_a_fit_that_diverges_fails_and_says_so(rate):
 
 
 def test_a_time_limit_publishes_what_there_is():
-    model = mlp(*noise(), params={"epochs": 1_000_000, "patience": 1_000_000}, time_limit=0.2)
+    model = mlp(*noise(), params={"epochs": 1_000_000, "patience": 1_000_000}, time_limit=1e-9)
     assert "time_limit" in model.codes
     assert model.parity.passed
 
@@ -180,3 +180,13 @@ def test_self_training_learns_from_unlabelled_rows():
         for on in (False, True)
     )
     assert with_it >= max(without + 0.05, 0.9)
+
+
+def test_the_newest_of_ordered_rows_are_learned_too():
+    day = np.arange(300)
+    promotion = (day >= 275) & (day % 2 == 0)
+    x = np.random.default_rng(0).normal(size=300)
+    data = dataset(y=x + 2 * promotion, price=x, promotion=promotion, day=day)
+    model = train(data, algorithm="mlp", order_by="day", test_size=0)
+    errors = model.run(data)["prediction"] - (x + 2 * promotion)
+    assert np.abs(errors[promotion]).mean() < 0.5

@@ -2,8 +2,9 @@
 
 import copy
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,6 +42,10 @@ def train(params: Mlp, problem: Problem) -> Fit:
         rows = _scaled(problem.x, scaling)
         with threads_for(schedule.batch_size * count_parameters(network)):
             network, stop = _descend(network, rows, learned, watched, objective, params, schedule, problem)
+            if watched is not None and problem.ties.ordered and not problem.monitor.out_of_time():
+                network = _learn_newest_too(
+                    network, rows, objective, params, schedule, problem, stop["best_epoch"]
+                )
 
     def build(graph: Graph, x: Value) -> dict[str, Value]:
         return objective.build(graph, translate(graph, network, scaling.apply(graph, x)))
@@ -98,6 +103,27 @@ def _network(widths: list[int], params: Mlp) -> nn.Sequential:
     return network.append(nn.Linear(widths[-2], widths[-1]))
 
 
+def _learn_newest_too(
+    network: nn.Sequential,
+    x: Tensor,
+    objective: Objective,
+    params: Mlp,
+    schedule: Schedule,
+    problem: Problem,
+    epochs: int,
+) -> nn.Sequential:
+    """Ordered rows are validated on the newest, which say most about what comes next. So the network goes on
+    with all rows, for as many epochs as it took to be at its best."""
+    aside = replace(
+        problem, monitor=problem.monitor.aside()
+    )  # the job's history stays that of the validation
+    everything, further = torch.arange(len(x)), replace(schedule, epochs=epochs)
+    network, _ = _descend(network, x, everything, None, objective, params, further, aside)
+    if aside.monitor.was_cut_short:
+        problem.monitor.warn_of_time()
+    return network
+
+
 def _descend(
     network: nn.Sequential,
     x: Tensor,
@@ -107,7 +133,7 @@ def _descend(
     params: Mlp,
     schedule: Schedule,
     problem: Problem,
-) -> tuple[nn.Sequential, dict[str, float | None]]:
+) -> tuple[nn.Sequential, dict[str, Any]]:
     """The averaged weights of the epoch whose loss on the watched rows, or else on all, was lowest."""
     device, monitor = problem.device, problem.monitor
     optimizer = Adam(network.to(device), betas=BETAS, weight_decay=schedule.weight_decay)
