@@ -46,6 +46,7 @@ class Body:
             data = self.stream.read(min(size, end - position))
             if not data.endswith(b"\n"):
                 data += read_line(self.stream)
+            data += self._rest_of_cell(data)
             block = self._regular(data, fractional)
             if block is None and b'"' not in data and (packed := _BLANK_LINES.sub(b"", data)) != data:
                 block = self._regular(packed, fractional)
@@ -57,29 +58,43 @@ class Body:
                 row += len(block[0])
                 yield block
 
+    def _rest_of_cell(self, data: bytes) -> bytes:
+        """The lines that close a quoted cell in which a block ends, if a few do."""
+        mark, rest = (self.layout.dialect.quote or "\0").encode(), b""
+        is_open = mark in data and data.count(mark) % 2 == 1
+        while is_open and len(rest) < MIB // 16 and self.stream.tell() < self.layout.end:
+            rest += (line := read_line(self.stream))
+            is_open = line.count(mark) % 2 == 0
+        return rest
+
     def _regular(self, data: bytes, fractional: set[int]) -> list[pl.Series] | None:
         width, dialect, separator = len(self.layout.table.names), self.layout.dialect, self._separator
-        quoted = dialect.quote is not None and dialect.quote.encode() in data
-        if width == 1 or dialect.delimiter == GAPS or (quoted and dialect.delimiter == SPACES):
+        mark, gap = dialect.quote, f"\\x{ord(separator):02x}"
+        if width == 1 or dialect.delimiter == GAPS:
             return None
         if (dialect.escape == "\\" and b"\\" in data) or (self.layout.comment == "%" and b"%" in data):
             return None
+        written = data
         if dialect.delimiter == SPACES:
             text = pl.Series([data.decode()]).str.replace_all(r"(?m)^[ \t]+|[ \t\r]+$", "")
             data = text.str.replace_all(r"[ \t]{2,}|\t", " ").item().encode()
         elif separator != dialect.delimiter:
-            if quoted:
-                return None
             data = data.replace(dialect.delimiter.encode(), separator.encode())
+        quoted = bool(mark and mark.encode() in data and _matches(data, f"(?:^|\\n|{gap}) *{mark}"))
         if quoted:
-            data = data.replace(b"\r\n", b"\n")
-            mark, gap, line_end = dialect.quote, f"\\x{ord(separator):02x}", "" if dialect.escape else "\\n"
-            cell = f"(?:{mark}(?:[^{mark}{line_end}]|{mark}{mark})*{mark}|[^{mark}\\n{gap}]*)"
-            if not pl.Series([data.decode()]).str.contains(f"^(?:{cell}(?:{gap}|\\n|$))*$").item():
+            if data is not written and data != written.replace(b"\r\n", b"\n"):
+                return None  # The cells between quotes may have changed too.
+            data, line_end = data.replace(b"\r\n", b"\n"), "" if dialect.escape else "\\n"
+            cell = f"{mark}(?:[^{mark}{line_end}]|{mark}{mark})*{mark}"
+            pad = "" if dialect.aligned else " *"
+            if not _matches(data, f"^(?:(?:{pad}{cell}{pad}|[^{mark}\\n{gap}]*)(?:{gap}|\\n|$))*$"):
                 return None
+            padded = f"(?:^|\\n|{gap}) +{mark}|{mark} +(?:{gap}|\\n|$)"
+            if pad and _matches(data, padded):
+                data = pl.Series([data.decode()]).str.replace_all(f" *({cell}) *", "$1").item().encode()
         # With a decimal comma, polars would take the point of 1.234 for a decimal mark too.
         typed = fractional and (self.mark == "." or (b"." not in data and separator != ","))
-        block = (typed and self._parse(data, fractional)) or self._parse(data, set())
+        block = (typed and self._parse(data, fractional, quoted)) or self._parse(data, set(), quoted)
         texts = [column for column in block or () if quoted and column.dtype == pl.String]
         if block and block[-1].has_nulls():
             within = sum(column.str.count_matches(separator, literal=True).sum() for column in texts)
@@ -99,7 +114,7 @@ class Body:
         delimiter = self.layout.dialect.delimiter
         return delimiter if len(delimiter.encode()) == 1 else ONE_COLUMN
 
-    def _parse(self, data: bytes, numeric: set[int]) -> list[pl.Series] | None:
+    def _parse(self, data: bytes, numeric: set[int], quoted: bool) -> list[pl.Series] | None:
         width, separator = len(self.layout.table.names), self._separator
         schema = {f"c{at}": pl.Float64 if at in numeric else pl.String for at in range(width)}
         try:
@@ -107,7 +122,7 @@ class Body:
             return pl.read_csv(
                 (separator.join(schema) + "\n").encode() + data,
                 separator=separator,
-                quote_char=self.layout.dialect.quote,
+                quote_char=self.layout.dialect.quote if quoted else None,
                 schema=schema,
                 decimal_comma=bool(numeric) and self.mark == ",",
             ).get_columns()
@@ -120,7 +135,9 @@ class Body:
         faults: list[Fault] = []
         for record in self.layout.dialect.records(self.stream, until):
             cells, row = record.cells, first_row + len(rows) + len(faults)
-            if len(cells) == width and not (record.stray or record.quoted or self.layout.comment == "%"):
+            if len(cells) == width and not (
+                record.stray or "\n" in record.text or self.layout.comment == "%"
+            ):
                 rows.append(cells)
             elif self._is_no_row(cells):
                 pass
@@ -188,3 +205,8 @@ class Body:
         """Whether the record just read ends the file in the middle of a line."""
         self.stream.seek(self.stream.tell() - 1)
         return self.stream.read(1) != b"\n"
+
+
+def _matches(data: bytes, pattern: str) -> bool:
+    """A search with polars' regular expressions, which take linear time."""
+    return bool(pl.Series([data.decode()]).str.contains(pattern).item())

@@ -36,6 +36,8 @@ class Dialect:
         gap = {SPACES: r"[ \t]++", GAPS: " {2,}+"}.get(self.delimiter, re.escape(self.delimiter))
         quote, pad = self.quote or "(?!)", "" if self.aligned else " *+"
         plain, inside = ".*?", f"(?>{quote}{quote}|(?!{gap}{quote}).)*?"
+        if len(self.delimiter) == 1:  # The same, and quicker.
+            plain = r"[^ \t]*+" if self.aligned else f"[^{gap}]*+"
         if self.escape == "\\":
             plain, inside = r"(?>\\.(?!\Z)|.)*?", rf"(?:[^{quote}\\]++|\\.|{quote}{quote})*+"
             self._escaped = re.compile(rf"\\({quote}|\\|{gap})")
@@ -49,21 +51,29 @@ class Dialect:
 
     def split(self, text: str) -> Record:
         text = text.strip() if self.aligned else text.rstrip("\r\n")
-        if not any(mark in text for mark in (self.quote, self.escape) if mark):
+        quote, backslashes = self.quote, self.escape == "\\" and "\\" in text
+        if not quote or not (backslashes or quote in text):
             return Record(self._gap.split(text) if self.aligned else text.split(self.delimiter), text)
-        found, quote = self._cell.findall(text + self.delimiter), self.quote or ""
-        cells = [inside.replace(2 * quote, quote) if opened else plain for opened, inside, plain in found]
-        if self.escape == "\\":
-            cells = [self._escaped.sub(r"\1", inside or plain) for _, inside, plain in found]
-        stray = any(plain.lstrip(" ").startswith(quote) for _, _, plain in found if plain)
-        return Record(cells, text, any(opened for opened, _, _ in found), stray)
+        cells, quoted, stray = [], False, False
+        for opened, inside, plain in self._cell.findall(text + self.delimiter):
+            if opened:
+                quoted = True
+                cells.append(inside if backslashes else inside.replace(quote + quote, quote))
+            else:
+                stray = stray or (quote in plain and plain.lstrip(" ")[0] == quote)
+                cells.append(plain)
+        if backslashes:
+            cells = [self._escaped.sub(r"\1", cell) for cell in cells]
+        return Record(cells, text, quoted, stray)
 
     def records(self, stream: IO[bytes], until: int) -> Iterator[Record]:
         """The records that start before a position. After each, the stream stands at the next."""
-        while stream.tell() < until and (line := read_line(stream).decode()):
-            record = self.split(line)
-            if record.stray and self.escape and self._open.fullmatch(line):
-                record = self._continued(line, stream) or record
+        position = stream.tell()
+        while position < until and (line := read_line(stream)):
+            record, position = self.split(line.decode()), position + len(line)
+            if record.stray and self.escape and self._open.fullmatch(line.decode()):
+                record = self._continued(line.decode(), stream) or record
+                position = stream.tell()
             yield record
 
     def _continued(self, line: str, stream: IO[bytes]) -> Record | None:
