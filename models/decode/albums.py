@@ -15,6 +15,7 @@ import numpy as np
 
 from modelkiln.models.decode.archives import open_member
 from modelkiln.models.decode.cells import spell
+from modelkiln.models.decode.folders import held_out, places
 from modelkiln.models.decode.limits import check_decoded_size
 from modelkiln.models.decode.pictures import EXTENSIONS, NotAPicture, picture_for, picture_size, read_picture
 from modelkiln.models.decode.raw import LABEL, Guide, RawColumn, RawData
@@ -27,9 +28,6 @@ _DARK = 16
 """The white of a 12-bit camera in a 16-bit file, once that is 8 bits deep."""
 FILE_NAME = "file"
 """The column by which `keep` gives the names of the pictures in a zip."""
-_SPLIT = re.compile(
-    r"(?i)(?:.*[\W_])?(?:train(?:ing)?|test(?:ing)?|val(?:id|idation)?|pred)[\W_]?(?:set|data|images)?"
-)
 _LABELS_FILE = re.compile(r"(?i)(?:.*/)?labels\.(?:csv|tsv|xlsx)")
 
 
@@ -57,14 +55,16 @@ class Album:
             with self._picture(name) as stream:
                 images[row] = picture_for(stream, signature, limits)
         names = list(self._sizes)
-        return RawData([RawColumn.of(FILE_NAME, names), RawColumn.of(LABEL, _folder_labels(names))], images)
+        labels = [place.label for place in places(names)]
+        return RawData([RawColumn.of(FILE_NAME, names), RawColumn.of(LABEL, labels)], images)
 
     def for_training(self, read_table: Callable[[zipfile.ZipInfo], RawData]) -> RawData:
         # Sorted, so that the same pictures give the same model whatever zipped them.
         names, images = self._decode(sorted(self._sizes, key=_natural))
         data = RawData([], images, pictures=True)
         tables = list(filter(_LABELS_FILE.fullmatch, self.others))
-        labels: list[Any] = _folder_labels(names)
+        found = places(names)
+        labels: list[Any] = [place.label for place in found]
         if tables:
             listed: dict[str, Any] = {}
             for name in tables:
@@ -72,6 +72,7 @@ class Album:
                 listed |= _listed_labels(table, posixpath.dirname(name), names, data.warnings)
                 data.decimal, data.delimiter = table.decimal, table.delimiter
             labels = [listed.get(name) for name in names]
+        data.test_folder = held_out([place.part for place in found], [spell(label) != "" for label in labels])
         unlabelled = [name for name, label in zip(names, labels, strict=True) if spell(label) == ""]
         if len(unlabelled) < len(names):
             data.columns, data.label = [RawColumn.of(LABEL, labels)], LABEL
@@ -123,7 +124,7 @@ class Album:
             try:
                 yield buffered
             except TooLarge as error:
-                raise TooLarge(f"At {quote(name)}: {error.detail}") from None
+                raise TooLarge(f"At {quote(name)}: {error.detail}") from error
             except Unreadable as error:
                 if isinstance(error, NotAPicture) and not name.lower().endswith(EXTENSIONS):
                     self.others.append(name)
@@ -143,16 +144,6 @@ def usual_size(sizes: list[tuple[int, int]]) -> tuple[int, int]:
 
 def _natural(name: str) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name), name
-
-
-def _folder_labels(names: list[str]) -> list[str]:
-    """The first folder in which the paths differ, apart from a division into train and test."""
-    paths = [unicodedata.normalize("NFC", name).split("/")[:-1] for name in names]
-    while tops := {path[0] for path in paths if path}:
-        if len(tops) > 1 and not all(map(_SPLIT.fullmatch, tops)):
-            break
-        paths = [path[1:] for path in paths]
-    return [path[0] if path else "" for path in paths]
 
 
 def _listed_labels(table: RawData, folder: str, names: list[str], warnings: list[Notice]) -> dict[str, Any]:
