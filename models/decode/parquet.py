@@ -12,6 +12,8 @@ from modelkiln.models.decode.raw import Guide, RawColumn, RawData, no_rows
 from modelkiln.models.decode.series import text_column
 from modelkiln.models.errors import Unreadable
 
+_TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
+
 
 def read_parquet(stream: IO[bytes], guide: Guide) -> RawData:
     try:
@@ -30,6 +32,10 @@ def read_parquet(stream: IO[bytes], guide: Guide) -> RawData:
         series = (
             dict(zip(flat, table.select(pl.nth(flat)).collect().get_columns(), strict=True)) if flat else {}
         )
+        # One long string, repeated, is small in the file.
+        texts = (each.cast(pl.String) for each in series.values() if each.dtype in _TEXT_TYPES)
+        text_bytes = sum(int(each.str.len_bytes().cast(pl.Int64).sum()) for each in texts)
+        check_decoded_size(8 * rows * len(schema) + text_bytes, guide.limits)
         columns = [
             _column(name, series.pop(at)) if at in series else RawColumn(name, np.zeros(rows, np.int8), [[]])
             for at, name in enumerate(names)
@@ -48,7 +54,7 @@ def read_parquet(stream: IO[bytes], guide: Guide) -> RawData:
 
 
 def _column(name: str, series: pl.Series) -> RawColumn:
-    if series.dtype in (pl.String, pl.Categorical, pl.Enum):
+    if series.dtype in _TEXT_TYPES:
         return text_column(name, series.cast(pl.String), quoted=True)
     if series.dtype == pl.Duration:
         series = series.dt.total_microseconds() / 1e6

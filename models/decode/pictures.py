@@ -9,7 +9,7 @@ import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from modelkiln.models.decode.limits import too_many_pixels
+from modelkiln.models.decode.limits import check_decoded_size, too_many_pixels
 from modelkiln.models.decode.pixels import EIGHT_BIT, fit_images
 from modelkiln.models.errors import KilnError, Unreadable
 from modelkiln.models.schema import Array
@@ -43,6 +43,7 @@ def read_picture(stream: IO[bytes], size: tuple[int, int], limits: Limits) -> Ar
     with _opened(stream, limits) as picture:
         # A JPEG decodes several times faster at a fraction of its size.
         picture.draft(None, (2 * max(size), 2 * max(size)))
+        check_decoded_size(picture.width * picture.height * len(picture.getbands()), limits)
         picture.load()
         ImageOps.exif_transpose(picture, in_place=True)
         pixels = np.asarray(_flattened(picture).resize(size[::-1], Image.Resampling.BICUBIC))

@@ -1,13 +1,14 @@
 """A request's rows, tensors or table as the inputs of a foreign graph."""
 
+from collections.abc import Sequence
 from itertools import accumulate
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.lib.format import MAGIC_PREFIX
 
 from modelkiln.models.decode.arrays import load_npy
+from modelkiln.models.decode.source import Source
 from modelkiln.models.errors import Fault, Invalid, Notice, did_you_mean, invalid_rows, listing, quote
 from modelkiln.models.foreign.casting import conform, from_lists
 from modelkiln.models.foreign.interface import Foreign, Tensor
@@ -86,7 +87,7 @@ class ForeignRows:
         first, *others = self._inputs
         return not others and first.dtype.startswith("float") and values.ndim == len(first.row_shape) + 1
 
-    def npy_file(self, paths: list[Path], limits: Limits) -> Array:
+    def npy_file(self, paths: Sequence[Source], limits: Limits) -> Array:
         """The only kind of file for inputs that are not a table's columns."""
         if len(paths) > 1 or not (data := paths[0].read_bytes()).startswith(MAGIC_PREFIX):
             shapes = ", ".join(f"{quote(tensor.name)} {tensor.shown_shape}" for tensor in self._inputs)
