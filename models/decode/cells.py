@@ -4,14 +4,16 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime, time
 from functools import cached_property
 
-from modelkiln.models.decode.dates import parse_date, parse_time, seconds_of
-from modelkiln.models.decode.numerals import EXACT_INTEGERS, parse_numeral, spell_number
+from modelkiln.models.decode.dates import Moment, from_day_count, parse_date, parse_time, seconds_of
+from modelkiln.models.decode.durations import parse_duration
+from modelkiln.models.decode.numerals import EXACT_INTEGERS, parse_numeral, spell_number, without_bound
+from modelkiln.models.decode.totals import is_total_label
 from modelkiln.models.errors import quote
-from modelkiln.models.reading import Mark
+from modelkiln.models.reading import Mark, Notation
 from modelkiln.models.schema import ColumnType
 from modelkiln.models.signature import STRING_TYPES
 
@@ -86,6 +88,7 @@ class CellReader:
     """The spellings that a number, a boolean or a text that looks the same may stand for."""
     plain_points: bool = False
     """Whether 1.234 is a fraction, whatever `decimal` says of 1,234."""
+    notation: Notation = field(default_factory=Notation)
 
     def read(self, value: object) -> float | str:
         """A string for categories and text, or else a float. Raises BadCell."""
@@ -105,12 +108,17 @@ class CellReader:
             return "" if text in self._missing else text
         if text in self._missing or text.lower() in NO_VALUE:
             return math.nan
-        if self.type == "boolean":
-            return self._boolean(text)
-        if self.type == "datetime":
-            seconds = self._datetime(value, text)
-            return math.nan if seconds in self._missing_dates else seconds
-        return self._number(value, text)
+        try:
+            if self.type == "boolean":
+                return self._boolean(text)
+            if self.type == "datetime":
+                seconds = self._datetime(value, text)
+                return math.nan if seconds in self._missing_dates else seconds
+            return self._number(value, text)
+        except BadCell:
+            if is_total_label(text):  # it names the row, and is no value of the column
+                return math.nan
+            raise
 
     @cached_property
     def _missing(self) -> frozenset[str]:
@@ -123,9 +131,8 @@ class CellReader:
     @cached_property
     def _missing_dates(self) -> list[float | None]:
         """So that 1900-01-01 also matches 01/01/1900."""
-        return [
-            moment.day_first for moment in map(parse_date, self._missing) if moment and not moment.ambiguous
-        ]
+        moments = (parse_date(text, self.notation.latest_year) for text in self._missing)
+        return [moment.day_first for moment in moments if moment and not moment.ambiguous]
 
     @cached_property
     def _look_alikes(self) -> dict[str, str]:
@@ -172,7 +179,9 @@ class CellReader:
     def _number(self, value: object, text: str) -> float:
         if isinstance(value, int | float) and not isinstance(value, bool):
             number = float(value)
-        elif (numeral := parse_numeral(text)) is None:
+        elif (numeral := parse_numeral(without_bound(text) if self.notation.bounds else text)) is None:
+            if (form := self.notation.duration) and (seconds := parse_duration(value, form)) is not None:
+                return seconds
             shown = text if isinstance(value, bool) else quote(text)
             raise BadCell(
                 f"{shown} is not a number. Correct it, leave it empty, or list it in `missing` if it "
@@ -201,9 +210,13 @@ class CellReader:
         if self.time_of_day and (seconds := parse_time(text)) is not None:
             return seconds
         compact = len(text) == 8 and text.isdigit()
-        moment = parse_date(f"{text[:4]}-{text[4:6]}-{text[6:]}" if compact else text)
+        moment = parse_date(
+            f"{text[:4]}-{text[4:6]}-{text[6:]}" if compact else text, self.notation.latest_year
+        )
         if moment is None:
             return self._timestamp(text)
+        if moment.year_first is not None and self._year_comes_first(moment, text):
+            return moment.year_first
         if moment.ambiguous and self.day_first is None and not moment.dotted:
             raise AmbiguousCell(
                 f"{quote(text)} may have the day or the month first. Set `day_first` to true or false, or "
@@ -218,8 +231,22 @@ class CellReader:
             )
         return seconds
 
+    def _year_comes_first(self, moment: Moment, text: str) -> bool:
+        if self.notation.year_first is not None:
+            return self.notation.year_first
+        if moment.day_first is None and moment.month_first is None:
+            return True
+        if moment.dashed:
+            raise AmbiguousCell(
+                f"{quote(text)} may have the year first or last. Set `year_first` to true or false, or write "
+                "dates as 2026-04-03."
+            )
+        return False
+
     def _timestamp(self, text: str) -> float:
         numeral = parse_numeral(text)
+        if numeral and not self.time_of_day and (seconds := from_day_count(numeral.value("."))) is not None:
+            return seconds
         if numeral and _PLAUSIBLE_SECONDS[0] <= abs(numeral.value(".")) < _PLAUSIBLE_SECONDS[1]:
             return numeral.value(".")
         example = "time. Write it as 18:30:00"

@@ -1,15 +1,93 @@
-"""Settling what a cell leaves open: the decimal mark of 1,234 and the day order of 03/04/2026."""
+"""Reading a file's columns, and settling what a cell leaves open, as 1,234 and 03/04/26 do."""
 
 from collections.abc import Collection
 from dataclasses import replace
 from typing import TypeVar
 
-from modelkiln.models.decode.cells import CellReader
-from modelkiln.models.decode.columns import Survey
-from modelkiln.models.decode.raw import Guide, RawData
-from modelkiln.models.reading import Mark
+import numpy as np
 
+from modelkiln.models.dataset import Column, Dataset
+from modelkiln.models.decode.cells import CellReader
+from modelkiln.models.decode.columns import Survey, survey
+from modelkiln.models.decode.raw import Guide, RawColumn, RawData
+from modelkiln.models.decode.suspects import doubts, doubts_of_table, unread_labels
+from modelkiln.models.decode.totals import total_rows, totals_notice
+from modelkiln.models.decode.years import century_around, latest_year, years_of
+from modelkiln.models.reading import Mark, Notation, Reading
+
+_MOST_STRAYS = 100
 Choice = TypeVar("Choice")
+
+
+def typed_table(raws: list[RawColumn], data: RawData, guide: Guide) -> Dataset:
+    """A training file's columns in their types, with warnings and a record of how they were read."""
+    options = guide.options
+    surveys = [survey(raw, options.missing, options.types.get(raw.name)) for raw in raws]
+    _find_dotted_codes(raws, surveys, data, guide)
+    conventions = Conventions(surveys, data, guide)
+    table = Dataset([], data.images, reading=Reading(decimal=conventions.decimal))
+    labelled: dict[str, list[int]] = {}
+    for raw, found in zip(raws, surveys, strict=True):
+        reader = conventions.settle(_first_reader(raw, found, options.missing), found)
+        column = Column(raw.name, found.type, raw.read(reader), found.spellings, raw.unnamed)
+        table.columns.append(column)
+        table.warnings += doubts(column, raw, found, reader, options)
+        _record(table.reading, column, found, reader, options.latest_year)
+        if found.labels:
+            labelled[raw.name] = np.flatnonzero(np.isin(raw.texts, found.labels)[raw.values]).tolist()
+    table.marked_totals = sorted({row for rows in labelled.values() for row in rows})
+    if len(totals := total_rows(table)):
+        table.warnings.append(totals_notice(totals))
+    table.warnings += unread_labels(raws, labelled, set(totals.tolist()))
+    table.warnings += doubts_of_table(table.columns) if data.images is None else []
+    return table
+
+
+def _find_dotted_codes(raws: list[RawColumn], surveys: list[Survey], data: RawData, guide: Guide) -> None:
+    """123.456.789 is a number where the file has a decimal comma, and a code where it has a decimal point."""
+    marks = {mark for found in surveys if not found.dotted for mark in found.marks} | {data.decimal}
+    marks = {guide.options.decimal} if guide.options.decimal else marks
+    for at, found in enumerate(surveys):
+        if found.dotted and raws[at].name not in guide.options.types and "," not in marks:
+            one_length = len(set(map(len, found.dotted))) == 1 and data.delimiter != ";"
+            if "." in marks or one_length:
+                surveys[at] = Survey("category", dotted=found.dotted)
+
+
+def _first_reader(raw: RawColumn, found: Survey, missing: list[str]) -> CellReader:
+    """What the column's own cells show of how to read it."""
+    notation = Notation(duration=found.duration, bounds=bool(found.bounds))
+    if found.type == "datetime" and not found.time_of_day:
+        notation = Notation(year_first=None, latest_year=latest_year(raw.name, years_of(found.short_years)))
+    return CellReader(
+        found.type,
+        missing + ([] if found.partly_numbers else found.strays),
+        time_of_day=found.time_of_day,
+        categories=() if all(map(str.isascii, raw.texts)) else raw.texts,
+        notation=notation,
+    )
+
+
+def _record(
+    reading: Reading, column: Column, found: Survey, reader: CellReader, stated_year: int | None
+) -> None:
+    """Notes how a column was read, for the files and rows that a model of it will score."""
+    name, notation = column.name, reader.notation
+    if found.type == "number" and reader.decimal and (found.grouped or reader.decimal != reading.decimal):
+        reading.decimals[name] = reader.decimal
+    if found.type == "datetime" and reader.day_first is not None:
+        reading.day_first[name] = reader.day_first
+    if found.strays and not found.partly_numbers:
+        reading.strays[name] = found.strays[:_MOST_STRAYS]
+    if found.time_of_day:
+        reading.times.append(name)
+    elif found.type == "datetime" and not (found.short_years or stated_year):
+        some = column.values[:: 1 + len(column.values) // 1000]
+        notation = notation.model_copy(
+            update={"latest_year": century_around(years_of(some[~np.isnan(some)]))}
+        )
+    if notation != Notation():
+        reading.notations[name] = notation
 
 
 class Conventions:
@@ -30,7 +108,7 @@ class Conventions:
         # With both orders in one column, either choice makes the reader name a row that does not fit.
         if day_first is None:
             day_first = max(found.orders) if found.orders else _only(self._orders)
-        reader = replace(reader, day_first=day_first)
+        reader = replace(reader, day_first=day_first, notation=self._years(reader.notation, found))
 
         # A file that was saved another way than the training file may have another decimal mark.
         trained = self._guide.trained
@@ -46,6 +124,17 @@ class Conventions:
         # Semicolons are the sign of a locale that writes 1.234 for a thousand and more.
         plain_points = decimal is None and self._delimiter != ";" and not found.doubtful_points
         return replace(reader, decimal=decimal, plain_points=plain_points)
+
+    def _years(self, notation: Notation, found: Survey) -> Notation:
+        options = self._guide.options
+        # Whoever says that the day comes first, or the month, says that the year does not.
+        implied = None if options.day_first is None else False
+        answers = (options.year_first, notation.year_first, found.year_first, implied)
+        settled = {
+            "year_first": next((answer for answer in answers if answer is not None), None),
+            "latest_year": options.latest_year or notation.latest_year,
+        }
+        return notation.model_copy(update=settled) if found.type == "datetime" else notation
 
 
 def _only(choices: set[Choice]) -> Choice | None:

@@ -51,10 +51,27 @@ _FORMS = [
         r"(?P<month>\d\d)/(?P<year>(?:19|20)\d\d)",
     )
 ] + [re.compile(rf"{_WEEKDAY}{_NAME} {_DAY} {_CLOCK} (?P<year>\d{{4}})", re.ASCII)]  # as C's `ctime`
+_PERIOD_YEAR = r"(?P<year>(?:19|20)\d\d)"
+_PERIODS = [
+    re.compile(form, re.ASCII)
+    for form in (
+        rf"{_PERIOD_YEAR}[-/:. ]?(?P<kind>q|qtr|t|h|s|m|w|kw) ?(?P<number>\d\d?)",
+        rf"{_PERIOD_YEAR}[-/ ](?P<number>\d)(?P<kind>q)",
+        rf"(?P<kind>q|qtr|quarter|t|h|kw) ?(?P<number>\d\d?),?[-/. ]{_PERIOD_YEAR}",
+        rf"(?P<number>\d)(?:st|nd|rd|th|\.)? ?(?P<kind>q|qtr|quarter|quartal|t|h)[-/ ]?{_PERIOD_YEAR}",
+        r"(?P<kind>q)(?P<number>\d)(?:[-/ ]| ?')(?P<year>\d\d)",
+        r"(?P<number>\d)(?P<kind>q) ?'?(?P<year>\d\d)",
+    )
+]
+_PERIOD_MONTHS = {"m": 1, "q": 3, "t": 3, "h": 6, "s": 6}  # t and s as in trimestre and semestre
 _TIME = re.compile(_CLOCK, re.ASCII)
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d|$)|\d{8}T\d{4}", re.ASCII)
 _EPOCH = datetime(1970, 1, 1)
 _LONGEST = 80
+POSIX_LATEST_YEAR = 2068
+"""The latest year that two digits mean to `strptime`."""
+_DAY_COUNTS = (10_000, 80_000)  # 1927 to 2119; smaller numbers are more likely years
+_DAY_COUNT_OF_EPOCH = 25_569
 
 
 class Moment(NamedTuple):
@@ -65,6 +82,10 @@ class Moment(NamedTuple):
     dotted: bool = False
     """Written as 03.04.2026, which is day first wherever it is usual."""
     short_year: bool = False
+    year_first: float | None = None
+    """What it means as 26-04-03 with the year first."""
+    dashed: bool = False
+    day_count: bool = False
 
     @property
     def ambiguous(self) -> bool:
@@ -78,7 +99,7 @@ def seconds_of(value: date | time) -> float:
     return (moment - (_EPOCH if moment.tzinfo is None else _EPOCH.replace(tzinfo=UTC))).total_seconds()
 
 
-def parse_date(text: str) -> Moment | None:
+def parse_date(text: str, latest_year: int = POSIX_LATEST_YEAR) -> Moment | None:
     if len(text) > _LONGEST:
         return None
     if _ISO.match(text):
@@ -90,20 +111,23 @@ def parse_date(text: str) -> Moment | None:
     text = _FILLER.sub("", " ".join(unicodedata.normalize("NFD", text).lower().split()))
     text = _ZONE_NAME.sub(lambda name: f"{_ZONES[name[0]]:+03}", text)
     found = next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)
-    if found is None or (clock := _clock(found) if found["hour"] else 0.0) is None:
+    if found is None or found["month"].startswith("q"):  # 3rd quarter 2024
+        return _period(text, latest_year)
+    if (clock := _clock(found) if found["hour"] else 0.0) is None:
         return None
     parts = found.groupdict()
-    year, day = int(parts["year"]), int(parts.get("day") or 1)
-    if len(parts["year"]) == 2:
-        if parts.get("separator") == "." and len(parts["day"] + parts["month"]) < 4:
-            return None  # 1.2.10 is more likely a version or a section
-        year += 1900 if year >= 69 else 2000  # the pivot of POSIX strptime
+    year, day = _year(parts["year"], latest_year), int(parts.get("day") or 1)
     month = int(parts["month"]) if parts["month"].isdigit() else _MONTHS.get(parts["month"], 0)
+    separator, short_year, year_first = parts.get("separator"), len(parts["year"]) == 2, None
+    if separator and short_year and len(parts["day"] + parts["month"]) == 4:
+        year_first = _seconds(_year(parts["day"], latest_year), month, int(parts["year"]), clock)
+    elif separator == "." and short_year:
+        return None  # 1.2.10 is more likely a version or a section
     written = _seconds(year, month, day, clock)
-    swapped = _seconds(year, day, month, clock) if "separator" in parts else written
-    if written is None and swapped is None:
+    swapped = _seconds(year, day, month, clock) if separator else written
+    if written is None and swapped is None and year_first is None:
         return None
-    return Moment(written, swapped, parts.get("separator") == ".", len(parts["year"]) == 2)
+    return Moment(written, swapped, separator == ".", short_year, year_first, separator == "-")
 
 
 def parse_time(text: str) -> float | None:
@@ -120,8 +144,32 @@ def orders_shown(moments: Iterable[Moment | None]) -> set[bool]:
     return {
         moment.month_first is None
         for moment in moments
-        if moment is not None and None in (moment.day_first, moment.month_first)
+        if moment is not None and (moment.day_first is None) != (moment.month_first is None)
     }
+
+
+def from_day_count(days: float) -> float | None:
+    """The date that a spreadsheet shows as a number, such as 46135, once the cell has lost its format."""
+    return round((days - _DAY_COUNT_OF_EPOCH) * 86400, 0) if _DAY_COUNTS[0] <= days < _DAY_COUNTS[1] else None
+
+
+def _period(text: str, latest_year: int) -> Moment | None:
+    """The start of a half year, a quarter, a month or an ISO week."""
+    if (found := next(filter(None, (form.fullmatch(text) for form in _PERIODS)), None)) is None:
+        return None
+    year, number = _year(found["year"], latest_year), int(found["number"])
+    try:
+        if found["kind"].endswith("w"):
+            start = date.fromisocalendar(year, number, 1)
+        else:
+            start = date(year, (number - 1) * _PERIOD_MONTHS[found["kind"][0]] + 1, 1)
+    except ValueError:
+        return None
+    return Moment(seconds_of(start), seconds_of(start), short_year=len(found["year"]) == 2)
+
+
+def _year(digits: str, latest_year: int) -> int:
+    return int(digits) if len(digits) > 2 else latest_year - (latest_year - int(digits)) % 100
 
 
 def _seconds(year: int, month: int, day: int, clock: float) -> float | None:

@@ -1,15 +1,14 @@
 """Files and JSON rows as datasets, and as a model's inputs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from modelkiln.models.dataset import Column, Dataset
-from modelkiln.models.decode.cells import CellReader
-from modelkiln.models.decode.columns import survey
-from modelkiln.models.decode.conventions import Conventions
+from modelkiln.models.dataset import Dataset
+from modelkiln.models.decode.conventions import typed_table
 from modelkiln.models.decode.formats import read_file
 from modelkiln.models.decode.limits import check_decoded_size
 from modelkiln.models.decode.pixels import EIGHT_BIT, pixel_range_of
@@ -17,16 +16,14 @@ from modelkiln.models.decode.raw import LABEL, Guide, RawColumn, RawData, first_
 from modelkiln.models.decode.records import from_records
 from modelkiln.models.decode.scoring import conform, conform_column, require_columns, score_file
 from modelkiln.models.decode.source import Source
-from modelkiln.models.decode.suspects import doubts, doubts_of_table
 from modelkiln.models.decode.tensors import add_labels
 from modelkiln.models.errors import Invalid, KilnError, Notice, quote
-from modelkiln.models.reading import Reading, ReadOptions
+from modelkiln.models.reading import ReadOptions
 from modelkiln.models.schema import Batch
 from modelkiln.models.settings import Limits
 from modelkiln.models.signature import Signature
 
 __all__ = ["conform", "conform_column", "dataset_from_records", "read_dataset", "read_inputs"]
-_MOST_STRAYS = 100
 
 
 def read_dataset(path: Path, *, labels: Path | None, options: ReadOptions, limits: Limits) -> Dataset:
@@ -91,46 +88,24 @@ def _typed(data: RawData, guide: Guide) -> Dataset:
     options = guide.options
     raws, names, warnings = _usable(data)
     require_columns(options.types, dict.fromkeys(names), "`types` names")
-    surveys = [survey(raw, options.missing, options.types.get(raw.name)) for raw in raws]
-    conventions = Conventions(surveys, data, guide)
-    columns, decimals, day_first = [], {}, {}
-    for raw, found in zip(raws, surveys, strict=True):
-        reader = CellReader(
-            found.type,
-            options.missing + ([] if found.partly_numbers else found.strays),
-            time_of_day=found.time_of_day,
-            categories=() if all(map(str.isascii, raw.texts)) else raw.texts,
-        )
-        reader = conventions.settle(reader, found)
-        columns.append(Column(raw.name, found.type, raw.read(reader), found.spellings, raw.unnamed))
-        warnings += doubts(columns[-1], raw, found, options.missing)
-        if found.type == "number" and reader.decimal:
-            if found.grouped or reader.decimal != conventions.decimal:
-                decimals[raw.name] = reader.decimal
-        elif found.type == "datetime" and reader.day_first is not None:
-            day_first[raw.name] = reader.day_first
-    warnings += doubts_of_table(columns) if data.images is None else []
-    reading = Reading(
-        options=options,
-        columns=names,
-        target=data.label,
-        delimiter=data.delimiter,
-        decimal=conventions.decimal,
-        decimals=decimals,
-        day_first=day_first,
-        strays={
-            raw.name: found.strays[:_MOST_STRAYS]
-            for raw, found in zip(raws, surveys, strict=True)
-            if found.strays and not found.partly_numbers
-        },
-        times=[raw.name for raw, found in zip(raws, surveys, strict=True) if found.time_of_day],
-        index_base=data.index_base,
-        image_size=None if data.images is None else data.images.shape[1:3],
-        pictures=data.pictures,
-    )
+    table = typed_table(raws, data, guide)
+    source = {
+        "options": options,
+        "columns": names,
+        "target": data.label,
+        "delimiter": data.delimiter,
+        "index_base": data.index_base,
+        "image_size": None if data.images is None else data.images.shape[1:3],
+        "pictures": data.pictures,
+    }
     pixel_range = None if data.images is None else EIGHT_BIT if data.pictures else pixel_range_of(data.images)
-    return Dataset(
-        columns, data.images, pixel_range, data.label, reading, first_few(warnings), data.test_folder
+    return replace(
+        table,
+        pixel_range=pixel_range,
+        label=data.label,
+        reading=table.reading.model_copy(update=source),
+        warnings=first_few(warnings + table.warnings),
+        test_folder=data.test_folder,
     )
 
 

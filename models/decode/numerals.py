@@ -24,6 +24,8 @@ _BRACKETED = re.compile(rf"({CURRENCY})? ?\(([^+-]+)\)")
 _ACCOUNTING_ZERO = re.compile(rf"(?:{CURRENCY}) ?-|- ?(?:{CURRENCY})")
 _NO_CENTS = re.compile(r"(?<=\d)([.,])--?(?!\d)")  # 12,- is a price of 12, not -12
 _INFINITY = re.compile(r"[+-]?(?:inf|infinity|∞)", re.IGNORECASE | re.ASCII)
+BOUND_SIGNS = "<>≤≥＜＞"
+_BOUND = re.compile(rf"[{BOUND_SIGNS}]=? ?(.+)|(.*\d)\+")
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _ASCII = _FULL_WIDTH | str.maketrans("\u00a0\u202f\u2009−–’￥", "   --'¥")
 _FROM_POINT = str.maketrans("", "", ",' ")
@@ -85,6 +87,12 @@ def parse_numeral(text: str) -> Numeral | None:
         elif before in ("$", "US$", "£", "¥", "₹", "Rs", "Rs.") and "," in body:
             comma = None
     return Numeral(point, comma, before or after)
+
+
+def without_bound(text: str) -> str:
+    """The number in `<0.5`, `>100` or `90+`; any other text as it is."""
+    found = _BOUND.fullmatch(text)
+    return found[1] or found[2] if found else text
 
 
 def marks_shown(numerals: Iterable[Numeral | None]) -> set[Mark]:

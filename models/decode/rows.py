@@ -10,7 +10,7 @@ from modelkiln.models.decode.cells import TRUTH, BadCell, CellReader, missing_nu
 from modelkiln.models.decode.image_rows import ImageRows
 from modelkiln.models.decode.names import folded
 from modelkiln.models.errors import MAX_FAULTS, Fault, Invalid, did_you_mean, invalid_rows, listing, quote
-from modelkiln.models.reading import Reading
+from modelkiln.models.reading import Notation, Reading
 from modelkiln.models.schema import Array, Batch
 from modelkiln.models.settings import Limits
 from modelkiln.models.signature import IMAGES, NUMBERS, STRINGS, Input, Signature
@@ -29,6 +29,7 @@ def reader_for(column: Input, reading: Reading) -> CellReader:
         day_first=reading.day_first.get(column.name, reading.options.day_first),
         time_of_day=column.name in reading.times,
         categories=column.categories or (),
+        notation=reading.notations.get(column.name, Notation()),
     )
 
 

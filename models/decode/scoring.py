@@ -13,7 +13,8 @@ from modelkiln.models.decode.conventions import Conventions
 from modelkiln.models.decode.pixels import as_float32, fit_images
 from modelkiln.models.decode.raw import LABEL, Guide, RawColumn, RawData
 from modelkiln.models.decode.rows import reader_for
-from modelkiln.models.errors import MAX_FAULTS, Fault, Invalid, did_you_mean, listing
+from modelkiln.models.errors import MAX_FAULTS, Fault, Invalid, Notice, did_you_mean, listing
+from modelkiln.models.reading import Notation
 from modelkiln.models.schema import Array, Batch
 from modelkiln.models.signature import IMAGES, NUMBERS, STRING_TYPES, STRINGS, Input, Signature
 
@@ -28,6 +29,7 @@ def score_file(data: RawData, signature: Signature, guide: Guide) -> Batch:
     columns = {column.name: column for column in data.columns}
     candidates = [name for name in columns if name not in guide.keep]
     if signature.unnamed and len(candidates) == len(guide.inputs) and columns.keys().isdisjoint(guide.inputs):
+        data.warnings += by_position(candidates) if data.headed else []
         columns = dict(zip(guide.inputs, map(columns.__getitem__, candidates), strict=True))
     inputs = _inputs(signature, candidates, columns)
     surveys = {column.name: survey(columns[column.name], guide.missing, column.type) for column in inputs}
@@ -39,6 +41,17 @@ def score_file(data: RawData, signature: Signature, guide: Guide) -> Batch:
         return columns[column.name].read(conventions.settle(trained, surveys[column.name]))
 
     return _batch(signature, inputs, len(data.columns[0].values), read)
+
+
+def by_position(names: list[str]) -> list[Notice]:
+    """The warning for named columns that go to a model whose own have no names."""
+    if len(names) == 1 or names == list(map(str, range(len(names)))):
+        return []
+    message = (
+        f"The model has no column names, so it took {listing(names)} by position, in that order. To have "
+        "them matched by name, import the model with the metadata `modelkiln.columns`."
+    )
+    return [Notice(code="by_position", message=message)]
 
 
 def conform(dataset: Dataset, signature: Signature) -> Batch:
@@ -73,7 +86,9 @@ def conform_column(column: Column, like: Column) -> Column:
     if _same_kind(column.type, like.type):
         return replace(like, values=column.values)
     categories = sorted(set(like.values.tolist())) if like.type in STRING_TYPES else []
-    reader = CellReader(like.type, categories=categories, plain_points=True)
+    reader = CellReader(
+        like.type, categories=categories, plain_points=True, notation=Notation(duration="h:mm")
+    )
     return replace(like, values=_converted(column, reader))
 
 
@@ -143,7 +158,9 @@ def _converted(column: Column, reader: CellReader) -> Array:
         sides = column.spellings or (False, True)
         raw = RawColumn.of(column.name, [None if x != x else sides[int(x)] for x in column.values.tolist()])
     elif column.type == "datetime":
-        raw.type = "datetime"
+        # Durations that all stay within a day were stored as times of day, which are seconds too.
+        as_seconds = reader.notation.duration == "h:mm" and 0 <= np.fmax.reduce(column.values) <= 86400
+        raw.type = None if as_seconds and reader.type == "number" else "datetime"
     return raw.read(reader)
 
 

@@ -4,12 +4,12 @@ import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import IO, Any
 from xml.parsers import expat
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
+from modelkiln.models.decode import xlsb
 from modelkiln.models.decode.archives import open_member
 from modelkiln.models.decode.cells import NO_VALUE, spell
 from modelkiln.models.decode.layout import find_layout, skipped
@@ -36,6 +36,8 @@ def check_workbook(archive: zipfile.ZipFile, limits: Limits) -> list[Notice]:
         with open_member(archive, member) as stream:
             if member.filename == "content.xml":
                 _check_ods(stream, limits)
+            elif "worksheets/" in member.filename and member.filename.endswith(".bin"):
+                _check_xlsb(stream, limits)
             elif "worksheets/" in member.filename:
                 uncalculated |= _check_xlsx(stream, limits)
             while stream.read(4 * MIB):
@@ -54,6 +56,15 @@ def _check_xlsx(sheet: IO[bytes], limits: Limits) -> bool:
         check_decoded_size(_CELL_BYTES * rows * columns, limits)
         uncalculated |= b"</f>" in chunk and _UNCALCULATED.search(chunk) is not None
     return uncalculated
+
+
+def _check_xlsb(sheet: IO[bytes], limits: Limits) -> None:
+    rows = columns = 0
+    with _opening():
+        for row, column, _ in xlsb.cells(sheet):
+            if row >= rows or column >= columns:
+                rows, columns = max(rows, row + 1), max(columns, column + 1)
+                check_decoded_size(_CELL_BYTES * rows * columns, limits)
 
 
 def _check_ods(content: IO[bytes], limits: Limits) -> None:
@@ -85,8 +96,7 @@ def read_workbook(stream: IO[bytes], guide: Guide, archive: zipfile.ZipFile | No
         check_width(sheet.width, guide.limits)
         check_decoded_size(_CELL_BYTES * sheet.height * sheet.width, guide.limits)
         rows: list[list[Any]] = sheet.to_python()
-        if archive is not None:
-            restore_zeros(rows, sheet.start or (0, 0), sheet.name, archive)
+        restore_zeros(rows, sheet.start or (0, 0), sheet.name, archive or stream, guide)
         _fill_merged(rows, sheet)
     sample = Sample(
         [list(map(spell, row)) for row in rows[: max(12, min(SAMPLE_ROWS, 50_000 // max(1, sheet.width)))]],
@@ -100,7 +110,7 @@ def read_workbook(stream: IO[bytes], guide: Guide, archive: zipfile.ZipFile | No
         raise no_rows(f"The sheet {quote(sheet.name)}")
     columns = []
     for position, cells in enumerate(zip(*rows[: len(rows) - footer], strict=True)):
-        columns.append(RawColumn.of(layout.names[position], [_cell(cell) for cell in cells]))
+        columns.append(RawColumn.of(layout.names[position], [None if cell == "" else cell for cell in cells]))
         columns[-1].unnamed = layout.unnamed(position)
     warnings += layout.warnings + skipped(tail[len(tail) - footer :], "of notes or totals below the table")
     return drop_empty_rows(RawData(columns, headed=layout.header is not None, warnings=warnings), guide)
@@ -172,7 +182,3 @@ def _fill_merged(rows: list[list[Any]], sheet: CalamineSheet) -> None:
                 if rows[row][at] != "" or rows[row - 1][at] == "":
                     break
                 rows[row][at] = rows[row - 1][at]
-
-
-def _cell(cell: Any) -> Any:
-    return str(cell) if isinstance(cell, timedelta) else None if cell == "" else cell

@@ -2,18 +2,19 @@
 
 import json
 import re
-import time
 from datetime import date
 
 import numpy as np
 
 from modelkiln.models.dataset import Column
-from modelkiln.models.decode.cells import NO_VALUE, canonical, spell
+from modelkiln.models.decode.cells import NO_VALUE, CellReader, canonical, spell
 from modelkiln.models.decode.columns import Survey
 from modelkiln.models.decode.dates import seconds_of
 from modelkiln.models.decode.names import folded
 from modelkiln.models.decode.raw import RawColumn
+from modelkiln.models.decode.years import years_of
 from modelkiln.models.errors import Notice, listing, quote
+from modelkiln.models.reading import ReadOptions
 from modelkiln.models.schema import Array
 
 _NINES = [10.0**digits - step for digits in range(2, 11) for step in (1, 0.1, 0.01)]
@@ -41,11 +42,11 @@ _NEARLY_VALUE = re.compile(
 )
 # UTF-8 that was taken for Windows-1252, or another alphabet that was.
 _GARBLED = re.compile(r"[ÂÃ][\x80-\xbfŒœŠšŸŽžƒˆ˜–—‘-„†-•…‰‹›€™]|â€|ï»¿|[À-ÿ]{5}")
-_SUMMARY = re.compile(r"(?i)(?:average|avg|mean|median|mittelwert|durchschnitt|moyenne|promedio)[.:]?")
-_SUBTOTAL = re.compile(r"(?i)sub-? ?total|zwischensumme|sous-total")
 
 
-def doubts(column: Column, raw: RawColumn, found: Survey, missing: list[str]) -> list[Notice]:
+def doubts(
+    column: Column, raw: RawColumn, found: Survey, reader: CellReader, options: ReadOptions
+) -> list[Notice]:
     messages = {}
     name = quote(column.name)
     if found.partly_numbers:
@@ -55,7 +56,7 @@ def doubts(column: Column, raw: RawColumn, found: Survey, missing: list[str]) ->
         )
     elif found.strays:
         rows = np.flatnonzero(np.isin(raw.texts, found.strays[:1])[raw.values])
-        kind = "number" if column.type == "number" else "date"
+        kind = "number" if column.type == "number" else "time" if found.time_of_day else "date"
         messages["unreadable_values"] = (
             f"{name} holds {kind}s, apart from {listing(found.strays, 5)} (first in row {rows[0]}), read as "
             "missing. Correct them, list them in `missing`, or make the column a category with `types`."
@@ -64,12 +65,33 @@ def doubts(column: Column, raw: RawColumn, found: Survey, missing: list[str]) ->
         messages["long_numbers"] = (
             f"{name} has more digits than a number can keep, so it is a category. `types` can change that."
         )
-    # A birth in 55, or 26-04-30 with the year first, lands years ahead.
-    if found.short_years and (latest := float(np.fmax.reduce(column.values))) > time.time() + _YEAR:
-        messages["two_digit_years"] = (
-            f"{name} has years of two digits, read as last in the date and as late as "
-            f"{time.gmtime(latest).tm_year}. If that is wrong, write the dates as 2026-04-03."
+    if column.type == "category" and found.dotted:
+        messages["dotted_codes"] = (
+            f"{name} holds {listing(found.dotted, 3)}, read as codes. If the points separate thousands, make "
+            "it a number with `types`."
         )
+    if found.bounds:
+        messages["bounded_numbers"] = (
+            f"{name} holds {listing(found.bounds, 3)}. Each is read as its limit, so `<0.5` is 0.5. If they "
+            "stand for no value, list them in `missing`."
+        )
+    if found.day_counts:
+        messages["day_counts"] = (
+            f"{name} holds dates, and numbers such as {found.day_counts[0]}, read as a spreadsheet's days "
+            "since 1900. If they stand for no value, list them in `missing`."
+        )
+    if found.duration:
+        example = "27 hours and 30 minutes" if found.duration == "h:mm" else "27 minutes and 30 seconds"
+        messages["durations"] = f"{name} holds durations, read as seconds. Text such as 27:30 is {example}."
+    if found.short_years:
+        first, last = years_of([np.fmin.reduce(column.values), np.fmax.reduce(column.values)])
+        doubtful = first < 1969 or last > date.today().year + 1
+        end = "first" if reader.notation.year_first else "last"
+        if (doubtful and not options.latest_year) or (reader.notation.year_first and not options.year_first):
+            messages["two_digit_years"] = (
+                f"{name} has years of two digits, read as {end} in the date and as {first} to {last}. If "
+                "that is wrong, set `latest_year` or `year_first`."
+            )
     if "%" in found.units:
         messages["percentages"] = (
             f'{name} holds percentages: 12% is read as 0.12, so send it as 0.12 or "12%".'
@@ -83,7 +105,7 @@ def doubts(column: Column, raw: RawColumn, found: Survey, missing: list[str]) ->
             "all of it as UTF-8."
         )
     if column.type == "category":
-        messages |= _of_categories(name, raw.texts, missing)
+        messages |= _of_categories(name, raw.texts, options.missing)
     elif column.type in ("number", "datetime"):
         messages |= _of_numbers(column)
     return [Notice(code=code, message=message, column=column.name) for code, message in messages.items()]
@@ -96,20 +118,20 @@ def doubts_of_table(columns: list[Column]) -> list[Notice]:
             "one cell, split it into columns and save the file again."
         )
         return [Notice(code="one_column", message=message)]
-    numbers = [column.values for column in columns if column.type == "number"][:50]
-    filled = [values for values in numbers if len(values) > 4 and abs(values[-1]) > 0]
-    with np.errstate(all="ignore"):
-        sums = [np.isclose(np.sum(v[:-1], where=v[:-1] == v[:-1]), v[-1], 1e-4, 0) for v in filled]
-    # A few numbers among zeros can add up to the last by chance.
-    if sum(sums) > len(sums) / 2 and all(np.count_nonzero(values > 0) > 4 for values in filled):
-        message = "The last row is the sum of the others, and was kept. If it is a total, remove it."
-        return [Notice(code="total_row", message=message)]
-    for column in columns:
-        is_summary = column.type == "category" and _SUMMARY.fullmatch(last := column.values[-1])
-        if is_summary and numbers and last not in column.values[:-1]:
-            message = f"The last row is named {quote(last)}, and was kept. If it is a summary, remove it."
-            return [Notice(code="total_row", message=message)]
     return []
+
+
+def unread_labels(raws: list[RawColumn], labelled: dict[str, list[int]], totals: set[int]) -> list[Notice]:
+    """Of words such as `Total` among a column's values, in rows that turned out to sum up nothing."""
+    notices = []
+    for raw in raws:
+        if rows := [row for row in labelled.get(raw.name, ()) if row not in totals]:
+            message = (
+                f"{quote(raw.name)} holds {quote(raw.texts[raw.values[rows[0]]])} in row {rows[0]}, read as "
+                "missing. The row sums no others, and was kept. If it is a total, remove it."
+            )
+            notices.append(Notice(code="unreadable_values", message=message, column=raw.name))
+    return notices
 
 
 def _of_categories(name: str, texts: list[str], missing: list[str]) -> dict[str, str]:
@@ -124,8 +146,6 @@ def _of_categories(name: str, texts: list[str], missing: list[str]) -> dict[str,
             f"{name} holds {listing(alike)}, kept as different categories. If they are one, merge them."
         )
     texts = texts[:_MOST_CATEGORIES]
-    if subtotal := next(filter(_SUBTOTAL.match, texts), None):
-        messages["total_row"] = f"{name} holds {quote(subtotal)}. If those rows are totals, remove them."
     if len(nearly := list(filter(_NEARLY_VALUE.fullmatch, texts))) > max(10, 0.9 * len(texts)):
         messages["values_as_categories"] = (
             f"{name} holds {listing(nearly, 3)}, read as categories. If they are numbers, remove the units; "
@@ -150,8 +170,8 @@ def _of_numbers(column: Column) -> dict[str, str]:
         and column.type == "number"
     ):
         messages["dates_as_numbers"] = (
-            f"{name} holds numbers such as {spell(ends[0])}. If they are dates, write them as 2026-04-03, so "
-            "that weekdays and seasons count."
+            f"{name} holds numbers such as {spell(ends[0])}. If they are dates, make it a datetime with "
+            "`types`, so that weekdays and seasons count."
         )
     return messages
 

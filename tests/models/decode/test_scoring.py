@@ -99,7 +99,7 @@ def test_the_decimal_mark_of_training_holds_for_a_file_saved_the_same_way():
         (ROW | {"size": 10**400}, "size", "too large"),
         (ROW | {"town": ["a"]}, "town", "single value"),
         (ROW | {"paid": 2}, "paid", "neither true nor false"),
-        (ROW | {"day": 46000}, "day", "not a date"),
+        (ROW | {"day": 2026}, "day", "not a date"),
         ({name.replace("town", "twon"): value for name, value in ROW.items()}, "town", "'twon'"),
         ([1, 2], None, "takes 5"),
         (7, None, "list of rows"),

@@ -202,7 +202,7 @@ def test_the_missing_field():
         (["NA", "EU"], "missing_or_category", "`missing`"),
         (["Red", "red", "blue"], "similar_categories", "'Red', 'red'"),
         ([1.5, 2.5, "about 3", 4.5], "unreadable_values", "'about 3' (first in row 2)"),
-        ([*range(20), "refused", "refused", "unknown"], "mixed_column", "'refused', 'unknown'"),
+        ([*range(20), *range(20), "refused", "refused", "unknown"], "mixed_column", "'refused', 'unknown'"),
         (["5%", "7%"], "percentages", "0.12"),
         (["$5", "7 €"], "mixed_units", "'$', '€'"),
     ],
@@ -241,11 +241,6 @@ def test_codes_that_begin_like_a_month_are_no_dates():
     assert types(column("Set-01", "Set-02", "Gen-10"))["x"] == "category"
 
 
-def test_two_digit_years_that_land_in_the_future_are_pointed_out():
-    assert "2068" in warned(column("12/25/68", "3/4/80"))["two_digit_years"]
-    assert not warned(column("12/25/20", "3/4/80"))
-
-
 def test_prices_without_cents_are_not_negative():
     assert cells(column("1.234,-", "12,- €", "15,50", delimiter=";"))["x"] == [1234, 12, 15.5]
     assert cells(column("Fr. 12.-", "Fr. 13.50"))["x"] == [12, 13.5]
@@ -253,8 +248,3 @@ def test_prices_without_cents_are_not_negative():
 
 def test_a_missing_value_is_spelled_as_in_the_file():
     assert cells(read("a;b\n-99,999;1\n2,5;2\n-99999;3\n", missing=["-99,999"]))["a"] == [None, 2.5, -99999]
-
-
-def test_a_last_row_of_averages_is_pointed_out():
-    assert "'Average'" in warned(read("name,a\nx,1\ny,3\nAverage,2\n"))["total_row"]
-    assert not warned(read("rating,a\nAverage,1\nGood,3\nAverage,2\n"))
