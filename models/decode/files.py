@@ -106,6 +106,7 @@ def _typed(data: RawData, guide: Guide) -> Dataset:
         reading=table.reading.model_copy(update=source),
         warnings=first_few(warnings + table.warnings),
         test_folder=data.test_folder,
+        read_as=data.read_as,
     )
 
 

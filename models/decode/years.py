@@ -12,6 +12,8 @@ from modelkiln.models.schema import Array
 _PAST = re.compile(r"(?i)birth|born|(?<![a-z])dob|bday|geb(?:urt|oor|\b)|naiss|nacim|nasc")
 _FUTURE = re.compile(r"(?i)expir|matur|due|until|deadline|ablauf|fällig|échéance|venc|scadenza")
 _MUCH_SHORTER = 5
+_LONGEST_GAP = 10
+"""Between years that belong together."""
 
 
 def years_of(seconds: Sequence[float] | Array) -> Array:
@@ -47,8 +49,8 @@ def latest_year(name: str, short_years: Array) -> int:
     if not len(ahead) or _FUTURE.search(name):
         return century_around(short_years)
     # Years that run on from the present are terms to come, unless they also run into the last century's.
-    lead = ahead.min() - now
-    runs_on = lead <= 5 and lead < behind.min(initial=now) + 100 - ahead.max()
+    gap = ahead.min() - (behind.max() if len(behind) else now - _LONGEST_GAP // 2)
+    runs_on = gap <= _LONGEST_GAP and gap < behind.min(initial=now) + 100 - ahead.max()
     if runs_on and not _PAST.search(name):
         return century_around(short_years)
     return century_around(np.r_[ahead - 100, behind])
