@@ -19,7 +19,7 @@ COPY . .
 RUN pip install --no-deps .
 
 FROM ${BASE}
-RUN useradd --uid 10001 --no-create-home modelkiln && install --directory --owner modelkiln /data
+RUN useradd --uid 10001 --no-create-home modelkiln && install --directory --mode 700 --owner modelkiln /data
 COPY --from=build /opt/modelkiln /opt/modelkiln
 ENV PATH=/opt/modelkiln/bin:$PATH MODELKILN_HOST=0.0.0.0 MODELKILN_PORT=8000 MODELKILN_DATA_DIR=/data
 USER 10001

@@ -60,6 +60,11 @@ class Context:
         self.reports = Reports(self.store)
 
     async def _snapshot(self) -> Snapshot:
+        """This process's metrics, without the models that were deleted, here or through another server."""
+        counted = self.metrics.models()
+        with contextlib.suppress(Outage):  # the metrics matter most when the database is away
+            for model in counted - await asyncio.to_thread(self.store.registry.names):
+                self.metrics.forget(model)
         return await asyncio.to_thread(self.metrics.snapshot)
 
     async def publish_changes(self) -> None:

@@ -96,7 +96,7 @@ class ModelCache:
         while changes != self._changes:  # `catch_up` has passed, and could not drop what was not yet here
             changes = self._changes
             await asyncio.to_thread(self._store.registry.resolve, exact)
-        self._metrics.loads.labels(served.name).inc()
+        self._metrics.count_load(served.name, served.scorer.manifest.operations)
         while self._loaded and self._size() + served.size > self._settings.cache_bytes:
             self._drop(min(self._loaded, key=lambda key: self._loaded[key].used))
         self._loaded[exact] = served

@@ -102,7 +102,9 @@ def test_deleting_frees_the_disk_and_no_number_returns(api):
     refused(ask(api, "doomed:2"), 404, "no version 2")
     refused(api.http.delete("/models/doomed/versions/2"), 404)
     assert ok(api.http.post("/models/doomed/rollback"))["aliases"] == {"live": 1}
+    assert "doomed" in api.http.get("/metrics").text
     assert api.http.delete("/models/doomed").status_code == 204
+    assert "doomed" not in api.http.get("/metrics").text
     for reply in ask(api, "doomed"), api.http.get(version_path(first)), api.http.delete("/models/doomed"):
         refused(reply, 404, "no model 'doomed'")
     assert blobs(api) <= before
