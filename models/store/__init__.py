@@ -104,7 +104,7 @@ class Store:
                 files,
                 claim.recipe.promote,
                 comparison,
-                claim.ticket.job_id,
+                claim.job_id,
             )
             unused = end_job(
                 connection,

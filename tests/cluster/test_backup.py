@@ -8,6 +8,7 @@ from modelkiln.models.settings import Settings
 from modelkiln.models.store import Store
 from modelkiln.models.store.backup import back_up, restore
 from support.service import ENDLESS, LINE, Service, command, fitting, ok, reach
+from support.stores import open_store, unpack_released_store
 
 LISTS = ("/datasets", "/models", "/models/line/versions", "/audit")
 
@@ -50,6 +51,16 @@ def test_a_running_store_moves_to_postgresql_and_a_bucket(origin, postgres, seaw
         assert home.registry.model("line").versions == [1, 2, 3]
 
 
+def test_an_archive_of_the_first_release_is_restored(tmp_path):
+    released = unpack_released_store(tmp_path)
+    (released / "queue.sqlite").unlink()  # what is left is what such an archive holds
+    archive = shutil.make_archive(tmp_path / "backup", "zip", released)
+    with open_store(tmp_path / "restored") as store:
+        assert restore(store, archive) == []
+        assert store.registry.model("kinds").aliases == {"first": 1, "live": 2}
+        assert store.blobs.read(store.registry.live("kinds").files.onnx_blob)
+
+
 def test_restore_refuses_a_store_in_use_and_a_damaged_archive(origin, tmp_path):
     assert origin.archive.stat().st_mode & 0o077 == 0
     ended = command("restore", origin.archive, data_dir=origin.data_dir)
@@ -84,7 +95,7 @@ def test_a_model_deleted_during_a_backup_is_left_out_and_a_damaged_file_is_named
         ]
         assert restore(copy, store_dir.with_name("out.zip")) == [lost]
         assert copy.registry.models(10, None).items == []
-        assert copy.blobs.read(copy.jobs.claim(*copy.jobs.unfinished()).dataset_blob)
+        assert copy.blobs.read(copy.jobs.claim(*copy.jobs.due()).dataset_blob)
 
 
 def test_a_store_without_its_files_does_not_replace_a_good_archive(origin, tmp_path):

@@ -17,6 +17,7 @@ from modelkiln.models.dataset import DatasetSummary
 from modelkiln.models.store import tables
 from modelkiln.models.store.backup import back_up, restore
 from modelkiln.models.store.outage import Outage
+from support.service import LINE
 from support.stores import open_store, unpack_released_store
 
 NOBODY = 65534
@@ -95,6 +96,14 @@ def test_a_store_in_wal_mode_leaves_it_and_loses_what_had_been_deleted(released)
         assert holding(released, "secret") == []
     with closing(sqlite3.connect(released / "modelkiln.sqlite")) as later:
         assert later.execute("PRAGMA journal_mode").fetchall() != [("wal",)]
+
+
+def test_a_running_service_has_private_databases_and_none_in_wal_mode(api):
+    api.train(**LINE)
+    assert open_to_others(api.data_dir, *api.data_dir.iterdir()) == []
+    for name in "modelkiln.sqlite", "queue.sqlite":
+        with closing(sqlite3.connect(api.data_dir / name, timeout=60)) as database:
+            assert database.execute("PRAGMA journal_mode").fetchall() == [("delete",)]
 
 
 def test_nothing_of_a_deleted_dataset_stays_in_any_file(released, tmp_path):
