@@ -89,9 +89,13 @@ class CellReader:
     plain_points: bool = False
     """Whether 1.234 is a fraction, whatever `decimal` says of 1,234."""
     notation: Notation = field(default_factory=Notation)
+    unused: bool = False
+    """Whether the model ignores the column, so that every value is missing."""
 
     def read(self, value: object) -> float | str:
         """A string for categories and text, or else a float. Raises BadCell."""
+        if self.unused:
+            return "" if self.type in STRING_TYPES else math.nan
         if isinstance(value, str) and self.type in STRING_TYPES:
             text = value.strip()
             return (

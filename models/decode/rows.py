@@ -1,6 +1,6 @@
 """The `inputs` of a request as a graph's inputs. This is on the path of every prediction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from operator import getitem, itemgetter
 from typing import Any
 
@@ -30,6 +30,7 @@ def reader_for(column: Input, reading: Reading) -> CellReader:
         time_of_day=column.name in reading.times,
         categories=column.categories or (),
         notation=reading.notations.get(column.name, Notation()),
+        unused=column.unused,
     )
 
 
@@ -53,16 +54,17 @@ class RowDecoder:
         self._numbers = [column.name for column in signature.numbers]
         self._strings = [column.name for column in signature.strings]
         self._missing = missing_numbers(signature.reading.options.missing, signature.reading.decimal)
+        unused = {column.name for column in signature.inputs if column.unused}
         position = {name: at for at, name in enumerate(self._names)}
         self._pickers: dict[type, list[Picker]] = {
-            dict: [_picker(names) for names in (self._numbers, self._strings)],
+            dict: [_picker(names, unused) for names in (self._numbers, self._strings)],
             list: [_picker([position[name] for name in names]) for names in (self._numbers, self._strings)],
         }
         self._categories = [_Lookup(self._readers[name]) for name in self._strings]
         self._dates_and_booleans = [
             (at, _Lookup(self._readers[column.name]))
             for at, column in enumerate(signature.numbers)
-            if column.type != "number"
+            if column.type != "number" or column.unused
         ]
 
     def rows(self, inputs: list[Any] | dict[str, Any]) -> Batch:
@@ -164,16 +166,18 @@ class RowDecoder:
             if len(faults) >= MAX_FAULTS:
                 break
             try:
-                if name not in row:
+                if name not in row and not reader.unused:
                     hint = did_you_mean(name, [key for key in row if key not in self._readers][:200])
                     hint = hint.replace("Did you mean", "Is it misspelled as")
                     raise BadCell(f"The key is absent. Add it, with null if the value is unknown.{hint}")
-                values[name] = reader.read(row[name])
+                values[name] = reader.read(row.get(name))
             except BadCell as error:
                 faults.append(Fault(row=index, column=name, message=str(error)))
         return values
 
 
-def _picker(keys: Sequence[str] | Sequence[int]) -> Picker:
+def _picker(keys: Sequence[str] | Sequence[int], optional: Collection[str] = ()) -> Picker:
+    if optional:
+        return lambda row: [None if key in optional else row[key] for key in keys]
     # `itemgetter` gives a tuple only for two keys or more.
     return itemgetter(*keys) if len(keys) > 1 else lambda row: [row[key] for key in keys]

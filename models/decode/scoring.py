@@ -119,6 +119,7 @@ def _inputs(signature: Signature, candidates: list[str], present: Collection[str
                 code="wrong_shape",
             )
         inputs = [Input.model_construct(name=name, type="number") for name in names]
+    inputs = [column for column in inputs if not column.unused]
     require_columns([column.name for column in inputs], present, "the model takes")
     return inputs
 
@@ -129,10 +130,10 @@ def _batch(signature: Signature, inputs: list[Input], rows: int, read: Callable[
             pixels = _side_by_side([read(column) for column in inputs], rows, np.float32)
         return {IMAGES: as_float32(pixels).reshape(rows, *signature.image.shape)}
     batch = {}
-    if signature.numbers:
-        batch[NUMBERS] = _side_by_side([read(column) for column in signature.numbers], rows, np.float64)
-    if signature.strings:
-        batch[STRINGS] = _side_by_side([read(column) for column in signature.strings], rows, object)
+    for name, columns, blank in (NUMBERS, signature.numbers, math.nan), (STRINGS, signature.strings, ""):
+        if columns:
+            values = [np.full(rows, blank) if column.unused else read(column) for column in columns]
+            batch[name] = _side_by_side(values, rows, np.float64 if name == NUMBERS else object)
     return batch
 
 

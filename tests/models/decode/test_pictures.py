@@ -143,3 +143,45 @@ def test_labels_as_pandas_writes_them():
 def test_twelve_bits_in_a_sixteen_bit_file_are_pointed_out():
     dim = picture(Image.fromarray(np.array([[0, 4095]], np.uint16)))
     assert "16-bit" in warned(read(zipped({"a/1.png": dim, "b/1.png": dim})))["dark_pictures"]
+
+
+@pytest.mark.parametrize(
+    ("folders", "labels", "held"),
+    [
+        ("test/a test/b train/a train/b", "a b a b", ("test", [0, 1])),
+        ("d/Test/a d/Train/a d/Train/b d/Val/b", "a a b b", ("Test", [0])),
+        ("train/a train/b valid/a", "a b a", ("valid", [2])),
+        ("test train/a train/b validation/b", " a b b", ("validation", [3])),
+        ("test/unknown train/a train/b", " a b", None),
+        (
+            "seg_pred/seg_pred seg_test/seg_test/a seg_train/seg_train/a seg_train/seg_train/b",
+            " a a b",
+            ("seg_test", [1]),
+        ),
+        ("a/test a/train b/test b/train", "a a b b", ("test", [0, 2])),
+        ("a b test/a test/b", "a b a b", ("test", [2, 3])),
+        ("test/car test/train train/car train/train", "car train car train", ("test", [0, 1])),
+        (
+            "test/invalid test/valid train/invalid train/valid",
+            "invalid valid invalid valid",
+            ("test", [0, 1]),
+        ),
+        ("test/a test/b", "a b", None),
+        ("control test", "control test", None),
+        ("invalid valid", "invalid valid", None),
+        ("not_valid valid", "not_valid valid", None),
+        ("car train", "car train", None),
+    ],
+)
+def test_the_test_folder_of_a_zip(folders, labels, held):
+    dataset = read(zipped({f"{folder}/1.png": PNG for folder in folders.split()}))
+    assert cells(dataset)["label"] == labels.split(" ")
+    assert (dataset.test_folder and (dataset.test_folder.name, dataset.test_folder.rows)) == held
+
+
+@pytest.mark.parametrize(
+    ("listed", "rows"), [("1.png,a\n2.png,b\n3.png,a\n", [0]), ("2.png,b\n3.png,a\n", None)]
+)
+def test_the_test_folder_beside_a_table_of_labels(listed, rows):
+    dataset = read(zipped({"test/1.png": PNG, "train/2.png": PNG, "train/3.png": PNG, "labels.csv": listed}))
+    assert (dataset.test_folder and dataset.test_folder.rows) == rows

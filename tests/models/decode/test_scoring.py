@@ -13,6 +13,7 @@ from modelkiln.models.decode.files import conform, conform_column, read_inputs
 from modelkiln.models.decode.rows import RowDecoder
 from modelkiln.models.reading import ReadOptions
 from modelkiln.models.settings import Limits
+from modelkiln.models.signature import Input, Signature
 from support.files import lists, on_disk, parquet, picture, read, refusal, score, seconds, signature_of, xlsx
 from support.service import npz
 
@@ -259,3 +260,42 @@ def test_categories_as_pandas_and_spreadsheets_save_them_again():
 def test_the_sheet_with_the_models_columns_is_scored():
     book = xlsx(Rates=[["year", "rate"], [2025, 1], [2026, 2]], Next=[["b", "a"], [1, 2]])
     assert score(NUMBERS, book) == {"numbers": [[2, 1]]}
+
+
+def test_an_unused_input_is_neither_needed_nor_read():
+    inputs = [each.model_copy(update={"unused": each.name in ("size", "zip")}) for each in SIGNATURE.inputs]
+    signature = Signature(inputs=inputs, reading=SIGNATURE.reading)
+    batch = {"numbers": [[None, 1, seconds(2026, 6, 5)]], "strings": [["Köln", ""]]}
+    needed = {name: ROW[name] for name in ("town", "paid", "day")}
+    for row in (
+        ROW,
+        needed,
+        needed | {"size": "heavy"},
+        [[1], "Köln", "x", True, "2026-06-05"],
+        list(ROW.values()),
+    ):
+        assert decode([row], signature) == batch
+    content = "town,paid,day\nKöln,yes,2026-06-05\n"
+    assert score(signature, content) == lists(conform(read(content), signature)) == batch
+
+
+@pytest.mark.parametrize(
+    ("content", "codes"),
+    [
+        ("width,length\n1.5,2\n", ["by_position"]),
+        ('[{"width": 1.5, "length": 2}]', ["by_position"]),
+        ("1.5,2\n", []),
+        ("x[1],x[0]\n2,1.5\n", []),
+    ],
+)
+def test_names_are_not_ignored_in_silence_by_a_model_that_has_none(content, codes):
+    signature = Signature(inputs=[Input(name=f"x[{at}]", type="number") for at in range(2)], unnamed=True)
+    with on_disk(content) as paths:
+        batch, _ = read_inputs(
+            paths, signature, Limits(), options=ReadOptions(), keep=[], warnings=(said := [])
+        )
+    assert (lists(batch), [warning.code for warning in said]) == ({"numbers": [[1.5, 2]]}, codes)
+
+
+def test_a_units_row_of_dashes_gets_no_answer():
+    assert score(NUMBERS, "a,b\n-,-\n1.5,2\n2.5,3\n") == {"numbers": [[1.5, 2], [2.5, 3]]}
