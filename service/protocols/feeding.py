@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from modelkiln.models.decode.jsontext import parse_json
+from modelkiln.models.decode.scoring import by_position
 from modelkiln.models.errors import Invalid, quote
 from modelkiln.models.foreign.rows import differing_rows
 from modelkiln.models.schema import Array, Batch
@@ -64,7 +65,10 @@ def from_frame(reader: Reader, asked: Any, columns: list[Any], rows: list[list[A
         known.update(reader.foreign.names)
     numbered = titles == list(map(str, range(len(titles))))
     if known.isdisjoint(titles) and (numbered or signature.unnamed or not known):
-        return reader.rows(asked, rows)
+        work = reader.rows(asked, rows)
+        work.warnings = by_position(titles)
+        work.skipped = tuple(work.warnings)
+        return work
     return reader.rows(asked, [dict(zip(titles, row, strict=True)) for row in rows])
 
 

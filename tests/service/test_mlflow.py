@@ -89,6 +89,9 @@ def test_a_graph_without_column_names_takes_a_frame_by_position(api):
         {"inputs": {"x": [[1, 2], [3, 4]]}},
     ):
         assert predictions(api, model, body) == [[-1, -2], [-3, -4]]
+    for columns, expected in (["b", "a"], ["by_position"]), ([0, 1], []):
+        reply = invoke(api, model, {"dataframe_split": {"columns": columns, "data": [[1, 2]]}})
+        assert [warning["code"] for warning in json.loads(reply.headers["modelkiln-warnings"])] == expected
 
 
 @pytest.mark.parametrize(
