@@ -10,6 +10,7 @@ MAX_FAULTS = 20
 NOTES = {
     # Of a file
     "absent_pictures",
+    "guessed_encoding",
     "long_numbers",
     "missing_or_category",
     "nested_column",
@@ -17,8 +18,10 @@ NOTES = {
     "renamed_column",
     "resized_pictures",
     "several_sheets",
+    "short_rows",
     "skipped_rows",
     "stray_files",
+    "stray_quotes",
     "total_row",
     "unlabelled_pictures",
     "unused_arrays",
@@ -29,6 +32,7 @@ NOTES = {
     "class_never_predicted",
     "column_left_out",
     "dependent_columns",
+    "gpu_failed",
     "holds_training_rows",
     "identifier_as_category",
     "many_categories",
@@ -41,6 +45,7 @@ NOTES = {
     # Of a call
     "ignored_params",
     "unseen_category",
+    "values_withheld",
 }
 """The warnings that only say what was done. Any other is serious."""
 

@@ -30,6 +30,12 @@ class Comparison(BaseModel):
     rows_left_out: int | None = Field(
         description="The test rows that the live version was trained on; null if it was imported."
     )
+    lacking: list[str] = Field(
+        default_factory=list,
+        exclude_if=lambda lacking: not lacking,
+        description="Columns that the live version uses and the new data has no values for. With any, `live` "
+        "is that version's figure on its own test rows.",
+    )
 
 
 class Promotion(BaseModel):

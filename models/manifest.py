@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, model_validator
 
+from modelkiln.models.census import Census
 from modelkiln.models.conformal import Calibration
 from modelkiln.models.drift.profile import Profile, watched
 from modelkiln.models.errors import Notice
@@ -105,6 +106,8 @@ class Manifest(Strict):
     """For intervals and sets, where there were test rows."""
     profile: Profile | None = None
     """For drift, where the model takes rows."""
+    census: Census | None = None
+    """Which values many training rows share. A `predict` key is shown no others."""
     warnings: list[Notice] = Field(default_factory=list)
     """Those of the job that trained it."""
     costs: dict[str, PositiveFloat] | None = None

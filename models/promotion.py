@@ -1,13 +1,18 @@
 """Whether a new version goes live."""
 
+from modelkiln.models.baseline import skill_of
 from modelkiln.models.errors import listing
 from modelkiln.models.job import Comparison, Promotion
 from modelkiln.models.manifest import Manifest
 from modelkiln.models.names import Reference
 from modelkiln.models.recipe import Promote
+from modelkiln.models.schema import Operation
 
 OTHER_UNITS = 8
 """Pixel ranges are measured, so they differ a little between files in the same units."""
+MIN_COMPARED_ROWS = 30
+LEAST_SHARE_OF_ROWS = 0.25
+BEYOND_DOUBT = 3.1  # standard errors: chance stays below this 999 times in 1,000
 
 
 def decide_promotion(
@@ -39,11 +44,42 @@ def _verdict(
         return False, f"It would break callers of the live version: {difference}."
     if mode == "if_compatible":
         return True, "It takes the same inputs as the version that was live."
+    if mode == "unless_worse":
+        return _unless_worse(
+            new, live[1], comparison if comparison and comparison.live_version == live[0] else None
+        )
     if comparison is None and not new.metrics.baseline:
         return False, "It has no test rows with a target, on which to compare it with the live version."
     if comparison is None or comparison.live_version != live[0]:
         return False, "`live` moved while the job ran, so it was not compared with the version there now."
     return comparison.better, _in_words(comparison)
+
+
+def _unless_worse(new: Manifest, live: Manifest, comparison: Comparison | None) -> tuple[bool, str]:
+    if _lost_its_skill(new, live):
+        return (
+            False,
+            "It is not clearly better than its baseline, and the live version was better than its own.",
+        )
+    if comparison and comparison.worse:
+        return False, f"It is worse by more than luck. {_in_words(comparison)}"
+    compared = comparison.rows if comparison and not comparison.lacking else 0
+    if compared < MIN_COMPARED_ROWS and 0 < new.learned_rows < LEAST_SHARE_OF_ROWS * live.learned_rows:
+        return False, (
+            f"It learned from {new.learned_rows:,} rows and the live version from {live.learned_rows:,}, and "
+            "too few rows are new to both to compare them. Was the data cut off?"
+        )
+    reason = "It is compatible with the version that was live, and not evidently worse."
+    return True, f"{reason} {_in_words(comparison)}" if comparison and comparison.rows else reason
+
+
+def _lost_its_skill(new: Manifest, live: Manifest) -> bool:
+    ours, theirs = skill_of(new.metrics), skill_of(live.metrics)
+    if not (ours and theirs and theirs.beats_baseline):
+        return False
+    # Shuffled labels beat the baseline once in 20 tries, but only just, and far below the live version.
+    doubtful = ours.value < BEYOND_DOUBT * ours.error and ours.value < theirs.value / 2
+    return doubtful or not ours.beats_baseline
 
 
 def _in_words(comparison: Comparison) -> str:
@@ -55,10 +91,19 @@ def _in_words(comparison: Comparison) -> str:
         )
     if comparison.new is None or comparison.live is None:
         return f"`{comparison.metric}` is undefined on the {comparison.rows} rows that both can be tested on."
+    rows = f"the same {comparison.rows} test rows"
+    if comparison.lacking:
+        rows = f"its own test rows, which had values for {listing(comparison.lacking)}"
     return (
         f"Its `{comparison.metric}` is {comparison.new:.6g}, {'' if comparison.better else 'no '}better than "
-        f"the {comparison.live:.6g} of {live} on the same {comparison.rows} test rows."
+        f"the {comparison.live:.6g} of {live} on {rows}."
     )
+
+
+def _promised_operations(live: Manifest) -> list[Operation]:
+    """`auto` promises predictions, whatever else its winner happened to do."""
+    automatic = live.lineage and live.lineage.request.get("algorithm") == "auto"
+    return ["predict"] if automatic else live.operations
 
 
 def what_would_break(new: Manifest, live: Manifest) -> str | None:
@@ -66,10 +111,12 @@ def what_would_break(new: Manifest, live: Manifest) -> str | None:
         return "its graph's inputs or outputs have other names, types or shapes"
     if new.task != live.task:
         return f"its task is {new.task}, not {live.task}"
-    if lost := [operation for operation in live.operations if operation not in new.operations]:
+    if lost := [operation for operation in _promised_operations(live) if operation not in new.operations]:
         return f"it cannot {' or '.join(lost)}"
     if new.target != live.target:
         return f"its target is {new.target!r}, not {live.target!r}"
+    if repr(new.classes) != repr(live.classes):  # unlike ==, this tells True from 1
+        return f"its classes are {listing(new.classes or ())}, not {listing(live.classes or ())}"
     images = [image and (image.shape, image.columns) for image in (new.signature.image, live.signature.image)]
     if images[0] != images[1]:
         return "it does not take images of the same shape"

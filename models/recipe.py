@@ -6,16 +6,17 @@ from typing import Annotated, Any, Literal, Union
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from modelkiln.models.catalog import CATALOG, Auto
-from modelkiln.models.catalog.base import Algorithm, either
+from modelkiln.models.catalog.base import Algorithm, Positive, either
 from modelkiln.models.errors import Invalid, did_you_mean, listing, quote
 from modelkiln.models.names import Name
-from modelkiln.models.schema import Device, Strict
+from modelkiln.models.schema import Device, Strict, Task
 
 Metric = Literal["accuracy", "balanced_accuracy", "f1_macro", "log_loss", "roc_auc", "r2", "rmse", "mae"]
-Promote = Literal["if_compatible", "if_better", "always", "never"]
+Promote = Literal["unless_worse", "if_compatible", "if_better", "always", "never"]
 Scale = Literal["auto", "standard", "minmax", "symmetric", "none"]
 
 REGRESSION_METRICS: tuple[Metric, ...] = ("r2", "rmse", "mae")
+DEFAULT_METRICS: dict[Task, Metric] = {"classification": "log_loss", "regression": "rmse"}
 AUTO_SECONDS = 60
 
 
@@ -78,7 +79,7 @@ class Recipe(Strict):
     task: Literal["classification", "regression"] | None = None
     """Left out, it follows from the algorithm, then from the target."""
     features: list[str] | None = Field(None, min_length=1)
-    """The columns to use. Left out, all but constants, identifiers and, beside others, free text."""
+    """The columns to use. Left out, all but constants, identifiers and free text that does not help."""
     ignore: list[str] | None = None
     """The columns to leave out."""
     image_shape: ImageShape | None = None
@@ -90,13 +91,19 @@ class Recipe(Strict):
     """A column whose equal values stay on one side of every split, such as a patient's number."""
     order_by: str | None = None
     """A column of dates or numbers. The test, and every fold, is on rows later than those learned from."""
+    shuffle: bool = False
+    """Draw the test rows at random, even from a table in date order or a zip with a test folder."""
+    refit: bool | None = None
+    """Fit the measured model again on all rows. Left out, it is done where the test rows are the latest."""
+    costs: dict[str, Positive] | None = None
+    """What it costs to miss each class, 1 if left out. The label has the largest probability × cost."""
     tune: Tune | None = None
     """Choose parameters by cross-validation on the training rows. `{}` uses the algorithm's own grid."""
     metric: Metric | None = None
-    """What `tune`, `auto` and `if_better` compare: `balanced_accuracy` or `rmse` by default."""
-    promote: Promote = "if_compatible"
+    """What `tune`, `auto` and promotion compare: `log_loss` or `rmse` by default."""
+    promote: Promote = "unless_worse"
     """When `live` moves to the new version. `if_compatible` moves it unless that would break a caller;
-    `if_better` also wants a better `metric` on the test rows."""
+    `unless_worse` also holds back an evidently worse version, and `if_better` any that is not better."""
     seed: int = Field(0, ge=0, lt=2**32)
     device: Device = "auto"
     """Where networks train."""

@@ -1,20 +1,23 @@
-"""Settles what a job fits, and fits it. The test rows never get here."""
+"""Settles what a job fits, and fits it. The test rows play no part in any choice."""
 
 import math
-from dataclasses import replace
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from modelkiln.models.candidates import Candidate
 from modelkiln.models.catalog import Auto
 from modelkiln.models.catalog.base import Size
-from modelkiln.models.recipe import AUTO_SECONDS, Tune
+from modelkiln.models.recipe import AUTO_SECONDS, Metric, Tune
 from modelkiln.training.evaluation import merit, score
-from modelkiln.training.examples import Examples
+from modelkiln.training.examples import Examples, Split
 from modelkiln.training.fitting import Fitter, Model
 from modelkiln.training.monitor import Monitor
 from modelkiln.training.order import Order
 from modelkiln.training.search import Choice, Search
 from modelkiln.training.selection import choose_algorithm
-from modelkiln.training.splits import hold_out
+from modelkiln.training.splits import Ties
 from modelkiln.training.tuning import tune
 from modelkiln.training.validation import Folds
 
@@ -23,33 +26,93 @@ COSTLY_CELLS = 2_000_000
 COSTLY_VALIDATED_ROWS = 500
 
 
-def fit_chosen(order: Order, fitter: Fitter, train: Examples, monitor: Monitor) -> tuple[Choice, Model]:
-    choice, metric = _choose(order, fitter, train, monitor), order.plan.metric
-    own = Monitor(monitor.report, choice.deadline or monitor.deadline)
-    own.progress(0, "fitting")
+@dataclass
+class Fitted:
+    choice: Choice
+    model: Model
+    examples: Examples
+    """The rows that it learned from."""
+    monitor: Monitor
+    """Its own warnings and history, which become the job's if it is published."""
+
+
+def fit_chosen(order: Order, fitter: Fitter, split: Split, monitor: Monitor, *, refit: bool) -> Fitted:
+    """Fit on the training rows. With `refit`, time is left for fitting on all rows afterwards."""
+    train, metric = split.train, order.plan.metric
+    final_fits = 1 + len(split.all_y) / len(train) if refit else 1
+    choice = _choose(order, fitter, train, monitor, final_fits)
+    now = time.monotonic()
+    deadline = now + ((choice.deadline or monitor.deadline) - now) / final_fits
+    fitted = _fit(choice, fitter, train, monitor, deadline, "fitting")
+    fallback = choice.fallback
+    if fitted.monitor.was_cut_short and metric and fallback and fallback.validation:
+        reached = _merit(fitted.model, train.sample(COMPARED_ROWS, fitter.classes, fitter.seed), metric)
+        if reached < merit(fallback.validation, metric):
+            message = (
+                f"`time_limit` ran out while `{fitted.model.entry.name}` was still behind the linear model"
+            )
+            monitor.warn("time_limit", f"{message}, which was published instead.")
+            return _fit(fallback, fitter, train, monitor, math.inf, "fitting")
+    return fitted
+
+
+def fit_on_all_rows(first: Fitted, order: Order, fitter: Fitter, split: Split, monitor: Monitor) -> Fitted:
+    """Fit the same choice on the test rows too. If time runs out while it is behind `first`, return that."""
+    examples, choice, metric = split.all_rows(), first.choice, order.plan.metric
+    if first.model.entry.is_network and examples.ties.ordered:
+        examples.ties = Ties()  # early stopping would hold out the very rows that a refit is for
+    if split.all_classes != split.classes:  # the folds say nothing of the classes that came late
+        choice = _with_late_classes(choice, split)
+    fitter = replace(fitter, classes=split.all_classes)
+    second = _fit(choice, fitter, examples, monitor, choice.deadline or monitor.deadline, "refitting")
+    if second.monitor.was_cut_short and metric and split.all_classes == split.classes:
+        rows = examples.sample(COMPARED_ROWS, fitter.classes, fitter.seed)
+        if _merit(second.model, rows, metric) < _merit(first.model, rows, metric):
+            message = (
+                "`time_limit` ran out during the refit, so the model has not learned from the test rows."
+            )
+            monitor.warn("refit_dropped", f"{message} Raise `time_limit`.")
+            return first
+    return second
+
+
+def _with_late_classes(choice: Choice, split: Split) -> Choice:
+    recalibration, costs = choice.recalibration, choice.costs
+    if recalibration:
+        recalibration = replace(recalibration, biases=split.for_all_classes(recalibration.biases, 0))
+    if costs:
+        costs = split.for_all_classes(np.array(costs), 1).tolist()
+    return replace(choice, recalibration=recalibration, costs=costs)
+
+
+def _fit(
+    choice: Choice, fitter: Fitter, examples: Examples, job: Monitor, deadline: float, stage: str
+) -> Fitted:
+    monitor = Monitor(job.report, deadline)
+    monitor.progress(0, stage)
     try:
-        model = fitter.fit(choice.candidate, train, own)
-        if own.was_cut_short and metric and (fallback := choice.fallback) and fallback.validation:
-            rows = _sample(train, COMPARED_ROWS, fitter)
-            reached = score(model.answer(rows.inputs), rows.y, fitter.classes)
-            if merit(reached, metric) < merit(fallback.validation, metric):
-                message = f"`time_limit` ran out while `{model.entry.name}` was still behind the linear model"
-                monitor.warn("time_limit", f"{message}, which was published instead.")
-                choice, own = fallback, Monitor(monitor.report)
-                model = fitter.fit(choice.candidate, train, own)
-    finally:  # a fit that fails still has its history and warnings
-        monitor.adopt(own)
-    return choice, model
+        model = fitter.fit(choice.candidate, examples, monitor)
+    except Exception:
+        job.adopt(monitor)  # a fit that fails still has its history and warnings
+        raise
+    model.recalibration, model.costs = choice.recalibration, model.costs or choice.costs
+    if fitter.recalibrates:  # `auto` promises predictions alone, whatever else its winner can do
+        model.fit.sampler = None
+    return Fitted(choice, model, examples, monitor)
 
 
-def _choose(order: Order, fitter: Fitter, train: Examples, monitor: Monitor) -> Choice:
+def _merit(model: Model, rows: Examples, metric: Metric) -> float:
+    return merit(score(model.answer(rows.inputs), rows.y, model.classes, model.costs), metric)
+
+
+def _choose(order: Order, fitter: Fitter, train: Examples, monitor: Monitor, final_fits: float) -> Choice:
     recipe, metric = order.recipe, order.plan.metric
     asked = Candidate(recipe.entry(), recipe.preprocess)
     automatic = isinstance(asked.entry, Auto)
     if not (metric and (automatic or recipe.tune)):
         return Choice(asked)
     most = round(COMPARED_ROWS * math.sqrt(max(recipe.seconds / AUTO_SECONDS, 0.25))) if automatic else 0
-    sample = _sample(train, most or COMPARED_ROWS, fitter)
+    sample = train.sample(most or COMPARED_ROWS, fitter.classes, fitter.seed)
     x = fitter.prepare(asked, replace(sample, unlabelled=None), monitor).x
     size = Size(len(train), x[0].size, len(fitter.classes), float(x.var()) or 1)
     del x
@@ -61,18 +124,9 @@ def _choose(order: Order, fitter: Fitter, train: Examples, monitor: Monitor) -> 
     if not recipe.tune and (pictures or len(compared) * size.features > COSTLY_CELLS):
         parts = parts[: 1 if count * COSTLY_VALIDATED_ROWS <= len(compared) else 2]
     folds = Folds(fitter, compared, parts, metric)
-    search = Search(folds, size, monitor, threads=order.threads, memory=order.plan.memory)
-    if automatic:
-        return choose_algorithm(asked, search, train.y, pictures=pictures, seconds=recipe.seconds)
-    return tune(asked, wanted.grid, search)
-
-
-def _sample(examples: Examples, most: int, fitter: Fitter) -> Examples:
-    if len(examples) <= most:
-        return examples
-    rows, _ = hold_out(examples.strata(fitter.classes), 1 - most / len(examples), fitter.seed)
-    others = examples.unlabelled
-    return replace(
-        examples.take(rows),
-        unlabelled=others and others.take(slice(None, None, math.ceil(len(others) / most))),
+    search = Search(
+        folds, size, monitor, threads=order.threads, memory=order.plan.memory, final_fits=final_fits
     )
+    if automatic:
+        return choose_algorithm(asked, search, pictures=pictures, seconds=recipe.seconds)
+    return tune(asked, wanted.grid, search)

@@ -35,7 +35,7 @@ class Problem:
     ties: Ties
     """A trainer that holds rows out does so by these."""
     labels_only: bool = False
-    """Whether this is a trial whose probabilities nobody reads, so that calibrating them can be skipped."""
+    """Whether calibrating can be skipped: nobody reads the probabilities, or they are calibrated later."""
 
     def class_weights(self, asked: ClassWeight) -> Array:
         """A weight for each class."""

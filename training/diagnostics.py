@@ -1,12 +1,11 @@
 """The warnings that a careful colleague would give about a split and its results."""
 
-import math
-
 import numpy as np
 import pandas as pd
 
+from modelkiln.models.baseline import skill_of
 from modelkiln.models.errors import listing
-from modelkiln.models.manifest import Metrics
+from modelkiln.models.manifest import Metrics, Scores
 from modelkiln.models.schema import Array
 from modelkiln.training.examples import Examples, Split
 from modelkiln.training.fingerprints import fingerprints
@@ -15,24 +14,25 @@ from modelkiln.training.monitor import Monitor
 MIN_ROWS_OF_A_CLASS = 10
 MIN_REPEATED_SHARE = 0.02
 SCREENED_COLUMNS = 4
-LUCK = 1.645  # standard errors: chance stays below this 19 times in 20
+MIN_MISSED_ROWS = 3
+LEAST_EXCESS_LOSS = 0.005
 
 
 def warn_of_rare_classes(split: Split, monitor: Monitor) -> None:
-    if not split.classes or split.test is None:
+    if not split.classes:
         return
-    tested = np.bincount(split.test.y, minlength=len(split.classes) + 1)
-    counts = np.bincount(split.train.y) + tested[:-1]
-    if rare := [
-        label for label, count in zip(split.classes, counts, strict=True) if count < MIN_ROWS_OF_A_CLASS
-    ]:
+    counts = dict(zip(split.all_classes, np.bincount(split.all_y), strict=True))
+    if rare := [label for label in split.classes if counts[label] < MIN_ROWS_OF_A_CLASS]:
         monitor.warn(
             "rare_class",
             f"These classes have under {MIN_ROWS_OF_A_CLASS} rows, too few to learn or to measure: "
             f"{listing(rare)}. Add rows, or merge them with others.",
         )
-    if tested[-1]:
-        message = f"{tested[-1]} test rows are of classes that the training rows lack. They count as errors."
+    if unseen := [label for label in split.all_classes if label not in split.classes]:
+        message = (
+            f"{sum(counts[label] for label in unseen)} test rows are of classes that the training rows lack: "
+            f"{listing(unseen)}. They count as errors."
+        )
         monitor.warn("unseen_class", message)
 
 
@@ -70,25 +70,35 @@ def warn_of_repeated_rows(split: Split, monitor: Monitor) -> None:
             return
 
 
-def warn_if_no_better(metrics: Metrics, monitor: Monitor) -> None:
-    test, baseline = metrics.test, metrics.baseline
+def warn_of_weak_figures(metrics: Metrics, monitor: Monitor) -> None:
+    """Say where the test figures are no better than those of one answer for all rows."""
+    test, baseline, skill = metrics.test, metrics.baseline, skill_of(metrics)
     if not test or not baseline:
         return
-    if "per_class" in test:
-        metric, guess = "balanced_accuracy", "the commonest class"
-        counts = [each["rows"] for each in test["per_class"].values() if each["rows"]] or [test["rows"]]
-        chance = 1 / max(len(counts), 2)
-        error = math.sqrt(chance * (1 - chance) * sum(1 / count for count in counts)) / len(counts)
-        better = test[metric] >= min(baseline[metric] + LUCK * error, 1)
-        cure = ' For rare classes, set `params.class_weight` to "balanced".' * (max(counts) > 4 * min(counts))
-    else:
-        metric, guess, cure = "rmse", "the mean", ""
-        # Unrelated answers have a correlation of about 1 ÷ √rows with the target.
-        better = test[metric] <= baseline[metric] * math.sqrt(1 - min(LUCK**2 / test["rows"], 0.5))
-    if not better:
+    classifies = "per_class" in test
+    if skill and not skill.beats_baseline:
+        metric, guess = ("roc_auc", "the commonest class") if classifies else ("rmse", "the mean")
         monitor.warn(
             "no_better_than_baseline",
             f"The model is not clearly better than the baseline, which always answers {guess}: "
             f"`{metric}` is {test[metric]:.4g} against {baseline[metric]:.4g}. Try other columns or another "
-            f"algorithm.{cure}",
+            "algorithm.",
         )
+    elif classifies and (missed := _never_predicted(test)):
+        monitor.warn(
+            "class_never_predicted",
+            f"No test row was labelled {listing(missed)}, as another class was always likelier. To find such "
+            "rows, go by `probabilities`, or train with `costs`.",
+        )
+    if classifies and test["log_loss"] > (1 + LEAST_EXCESS_LOSS) * baseline["log_loss"]:
+        monitor.warn(
+            "poor_probabilities",
+            "The probabilities are worse than the classes' plain shares: `log_loss` is "
+            f"{test['log_loss']:.4g} against {baseline['log_loss']:.4g}. Do not read them as chances. Those "
+            "of `auto` are calibrated.",
+        )
+
+
+def _never_predicted(test: Scores) -> list[str]:
+    figures = test["per_class"].items()
+    return [label for label, each in figures if each["precision"] is None and each["rows"] >= MIN_MISSED_ROWS]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from modelkiln.models.labels import Costs, choose_classes, label_text
 from modelkiln.models.manifest import PREDICTION, PROBABILITIES, Scores
 from modelkiln.models.recipe import Metric
 from modelkiln.models.schema import Array, Batch, Label
-from modelkiln.training.targets import label_text
 
 PROBABILITY_METRICS: tuple[Metric, ...] = ("log_loss", "roc_auc")
 
@@ -17,9 +17,9 @@ def merit(scores: Scores, metric: Metric) -> float:
     return float(-value if metric in ("log_loss", "rmse", "mae") else value)
 
 
-def score(outputs: Batch, y: Array, classes: list[Label]) -> Scores:
+def score(outputs: Batch, y: Array, classes: list[Label], costs: Costs = None) -> Scores:
     if classes:
-        return _classification(outputs[PROBABILITIES], y, classes)
+        return _classification(outputs[PROBABILITIES], y, classes, costs)
     errors = outputs[PREDICTION] - y
     squared = float(errors @ errors) / len(y)
     return {
@@ -38,20 +38,33 @@ def score_baseline(train_y: Array, y: Array, classes: list[Label]) -> Scores:
     return score({PREDICTION: np.full(len(y), train_y.mean())}, y, classes)
 
 
-def _classification(probabilities: Array, y: Array, classes: list[Label]) -> Scores:
+def _count(predicted: Array, y: Array, classes: int) -> list[Array]:
+    """How often each class was the truth, was predicted, and both. The last is for unseen classes."""
+    return [np.bincount(rows, minlength=classes + 1) for rows in (y, predicted, y[y == predicted])]
+
+
+def label_metrics(predicted: Array, y: Array, classes: int) -> dict[str, float]:
     """From three counts. scikit-learn's functions each check and sort the labels again, which takes longer
     than fitting a linear model, and refuse a class that the model has never seen."""
-    predicted, size = probabilities.argmax(axis=1), len(classes) + 1  # the last is for unseen classes
-    actual, called, right = (np.bincount(rows, minlength=size) for rows in (y, predicted, y[y == predicted]))
-    of_truth = np.where(y < len(classes), probabilities[np.arange(len(y)), y % len(classes)], 0)
+    actual, called, right = _count(predicted, y, classes)
     present, involved = actual > 0, actual + called > 0
-    compared = [i for i in range(len(classes) == 2, len(classes)) if 0 < actual[i] < len(y)]
-    areas = [_area_under_roc(probabilities[:, i], y == i) for i in compared]
     return {
-        "rows": len(y),
         "accuracy": float(right.sum() / len(y)),
         "balanced_accuracy": float((right[present] / actual[present]).mean()),
         "f1_macro": float((2 * right[involved] / (actual + called)[involved]).mean()),
+    }
+
+
+def _classification(probabilities: Array, y: Array, classes: list[Label], costs: Costs) -> Scores:
+    predicted = choose_classes(probabilities, costs)
+    actual, called, right = _count(predicted, y, len(classes))
+    of_truth = np.where(y < len(classes), probabilities[np.arange(len(y)), y % len(classes)], 0)
+    first = 1 if len(classes) == 2 else 0
+    compared = [i for i in range(first, len(classes)) if 0 < actual[i] < len(y)]
+    areas = [_area_under_roc(probabilities[:, i], y == i) for i in compared]
+    return {
+        "rows": len(y),
+        **label_metrics(predicted, y, len(classes)),
         "log_loss": float(-np.log(of_truth.clip(np.finfo(float).eps)).mean()),
         "roc_auc": float(np.mean(areas)) if areas else None,
         "per_class": {

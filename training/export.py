@@ -2,11 +2,14 @@
 
 import copy
 import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from modelkiln.models.errors import Invalid, Unavailable
 from modelkiln.models.manifest import (
@@ -27,6 +30,7 @@ from modelkiln.training.contract import Builder
 from modelkiln.training.fitting import Model
 from modelkiln.training.graph import Graph
 from modelkiln.training.parity import check_parity
+from modelkiln.training.recalibration import linear_classifier
 from modelkiln.training.targets import label_array
 
 
@@ -75,7 +79,12 @@ def _build(model: Model, builder: Builder) -> tuple[onnx.ModelProto, int]:
         outputs |= (generator.builders[0] if outputs else builder)(graph, *arguments)
     if PROBABILITIES in outputs:
         labels = label_array(model.classes)
-        best = graph.op.ArgMax(outputs[PROBABILITIES], axis=1, keepdims=0)
+        if model.recalibration:
+            outputs[PROBABILITIES] = model.recalibration.build(graph, outputs[PROBABILITIES])
+        weighed = outputs[PROBABILITIES]
+        if model.costs:
+            weighed = graph.op.Mul(weighed, graph.constant(model.costs))
+        best = graph.op.ArgMax(weighed, axis=1, keepdims=0)
         outputs = {PREDICTION: graph.op.Gather(graph.constant(labels, labels.dtype), best)} | outputs
     for name in RECONSTRUCTION, SAMPLE:
         if name in outputs:
@@ -88,9 +97,27 @@ def portable_pickle(model: Model) -> bytes:
     """Nothing in it refers to this package."""
     preprocessing, fitted = model.features.portable(), model.fit.portable
     if isinstance(fitted, dict):
-        return pickle.dumps({"preprocess": preprocessing, "classes": model.classes or None, **fitted})
+        extras = {"calibration": model.recalibration and vars(model.recalibration), "costs": model.costs}
+        extras = {name: value for name, value in extras.items() if value}
+        return pickle.dumps(
+            {"preprocess": preprocessing, "classes": model.classes or None, **fitted, **extras}
+        )
     *steps, (_, fitted) = fitted.steps if isinstance(fitted, Pipeline) else [("model", fitted)]
+    if model.recalibration:
+        *calibrating, (_, fitted) = model.recalibration.portable_steps(fitted)
+        steps += calibrating
     if model.classes and not model.fit.clusters:  # it was fitted on the classes' indexes
         fitted = copy.copy(fitted)
         fitted.classes_ = label_array(model.classes)
+    if model.costs:
+        fitted = _labelling_by_costs(fitted, model.costs)
     return pickle.dumps(Pipeline([("preprocess", preprocessing), *steps, ("model", fitted)]))
+
+
+def _labelling_by_costs(classifier: Any, costs: Sequence[float]) -> Any:
+    """A copy whose `predict` weighs the probabilities. scikit-learn has an estimator for two classes only."""
+    weighing = linear_classifier(np.diag(costs), np.zeros(len(costs)))
+    weighing.classes_ = classifier.classes_
+    changed = copy.copy(classifier)
+    changed.predict = make_pipeline(FunctionTransformer(classifier.predict_proba), weighing).predict
+    return changed

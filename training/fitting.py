@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from modelkiln.models.candidates import Candidate
 from modelkiln.models.catalog.base import Algorithm
+from modelkiln.models.labels import Costs, choose_classes, in_class_order
 from modelkiln.models.manifest import (
     LABEL,
     NOISE,
@@ -28,8 +29,9 @@ from modelkiln.training.features.base import Features
 from modelkiln.training.features.derived import Components, Products
 from modelkiln.training.features.images import ImageFeatures
 from modelkiln.training.features.scaling import Method, check_size
-from modelkiln.training.features.table import TableFeatures
+from modelkiln.training.features.table import TableFeatures, in_use
 from modelkiln.training.monitor import Monitor
+from modelkiln.training.recalibration import Recalibration
 from modelkiln.training.self_training import self_train
 from modelkiln.training.targets import label_array
 
@@ -42,6 +44,8 @@ class Model:
     classes: list[Label]
     target_deviation: float
     """Of a regression's target; otherwise 0."""
+    recalibration: Recalibration | None = None
+    costs: Costs = None
 
     def answer(self, inputs: Batch) -> Batch:
         """What the whole graph has to give for these inputs."""
@@ -49,7 +53,11 @@ class Model:
         if NOISE in inputs and (generator := self.fit.generator):
             outputs |= generator.reference(*(inputs[name] for name in (NOISE, LABEL) if name in inputs))
         if PROBABILITIES in outputs:
-            outputs[PREDICTION] = label_array(self.classes)[outputs[PROBABILITIES].argmax(axis=1)]
+            if self.recalibration:
+                outputs[PROBABILITIES] = self.recalibration.apply(outputs[PROBABILITIES])
+            outputs[PREDICTION] = label_array(self.classes)[
+                choose_classes(outputs[PROBABILITIES], self.costs)
+            ]
         for name in {RECONSTRUCTION, SAMPLE} & outputs.keys():
             parts = self.features.restore(outputs.pop(name), snap=name == SAMPLE)
             outputs |= {restored(name, part): values for part, values in parts.items()}
@@ -65,13 +73,21 @@ class Fitter:
     classes: list[Label]
     seed: int
     device: str
+    costs: dict[str, float] | None = None
+    """Those that the request gives."""
+    recalibrates: bool = False
+    """Whether the probabilities are calibrated afterwards, from the folds, so that no trainer needs to."""
+
+    @property
+    def class_costs(self) -> Costs:
+        return in_class_order(self.costs, self.classes)
 
     def fit(self, candidate: Candidate, examples: Examples, monitor: Monitor) -> Model:
         problem = self.prepare(candidate, examples, monitor)
         fit = solve(candidate.entry, problem)
         deviation = float(examples.y.std()) if self.task == "regression" else 0
         classes: list[Label] = list(range(len(fit.clusters))) if fit.clusters else self.classes
-        return Model(candidate.entry, problem.features, fit, classes, deviation)
+        return Model(candidate.entry, problem.features, fit, classes, deviation, costs=self.class_costs)
 
     def prepare(self, candidate: Candidate, examples: Examples, monitor: Monitor) -> Problem:
         inputs, ties = examples.inputs, examples.ties
@@ -84,12 +100,13 @@ class Fitter:
             y=examples.y,
             task=self.task,
             classes=self.classes,
-            signature=self.signature,
+            signature=in_use(self.signature),
             features=features,
             seed=self.seed,
             device=self.device,
             monitor=monitor,
             ties=ties,
+            labels_only=self.recalibrates,
         )
 
     @staticmethod

@@ -1,54 +1,126 @@
-"""`promote: if_better`: the new model and the live one, on test rows that neither was trained on."""
+"""Compares a new model with the live one, on test rows that neither was trained on."""
+
+import math
 
 import numpy as np
 import pandas as pd
 
 from modelkiln.models.job import Comparison
-from modelkiln.models.manifest import Manifest
+from modelkiln.models.manifest import Manifest, Scores
 from modelkiln.models.promotion import what_would_break
 from modelkiln.models.recipe import Metric
 from modelkiln.models.runtime import Runtime
-from modelkiln.models.schema import Array
+from modelkiln.models.schema import Array, Batch, take_rows
+from modelkiln.models.signature import NUMBERS, STRINGS
 from modelkiln.training.evaluation import merit, score
-from modelkiln.training.examples import Split
+from modelkiln.training.examples import Examples, Split
 from modelkiln.training.fingerprints import fingerprints
-from modelkiln.training.order import Rival
-from modelkiln.training.targets import label_text
+from modelkiln.training.order import Order, Rival
+from modelkiln.training.significance import margin_of_luck
 
 ROUNDING = 1e-9  # of the figure: a smaller gain is the same model, summed in another order
+CONFIDENCE = 0.99
 
 
 def compare_with_live(
-    runtime: Runtime, manifest: Manifest, split: Split, trained: Array, rival: Rival, metric: Metric
+    order: Order, manifest: Manifest, split: Split, test: Examples, answers: Batch
 ) -> Comparison | None:
-    """`trained` is the fingerprints of the new model's training rows."""
-    if split.test is None or what_would_break(manifest, rival.manifest):
+    """`answers` are those of the fit that never saw `test`. Both go by the manifest's classes."""
+    rival, metric = order.rival, order.plan.metric
+    if not (rival and rival.onnx and metric) or what_would_break(manifest, rival.manifest):
         return None
-    test = split.test
+    if order.recipe.promote == "unless_worse" and not _is_fair(manifest, split, rival):
+        return None
+    classes, live, left_out = manifest.classes or [], rival.manifest, None
+
+    def ours(rows: Array) -> Scores:
+        return score(take_rows(answers, rows), test.y[rows], classes, manifest.class_costs)
+
+    if (lacking := _lacking_columns(test, manifest, live)) and live.metrics.test:
+        # The live version cannot be run as it is meant to be, so its own test figure stands for it.
+        rows, recorded = np.arange(len(test)), live.metrics.test
+        luck = margin_of_luck(lambda some: merit(ours(some), metric), len(test), test.ties, CONFIDENCE)
+        luck *= math.sqrt(1 + len(test) / recorded["rows"])
+        return _comparison(ours(rows), recorded, luck, metric, rival, None).model_copy(
+            update={"lacking": lacking}
+        )
+
+    rows = np.arange(len(test))
     if rival.seen:
-        test = test.take(unseen(fingerprints(test.inputs.values()), trained, np.load(rival.seen)))
-    new = live = None
-    better = False
-    if len(test):
-        live_runtime = Runtime(rival.onnx.read_bytes(), row_bytes=rival.manifest.row_bytes)
-        live_classes, live_y = rival.manifest.classes or [], test.y
-        if split.classes:
-            places = {label_text(label): place for place, label in enumerate(live_classes)}
-            known = [places.get(label_text(label), len(places)) for label in split.classes]
-            live_y = np.array([*known, len(places)])[test.y]
-        ours = score(runtime.run(test.inputs), test.y, split.classes)
-        theirs = score(live_runtime.run(test.inputs), live_y, live_classes)
-        new, live = ours[metric], theirs[metric]
-        better = merit(ours, metric) - ROUNDING * abs(new or 0) > merit(theirs, metric)
+        prints = (fingerprints(examples.inputs.values()) for examples in (test, split.train))
+        rows = np.flatnonzero(unseen(*prints, seen=np.load(rival.seen)))
+        left_out = len(test) - len(rows)
+    if not len(rows):
+        return Comparison(
+            metric=metric,
+            new=None,
+            live=None,
+            better=False,
+            live_version=rival.number,
+            rows=0,
+            rows_left_out=left_out,
+        )
+    fresh = test.take(rows)
+    live_answers = Runtime(rival.onnx.read_bytes(), row_bytes=live.row_bytes).run(fresh.inputs, list(answers))
+
+    def theirs(some: Array) -> Scores:
+        return score(take_rows(live_answers, some), fresh.y[some], classes, live.class_costs)
+
+    def lead_of_live(some: Array) -> float:
+        return merit(theirs(some), metric) - merit(ours(rows[some]), metric)
+
+    luck = margin_of_luck(lead_of_live, len(rows), fresh.ties, CONFIDENCE)
+    return _comparison(ours(rows), theirs(np.arange(len(rows))), luck, metric, rival, left_out)
+
+
+def _comparison(
+    ours: Scores, theirs: Scores, luck: float, metric: Metric, rival: Rival, left_out: int | None
+) -> Comparison:
+    gain = merit(ours, metric) - merit(theirs, metric)
     return Comparison(
         metric=metric,
-        new=new,
-        live=live,
-        better=better,
+        new=ours[metric],
+        live=theirs[metric],
+        better=gain > ROUNDING * abs(ours[metric] or 0),
+        worse=-gain > max(luck, _negligible(theirs, metric, rival.manifest)),
         live_version=rival.number,
-        rows=len(test),
-        rows_left_out=len(split.test) - len(test) if rival.seen else None,
+        rows=ours["rows"],
+        rows_left_out=left_out,
     )
+
+
+def _negligible(scores: Scores, metric: Metric, live: Manifest) -> float:
+    """The largest loss that counts as a tie, however many rows prove it."""
+    if live.classes:
+        return 0.005
+    if metric == "r2":
+        return float(0.02 * (1 - (scores[metric] or 0)) + 1e-12)
+    # Two exact fits differ by their rounding, which is measured against the target's spread.
+    spread = (live.metrics.baseline or scores)[metric]
+    return float(0.01 * scores[metric] + 1e-6 * spread)
+
+
+def _is_fair(new: Manifest, split: Split, rival: Rival) -> bool:
+    """Whether a loss would show that the new version is worse, and not only that the live one knew more."""
+    if not rival.seen:  # an imported version may have learned any of the rows
+        return False
+    if not (new.refit and split.order_by and split.train.ties.units is not None):
+        return True
+    ranges = {column.name: column.range[1] for column in rival.manifest.signature.inputs if column.range}
+    live_until = (ranges | rival.manifest.learned_until).get(split.order_by, -math.inf)
+    return bool(split.train.ties.units.max() >= live_until)
+
+
+def _lacking_columns(test: Examples, new: Manifest, live: Manifest) -> list[str]:
+    """The columns that the live version uses, and for which the new data has no value at all."""
+    signature, blank = new.signature, []
+    if signature.numbers:
+        blank += np.isnan(test.inputs[NUMBERS]).all(axis=0).tolist()
+    if signature.strings:
+        blank += (test.inputs[STRINGS] == "").all(axis=0).tolist()
+    used = {column.name for column in live.signature.inputs if not column.unused}
+    columns = zip(signature.numbers + signature.strings, blank, strict=True)
+    return [column.name for column, is_blank in columns if is_blank and column.unused and column.name in used]
 
 
 def unseen(test: Array, train: Array, seen: Array) -> Array:

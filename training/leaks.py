@@ -32,12 +32,13 @@ def warn_of_leaks(split: Split, monitor: Monitor) -> None:
     leaks = [
         column.name
         for column, values in zip(signature.numbers + signature.strings, columns, strict=True)
-        if target.follows_from(values)
+        if not column.unused and target.follows_from(values)
     ]
     for name in leaks[:10]:
         monitor.warn("target_leak", f"{quote(name)} alone gives the target away. {CURE}", name)
-    if not leaks and not split.classes and (terms := _summed_columns(numbers, rows.y)):
-        names = [signature.numbers[i].name for i in terms]
+    used = [i for i, column in enumerate(signature.numbers) if not column.unused]
+    if not leaks and not split.classes and (terms := _summed_columns(numbers[:, used], rows.y)):
+        names = [signature.numbers[used[i]].name for i in terms]
         monitor.warn(
             "target_leak", f"The target is a sum or difference of {listing(names)}. {CURE}", names[0]
         )

@@ -20,12 +20,13 @@ class LocalDataset(BaseModel):
 
 
 class Rival(BaseModel):
-    """The live version, for `promote: if_better`."""
+    """The live version, whose inputs a new one keeps, and with which it is compared."""
 
     number: int
     manifest: Manifest
-    onnx: Path
-    seen: Path | None
+    onnx: Path | None = None
+    """Only where `promote` asks for a comparison."""
+    seen: Path | None = None
 
 
 class Order(BaseModel):

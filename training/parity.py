@@ -20,9 +20,9 @@ def check_parity(runtime: Runtime, inputs: Batch, expected: Batch, model: Model)
     same_label = None
     if PROBABILITIES in expected:
         same_label = found.pop(PREDICTION) == expected.pop(PREDICTION)
-        ranked = np.sort(
-            np.c_[np.zeros(len(same_label)), expected[PROBABILITIES]]
-        )  # one cluster has no rival
+        costs = np.array(model.costs or [1])
+        weighed = expected[PROBABILITIES] * costs / costs.max()
+        ranked = np.sort(np.c_[np.zeros(len(same_label)), weighed])  # one cluster has no rival
         runner_up, best = ranked[:, -2:].T
         labels_pass = (same_label | (best - runner_up <= fit.tolerance)).all()  # a tie may fall either way
     units = {SCORES: 1, PREDICTION: model.target_deviation}

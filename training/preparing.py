@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from modelkiln.models.errors import Unavailable
 from modelkiln.models.resources import thread_count
 from modelkiln.models.settings import Settings
 from modelkiln.models.store import Store
@@ -18,20 +19,19 @@ def prepare_order(claim: Claim, folder: Path, store: Store, settings: Settings) 
     def dataset(key: str) -> LocalDataset:
         return LocalDataset(path=fetch(key), sha256=sha256_of(key))
 
-    plan, rival = claim.plan, None
+    rival = None
     if live := store.registry.live(claim.recipe.model):
-        if sorted(names := [column.name for column in live.manifest.signature.inputs]) == sorted(
-            plan.features
-        ):
-            plan = plan.model_copy(update={"features": names})  # callers who send lists rely on the order
-        if claim.recipe.promote == "if_better":
-            seen = fetch(live.files.seen_blob) if live.files.seen_blob else None
-            rival = Rival(
-                number=live.number, manifest=live.manifest, onnx=fetch(live.files.onnx_blob), seen=seen
-            )
+        rival = Rival(number=live.number, manifest=live.manifest)
+        if claim.recipe.promote in ("unless_worse", "if_better") and claim.plan.metric:
+            try:
+                rival.seen = fetch(live.files.seen_blob) if live.files.seen_blob else None
+                rival.onnx = fetch(live.files.onnx_blob)
+            except Unavailable as error:  # a damaged version must not keep its replacement from training
+                if error.code != "damaged_blob":
+                    raise
     return Order(
         recipe=claim.recipe,
-        plan=plan,
+        plan=claim.plan,
         dataset=dataset(claim.dataset_blob),
         test_dataset=dataset(claim.test_blob) if claim.test_blob else None,
         rival=rival,

@@ -7,8 +7,10 @@ from typing import Any
 
 from modelkiln.models.candidates import Candidate
 from modelkiln.models.catalog.base import Grid, Size
+from modelkiln.models.labels import Costs
 from modelkiln.models.manifest import Point, Scores, Tuning
 from modelkiln.training.monitor import Monitor
+from modelkiln.training.recalibration import Recalibration
 from modelkiln.training.validation import Folds, Trial
 
 FINAL_FIT_SHARE = 0.5  # the most of the time that is kept back for it
@@ -26,6 +28,8 @@ class Choice:
     """For the final fit, if it is not the job's."""
     fallback: "Choice | None" = None
     """To publish instead, if the final fit is cut short before it is as good."""
+    recalibration: Recalibration | None = None
+    costs: Costs = None
 
 
 def beats(trial: Trial, other: Trial, by: float = TIE) -> bool:
@@ -43,8 +47,11 @@ def best_of(trials: list[Trial]) -> Trial:
 
 
 class Search:
-    def __init__(self, folds: Folds, size: Size, monitor: Monitor, *, threads: int, memory: int) -> None:
-        """`size` is that of the final fit."""
+    def __init__(
+        self, folds: Folds, size: Size, monitor: Monitor, *, threads: int, memory: int, final_fits: float
+    ) -> None:
+        """`size` is that of the final fit, which with a refit takes `final_fits` times as long."""
+        self.final_fits = final_fits
         self.folds, self.size, self.monitor = folds, size, monitor
         self.fold_size = size._replace(rows=folds.rows)
         self.trials: list[Trial] = []
@@ -79,7 +86,13 @@ class Search:
     def final_seconds(self, trial: Trial) -> float:
         """How long its fit on all the training rows would take."""
         entry = trial.candidate.entry
-        return MARGIN * trial.seconds * entry.seconds(self.size) / entry.seconds(self.fold_size)
+        return (
+            MARGIN
+            * self.final_fits
+            * trial.seconds
+            * entry.seconds(self.size)
+            / entry.seconds(self.fold_size)
+        )
 
     def report(self, trials: list[Trial], best: Trial, grid: Grid) -> Tuning:
         metric = self.folds.metric

@@ -7,8 +7,6 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from modelkiln.models.candidates import Candidate
 from modelkiln.models.catalog import CATALOG
 from modelkiln.models.catalog.base import Algorithm, Grid
@@ -16,7 +14,7 @@ from modelkiln.models.catalog.linear import LeastSquares, Logistic
 from modelkiln.models.errors import Invalid
 from modelkiln.models.manifest import Scores
 from modelkiln.models.recipe import Metric
-from modelkiln.models.schema import Array
+from modelkiln.training.recalibration import Recalibration
 from modelkiln.training.search import FINAL_FIT_SHARE, Choice, Search, beats, best_of
 from modelkiln.training.validation import Trial
 
@@ -26,7 +24,6 @@ QUICK_SHARE, QUICK_NETWORK_SHARE = 0.05, 0.3
 # On fewer rows, a further trial that wins does so by luck.
 MIN_NETWORK_ROWS, MIN_REFINED_ROWS = 200, 30
 WORTH_A_STEP = 1e-3  # of the metric
-RARE_CLASS = 4  # times rarer than the commonest
 GOOD_ENOUGH = {"accuracy": 0.99, "balanced_accuracy": 0.99, "f1_macro": 0.99, "roc_auc": 0.999, "r2": 0.999}
 SMALL_LOG_LOSS = 0.03
 
@@ -44,7 +41,7 @@ class _Family:
         return best_of(self.trials)
 
 
-def choose_algorithm(asked: Candidate, search: Search, y: Array, *, pictures: bool, seconds: float) -> Choice:
+def choose_algorithm(asked: Candidate, search: Search, *, pictures: bool, seconds: float) -> Choice:
     """`pictures` is whether a convolution can take the rows, and `seconds` is the job's time limit."""
     monitor, metric = search.monitor, search.folds.metric
     linear = _settled(Logistic() if search.size.classes else LeastSquares(), asked)
@@ -55,9 +52,6 @@ def choose_algorithm(asked: Candidate, search: Search, y: Array, *, pictures: bo
     families = [_Family([search.run(linear, deadline=math.inf)])]
     entries = [entry for entry in _contenders(search, pictures=pictures) if entry.name != linear.entry.name]
     rivals = [_settled(entry, asked) for entry in entries if _affordable(entry, search, seconds)]
-    if _weights_may_help(y, search) and not _finished(search):
-        rivals, families[0].space["class_weight"] = [*map(_weighted, rivals)], [None, "balanced"]
-        families[0].trials += filter(None, [search.attempt(_weighted(linear))])
 
     def is_slow(rival: Candidate) -> bool:
         share = QUICK_NETWORK_SHARE if rival.entry.is_network else QUICK_SHARE
@@ -85,7 +79,15 @@ def choose_algorithm(asked: Candidate, search: Search, y: Array, *, pictures: bo
 
     def choice(family: _Family) -> Choice:
         tuning = search.report(family.trials, family.best, family.space) if family.space else None
-        return Choice(family.best.candidate, family.best.validation, tuning, details)
+        best = family.best
+        return Choice(
+            best.candidate,
+            best.validation,
+            tuning,
+            details,
+            recalibration=_for_all_rows(best, search),
+            costs=best.costs,
+        )
 
     sure = replace(choice(families[0]), deadline=math.inf)
     if ranked[0] is families[0]:
@@ -93,6 +95,17 @@ def choose_algorithm(asked: Candidate, search: Search, y: Array, *, pictures: bo
     # The search may have overrun, and the winner still needs the time that was kept back for it.
     deadline = max(monitor.deadline, time.monotonic() + search.kept_back())
     return replace(choice(ranked[0]), deadline=deadline, fallback=sure)
+
+
+def _for_all_rows(trial: Trial, search: Search) -> Recalibration | None:
+    """The folds' correction, as the final fit needs it.
+
+    A model that is fitted by its likelihood is miscalibrated for want of rows, and so less with more.
+    """
+    entry = trial.candidate.entry
+    if trial.recalibration and (entry.is_network or isinstance(entry, Logistic)):
+        return trial.recalibration.weakened(min(1, 2 * search.fold_size.rows / search.size.rows))
+    return trial.recalibration
 
 
 def _contenders(search: Search, *, pictures: bool) -> list[Algorithm]:
@@ -117,7 +130,7 @@ def _affordable(entry: Algorithm, search: Search, seconds: float) -> bool:
         entry.check(search.size)
     except Invalid:
         return False
-    in_time = entry.is_network or entry.seconds(search.size) <= FINAL_FIT_SHARE * seconds
+    in_time = entry.is_network or search.final_fits * entry.seconds(search.size) <= FINAL_FIT_SHARE * seconds
     return in_time and entry.memory(search.size) <= search.memory
 
 
@@ -129,19 +142,6 @@ def _finishes(trial: Trial, search: Search) -> bool:
     search.monitor.warn_of_time()
     search.trials.remove(trial)
     return False
-
-
-def _weights_may_help(y: Array, search: Search) -> bool:
-    """Weights bend the probabilities, so they are tried only where a class would otherwise be ignored."""
-    if search.folds.metric not in ("balanced_accuracy", "f1_macro"):
-        return False
-    counts = np.bincount(y)
-    return bool(counts.max() > RARE_CLASS * counts.min())
-
-
-def _weighted(candidate: Candidate) -> Candidate:
-    able = "class_weight" in type(candidate.entry).model_fields
-    return candidate.changed({"class_weight": "balanced"} if able else {})
 
 
 def _finished(search: Search) -> bool:
@@ -164,7 +164,7 @@ def _refine(family: _Family, search: Search) -> None:
     if family.refined or not here.validation or _finished(search):
         return
     space, family.refined = here.candidate.entry.search_space(search.size), True
-    family.space |= space
+    family.space = space
     while name := next((name for name in space if name not in settled), None):
         search.monitor.progress(len(settled) / len(space), f"tuning {here.candidate.entry.name}")
         values, now, start = space[name], here.candidate.value(name), here

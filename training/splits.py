@@ -73,8 +73,8 @@ class Ties:
 
     def folds(self, strata: Array, count: int, seed: int) -> list[Parts]:
         """At most `count`. Ordered rows are validated block by block, each on all that came before it."""
-        if self.units is None:
-            return list(folds(strata, count, seed))
+        if self.units is None or (self.ordered and self.units.min() == self.units.max()):
+            return list(folds(strata, count, seed))  # rows of a single time have no order
         _, units, sizes = np.unique(self.units, return_inverse=True, return_counts=True)
         if self.ordered:
             shares = np.linspace(max(1 / (count + 1), LEAST_HISTORY), 1, count, endpoint=False)

@@ -13,16 +13,22 @@ from threadpoolctl import ThreadpoolController
 from modelkiln.models.candidates import Candidate
 from modelkiln.models.catalog.base import Algorithm
 from modelkiln.models.errors import Invalid
+from modelkiln.models.labels import Costs, label_text
 from modelkiln.models.manifest import PREDICTION, PROBABILITIES, Scores
 from modelkiln.models.recipe import Metric
-from modelkiln.models.schema import Array, Label
+from modelkiln.models.schema import Array, Batch, Label
 from modelkiln.training.contract import Fit, Problem
 from modelkiln.training.evaluation import PROBABILITY_METRICS, merit, score
 from modelkiln.training.examples import Examples
 from modelkiln.training.fitting import Fitter, solve
 from modelkiln.training.monitor import Monitor
+from modelkiln.training.recalibration import (
+    METRICS_WITH_COSTS,
+    Recalibration,
+    choose_costs,
+    fit_recalibration,
+)
 from modelkiln.training.splits import Parts
-from modelkiln.training.targets import label_text
 
 SCORED_FOLDS, SCORED_ROWS = 5, 500  # the training error is measured on this many rows of so many folds
 CACHE_BYTES = 256 * 2**20
@@ -38,6 +44,9 @@ class Trial:
     seconds: float = 0
     """Of one fit."""
     error: Invalid | None = None
+    recalibration: Recalibration | None = None
+    costs: Costs = None
+    """What the figures were measured with, and the final fit is to get."""
 
 
 @dataclass
@@ -46,6 +55,8 @@ class _Answers:
     held_y: Array
     fitted: Array
     fitted_y: Array
+    learnable: Array
+    """Whether each held row's class was among those fitted."""
     seconds: float
 
 
@@ -66,11 +77,24 @@ class Folds:
     def __len__(self) -> int:
         return len(self._parts)
 
+    @property
+    def held(self) -> Examples:
+        """The rows that the folds hold out, in the order of their answers."""
+        return self._examples.take(np.concatenate([held for _, held in self._parts]))
+
     def run(self, candidate: Candidate, monitor: Monitor, *, deadline: float, workers: int) -> Trial:
-        entry, classes = candidate.entry, self._fitter.classes
+        return self.run_with_answers(candidate, monitor, deadline=deadline, workers=workers)[0]
+
+    def run_with_answers(
+        self, candidate: Candidate, monitor: Monitor, *, deadline: float, workers: int
+    ) -> tuple[Trial, Batch]:
+        """The trial, and its answers for the `held` rows if it has finished."""
+        entry, fitter, classes = candidate.entry, self._fitter, self._fitter.classes
         if (preparation := self._fitter.preparation(candidate)) != self._prepared_for:
             self._prepared, self._prepared_for = {}, preparation
-        uncalibrated = entry.calibrates and self.metric not in PROBABILITY_METRICS
+        uncalibrated = entry.calibrates and not (
+            self.metric in PROBABILITY_METRICS or fitter.costs or fitter.recalibrates
+        )
         monitors = [Monitor(deadline=deadline) for _ in self._parts]
         answer = partial(self._answer, candidate, uncalibrated)
         try:
@@ -86,22 +110,43 @@ class Folds:
                 ):
                     answers = list(pool.map(answer, range(len(self)), monitors))
         except Invalid as error:
-            return Trial(candidate, error=error)
+            return Trial(candidate, error=error), {}
         if any(each.was_cut_short for each in monitors):
             monitor.warn_of_time()
         if len(done := [each for each in answers if each]) < len(self):
-            return Trial(candidate)
-
-        def scores(outputs: list[Array], y: list[Array]) -> Scores:
-            name = PROBABILITIES if classes else PREDICTION
-            found = score({name: np.concatenate(outputs)}, np.concatenate(y), classes)
-            return found | dict.fromkeys(PROBABILITY_METRICS if classes and uncalibrated else ())
-
-        validation = scores([each.held for each in done], [each.held_y for each in done])
+            return Trial(candidate), {}
+        held, held_y = (
+            np.concatenate([each.held for each in done]),
+            np.concatenate([each.held_y for each in done]),
+        )
         first = done[:SCORED_FOLDS]
-        train = scores([each.fitted for each in first], [each.fitted_y for each in first])
+        fitted, fitted_y = (
+            np.concatenate([each.fitted for each in first]),
+            np.concatenate([each.fitted_y for each in first]),
+        )
+        recalibration, costs = None, fitter.class_costs
+        if fitter.recalibrates:
+            learnable = np.concatenate([each.learnable for each in done])
+            recalibration = fit_recalibration(held[learnable], held_y[learnable])
+            if recalibration:
+                held, fitted = recalibration.apply(held), recalibration.apply(fitted)
+            if not costs and self.metric in METRICS_WITH_COSTS:
+                costs = choose_costs(held, held_y, self.metric)
+        name = PROBABILITIES if classes else PREDICTION
+        unknown = dict.fromkeys(PROBABILITY_METRICS if classes and uncalibrated else ())
+        validation = score({name: held}, held_y, classes, costs) | unknown
+        train = score({name: fitted}, fitted_y, classes, costs) | unknown
         seconds = max(each.seconds for each in done)
-        return Trial(candidate, validation, train, merit(validation, self.metric), seconds)
+        trial = Trial(
+            candidate,
+            validation,
+            train,
+            merit(validation, self.metric),
+            seconds,
+            recalibration=recalibration,
+            costs=costs,
+        )
+        return trial, {name: held}
 
     def _answer(
         self, candidate: Candidate, uncalibrated: bool, fold: int, monitor: Monitor
@@ -112,7 +157,7 @@ class Folds:
         problem, held_x = self._prepared.get(fold) or self._prepare(candidate, fold)
         sample = slice(None, len(kept), -(-len(kept) // SCORED_ROWS) if fold < SCORED_FOLDS else len(kept))
         fitted_x, entry, y = problem.x[sample].copy(), candidate.entry, self._examples.y
-        problem = replace(problem, monitor=monitor, labels_only=uncalibrated)
+        problem = replace(problem, monitor=monitor, labels_only=uncalibrated or problem.labels_only)
         present = np.arange(len(classes))
         if classes and len(seen := np.unique(problem.y)) < len(classes):
             present, labels = seen, [classes[i] for i in seen]
@@ -121,7 +166,7 @@ class Folds:
         fit = solve(entry, problem)
         seconds = time.monotonic() - start
         held_answers, fitted = (_outputs(fit, x, present, len(classes)) for x in (held_x, fitted_x))
-        return _Answers(held_answers, y[held], fitted, y[kept][sample], seconds)
+        return _Answers(held_answers, y[held], fitted, y[kept][sample], np.isin(y[held], present), seconds)
 
     def _prepare(self, candidate: Candidate, fold: int) -> tuple[Problem, Array]:
         train, held = self._examples.parted(*self._parts[fold])

@@ -4,18 +4,24 @@ import numpy as np
 
 from modelkiln.models.errors import Notice
 from modelkiln.models.evidence import Evidence, Notes
-from modelkiln.training.examples import Split
+from modelkiln.models.schema import Batch, take_rows
+from modelkiln.training.examples import Examples
 from modelkiln.training.fitting import Model
 
 MOST_ROWS, MOST_VALUES = 2000, 1_000_000
 
 
 def gather_evidence(
-    model: Model, split: Split, warnings: list[Notice], history: list[dict[str, float]]
+    model: Model, examples: Examples, answers: Batch, warnings: list[Notice], history: list[dict[str, float]]
 ) -> Evidence:
-    examples = split.test or split.train
+    """A sample of the rows, with the `answers` for them that the published file cannot give again."""
     width = sum(part[0].size for part in examples.inputs.values())
-    rows = min(len(examples), MOST_ROWS, max(20, MOST_VALUES // width))
-    kept = examples.take(np.sort(np.random.default_rng(0).choice(len(examples), rows, replace=False)))
+    count = min(len(examples), MOST_ROWS, max(20, MOST_VALUES // width))
+    rows = np.sort(np.random.default_rng(0).choice(len(examples), count, replace=False))
     notes = Notes(warnings=warnings, history=history, treatments=model.features.treatments())
-    return Evidence(notes=notes, inputs=kept.inputs, y=kept.y)
+    return Evidence(
+        notes=notes,
+        inputs=take_rows(examples.inputs, rows),
+        y=examples.y[rows],
+        outputs=take_rows(answers, rows),
+    )

@@ -20,8 +20,8 @@ router = APIRouter(prefix="/models", tags=["Models"])
 
 
 class ImportFields(Strict):
-    promote: Promote = "if_compatible"
-    """When `live` moves to the new version: `if_compatible`, `always` or `never`."""
+    promote: Promote = "unless_worse"
+    """When `live` moves to the new version: `unless_worse`, `if_compatible`, `always` or `never`."""
 
 
 BODIES = {"import_version": Body(form=ImportFields)}
@@ -42,7 +42,7 @@ async def import_version(
         if promote == "if_better":
             raise Invalid(
                 "`promote`: if_better compares versions on test rows, and an imported file comes with none. "
-                "Use if_compatible, always or never.",
+                "Use unless_worse, if_compatible, always or never.",
                 code="invalid_request",
             )
         if (file := form.single_file("file")) is None:

@@ -12,13 +12,16 @@ import numpy as np
 from modelkiln.models.dataset import Column, Dataset
 from modelkiln.models.dataset_file import save_dataset, summarise
 from modelkiln.models.decode.files import conform
+from modelkiln.models.job import Promotion
+from modelkiln.models.names import Reference
 from modelkiln.models.planning import plan_training
+from modelkiln.models.promotion import decide_promotion
 from modelkiln.models.recipe import Recipe
 from modelkiln.models.runtime import Runtime
 from modelkiln.models.settings import GIB
 from modelkiln.training import fitting, validation
 from modelkiln.training.monitor import Monitor
-from modelkiln.training.order import LocalDataset, Order
+from modelkiln.training.order import LocalDataset, Order, Rival
 from modelkiln.training.pipeline import Artifacts, train_model
 
 
@@ -53,6 +56,7 @@ class Trained:
     artifacts: Artifacts
     warnings: list
     history: list
+    promotion: Promotion
 
     def __getattr__(self, name):
         return getattr(self.artifacts.manifest, name)
@@ -92,7 +96,8 @@ def record_problems(monkeypatch):
     return problems
 
 
-def train(data, test=None, *, threads=1, **fields):
+def train(data, test=None, *, threads=1, live=None, **fields):
+    """`live` is an earlier result, which stands as the live version."""
     recipe, planned = plan(data, test, **fields)
     monitor = Monitor(deadline=time.monotonic() + recipe.seconds)
     with tempfile.TemporaryDirectory() as folder:
@@ -101,7 +106,18 @@ def train(data, test=None, *, threads=1, **fields):
             save_dataset(rows, path := Path(folder, name))
             return LocalDataset(path=path, sha256=name)
 
+        rival = None
+        if live:
+            rival = Rival(
+                number=1,
+                manifest=live.artifacts.manifest,
+                onnx=Path(folder, "live"),
+                seen=Path(folder, "seen.npy"),
+            )
+            rival.onnx.write_bytes(live.artifacts.onnx)
+            np.save(rival.seen, live.artifacts.seen)
         order = Order(
+            rival=rival,
             recipe=recipe,
             plan=planned,
             dataset=stored(data, "train"),
@@ -109,4 +125,9 @@ def train(data, test=None, *, threads=1, **fields):
             threads=threads,
             folder=folder,
         )
-        return Trained(train_model(order, monitor), planned.warnings + monitor.warnings, monitor.history)
+        artifacts = train_model(order, monitor)
+    before = live and (1, live.artifacts.manifest)
+    promotion = decide_promotion(
+        recipe.promote, Reference("m", 2), artifacts.manifest, before, artifacts.comparison
+    )
+    return Trained(artifacts, planned.warnings + monitor.warnings, monitor.history, promotion)

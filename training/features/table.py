@@ -25,11 +25,18 @@ def commonest(values: Array) -> list[str]:
     return list(distinct[order[: category_limit(len(values))]])
 
 
+def in_use(signature: Signature) -> Signature:
+    """The signature without the inputs that the model ignores."""
+    inputs = [column for column in signature.inputs if not column.unused]
+    return Signature(inputs=inputs, image=signature.image, reading=signature.reading)
+
+
 class TableFeatures(Features):
     """The numbers come first, in their order, and the categories last."""
 
     def __init__(self, signature: Signature, method: Method, entry: Algorithm) -> None:
-        self._signature, self._method, self._entry = signature, method, entry
+        self._signature, self._method, self._entry = in_use(signature), method, entry
+        self._inputs = signature.inputs
         self._parts = {NUMBERS: signature.numbers, STRINGS: signature.strings}
         self._places = {c.name: i for group in self._parts.values() for i, c in enumerate(group)}
         self._ticked_boxes = 0
@@ -40,8 +47,10 @@ class TableFeatures(Features):
         return super().redundant + self._ticked_boxes
 
     def fit_transform(self, batch: Batch) -> Array:
-        self._blocks = self._number_blocks(batch[NUMBERS]) if NUMBERS in batch else []
-        strings = [(column, batch[STRINGS][:, i]) for i, column in enumerate(self._signature.strings)]
+        self._blocks = self._number_blocks(self._numbers(batch)) if self._signature.numbers else []
+        strings = [
+            (column, batch[STRINGS][:, self._places[column.name]]) for column in self._signature.strings
+        ]
         self._blocks += [Words(column, values) for column, values in strings if column.type == "text"]
         self._named = [column for column, _ in strings if column.type == "category"]
         self._categories = [
@@ -60,6 +69,11 @@ class TableFeatures(Features):
         ends = accumulate(sizes, initial=len(self.names) - sum(sizes))
         self.one_hot = [slice(*pair) for pair in pairwise(ends)]
         return self.transform(batch)
+
+    def _numbers(self, batch: Batch) -> Array:
+        """The number columns in use, with no copy where those are all."""
+        positions = [self._places[column.name] for column in self._signature.numbers]
+        return batch[NUMBERS] if len(positions) == batch[NUMBERS].shape[1] else batch[NUMBERS][:, positions]
 
     def _number_blocks(self, values: Array) -> list[Block]:
         columns = self._signature.numbers
@@ -100,11 +114,11 @@ class TableFeatures(Features):
         return features
 
     def treatments(self) -> dict[str, str]:
-        steps: dict[str, list[str]] = {column.name: [] for column in self._signature.inputs}
+        steps: dict[str, list[str]] = {column.name: [] for column in self._inputs}
         for block in self._blocks:
             for position, column in enumerate(block.columns):
                 steps[column.name].append(self._treatment(block, position))
-        return {name: "; ".join(each) for name, each in steps.items()}
+        return {name: "; ".join(each) or "not used" for name, each in steps.items()}
 
     def _treatment(self, block: Block, position: int) -> str:
         match block:
@@ -124,9 +138,9 @@ class TableFeatures(Features):
         return f"the TF-IDF weights of {len(block.names):,} words"
 
     def portable(self) -> Any:
-        if len(self._blocks) == 1:
+        inputs = self._inputs
+        if len(self._blocks) == 1 and len(self._blocks[0].columns) == len(inputs):
             return self._blocks[0].transformer
-        inputs = self._signature.inputs
         order = {column.name: position for position, column in enumerate(inputs)}
         steps = [
             (f"{type(block).__name__.lower()}_{i}", block.transformer, [order[c.name] for c in block.columns])
