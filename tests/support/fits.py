@@ -99,7 +99,8 @@ def record_problems(monkeypatch):
 def train(data, test=None, *, threads=1, live=None, **fields):
     """`live` is an earlier result, which stands as the live version."""
     recipe, planned = plan(data, test, **fields)
-    monitor = Monitor(deadline=time.monotonic() + recipe.seconds)
+    # `auto` plans for its default time, but the machine's load must not decide what it tries.
+    monitor = Monitor(deadline=time.monotonic() + (recipe.time_limit or recipe.seconds * 1000))
     with tempfile.TemporaryDirectory() as folder:
 
         def stored(rows, name):

@@ -24,6 +24,8 @@ class Features(ABC):
     """The features of each text column."""
     gaps = slice(0, 0)
     """For an algorithm that `sees_gaps`: whether each number is missing. A blank category is all zeros."""
+    missing: Array | None = None
+    """For a generator's table: which numbers of the fitted rows were missing, (rows, numbers)."""
     scaling: Scaling
 
     @property

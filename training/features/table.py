@@ -78,6 +78,7 @@ class TableFeatures(Features):
     def _number_blocks(self, values: Array) -> list[Block]:
         columns = self._signature.numbers
         self._extent = extent = Extent.of(values)
+        self.missing = np.isnan(values) if "generation" in self._entry.tasks else None
         self._whole = np.ones(len(columns), bool)
         if "sample" in self._entry.operations:
             self._whole = ((values == values.round()) | np.isnan(values)).all(axis=0)
