@@ -29,10 +29,9 @@ lint: install
 	PYTHONPATH=.venv/src $(BIN)/lint-imports
 
 # Without Node.js, the one test that runs newman is skipped.
-# Many tests wait for a server, so three run at once. One thread each keeps their pools from spinning, and at a
-# fit's own priority they do not starve it.
+# Many tests wait for a server, so three run at once. One thread each keeps their pools from spinning.
 test: lint $(if $(shell command -v npm),$(NEWMAN))
-	OMP_NUM_THREADS=1 nice -n 19 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 $(NEWMAN): tests/newman/package.json tests/newman/package-lock.json
 	mkdir -p $(@D)

@@ -10,6 +10,10 @@ MAX_FAULTS = 20
 NOTES = {
     # Of a file
     "absent_pictures",
+    "bounded_numbers",
+    "day_counts",
+    "dotted_codes",
+    "durations",
     "guessed_encoding",
     "long_numbers",
     "missing_or_category",
@@ -36,6 +40,7 @@ NOTES = {
     "holds_training_rows",
     "identifier_as_category",
     "many_categories",
+    "respelled_labels",
     "split_by_folder",
     "split_by_group",
     "split_by_time",

@@ -6,7 +6,7 @@ import numpy as np
 
 from modelkiln.models.dataset import Column, Dataset
 from modelkiln.models.dataset_file import load_dataset
-from modelkiln.models.decode.files import conform_column
+from modelkiln.models.decode.totals import total_rows, totals_notice
 from modelkiln.models.errors import Invalid, did_you_mean, listing, quote
 from modelkiln.models.labels import label_text
 from modelkiln.models.planning import MIN_ROWS_FOR_A_TEST, Plan
@@ -18,7 +18,7 @@ from modelkiln.training.monitor import Monitor
 from modelkiln.training.order import Order
 from modelkiln.training.ordering import find_date_order, ties_of
 from modelkiln.training.splits import Parts
-from modelkiln.training.targets import encode_classes, has_value
+from modelkiln.training.targets import conform_target, encode_classes, has_value
 
 LARGEST_INPUT, LARGEST_TARGET = 1e300, 1e100  # sums of the one and squares of the other stay finite
 
@@ -66,6 +66,10 @@ def _read(
 ) -> tuple[Examples, Array, Array]:
     """The rows to learn from; their places in the dataset; and the places of those without a target."""
     usable = np.ones(data.rows, bool)
+    if len(totals := total_rows(data)):
+        usable[totals] = False
+        if (notice := totals_notice(totals)) not in plan.warnings:
+            monitor.warnings.append(notice)
     labelled = has_value(target) if target else usable
     rows, blank_rows = np.flatnonzero(usable & labelled), np.flatnonzero(usable & ~labelled)
     if not len(rows):
@@ -85,7 +89,14 @@ def _read_test_dataset(
     if not order.test_dataset:
         return None
     data = load_dataset(order.test_dataset.path)
-    answers = conform_column(data.column(target.name), target) if target else None
+    answers = None
+    if target:
+        labels = data.column(target.name)
+        if labels.values.dtype == object:  # the word "Total" is no label
+            labels = replace(labels, values=labels.values.copy())
+            labels.values[total_rows(data)] = ""
+        answers, notices = conform_target(labels, target, classes=order.plan.task != "regression")
+        monitor.warnings += notices
     test, _, blank_rows = _read(data, signature, answers, order.plan, monitor)
     if target and len(blank_rows):
         _warn_of_blank_targets(len(blank_rows), f"{data.rows} test rows", target.name, monitor)

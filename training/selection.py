@@ -153,7 +153,7 @@ def _easy(scores: Scores | None, metric: Metric) -> bool:
     if not scores:
         return False
     if metric == "log_loss":
-        return bool(scores[metric] <= SMALL_LOG_LOSS)
+        return bool(scores[metric] <= SMALL_LOG_LOSS) or _easy(scores, "balanced_accuracy")
     judged = "r2" if "r2" in scores else metric
     return bool((scores[judged] or 0) >= GOOD_ENOUGH[judged])
 

@@ -37,8 +37,9 @@ def refusal(data, test=None, **fields):
 
 def test_useless_columns_are_left_out_each_with_its_reason():
     _, planned = plan(birds(), target="species")
-    assert planned.features == ["count", "mass", "café", "day"]
-    reasons = {"id": "identifies", "same": "one value", "empty": "empty", "notes": "free text"}
+    assert planned.features == ["count", "mass", "café", "day", "notes"]
+    assert planned.optional_texts == ["notes"]
+    reasons = {"id": "identifies", "same": "one value", "empty": "empty"}
     assert [warning.column for warning in planned.warnings] == list(reasons)
     assert all(reasons[warning.column] in warning.message for warning in planned.warnings)
 
@@ -70,14 +71,19 @@ def test_the_formats_label_is_no_feature(fields):
 )
 def test_the_task_follows_the_request_then_the_algorithm_then_the_target(y, fields, task):
     _, planned = plan(dataset(RNG.normal(size=(ROWS, 2)), y), **fields)
-    assert (planned.task, planned.metric) == (task, "rmse" if task == "regression" else "balanced_accuracy")
+    assert (planned.task, planned.metric) == (task, "rmse" if task == "regression" else "log_loss")
 
 
 @pytest.mark.parametrize(("rows", "algorithm", "share"), [(30, "auto", 0.2), (29, "auto", 0), (30, "pca", 0)])
 def test_the_default_test_size(rows, algorithm, share):
     _, planned = plan(dataset(RNG.normal(size=(rows, 2)), RNG.normal(size=rows)), algorithm=algorithm)
     assert planned.test_size == share
-    assert [warning.code for warning in planned.warnings] == ["no_test_rows"] * (rows < 30)
+
+
+def test_free_text_that_would_not_fit_is_left_out_and_the_job_runs():
+    _, planned = plan(birds(), target="species", algorithm="logistic", preprocess={"polynomial": 2})
+    assert (planned.optional_texts, planned.warnings[-1].column) == ([], "notes")
+    assert "notes" not in planned.features
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def tried(model):
 def test_easy_data_stops_at_the_linear_model():
     model = train(dataset(X + 10 * Y[:, None], Y))
     assert model.details["leaderboard"] == [
-        {"algorithm": "logistic", "balanced_accuracy": 1, "params": {}, "trials": 1}
+        {"algorithm": "logistic", "log_loss": pytest.approx(0, abs=0.03), "params": {}, "trials": 1}
     ]
     assert model.metrics.validation["rows"] == model.metrics.train["rows"]
 
@@ -81,7 +81,7 @@ def test_a_contender_that_is_too_slow_is_skipped_and_one_that_fails_loses(monkey
     monkeypatch.setattr(svm, "train", fail)
     assert train(data).details["leaderboard"][-1] == {
         "algorithm": "svm",
-        "balanced_accuracy": None,
+        "log_loss": None,
         "params": {},
         "trials": 1,
     }
@@ -107,11 +107,12 @@ def test_a_large_table_is_compared_on_a_sample_and_fitted_whole(monkeypatch):
     assert (metrics.validation["rows"], metrics.train["rows"]) == (60, 120)
 
 
-def test_a_rare_class_is_weighted_only_for_a_metric_that_cares():
+def test_a_rare_class_is_never_weighted():
     y = np.arange(180) % 10 == 0
     data = dataset(np.random.default_rng(0).normal(size=(180, 1)) + 1.5 * y[:, None], y)
-    assert train(data).params["class_weight"] == "balanced"
-    assert train(data, metric="accuracy").params.get("class_weight") is None
+    model = train(data, metric="balanced_accuracy")
+    assert not any("class_weight" in row["params"] for row in model.details["leaderboard"])
+    assert model.costs["true"] > 2
 
 
 def test_images_get_a_convolution_as_the_rival():
@@ -126,7 +127,7 @@ def test_a_winner_that_is_cut_short_behind_the_linear_model_gives_way_to_it(monk
     honest = svm.train
 
     def hurried(params, problem):
-        if not problem.labels_only:  # the final fit
+        if len(problem.y) == 120:  # the final fit
             problem.monitor.warn_of_time()
             problem = replace(problem, y=1 - problem.y)
         return honest(params, problem)

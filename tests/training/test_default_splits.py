@@ -151,3 +151,12 @@ def test_a_test_folder_is_the_test_set_unless_the_request_sets_the_split():
     assert sizes() == (60, 40)
     assert sizes(shuffle=True) == sizes(test_size=0.2) == (80, 20)
     assert sizes(dataset(images[:10], y[:10])) == (100, 10)
+
+
+def test_a_row_of_sums_is_neither_learned_nor_tested():
+    x = 10 + np.arange(60) * 7 % 50
+    data = dataset(np.r_[x, x.sum()][:, None], np.r_[230 + 3 * x, (230 + 3 * x).sum()])
+    model = train(data, data, **LINEAR)
+    assert model.details["coefficients"]["x0"] == pytest.approx(3)
+    assert (model.metrics.train["rows"], model.metrics.test["rows"]) == (60, 60)
+    assert "total_row" in model.codes

@@ -51,7 +51,8 @@ def test_a_tiny_table_classifies(algorithm, y):
     x = np.arange(len(y))[:, None]
     model = train(dataset(x, y), algorithm=algorithm)
     assert model.predict(x).tolist() == y
-    assert (model.metrics.test, model.metrics.baseline, model.codes) == (None, None, ["no_test_rows"])
+    assert (model.metrics.test, model.metrics.baseline) == (None, None)
+    assert [each.code for each in model.warnings if each.level == "serious"] == ["no_test_rows", "rare_class"]
 
 
 @settings(max_examples=60)

@@ -42,7 +42,14 @@ def test_unlabelled_rows_of_a_held_out_group_or_time_are_not_learned_from(monkey
     problems = record_problems(monkeypatch)
     unit, place = np.divmod(np.arange(120), 4)
     data = dataset(y=np.where(place < 2, place, np.nan), unit=unit, sign=place % 2)
-    train(data, algorithm="logistic", tune={"grid": {"C": [1]}, "folds": 2}, **{field: "unit"}, **ON)
+    train(
+        data,
+        algorithm="logistic",
+        tune={"grid": {"C": [1]}, "folds": 2},
+        refit=False,
+        **{field: "unit"},
+        **ON,
+    )
     for problem in problems:
         labelled, unlabelled = np.split(problem.ties.units, [len(problem.y)])
         assert set(unlabelled) == set(labelled)

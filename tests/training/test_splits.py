@@ -35,6 +35,11 @@ def test_no_split_parts_a_group_or_looks_ahead(y, ordered, share, count, seed):
     validated = [row for _, held in parts for row in held]
     assert len(validated) == len(set(validated))
     assert len(parts) <= count
+    if ordered and not np.ptp(units):  # rows of a single time are validated at random
+        assert [held.tolist() for _, held in parts] == [
+            held.tolist() for _, held in Ties().folds(y, count, seed)
+        ]
+        parts = []
     for kept, held in [*parts, ties.hold_out(y, share, seed)]:
         assert len(kept)
         assert not set(units[kept]) & set(units[held])
@@ -79,7 +84,7 @@ def test_order_by_tests_and_validates_on_later_rows(monkeypatch):
     data = dataset(y=day + 0.5, when=np.datetime64("2026-01-01") + day)
     model = train(data, algorithm="least_squares", order_by="when", tune={"grid": {"ridge": [0]}, "folds": 3})
     assert [sorted(problem.y) for problem in problems] == [
-        np.repeat(np.arange(days) + 0.5, 2).tolist() for days in (36, 24, 12, 48)
+        np.repeat(np.arange(days) + 0.5, 2).tolist() for days in (36, 24, 12, 48, 60)
     ]
     assert model.metrics.baseline["mae"] == pytest.approx(30)
     assert model.metrics.validation["rows"] == 72
@@ -107,7 +112,7 @@ def test_a_class_that_comes_late_counts_as_errors_in_a_fold_and_in_the_test(algo
     model = train(
         data, algorithm=algorithm, order_by="time", features=["code"], tune={"grid": grid, "folds": 3}
     )
-    assert model.classes == ["b", "c", "d"]
+    assert (model.classes, list(model.metrics.test["per_class"])) == ([*"abcd"], [*"bcd"])
     assert (model.metrics.test["accuracy"], "unseen_class" in model.codes) == (0.5, True)
     assert model.metrics.validation["per_class"]["d"] == {"precision": None, "recall": 0, "rows": 6}
 

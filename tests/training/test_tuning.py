@@ -52,7 +52,13 @@ def test_the_curve_of_a_polynomial_shows_underfit_and_overfit():
 def test_the_test_rows_play_no_part():
     x, y = make_circles(160, noise=0.15, factor=0.5, random_state=0)
     first, second = (
-        train(dataset(x[:100], y[:100]), dataset(x[100:] * stretch, labels), algorithm="svm", tune={})
+        train(
+            dataset(x[:100], y[:100]),
+            dataset(x[100:] * stretch, labels),
+            algorithm="svm",
+            tune={},
+            metric="accuracy",
+        )
         for stretch, labels in ((1, y[100:]), (50, 1 - y[100:]))
     )
     assert first.metrics.tuning == second.metrics.tuning

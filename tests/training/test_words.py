@@ -76,7 +76,8 @@ def test_text_stands_beside_other_columns_when_it_is_named(algorithm):
     texts, y = messages()
     data = table(texts, y, size=np.arange(120) % 7, town=["a", "b", "c"] * 40)
     data.columns.append(Column("title", "text", np.array(texts[::-1], object)))
-    assert train(data, algorithm=algorithm).warning("column_left_out").column == "body"
+    said = train(data, algorithm=algorithm).warning("column_left_out" if algorithm == "pca" else "text_used")
+    assert said.column == "body"
     model = train(data, algorithm=algorithm, features=["title", "size", "town", "body"])
     rows = np.array([[texts[0], 1.0, "a", texts[0]]], object)
     if algorithm == "pca":
