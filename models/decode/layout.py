@@ -1,7 +1,7 @@
 """Where a table's header and data begin, and what its columns are called."""
 
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 from modelkiln.models.decode.dates import parse_date
 from modelkiln.models.decode.names import folded, header_names, positional_names
@@ -20,7 +20,7 @@ class Layout:
     """The cells of a complete row: those up to the last name."""
     warnings: list[Notice]
     holds_values: dict[int, bool] = field(default_factory=dict)
-    """By position, whether a column holds values or words. Empty where no row may omit its last cells."""
+    """By position, whether a column holds values or words, for those that show it clearly."""
 
     def unnamed(self, position: int) -> bool:
         return self.header is not None and not self.header[position]
@@ -52,8 +52,10 @@ def find_layout(sample: Sample) -> Layout:
     warnings += skipped(sample.rows[:at], "above the header")
     warnings += skipped(sample.rows[at + 1 : start], "of units or notes below the header")
     holds_values = dict.fromkeys(sample.typed, True)
-    for position, cells in enumerate(zip(*(row[:40] for row in sample.body[-25:]), strict=True)):
-        if any(cells) and not any(map(is_value, cells)):
+    for position, cells in enumerate(
+        zip_longest(*(row[:40] for row in sample.rows[start:] if len(row) >= least), fillvalue="")
+    ):
+        if len(words := set(cells[:50]) - {""}) > 1 and not any(map(is_value, words)):
             holds_values[position] = False
     return Layout(names, header, start, least, warnings, holds_values)
 
@@ -99,9 +101,10 @@ def _header_above_values(sample: Sample) -> int | None:
         gaps += not any(row)
         if sample.is_names(names) and not any(row == sample.rows[other] for other in merits):
             # Details such as `Year,2026` can look like data, but they are narrow or set apart.
-            set_apart = at > 0 and not any(sample.rows[at - 1]) and fullest <= 2
+            set_apart = at > 0 and not any(sample.rows[at - 1]) and fullest <= 2 and 0 not in sample.typed
             above_data = not data_rows or filled(row) > fullest or set_apart
             fits = len(names) == sample.width or not (sample.aligned or row[0].startswith("#"))
+            fits = fits and not (NOTE.match(row[0]) and row[0].count(" ") > 1 and sample.is_sentence(at))
             if above_data and fits and not (merits and sample.recurring(at)):
                 merits[at] = (
                     not (at - 1 in merits and sample.is_units(row) and _heads_units(sample, at - 1)),
@@ -109,6 +112,7 @@ def _header_above_values(sample: Sample) -> int | None:
                     min(len(set(names) - {""}), sample.used),
                     sample.aligned or not sample.is_title(at),
                     at if sample.aligned else gaps,
+                    sample.words(row) > 1 and 2 * sum(" " in cell for cell in row) <= len(row),
                     -sum(map(is_value, row[:50])),
                 )
         elif sample.is_data(row) and len(row) == sample.width and sample.is_wide(row):
@@ -139,9 +143,13 @@ def _header_of_text(sample: Sample, first: int) -> int | None:
         unnamed = all(name.startswith("column_") for name in sample.guide.inputs)
         if known.intersection(row) - {""} or (unnamed and any(cell.count(" ") > 1 for cell in row)):
             return None
-    # A name does not come again down its column, but a label does.
+    # Beside free text, a label that comes again is enough to tell data by, and so is a long sentence.
     recurring = sample.recurring(first)
-    return None if 2 * recurring > filled(row) or (recurring and not sample.names_a_column(first)) else first
+    labelled = recurring and not sample.names_a_column(first)
+    sentence = len(row) <= 3 and any(cell.count(" ") >= 5 and not cell.endswith("?") for cell in row)
+    free_text = any(" " in cell for each in sample.body for cell in each)
+    is_data = 2 * recurring > filled(row) or (free_text and (labelled or sentence))
+    return None if is_data else first
 
 
 def _names_are_values(sample: Sample, at: int) -> bool:
@@ -175,8 +183,9 @@ def _header_cells(sample: Sample, at: int) -> Row:
     if header[0].startswith("# ") and not sample.aligned and 0 in sample.typed and header[0].count(" ") == 1:
         header[0] = header[0][2:]  # as numpy.savetxt writes it
     # R and pandas give row names no place in the header. With commas, the extra cell may be half of 1,234;
-    # and if it is always empty, the rows only end in a delimiter.
-    if sample.delimiter == "," or len(header) != sample.width - 1 or not any(row[-1] for row in sample.body):
+    # and if it is mostly empty, the rows only end in a delimiter.
+    last_is_used = 2 * sum(bool(row[-1]) for row in sample.body) > len(sample.body)
+    if sample.delimiter == "," or len(header) != sample.width - 1 or not last_is_used:
         return header
     row_names = [row[0] for row in sample.rows[at + 1 :] if any(row)]
     counted = any(row_names == [str(base + n) for n in range(len(row_names))] for base in (0, 1))

@@ -202,10 +202,12 @@ def drop_empty_rows(data: RawData, guide: Guide, blank: Array | None = None) -> 
 def _repeated_headers(data: RawData) -> Array:
     """Files that were joined end to end have their header again in the middle."""
     repeats = np.full(len(data.columns[0].values), len(data.columns) > 1)
-    for column in data.columns:
-        if column.cells is None or column.name not in column.cells:
+    for column in sorted(data.columns, key=lambda column: len(column.cells or ())):
+        name, cells = column.name.casefold(), enumerate(column.cells or ())
+        alike = [at for at, cell in cells if spell(cell).lstrip("\ufeff").casefold() == name]
+        if not alike:
             return np.zeros_like(repeats)
-        repeats &= column.values == column.cells.index(column.name)
+        repeats &= np.isin(column.values, alike)
     if repeats.any():
         message = f"Skipped the header where it comes again, first in row {np.argmax(repeats)}."
         data.warnings.append(Notice(code="skipped_rows", message=message))

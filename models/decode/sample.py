@@ -123,11 +123,13 @@ class Sample:
     def is_units(self, row: Row) -> bool:
         return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in row) >= filled(row) > 0
 
+    def is_sentence(self, at: int) -> bool:
+        """Whether a row has a space after each delimiter, as prose has and the rows below have not."""
+        return self._spaced[at] and not any(self._spaced[at + 1 :])
+
     def is_title(self, at: int) -> bool:
-        """Whether a row reads like a remark, or like a sentence that was split at its commas."""
         first = self.rows[at][0]
-        remark = NOTE.match(first) is not None and (" " in first or first.endswith(":"))
-        return remark or (self._spaced[at] and not any(self._spaced[at + 1 :]))
+        return bool(NOTE.match(first) and (" " in first or first.endswith(":"))) or self.is_sentence(at)
 
     def is_subheading(self, at: int) -> bool:
         """Whether a row below the header is a rule, or gives units or descriptions."""

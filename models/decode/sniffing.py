@@ -168,7 +168,8 @@ def _regularity(dialect: Dialect, records: list[Record], guide: Guide) -> float:
     if all(len(row) == 1 for row in rows):
         return 0
     sample = Sample(rows, guide, dialect.delimiter)
-    fits = [1 if len(row) == sample.width > 1 else 0.5 if len(row) > 1 else 0 for row in rows]
+    uneven = 0 if dialect.aligned else 0.5  # Spaces split any line of prose.
+    fits = [0 if len(row) == 1 else 1 if len(row) == sample.width else uneven for row in rows]
     # The end is weighed apart, since a preamble may be longer than the table.
     whole, later, end = (sum(part) / len(part) for part in (fits, fits[len(fits) // 2 :], fits[-8:]))
     usual = [row[:50] for row in rows if len(row) == sample.width][-10:]

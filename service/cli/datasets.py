@@ -13,6 +13,7 @@ from modelkiln.service.cli.remote import AsJson, Key, Url, Yes, confirm, connect
 if TYPE_CHECKING:
     from modelkiln.service.client.shapes import Dataset
 
+_COLUMNS_SHOWN = 8
 IdOrName = Annotated[str, typer.Argument(help="The dataset's id or name.")]
 
 app = typer.Typer(cls=ListsByDefault, help="List, upload and delete stored datasets.")
@@ -78,3 +79,8 @@ def _print_dataset(dataset: "Dataset", as_json: bool) -> None:
     if columns := dataset["columns"]:
         titles = ["name", "type", "missing", "distinct"]
         terminal.print_table(titles, ([column[title] for title in titles] for column in columns))
+    if read_as := {name: value for name, value in (dataset["read_as"] or {}).items() if value is not None}:
+        terminal.say("Read with " + ", ".join(f"{name} {value!r}" for name, value in read_as.items()) + ".")
+    if dataset["first_rows"]:
+        names = [column["name"] for column in columns[:_COLUMNS_SHOWN]]
+        terminal.print_table(names, (row[:_COLUMNS_SHOWN] for row in dataset["first_rows"]))

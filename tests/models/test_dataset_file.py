@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from modelkiln.models.dataset import DatasetSummary, HeldOutFolder, ReadAs
 from modelkiln.models.dataset_file import load_dataset, save_dataset, summarise
 from modelkiln.models.errors import Unavailable
 from support.files import cells, read, refusal
@@ -16,6 +17,7 @@ TABLE = ";x;town;paid;day\n0;1,5;Köln;yes;23/04/2026\n1;;NA;no;\n2;1,5;;no;24/0
 )
 def test_a_dataset_comes_back_as_it_was_saved(file, tmp_path):
     dataset = read(file)
+    dataset.read_as = ReadAs()  # which only the summary keeps
     save_dataset(dataset, tmp_path / "saved")
     loaded = load_dataset(tmp_path / "saved")
     assert (cells(loaded), summarise(loaded)) == (cells(dataset), summarise(dataset))
@@ -50,3 +52,16 @@ def test_a_counting_column_is_an_identifier_only_by_its_name(name, identifier):
 def test_a_category_that_never_repeats_is_an_identifier():
     text = "code,kind\n" + "".join(f"c{row},k{row % 9}\n" for row in range(30))
     assert [column.identifier for column in summarise(read(text)).columns] == [True, False]
+
+
+def test_a_test_folder_is_kept(tmp_path):
+    dataset = read(TABLE)
+    dataset.test_folder = HeldOutFolder("val", [0, 2])
+    save_dataset(dataset, tmp_path / "saved")
+    assert load_dataset(tmp_path / "saved").test_folder == HeldOutFolder("val", [0, 2])
+
+
+def test_a_summary_from_the_first_release_opens():
+    stored = {"kind": "table", "rows": 3, "columns": [], "image_shape": None, "label": None, "warnings": []}
+    summary = DatasetSummary.model_validate(stored)
+    assert (summary.read_as, summary.first_rows, summary.test_folder) == (None, [], None)

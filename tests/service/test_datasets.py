@@ -22,11 +22,20 @@ def test_a_dataset_is_described_listed_and_deleted(api):
         ("town", "category", 1),
         ("price", "number", 0),
     ]
+    assert dataset["first_rows"] == [[1.5, "Bonn", 10], [2, None, 21], [4, "Mainz", 39]]
+    assert (dataset["read_as"]["delimiter"], dataset["read_as"]["encoding"]) == (",", "utf-8")
     assert api.get(reply.headers["location"]) == dataset
     assert api.get("/datasets", limit=1)["items"] == [dataset]
     assert api.http.delete(reply.headers["location"]).status_code == 204
     refused(api.http.get(reply.headers["location"]), 404)
     assert set((api.data_dir / "blobs").iterdir()) == blobs
+
+
+def test_the_quote_field_settles_ditto_marks(api):
+    file = b'n,town,y\n1,Bonn,5\n2,",6\n3,",7\n'
+    refused(api.http.post("/datasets", files={"file": file}), 422, "`quote`")
+    assert api.upload(file, quote="none")["first_rows"] == [[1, "Bonn", 5], [2, '"', 6], [3, '"', 7]]
+    assert api.upload(file, quote='"')["rows"] == 2
 
 
 def test_uploading_to_a_used_name_moves_the_name(api):

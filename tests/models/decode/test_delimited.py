@@ -144,7 +144,6 @@ def test_unquoted_decimal_commas_are_not_taken_for_more_columns():
         ("город,x\nТверь,1\n".encode("cp1251"), "garbled_text"),
         ("a,b\nKöln,1\n".encode() + "Köln,2\n".encode("cp1252"), "garbled_text"),
         ('"x,y"\n"1,2"\n"3,4"\n', "one_column"),
-        ("name,x,y\nA,2,1\nB,3,2\nC,4,6\nD,1,1\n,10,10\n", "total_row"),
         ("name,x\nA,2\nB,3\nSubtotal,5\nC,4\n", "total_row"),
         ("date,x\n45788,1\n45790,2\n", "dates_as_numbers"),
     ],

@@ -2,13 +2,16 @@
 
 import csv
 import io
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from modelkiln.models.dataset_file import summarise
 from modelkiln.models.decode import blocks
 from modelkiln.models.decode.dialect import Dialect
+from modelkiln.models.errors import KilnError
 from support.files import cells, read, refusal, score, signature_of, types, warned, xlsx
 
 NAMES = ["depth", "note", "y"]
@@ -50,6 +53,8 @@ FILES = {
     "rows end in two delimiters": ("depth;note;y\n" + lines(ROWS, ";", ";;\n"), ROWS),
     "a comment as wide as the table": ("# Exported 3 May, by the lab, rev B\n" + table(ROWS), ROWS),
     "a sentence as wide as the table": ("Wells, north field, final\n" + table(ROWS), ROWS),
+    "a title of several words a cell": ("Well report\tAcme Ltd\tPage 1\n" + table(ROWS, "\t"), ROWS),
+    "a header repeated in capitals": (table(ROWS[:8]) + "\ufeffDepth, Note, Y\n" + lines(ROWS[8:]), ROWS),
     "a title with a date": ("Wells;2026-05-03;final\n" + table(ROWS, ";"), ROWS),
     "a title wider than the table": ("Wells, north, south, east, west\n" + table(ROWS), ROWS),
     "two wide titles": ("Wells, north, final\nBy Lab A, rev B, draft\n\n" + table(ROWS), ROWS),
@@ -59,6 +64,7 @@ FILES = {
     "a doubled header": (table([NAMES, *ROWS]), ROWS),
     "a long preamble": (PROSE + "\n" + table(ROWS), ROWS),
     "a long preamble and semicolons": (PROSE + table(ROWS, ";"), ROWS),
+    "a long preamble and tabs": (PROSE + table(noted({2: ""}), "\t"), noted({2: ""})),
     "a long preamble of settings": ("".join(f"gain {n},{n}\n" for n in range(40)) + table(ROWS), ROWS),
     "a long preamble and aligned text": (
         PROSE + "\n  Parameter Estimate Error\n  B0  0.26  0.23\n\nData:  depth note y\n" + ALIGNED,
@@ -154,6 +160,16 @@ def test_labels_and_free_text_need_no_header(delimiter, order):
     ]
 
 
+def test_a_first_row_is_data_if_it_holds_a_long_sentence_or_follows_a_remark():
+    assert read("odd\tthe parcel came late and wet\n" + "good\tit came\nbad\tit did not\n" * 3).rows == 7
+    assert list(types(read("# Exported 3 May, by the lab\n1,2\n3,5\n4,4\n"))) == ["column_1", "column_2"]
+
+
+def test_a_remark_after_a_trailing_delimiter_does_not_move_the_names():
+    with refusal("row 11", "4 cells"):
+        read("id;a;b\n" + "".join(f"{n};5;7;{'checked' * (n == 11)}\n" for n in range(12)))
+
+
 def test_a_wide_title_above_words_and_in_a_sheet():
     assert list(types(read("# Reviews, final\ntext,mood\nfine,up\npoor,down\ngreat,up\ngood,up\n"))) == [
         "text",
@@ -213,6 +229,16 @@ def test_another_code_page_is_pointed_out_and_then_holds_for_scoring(encoding, w
     assert score(model, content) == score(model, content.decode(encoding)) == {"strings": [[word], ["Rome"]]}
 
 
+def test_the_summary_shows_how_the_file_was_read():
+    text = "Title\nsize;town;day;paid\n1,5;'Köln; Süd';23.04.2026;yes\n;;;no\n" + "2;a;24.04.2026;no\n" * 9
+    summary = summarise(read(text.encode("cp1252")))
+    assert summary.read_as.model_dump() == {
+        "encoding": "cp1252", "delimiter": ";", "quote": "'", "escape": "'", "header": True, "decimal": ","
+    }  # fmt: skip
+    assert summary.first_rows[:2] == [[1.5, "Köln; Süd", "2026-04-23T00:00:00Z", True], [None] * 3 + [False]]
+    assert len(summary.first_rows) == 5
+
+
 @settings(max_examples=150)
 @given(
     st.lists(st.lists(st.text("a ,;\"'\\\n", max_size=5), min_size=2, max_size=3), max_size=4),
@@ -225,3 +251,36 @@ def test_a_dialect_reads_what_the_csv_module_wrote(rows, delimiter, quote, backs
     csv.writer(text := io.StringIO(), delimiter=delimiter, quotechar=quote, **escaping).writerows(rows)
     dialect, content = Dialect(delimiter, quote, "\\" if backslash else quote), text.getvalue().encode()
     assert [record.cells for record in dialect.records(io.BytesIO(content), len(content))] == rows
+
+
+CELLS = [
+    "a",
+    "",
+    "5",
+    '5"',
+    '"',
+    '"b"',
+    ' "b" ',
+    '"a, ""b"""',
+    '"a\nb"',
+    '"a,b\nc,d"',
+    '"a  b"',
+    "'a'",
+    '"a" b',
+]
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.lists(st.sampled_from(CELLS), min_size=2, max_size=2), max_size=4), st.sampled_from(",\t ")
+)
+def test_the_shortcut_through_polars_changes_nothing(rows, delimiter):
+    def outcome():
+        try:
+            return cells(read(table([*ROWS, *(["1", *row] for row in rows), *ROWS], delimiter)))
+        except KilnError as error:
+            return error.detail
+
+    with mock.patch.object(blocks.Body, "_regular", return_value=None):
+        line_by_line = outcome()
+    assert outcome() == line_by_line

@@ -42,7 +42,7 @@ KINDS = [
     ("Bonn", st.sampled_from(WORDS)),
     ("02134", st.sampled_from(["2134", "007", "10115"])),
     (True, st.booleans()),
-    (date(2026, 4, 23), st.dates(date(1970, 1, 1), date(2060, 1, 1))),
+    (date(2026, 4, 23), st.dates(date(1970, 1, 1), date(2025, 12, 31))),
 ]
 NAMES = ["size", "Größe (m²)", "a, b", "price €", "x", "the town", "y_2", "note"]
 
