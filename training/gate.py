@@ -20,6 +20,7 @@ from modelkiln.training.significance import margin_of_luck
 
 ROUNDING = 1e-9  # of the figure: a smaller gain is the same model, summed in another order
 CONFIDENCE = 0.99
+TIE = 0.04  # of the error; half as much of its square root
 
 
 def compare_with_live(
@@ -90,14 +91,13 @@ def _comparison(
 
 
 def _negligible(scores: Scores, metric: Metric, live: Manifest) -> float:
-    """The largest loss that counts as a tie, however many rows prove it."""
-    if live.classes:
-        return 0.005
-    if metric == "r2":
-        return float(0.02 * (1 - (scores[metric] or 0)) + 1e-12)
-    # Two exact fits differ by their rounding, which is measured against the target's spread.
-    spread = (live.metrics.baseline or scores)[metric]
-    return float(0.01 * scores[metric] + 1e-6 * spread)
+    """The largest loss that counts as a tie. Which rows a model happened to learn from is luck too."""
+    if metric in ("rmse", "mae"):
+        # Two exact fits differ by their rounding, which is measured against the target's spread.
+        spread = (live.metrics.baseline or scores)[metric]
+        return float(TIE / 2 * scores[metric] + 1e-6 * spread)
+    error = scores[metric] if metric == "log_loss" else 1 - (scores[metric] or 0)
+    return float(TIE * error + (0.002 if live.classes else 1e-12))
 
 
 def _is_fair(new: Manifest, split: Split, rival: Rival) -> bool:

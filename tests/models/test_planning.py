@@ -173,7 +173,10 @@ def test_a_degree_nine_polynomial_of_a_hundred_columns_is_refused_with_the_estim
 
 def test_whatever_would_exhaust_the_memory_is_refused():
     many_classes = dataset(RNG.normal(size=(5000, 2)), np.arange(5000) % 1000)
-    assert refusal(many_classes, algorithm="svm", task="classification").code == "too_much_memory"
+    assert (
+        refusal(many_classes, algorithm="svm", task="classification", memory=100 * MIB).code
+        == "too_much_memory"
+    )
     assert (
         refusal(images(), image_shape=[1024, 1024, 3], algorithm="pca", memory=900 * MIB).code
         == "too_much_memory"
