@@ -216,7 +216,15 @@ def _census_from_profile(manifest: Manifest) -> Census:
                 values = profile.rows - own.counts[MISSING]
                 if is_sparse(values, values - int(np.diff([0, *counts, values]).max())):
                     sparse.append(column.name)
+    elif not profile:  # a gan, of whose columns only the ranges are known
+        sparse = [c.name for c in manifest.signature.numbers if c.range and _may_be_one_value(*c.range)]
     return Census(common=common, sparse=sparse)
+
+
+def _may_be_one_value(low: float, high: float) -> bool:
+    """The range of a single value is that value, rounded down and up to two digits."""
+    size = min(abs(low), abs(high))
+    return low == high or (size > 0 and math.isclose(high - low, 10.0 ** (math.floor(math.log10(size)) - 1)))
 
 
 def _coarse(low: float, high: float) -> tuple[float, float] | None:

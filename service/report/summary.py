@@ -29,9 +29,10 @@ def summarise(manifest: Manifest) -> list[str]:
         sentences = _classification(test, baseline, _dependence(manifest))
     else:
         sentences = _regression(test, baseline, manifest.calibration, _dependence(manifest))
-    if manifest.costs:
-        costs = ", ".join(f"{number(cost)} for “{label}”" for label, cost in manifest.costs.items())
-        sentences.append(f"Its label is the class with the largest probability × cost: {costs}.")
+    if costs := [
+        f"{number(cost)} for “{name}”" for name, cost in (manifest.costs or {}).items() if cost != 1
+    ]:
+        sentences.append(f"Its label is the class with the largest probability × cost: {', '.join(costs)}.")
     if manifest.refit:
         sentences.append(REFITTED)
     return sentences

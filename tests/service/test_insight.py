@@ -159,7 +159,7 @@ def test_after_a_refit_the_report_shows_the_earlier_fits_labels_under_the_costs(
     flags = "-m", "refitted", "-t", "y", "-a", "logistic", "--cost", "yes=50"
     assert "before the model was fitted again" in command("train", file, *flags, url=api.url).stdout
     version = api.get("/models/refitted/versions/1")
-    assert (version["refit"], version["costs"]) == (True, {"yes": 50})
+    assert (version["refit"], version["costs"]) == (True, {"no": 1, "yes": 50})
     page = api.http.get("/models/refitted/versions/1/report").text
     assert "fitted again on all rows" in page
     assert "with 95% confidence" not in page

@@ -64,8 +64,8 @@ def locked(api, tmp_path_factory):
         for name, fields in RECIPES.items():
             job = api.train(dataset=dataset, algorithm=name, **{"features": COLUMNS} | fields)
             manifest = origin.registry.version(Reference(job["model"], 1)).manifest
+            (file := service.data_dir.with_name(f"{name}.onnx")).write_bytes(api.artifact(job))
             for copy in manifest, manifest.model_copy(update={"census": None}):
-                (file := service.data_dir.with_name("model.onnx")).write_bytes(api.artifact(job))
                 store.add_version(name, copy, file, "always")
     service.keys = {
         scope: command("keys", "create", "--scope", scope, data_dir=service.data_dir).stdout.strip()
