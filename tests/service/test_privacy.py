@@ -15,8 +15,8 @@ from modelkiln.service.access.disclosure import READING_FIELDS
 from modelkiln.service.access.scopes import ROUTES
 from support.service import Service, codes, command, ok, refused
 
-MARK, LARGEST_PAY, LONERS_PAY, ONLY_BONUS = "zq", "987654.3", "71234.5", "4321.75"
-SECRETS = [MARK, *(number[:-2] for number in (LARGEST_PAY, LONERS_PAY)), ONLY_BONUS]
+MARK, LEAST_PAY, LARGEST_PAY, LONERS_PAY, ONLY_BONUS = "zq", "30123.4", "987654.3", "71234.5", "4321.75"
+SECRETS = [MARK, *(number[:-2] for number in (LEAST_PAY, LARGEST_PAY, LONERS_PAY)), ONLY_BONUS]
 COLUMNS = ["pay", "age", "bonus", "town", "street", "note"]
 ROW = {"pay": 50_000, "age": 40, "bonus": None, "town": "Bonn", "street": None, "note": "fine"}
 SUPERVISED, UNSUPERVISED = {"target": "kind", "test_size": 0}, {"features": COLUMNS[:-1]}
@@ -48,6 +48,7 @@ def people():
         for i in range(80)
     ]
     rows[0][0], rows[1][1], rows[2][2], rows[3][3] = LARGEST_PAY, f"{MARK}stray", ONLY_BONUS, f"{MARK}town"
+    rows[5][0] = LEAST_PAY
     rows[4][0], rows[4][3], rows[4][-1] = LONERS_PAY, f"{MARK}village", "loner"
     return "\n".join(map(",".join, [[*COLUMNS, "kind"], *rows])).encode()
 
@@ -118,7 +119,8 @@ def test_a_predict_key_sees_no_planted_cell(locked, name, number):
 
 
 def test_a_train_key_sees_them_all(locked):
-    assert secrets_in(every_answer(locked, "naive_bayes", 1, locked.trainer)) == SECRETS
+    answers = [every_answer(locked, name, 1, locked.trainer) for name in ("naive_bayes", "kmeans")]
+    assert secrets_in("\n".join(answers)) == SECRETS
 
 
 @pytest.mark.parametrize("number", [1, 2], ids=["new", "stored"])
