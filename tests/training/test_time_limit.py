@@ -50,12 +50,24 @@ def costs(monkeypatch):
 def test_an_exact_svm_stops_with_its_best_so_far(costs, monkeypatch, solver, y):
     monkeypatch.setattr(svm, "SLOWEST_KERNEL_VALUE", 1e-3)
     spent = costs(solver, lambda machine: 0.01 * np.sum(machine.n_iter_))
-    how = {"algorithm": "svm", "params": {"kernel": "linear", "C": 1e6}, "test_size": 0}
+    how = {"algorithm": "svm", "params": {"kernel": "poly", "C": 1e6}, "test_size": 0}
     model = train(dataset(X, y), time_limit=1000, **how)
     assert 500 < sum(spent) <= 1000
     assert "time_limit" in model.codes
     assert "not_converged" not in model.codes
     assert not model.details["converged"]
+
+
+def test_a_linear_svm_that_libsvm_cannot_finish_is_solved_in_the_primal(costs, monkeypatch):
+    monkeypatch.setattr(svm, "SLOWEST_KERNEL_VALUE", 1e-3)
+    costs(SVC, lambda machine: 0.2 * np.sum(machine.n_iter_))
+    y = X[:, 0] + NOISE > 0
+    how = {"algorithm": "svm", "params": {"kernel": "linear", "C": 1e6}, "test_size": 0}
+    model = train(dataset(X, y), time_limit=1000, **how)
+    assert "time_limit" in model.codes
+    assert model.details["converged"]
+    plane = SVC(kernel="linear", C=10).fit(X, y).coef_[0]  # on so few columns a larger C changes little
+    np.testing.assert_allclose(list(model.details["coefficients"].values()), plane, atol=0.05)
 
 
 @pytest.mark.parametrize("algorithm", ["svm", "kernel_ridge", "rvm", "kernel_pca"])

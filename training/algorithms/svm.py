@@ -35,6 +35,7 @@ from modelkiln.training.graph.votes import as_table, vote, vote_by_table
 MAX_ITERATIONS = 10_000_000  # LIBSVM's own bound, which scikit-learn lifts
 LEAST_ITERATIONS, LEAST_SECONDS = 200, 1  # however late it is, as a machine with less is of no use
 SLOWEST_KERNEL_VALUE = 2e-8  # seconds, and as much again for every 20 features
+MAX_PRIMAL_CLASSES = 20  # it takes each pair of classes in turn
 TIE_BREAK = 1e-9
 
 
@@ -44,7 +45,14 @@ def train(params: Svm, problem: Problem) -> Fit:
 
 def _solve(params: Svm, problem: Problem, kernel: Kernel) -> Fit:
     arguments = {**kernel.arguments(), "C": params.C}
-    return (_classify if problem.classes else _regress)(params, problem, kernel, arguments)
+    solve = partial(_classify if problem.classes else _regress, params, problem, kernel, arguments)
+    if kernel.kernel != "linear" or len(problem.classes) > MAX_PRIMAL_CLASSES:
+        return solve()
+    # LIBSVM's unfinished plane is a poor one, while Newton's method comes near the same optimum in few steps.
+    with problem.monitor.one_of(2):
+        fit = solve()
+    unfinished = problem.monitor.was_cut_short and not fit.details["converged"]
+    return svm_primal.solve(params, problem, kernel) if unfinished else fit
 
 
 def _fit(machine: Any, x: Array, y: Array, problem: Problem, most: int = MAX_ITERATIONS) -> Any:
