@@ -59,18 +59,25 @@ class SharedMemory:
             self._fits[job_id] = process
             fits = self._fits.copy()
         younger = list(fits)[1:]
-        if job_id not in younger or sum(_used(fit, exactly=False) for fit in fits.values()) <= self._budget:
+        resident = {job: _resident(fit) for job, fit in fits.items()}
+        if job_id not in younger or sum(resident.values()) <= self._budget:
             return
-        used = {job: _used(fit, exactly=True) for job, fit in fits.items()}
-        if sum(used.values()) > self._budget and job_id == max(younger, key=used.__getitem__):
+        # The resident sizes are quick to read, but each counts the libraries that all fits share.
+        private = {job: _private(fit) for job, fit in fits.items()}
+        shared = resident[job_id] - private[job_id]
+        if shared + sum(private.values()) > self._budget and job_id == max(younger, key=private.__getitem__):
             raise Crowded
 
 
-def _used(process: psutil.Process | None, *, exactly: bool) -> int:
-    """The resident size is quick to read, but counts the libraries that all fits share in each of them."""
+def _resident(process: psutil.Process | None) -> int:
     with contextlib.suppress(psutil.NoSuchProcess):
-        if process:
-            return int(process.memory_full_info().uss if exactly else process.memory_info().rss)
+        return int(process.memory_info().rss) if process else 0
+    return 0
+
+
+def _private(process: psutil.Process | None) -> int:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return int(process.memory_full_info().uss) if process else 0
     return 0
 
 

@@ -41,10 +41,6 @@ class Claim:
     dataset_blob: str
     test_blob: str | None
 
-    @property
-    def ticket(self) -> "Claim":
-        return self
-
     def stands(self) -> ColumnElement[bool]:
         return (jobs.c.id == self.job_id) & (jobs.c.attempt == self.attempt) & (jobs.c.status == "running")
 

@@ -4,7 +4,19 @@ import hashlib
 import psutil
 import pytest
 
-from support.service import ENDLESS, LINE, SLOW, Service, alive, eventually, fitting, ok, reach, refused
+from support.service import (
+    ENDLESS,
+    LINE,
+    SLOW,
+    Service,
+    alive,
+    eventually,
+    fitting,
+    ok,
+    reach,
+    refused,
+    with_hooks,
+)
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +77,35 @@ def test_a_fit_past_its_limit_fails_and_frees_the_worker(tmp_path, code, limit):
             error = reach(service, job, "failed")["error"]
             assert error["code"] == code
             assert f"MODELKILN_{next(iter(limit)).upper()}" in error["detail"]
+
+
+GREEDY_AND_DEAF = """
+import functools
+from modelkiln.training import fit_limits, monitor
+
+fit_limits.MIN_GRACE_SECONDS = 0.2
+ballast = functools.cache(lambda: b"x" * 2**29)
+monitor.Monitor.out_of_time = lambda self: not ballast()
+"""
+"""Every iterative fit takes half a GiB, and ignores its `time_limit`."""
+
+
+def test_fits_take_turns_at_the_memory_and_one_that_ignores_its_time_limit_is_ended(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(GREEDY_AND_DEAF)
+    service = Service(tmp_path, fit_memory_bytes=1150 * 2**20)
+    service.settings |= with_hooks(tmp_path)
+    with service:
+        first = fitting(service, ok(service.submit(wait=0, **ENDLESS), 202))
+        second = ok(service.submit(wait=0, **ENDLESS), 202)
+        waiting = f"waiting for the memory of the jobs: {first['id']}"
+        eventually(lambda: service.get(f"/jobs/{second['id']}")["progress"]["stage"] == waiting)
+        assert service.train(**LINE)["version"] == 1  # a small job still finds room
+        assert ok(service.http.post(f"/jobs/{first['id']}/cancel"))["status"] == "cancelled"
+        fitting(service, second)
+        ok(service.http.post(f"/jobs/{second['id']}/cancel"))
+
+        late = refused(service.submit(time_limit=0.1, **ENDLESS), 422, "could not stop at its `time_limit`")
+        assert late["code"] == "out_of_time"
 
 
 def test_a_full_disk_refuses_uploads_and_makes_jobs_wait(own):

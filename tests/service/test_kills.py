@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 import support
-from support.service import LINE, Service, eventually, ok, reach, workflows
+from support.service import LINE, Service, eventually, ok, reach, with_hooks, workflows
 
 STORE = "modelkiln.models.store"
 SERVER_STEPS = {
@@ -34,7 +34,7 @@ def wired(tmp_path_factory):
     for function in *SERVER_STEPS.values(), *WORKER_STEPS.values():
         (laid / function).touch()
     hooks = Path(support.__file__).with_name("tripwires")
-    service.settings |= {"PYTHONPATH": str(hooks), "TRIPWIRES": str(folder)}
+    service.settings |= with_hooks(hooks) | {"TRIPWIRES": str(folder)}
     with service:
         yield service
 

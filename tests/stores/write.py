@@ -67,6 +67,7 @@ def main(target):
         key = command("keys", "create", "--scope", "admin", data_dir=service.data_dir).stdout.strip()
         (folder / "answers.json").write_text(json.dumps({"calls": calls, "waiting": waiting, "key": key}))
         service.log.unlink()
+        (service.data_dir / "reserve").unlink()
         for working in "locks", "scratch":
             shutil.rmtree(service.data_dir / working)
         shutil.make_archive(target.with_suffix(""), "zip", folder)

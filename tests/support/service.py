@@ -27,7 +27,7 @@ ENDLESS = {
     "params": {"mode": "stochastic", "epochs": 1_000_000, "tolerance": 0},
 }
 """A fit that runs until it is stopped."""
-SLOW = ENDLESS | {"params": ENDLESS["params"] | {"epochs": 300}}
+SLOW = ENDLESS | {"params": ENDLESS["params"] | {"epochs": 800}}
 """A fit that a test can interrupt. On a busy machine a `time_limit` would run out before the test acts."""
 PATIENCE = 240
 _reserved_ports = []
@@ -37,6 +37,11 @@ LINE = {"rows": [{"x": x, "y": 2 * x} for x in range(5)], "algorithm": "least_sq
 
 def variables(settings):
     return {f"MODELKILN_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+def with_hooks(folder):
+    """The variable that makes every Python process run the folder's sitecustomize.py first."""
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
 
 
 def command(*arguments, **settings):
