@@ -17,7 +17,6 @@ from modelkiln.training.monitor import Monitor
 from modelkiln.training.order import Order
 from modelkiln.training.search import Choice, Search
 from modelkiln.training.selection import choose_algorithm
-from modelkiln.training.splits import Ties
 from modelkiln.training.tuning import tune
 from modelkiln.training.validation import Folds
 
@@ -59,8 +58,6 @@ def fit_chosen(order: Order, fitter: Fitter, split: Split, monitor: Monitor, *, 
 def fit_on_all_rows(first: Fitted, order: Order, fitter: Fitter, split: Split, monitor: Monitor) -> Fitted:
     """Fit the same choice on the test rows too. If time runs out while it is behind `first`, return that."""
     examples, choice, metric = split.all_rows(), first.choice, order.plan.metric
-    if first.model.entry.is_network and examples.ties.ordered:
-        examples.ties = Ties()  # early stopping would hold out the very rows that a refit is for
     if split.all_classes != split.classes:  # the folds say nothing of the classes that came late
         choice = _with_late_classes(choice, split)
     fitter = replace(fitter, classes=split.all_classes)

@@ -9,7 +9,7 @@ from modelkiln.models.dataset import HeldOutFolder
 from modelkiln.models.errors import Invalid
 from modelkiln.models.reading import Reading, ReadOptions
 from modelkiln.training.algorithms import least_squares
-from support.fits import dataset, record_problems, train
+from support.fits import dataset, train
 
 LINEAR = {"algorithm": "least_squares"}
 DAYS = np.datetime64("2025-01-01") + np.arange(300)
@@ -80,12 +80,6 @@ def test_a_refit_learns_a_class_that_came_late(fields):
     assert (model.classes, model.metrics.test["accuracy"]) == (["a", "b", "c"], pytest.approx(2 / 3))
     assert (model.predict(x, day=DAYS) == y).all()
     assert model.artifacts.evidence.outputs["probabilities"][:, 0].max() == 0
-
-
-def test_a_network_learns_the_latest_rows_in_its_refit(monkeypatch):
-    problems = record_problems(monkeypatch)
-    train(days(), algorithm="mlp", params={"epochs": 1})
-    assert [(len(each.y), each.ties.ordered) for each in problems] == [(240, True), (300, False)]
 
 
 def test_a_refit_that_is_cut_short_while_behind_is_dropped(monkeypatch):
