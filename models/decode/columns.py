@@ -38,6 +38,8 @@ _STRAY_SHARE = 0.05
 """The most of a column that may be words, for it still to be numbers or dates."""
 _FEW = 20
 _PROBE = 200
+_LABEL_REACH = 2000
+_LETTER = re.compile(r"[^\x00-@]")
 _DIGITS = re.compile(r"[+-]?\d+", re.ASCII)
 _DAY_COUNT = re.compile(r"\d{5}(?:[.,]\d+)?", re.ASCII)
 _NEAR = 10 * 365 * 86400
@@ -117,9 +119,9 @@ class _Cells:
             at for at, text in enumerate(self.texts) if text not in listed and text.lower() not in NO_VALUE
         ]
         counts = np.bincount(column.values, minlength=len(column.cells))
-        # In a long column only words are tried, and only the first and last of them: subtotals repeat.
-        words = [at for at in kept if not self.texts[at][-1].isdigit() or " " in self.texts[at]]
-        labelled = {at for at in words[:_PROBE] + words[-_PROBE:] if is_total_label(self.texts[at])}
+        # Cells come in the order in which they first appear, so labels are near the ends.
+        ends = kept if len(kept) <= 2 * _LABEL_REACH else kept[:_LABEL_REACH] + kept[-_LABEL_REACH:]
+        labelled = {at for at in ends if _LETTER.search(self.texts[at]) and is_total_label(self.texts[at])}
         if len(labelled) == len(kept) or counts[list(labelled)].sum() > max(1, MOST_TOTALS * counts.sum()):
             labelled = set()
         self.labels = [self.texts[at] for at in sorted(labelled)]
