@@ -58,6 +58,8 @@ DATASET = {
     "image_shape": None,
     "label": None,
     "warnings": [],
+    "read_as": {"encoding": "utf-8", "delimiter": ",", "quote": '"', "escape": '"', "header": True},
+    "first_rows": [[150], [45]],
     "sha256": "0" * 64,
     "created_at": TIME,
 }
