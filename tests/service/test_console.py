@@ -91,7 +91,7 @@ def test_from_a_file_to_a_prediction_and_through_a_models_life(browser, api, tmp
         expect(page.locator(".answer")).to_have_text(LABELS[0])
         assert run_curl(page, "/predict", tmp_path)["sets"] == [LABELS[:1]]
         click(page, "Check again")
-        expect(page.get_by_text("Rows: 2,")).to_be_visible()
+        expect(page.get_by_text("needs 30 scored rows, and this version has 2.")).to_be_visible()
         with page.expect_download() as saved:
             click(page, "Save the report")
         assert "Confusion matrix" in saved.value.path().read_text()
