@@ -31,7 +31,7 @@ OVERESTIMATE, SHORT_SECONDS = 2, 4
 def with_kernel(
     params: Params, problem: Problem, *, exactly: Solver[Params], approximately: Solver[Params]
 ) -> Fit:
-    size = Size(*problem.x.shape[:2], len(problem.classes))
+    size = Size(len(problem.x), problem.x.shape[1], len(problem.classes))
     params = _affordable(params, size, problem.monitor)
     solve = exactly if params.is_exact(size.rows, size.classes) else approximately
     if params.kernel != "ard":

@@ -41,8 +41,8 @@ def fit_sharpness(fit_and_score: Callable[[Array, Array, Array], Array], problem
     parts = problem.ties.take(rows).folds(y, FOLDS, problem.seed)
     # Groups or an order can leave a class out of every fold, and then the rows are mixed after all.
     parts = [(kept, held) for kept, held in parts if len(np.unique(y[kept])) == len(problem.classes)]
-    parts, trials = parts or folds(y, FOLDS, problem.seed), list[tuple[Array, Array]]()
-    for kept, held in parts:
+    trials: list[tuple[Array, Array]] = []
+    for kept, held in parts or folds(y, FOLDS, problem.seed):
         if trials and problem.monitor.out_of_time():
             break
         trials.append((fit_and_score(x[kept], y[kept], x[held]), y[held]))

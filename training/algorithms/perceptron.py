@@ -47,7 +47,7 @@ def train(params: Perceptron, problem: Problem) -> Fit:
         builders=[
             lambda graph, x: softmax_head(graph, affine(graph, x, matrix, estimator.intercept_), sharpness)
         ],
-        portable=estimator if problem.labels_only else calibrated(estimator, problem, sharpness),
+        portable=calibrated(estimator, problem, sharpness),
         details=coefficients(problem, estimator.coef_, estimator.intercept_, names)
         | {"converged": not errors, "epochs": done, "errors": errors},
     )

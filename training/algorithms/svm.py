@@ -119,7 +119,7 @@ def _classify(params: Svm, problem: Problem, kernel: Kernel, arguments: dict[str
     return Fit(
         reference=reference,
         builders=[partial(build, dtype) for dtype in kernel.precisions],
-        portable=machine if problem.labels_only else calibrated(machine, problem, sharpness),
+        portable=calibrated(machine, problem, sharpness),
         details=describe(problem, len(machine.support_), planes, converged=not machine.fit_status_),
         allowed_flips=0 if classes == 2 else 0.002,
     )
