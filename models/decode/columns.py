@@ -102,8 +102,8 @@ def survey(column: RawColumn, missing: Sequence[str], wanted: ColumnType | None 
         # `None` and `NA` together are two categories, not an empty column.
         return Survey("category" if len(set(cells.texts) - {""}) > 1 else "number")
     else:
-        found = cells.booleans() or cells.dates() or cells.numbers() or cells.times() or cells.durations()
-        found = found or cells.words()
+        typed = cells.booleans() or cells.dates() or cells.numbers() or cells.times() or cells.durations()
+        found = typed or cells.words()
     if found.type not in STRING_TYPES:
         found.labels = cells.labels
     return found

@@ -17,7 +17,8 @@ _LONGEST_GAP = 10
 
 
 def years_of(seconds: Sequence[float] | Array) -> Array:
-    return np.asarray(seconds).astype("datetime64[s]").astype("datetime64[Y]").astype(int) + 1970
+    years = np.asarray(seconds).astype("datetime64[s]").astype("datetime64[Y]")
+    return np.asarray(years.astype(int) + 1970)
 
 
 def year_comes_first(moments: Sequence[Moment]) -> bool | None:
