@@ -167,6 +167,27 @@ def test_metrics_count_by_model_and_operation_and_take_no_label_from_a_caller(ap
     assert "invented" not in str(samples(server))
 
 
+def test_a_models_errors_start_at_zero_and_its_series_go_with_it(api, server, plane):
+    def errors(model):
+        found = (sample for sample in samples(server) if sample.name == "modelkiln_errors_total")
+        return {
+            sample.labels["status"]: sample.value
+            for sample in found
+            if (sample.labels["model"], sample.labels["operation"]) == (model, "predict")
+        }
+
+    register(api, server.data_dir, plane, ["passing"])
+    server.get("/models/passing/ping")
+    assert errors("passing") == dict.fromkeys(["400", "413", "415", "422", "500", "503"], 0)
+    assert errors("")["401"] == 0
+    server.predict("passing", ROW)
+    refused(server.http.post("/predict", content=body_of("passing", [[1]]), headers=JSON), 422)
+    assert errors("passing")["422"] == 1
+    assert server.http.delete("/models/passing").status_code == 204
+    assert "passing" not in server.http.get("/metrics").text
+    assert errors(plane)
+
+
 @pytest.mark.parametrize("cut", [1, 60, -40, -3, None])
 def test_an_offer_of_http2_is_ignored_and_the_body_read(server, cut):
     data = message("plane", ROW, *H2C)
