@@ -14,7 +14,6 @@ NOTES = {
     "day_counts",
     "dotted_codes",
     "durations",
-    "guessed_encoding",
     "long_numbers",
     "missing_or_category",
     "nested_column",
