@@ -8,6 +8,7 @@ from torch import nn
 from modelkiln.models.errors import Invalid
 from modelkiln.models.manifest import LABEL, NOISE, SAMPLE, restored
 from modelkiln.models.signature import IMAGES, NUMBERS, STRINGS
+from modelkiln.training.algorithms import gan as trainer
 from modelkiln.training.monitor import Monitor
 from modelkiln.training.sample_quality import MEASURES, measure, warn_of_faults
 from support.fits import dataset, train
@@ -182,3 +183,15 @@ def test_fresh_real_rows_measure_as_perfect():
 )
 def test_each_fault_gets_its_own_warning(samples, code):
     assert assess(samples, gaussians(1000))[1] == [code]
+
+
+def test_missing_numbers_are_learned_from_similar_rows_and_not_as_the_mean(monkeypatch):
+    rng, learned, contest = np.random.default_rng(0), [], trainer._contest
+    monkeypatch.setattr(trainer, "_contest", lambda *given: learned.append(given[2]) or contest(*given))
+    side = rng.choice([-1.0, 1.0], 200)
+    x = side[:, None] + rng.normal(scale=0.05, size=(200, 2))
+    x[::2, 1] = np.nan
+    gan(dataset(x), params={"steps": 1})
+    rows = learned[0].numpy()
+    np.testing.assert_allclose(rows[:, 1], rows[:, 0], atol=0.4)
+    assert len(np.unique(rows[::2, 1])) > 20

@@ -1,7 +1,7 @@
 """A generator trained against a discriminator (Goodfellow and others, 2014)."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from modelkiln.training.networks.adam import Adam
 from modelkiln.training.networks.adversaries import Discriminator, Generator, ImageGenerator, TableGenerator
 from modelkiln.training.networks.average import Average
 from modelkiln.training.networks.conditions import Conditions
+from modelkiln.training.networks.donors import fill_from_donors
 from modelkiln.training.networks.running import count_parameters, paced, portable, seeded
 from modelkiln.training.sample_quality import assess_samples
 
@@ -36,6 +37,8 @@ class Schedule:
 
 
 def train(params: Gan, problem: Problem) -> Fit:
+    if (missing := problem.features.missing) is not None and missing.any():
+        problem = replace(problem, x=fill_from_donors(problem.x, missing, problem.y, problem.seed))
     x, schedule = problem.x, _schedule(params, problem.x)
     shift, scale = scaling = _scaling(x, problem.features.one_hot)
     rows = x - shift.astype(x.dtype)
