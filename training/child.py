@@ -19,8 +19,6 @@ from modelkiln.models.errors import Invalid, KilnError, Unavailable
 from modelkiln.models.job import JobError
 from modelkiln.models.resources import become_background_child
 from modelkiln.models.store.outage import patiently
-from modelkiln.training.devices import cuda_trains
-from modelkiln.training.forking import NO_CUDA
 from modelkiln.training.monitor import Monitor
 from modelkiln.training.order import (
     EVIDENCE_FILE,
@@ -39,10 +37,6 @@ for entry in CATALOG.values():
 library_versions()
 THREAD_POOLS = ThreadpoolController()
 gc.freeze()  # a collection in a child would otherwise copy every page that holds an imported object
-
-
-def exit_unless_cuda() -> None:
-    os._exit(0 if cuda_trains() else NO_CUDA)
 
 
 def run(order_json: str, progress: Connection) -> None:

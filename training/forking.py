@@ -3,18 +3,20 @@
 Importing them takes seconds; forking from a process that has done so does not.
 """
 
+import contextlib
+import importlib
 import multiprocessing
 import multiprocessing.forkserver
 import os
 import pkgutil
 import threading
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
 from modelkiln.models.errors import Unavailable
 
 CHILD_MODULE = "modelkiln.training.child"
-NO_CUDA = 10  # an exit status that Python itself does not give
+CUDA = b"cuda"
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload([CHILD_MODULE, __name__])
@@ -51,11 +53,28 @@ def _call(function: str, *arguments: object) -> None:
     pkgutil.resolve_name(f"{CHILD_MODULE}:{function}")(*arguments)
 
 
+def _probe(answer: Connection) -> None:
+    try:
+        importlib.import_module(CHILD_MODULE)
+        cuda_trains = pkgutil.resolve_name("modelkiln.training.devices:cuda_trains")
+        answer.send_bytes(CUDA if cuda_trains() else b"")
+    except ImportError as error:
+        answer.send_bytes(str(error).encode())
+    os._exit(0)
+
+
 def has_cuda() -> bool:
-    """Asked in a child, since a process that has touched CUDA cannot fork one that uses it."""
-    child = fork("exit_unless_cuda")
-    wait([child.sentinel])
-    status = end(child)
-    if status == 1:
-        raise Unavailable("The libraries for training cannot be imported. The worker's log has the details.")
-    return status == 0
+    """Ask a child, since a process that has touched CUDA cannot fork one that uses it.
+
+    Raises `Unavailable` if the child cannot import what a fit needs.
+    """
+    ours, theirs = PROCESSES.Pipe(duplex=False)
+    child, answer = PROCESSES.Process(target=_probe, args=(theirs,)), b""
+    with ours, contextlib.suppress(EOFError):  # a broken driver may crash the child
+        with theirs:
+            child.start()
+        answer = ours.recv_bytes()
+    child.join()
+    if answer not in (CUDA, b""):
+        raise Unavailable(f"The libraries for training cannot be imported: {answer.decode()}.")
+    return answer == CUDA

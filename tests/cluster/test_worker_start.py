@@ -3,7 +3,7 @@
 import psycopg
 
 from support.backends import PASSWORD
-from support.service import LINE, Service, command, eventually, refused
+from support.service import LINE, Service, command, eventually, refused, with_hooks
 
 
 def test_a_worker_without_the_right_to_its_schema_says_so_once_and_starts_when_given_it(postgres, tmp_path):
@@ -44,3 +44,12 @@ def test_a_worker_of_its_own_exits_and_leaves_the_cause_for_the_servers(postgres
     assert "no database name" in line
     with Service(tmp_path, "--no-worker", database_url=url) as service:
         refused(service.submit(**LINE), 503, "no database name", "MODELKILN_DATABASE_URL")
+
+
+def test_a_worker_without_its_libraries_names_the_one_that_is_missing(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['torch'] = None")
+    monkeypatch.setenv("PYTHONPATH", with_hooks(tmp_path)["PYTHONPATH"])
+    ended = command("worker", data_dir=tmp_path / "store")
+    (line,) = ended.stderr.splitlines()
+    assert ended.returncode == 1
+    assert "cannot be imported: import of torch" in line
