@@ -1,8 +1,9 @@
 """Connections, transactions and pages, on SQLite or PostgreSQL."""
 
 import sqlite3
+import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -50,6 +51,8 @@ BEGIN_WRITING = {
 }
 BEGIN_READING = {"sqlite": "BEGIN", "postgresql": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY"}
 
+DATABASE_IS_AWAY = "The database cannot be used just now."
+SQLITE_PATIENCE_SECONDS = 30
 MOST_REWRITTEN_BYTES = 32 * MIB
 INSUFFICIENT_PRIVILEGE, DISK_FULL = "42501", "53100"  # PostgreSQL's SQLSTATE codes
 
@@ -87,7 +90,7 @@ def postgresql_engine(url: URL, **options: Any) -> Engine:
 
 
 def _sqlite_engine(url: URL, **options: Any) -> Engine:
-    engine = create_engine(url, connect_args={"timeout": 30}, **options)
+    engine = create_engine(url, connect_args={"timeout": SQLITE_PATIENCE_SECONDS}, **options)
     event.listen(engine, "connect", _configure_sqlite)
     return engine
 
@@ -106,6 +109,7 @@ def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
 class Database:
     def __init__(self, url: URL, locks: Path, reserve: Reserve | None = None) -> None:
         self._kind, self._reserve = url.get_backend_name(), reserve
+        self._reading = threading.RLock()
         self.engine = (_sqlite_engine if self._kind == "sqlite" else postgresql_engine)(
             url,
             json_serializer=lambda value: to_json(value, inf_nan_mode="null").decode(),
@@ -119,9 +123,26 @@ class Database:
             self.engine.dispose()
             raise
 
-    def read(self) -> AbstractContextManager[Connection]:
-        """A transaction that sees one moment. Keep it short: on SQLite, commits wait for it to end."""
-        return self.transaction(BEGIN_READING[self._kind])
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """A transaction that sees one moment. Keep it short: on SQLite, all others wait for it to end."""
+        turn = self._turn_to_read() if self._kind == "sqlite" else nullcontext()
+        with turn, self.transaction(BEGIN_READING[self._kind]) as connection:
+            yield connection
+
+    @contextmanager
+    def _turn_to_read(self) -> Iterator[None]:
+        """Let one thread at a time read a SQLite file.
+
+        A process's connections share one lock on the file, and a reader that finds it held joins in without
+        yielding to a writer. Reads that kept overlapping would thus stop every other process's commits.
+        """
+        if not self._reading.acquire(timeout=SQLITE_PATIENCE_SECONDS):
+            raise Outage(DATABASE_IS_AWAY, "database is locked")
+        try:
+            yield
+        finally:
+            self._reading.release()
 
     @contextmanager
     def write(self, *, from_reserve: bool = False) -> Iterator[Connection]:
@@ -186,7 +207,7 @@ def _explained(error: Exception) -> Exception:
     if code in (DISK_FULL, "SQLITE_FULL"):
         return Outage(DISK_IS_FULL, cause)
     if isinstance(error, exc.OperationalError | exc.InterfaceError | exc.InternalError | exc.TimeoutError):
-        return Outage("The database cannot be used just now.", cause)
+        return Outage(DATABASE_IS_AWAY, cause)
     return error
 
 

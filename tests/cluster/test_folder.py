@@ -5,8 +5,10 @@ import random
 import shutil
 import sqlite3
 import subprocess
+import sys
 import tempfile
 import zipfile
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from pathlib import Path
 
@@ -175,3 +177,30 @@ def test_deleting_and_revoking_work_on_a_disk_that_keeps_filling(small_disk):
         assert [bool(key.revoked_at) for key in store.keys.all()] == [True]
         assert "kinds" not in store.registry.names()
         assert len(store.datasets.page(9, None).items) == 1
+
+
+# A commit that is refused keeps its claim to be next, so this one is known to wait once it has printed.
+WAITING_WRITER = """
+import contextlib, sqlite3, sys
+database = sqlite3.connect(sys.argv[1], timeout=0, isolation_level=None)
+database.execute("BEGIN IMMEDIATE")
+database.execute("UPDATE registry_revision SET number = 1000")
+with contextlib.suppress(sqlite3.OperationalError):
+    database.execute("COMMIT")
+print("waiting" if database.in_transaction else "committed", flush=True)
+database.execute("PRAGMA busy_timeout = 240000")
+database.execute("COMMIT")
+"""
+
+
+def test_overlapping_reads_of_one_process_do_not_keep_another_from_writing(tmp_path):
+    command = [sys.executable, "-c", WAITING_WRITER, tmp_path / "modelkiln.sqlite"]
+    with open_store(tmp_path) as store, ThreadPoolExecutor(1) as pool:
+        with store.database.read() as connection:
+            connection.execute(tables.registry_revision.select()).all()
+            writer = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+            assert writer.stdout.readline() == "waiting\n"
+            later_read = pool.submit(store.registry.revision)
+            wait([later_read], timeout=0.5)  # its chance to get ahead of the writer
+        with writer:
+            assert later_read.result() == 1000
