@@ -41,9 +41,9 @@ def cut_off() -> Unreadable:
 
 
 def declared_length(headers: Headers) -> int | None:
-    """The Content-Length. The HTTP parser lets through more leading zeros than `int` takes."""
+    """The Content-Length. The HTTP parser keeps trailing spaces, and more leading zeros than `int` takes."""
     digits = headers.get(b"content-length")
-    return None if digits is None else int(digits.lstrip(b"0") or b"0")
+    return None if digits is None else int(digits.rstrip().lstrip(b"0") or b"0")
 
 
 def chunks(receive: Receive, headers: Headers, limits: Limits, setting: str) -> AsyncIterator[bytes]:

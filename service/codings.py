@@ -13,7 +13,7 @@ STEP_INPUT_BYTES, STEP_OUTPUT_BYTES = 16 * 1024, 256 * 1024
 
 def is_compressed(content_encoding: bytes) -> bool:
     """Whether the header names a compression. One that cannot be undone is refused."""
-    coding = content_encoding.lower()
+    coding = content_encoding.strip().lower()
     if coding in (b"", b"identity"):
         return False
     if coding in (b"gzip", b"x-gzip", b"deflate"):

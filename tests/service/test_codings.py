@@ -101,6 +101,14 @@ def test_a_length_may_have_any_number_of_leading_zeros(api, plane, path, status)
         ok(wire.reply(), status)
 
 
+def test_spaces_may_follow_a_length_and_a_coding(api, plane):
+    with Wire(api, head("0 ")) as wire:
+        assert "model" in ok(wire.reply(), 422)["detail"]
+    body = gzip.compress(body_of(plane, ROWS))
+    with Wire(api, head(f"{len(body)} \r\nContent-Encoding: gzip ") + body) as wire:
+        ok(wire.reply())
+
+
 def test_head_gives_the_headers_of_get(api, plane):
     version = f"/models/{plane}/versions/1"
     paths = "/", "/docs", "/console/main.js", "/health/live", "/v2/health/ready", "/models/absent", "/predict"
