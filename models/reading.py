@@ -19,7 +19,7 @@ class ReadOptions(Strict):
     decimal: Mark | None = None
     """The decimal mark."""
     encoding: str | None = Field(None, max_length=40)
-    """The text encoding, where it is not UTF-8, UTF-16 or Windows-1252."""
+    """The text encoding, where it is not Unicode and is guessed wrongly."""
     header: bool | None = None
     """Whether a row of column names comes first."""
     sheet: str | None = None
@@ -47,6 +47,8 @@ class Notation(Strict):
     """What 27:30 means, in a column of durations."""
     bounds: bool = False
     """Whether `<0.5` and `>100` stand among its numbers."""
+    composed: bool = False
+    """Whether its free text is read with accents joined to their letters (NFC), and with plain spaces."""
 
 
 class Reading(Strict):
@@ -59,6 +61,8 @@ class Reading(Strict):
     """The column that the model predicts, which a file without a header may leave out."""
     delimiter: str | None = None
     """The one that was found. A file with another was saved another way, so its decimal mark may differ."""
+    code_page: str | None = None
+    """The encoding that was guessed, if the file was not Unicode."""
     decimal: Mark | None = None
     """The file's decimal mark, if its numbers showed one."""
     decimals: dict[str, Mark] = Field(default_factory=dict)

@@ -102,9 +102,12 @@ class Body:
                 return None
         if texts and not self.quote_is_settled and data.count(b"\n") > len(texts[0]):
             # A cell of several lines with a row's worth of delimiters may be rows between stray quotes.
+            # A delimiter with a space after it is prose, unless the file's rows have such spaces too.
+            spaced = written.count(f"{separator} ".encode()) > 0.9 * written.count(separator.encode())
+            between_cells = gap if spaced else f"^{gap}|{gap}(?:[^ ]|$)"
             for column in texts:
                 cells = column.filter(column.str.contains("\n", literal=True))
-                if (cells.str.count_matches(f"^{gap}|{gap}(?:[^ ]|$)") >= width // 2).any():
+                if (cells.str.count_matches(between_cells) >= width // 2).any():
                     return None
         return block
 

@@ -98,9 +98,11 @@ class CellReader:
             return "" if self.type in STRING_TYPES else math.nan
         if isinstance(value, str) and self.type in STRING_TYPES:
             text = value.strip()
-            return (
-                "" if text in self._missing else self._look_alikes.get(canonical(text)) or self._resaved(text)
-            )
+            if text in self._missing:
+                return ""
+            if self.notation.composed:
+                return canonical(text)
+            return self._look_alikes.get(canonical(text)) or self._resaved(text)
         if isinstance(value, list | dict):
             kind = "a list" if isinstance(value, list) else "an object"
             raise BadCell(f"Expected a single value, but got {kind}.")

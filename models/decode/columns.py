@@ -172,7 +172,8 @@ class _Cells:
             return Survey("category")
         # 1, 2, 3 and `4+` are categories; a word among measurements is a slip.
         measured = len(texts) > 10 or (len(texts) > 2 and not (whole and repeated))
-        if (strays or found.bounds) and not measured:
+        censored = all(map(_NOT_MEASURED.fullmatch, strays)) and all(b[-1] != "+" for b in found.bounds)
+        if (strays or found.bounds) and not (measured or (censored and len(texts) > 4)):
             return None
         # A word or two may stand for no value in any number of rows, but among codes `other` is a code.
         stand_ins = len(strays) <= 3 and len(texts) > 10 and not (whole and repeated)

@@ -13,9 +13,12 @@ from modelkiln.models.decode.raw import Guide, RawColumn, RawData
 from modelkiln.models.decode.suspects import doubts, doubts_of_table, unread_labels
 from modelkiln.models.decode.totals import total_rows, totals_notice
 from modelkiln.models.decode.years import century_around, latest_year, years_of
+from modelkiln.models.errors import Fault, invalid_rows, listing
 from modelkiln.models.reading import Mark, Notation, Reading
+from modelkiln.models.signature import STRING_TYPES
 
 _MOST_STRAYS = 100
+_MOST_TABLES = 3
 Choice = TypeVar("Choice")
 
 
@@ -24,6 +27,7 @@ def typed_table(raws: list[RawColumn], data: RawData, guide: Guide) -> Dataset:
     options = guide.options
     surveys = [survey(raw, options.missing, options.types.get(raw.name)) for raw in raws]
     _find_dotted_codes(raws, surveys, data, guide)
+    _refuse_second_header(raws, surveys)
     conventions = Conventions(surveys, data, guide)
     table = Dataset([], data.images, reading=Reading(decimal=conventions.decimal))
     labelled: dict[str, list[int]] = {}
@@ -43,6 +47,26 @@ def typed_table(raws: list[RawColumn], data: RawData, guide: Guide) -> Dataset:
     return table
 
 
+def _refuse_second_header(raws: list[RawColumn], surveys: list[Survey]) -> None:
+    """A row with a different word in each column of values, and rows below it, heads another table."""
+    valued = [
+        (raw, found) for raw, found in zip(raws, surveys, strict=True) if found.type not in STRING_TYPES
+    ]
+    if len(valued) < 2 or not all(found.strays and not raw.quoted for raw, found in valued):
+        return
+    worded = np.logical_and.reduce([np.isin(raw.texts, found.strays)[raw.values] for raw, found in valued])
+    # Words that stand for no value come again and again, as a header's do not.
+    rows = np.flatnonzero(worded[:-2])
+    for row in rows.tolist() if len(rows) <= _MOST_TABLES else ():
+        words = [raw.texts[raw.values[row]] for raw, _ in valued]
+        if len(set(words)) == len(words):
+            message = (
+                f"{listing(words)} look like the header of a second table. Send one table in a file, or list "
+                "these words in `missing` if they stand for no value."
+            )
+            raise invalid_rows([Fault(row=row, message=message)])
+
+
 def _find_dotted_codes(raws: list[RawColumn], surveys: list[Survey], data: RawData, guide: Guide) -> None:
     """123.456.789 is a number where the file has a decimal comma, and a code where it has a decimal point."""
     marks = {mark for found in surveys if not found.dotted for mark in found.marks} | {data.decimal}
@@ -56,7 +80,7 @@ def _find_dotted_codes(raws: list[RawColumn], surveys: list[Survey], data: RawDa
 
 def _first_reader(raw: RawColumn, found: Survey, missing: list[str]) -> CellReader:
     """What the column's own cells show of how to read it."""
-    notation = Notation(duration=found.duration, bounds=bool(found.bounds))
+    notation = Notation(duration=found.duration, bounds=bool(found.bounds), composed=found.type == "text")
     if found.type == "datetime" and not found.time_of_day:
         notation = Notation(year_first=None, latest_year=latest_year(raw.name, years_of(found.short_years)))
     return CellReader(

@@ -94,6 +94,7 @@ def _typed(data: RawData, guide: Guide) -> Dataset:
         "columns": names,
         "target": data.label,
         "delimiter": data.delimiter,
+        "code_page": data.code_page,
         "index_base": data.index_base,
         "image_size": None if data.images is None else data.images.shape[1:3],
         "pictures": data.pictures,

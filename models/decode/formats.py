@@ -80,6 +80,7 @@ def _read(stream: IO[bytes], guide: Guide, stack: ExitStack, wrappers: int) -> R
     encoding, warnings = find_encoding(stream, guide)
     data = _read_text(as_utf8(stream, encoding, stack), guide)
     data.read_as.encoding = encoding
+    data.code_page = encoding if warnings else None
     data.warnings += warnings
     return data
 

@@ -39,14 +39,12 @@ def find_layout(sample: Sample) -> Layout:
     least = extent(header)
     header += [""] * (sample.width - len(header)) * all(extent(row) <= len(header) for row in sample.body)
     names, warnings = header_names(header, sample.guide)
-    if (
-        sample.guide.options.header is None
-        and not sample.guide.signature
-        and 2 * sample.values(header) > len(sample.typed)
-    ):
+    prose = not sample.typed and len(header) <= 3 and any(name.count(" ") >= 3 for name in header)
+    doubtful = prose or 2 * sample.values(header) > len(sample.typed)
+    if doubtful and sample.guide.options.header is None and not sample.guide.signature:
         message = (
-            f"The first row is read as column names, though it holds values: {listing(header, 5)}. If it is "
-            "data, set `header` to false."
+            f"The first row is read as column names, though it looks like data: {listing(header, 5)}. If it "
+            "is, set `header` to false."
         )
         warnings.append(Notice(code="doubtful_header", message=message))
     warnings += skipped(sample.rows[:at], "above the header")
@@ -132,10 +130,15 @@ def _header_of_text(sample: Sample, first: int) -> int | None:
     """With no values to go by, a first row is a header unless it is like the others."""
     for at in range(first + 1, min(first + 10, len(sample.rows) - 1)):
         narrow = max(map(filled, sample.rows[:at])) <= min(2, filled(sample.rows[at]))
-        titles = all(sample.is_title(above) for above in range(first, at) if any(sample.rows[above]))
+        titles = all(
+            sample.is_title(above) or any(map(parse_date, sample.rows[above]))
+            for above in range(first, at)
+            if any(sample.rows[above])
+        )
         after_gap, names = not any(sample.rows[at - 1]), sample.names_a_column(at)
         below_titles = (titles and (after_gap or names)) or (narrow and after_gap and names)
-        if below_titles and sample.is_wide(sample.rows[at]) and not sample.recurring(at):
+        repeated = sample.rows[at] == sample.rows[first]
+        if below_titles and sample.is_wide(sample.rows[at]) and not (repeated or sample.recurring(at)):
             first = at
     row = sample.rows[first]
     if sample.guide.signature is not None:
@@ -143,13 +146,14 @@ def _header_of_text(sample: Sample, first: int) -> int | None:
         unnamed = all(name.startswith("column_") for name in sample.guide.inputs)
         if known.intersection(row) - {""} or (unnamed and any(cell.count(" ") > 1 for cell in row)):
             return None
-    # Beside free text, a label that comes again is enough to tell data by, and so is a long sentence.
+    # Beside free text, a label that comes again is enough to tell data by. So is a long sentence, unless a
+    # name beside it shows that it is a question in a survey.
     recurring = sample.recurring(first)
-    labelled = recurring and not sample.names_a_column(first)
     sentence = len(row) <= 3 and any(cell.count(" ") >= 5 and not cell.endswith("?") for cell in row)
-    free_text = any(" " in cell for each in sample.body for cell in each)
-    is_data = 2 * recurring > filled(row) or (free_text and (labelled or sentence))
-    return None if is_data else first
+    # Chinese and Japanese have no spaces, but several bytes for each character.
+    free_text = any(" " in cell or len(cell.encode()) > 20 for each in sample.body for cell in each)
+    like_the_rest = free_text and (recurring or sentence) and not sample.names_a_column(first)
+    return None if like_the_rest or 2 * recurring > filled(row) else first
 
 
 def _names_are_values(sample: Sample, at: int) -> bool:

@@ -165,6 +165,8 @@ class RawData:
     delimiter: str | None = None
     decimal: Mark | None = None
     """The decimal mark shown by the columns that are already numbers."""
+    code_page: str | None = None
+    """The encoding that was guessed for text that is not Unicode."""
     index_base: Literal[0, 1] | None = None
     warnings: list[Notice] = field(default_factory=list)
     test_folder: HeldOutFolder | None = None

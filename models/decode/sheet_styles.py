@@ -7,7 +7,6 @@ import io
 import re
 import zipfile
 from collections.abc import Callable
-from contextlib import suppress
 from typing import IO, Any
 from xml.parsers import expat
 
@@ -16,6 +15,7 @@ import xlrd
 from modelkiln.models.decode import xlsb
 from modelkiln.models.decode.archives import open_member
 from modelkiln.models.decode.raw import Guide
+from modelkiln.models.errors import Notice
 
 _PADDED = re.compile(r"(0{2,30})(?:;.*)?")
 _ADDRESS = re.compile(r"([A-Z]{1,3})(\d{1,9})")
@@ -32,7 +32,7 @@ def column_number(letters: bytes) -> int:
 
 def restore_zeros(
     rows: list[list[Any]], start: tuple[int, int], sheet: str, book: zipfile.ZipFile | IO[bytes], guide: Guide
-) -> None:
+) -> list[Notice]:
     """Spells out the padded numbers in `rows`, whose first cell lies at `start`, counted from 0."""
     inputs = guide.signature.inputs if guide.signature else []
     known = {category for column in inputs for category in column.categories or ()}
@@ -47,15 +47,21 @@ def restore_zeros(
                 rows[row][at] = code
 
     if not isinstance(book, zipfile.ZipFile):
-        # xlrd is stricter than calamine, which has read the values already.
-        with suppress(Exception):
+        try:
             _pad_xls(book, sheet, pad)
+        except Exception:  # xlrd is stricter than calamine, which has read the values already.
+            message = (
+                "The workbook's number formats cannot be read, so a code shown as 02134 is read as 2134. If "
+                "it has such codes, save it again as xlsx."
+            )
+            return [Notice(code="unread_formats", message=message)]
     elif "content.xml" in book.namelist():
         _pad_ods(book, sheet, pad)
     elif "xl/workbook.bin" in book.namelist():
         _pad_xlsb(book, sheet, pad)
     else:
         _pad_xlsx(book, sheet, pad)
+    return []
 
 
 def _digits(number_format: str) -> int:

@@ -96,7 +96,7 @@ def read_workbook(stream: IO[bytes], guide: Guide, archive: zipfile.ZipFile | No
         check_width(sheet.width, guide.limits)
         check_decoded_size(_CELL_BYTES * sheet.height * sheet.width, guide.limits)
         rows: list[list[Any]] = sheet.to_python()
-        restore_zeros(rows, sheet.start or (0, 0), sheet.name, archive or stream, guide)
+        warnings += restore_zeros(rows, sheet.start or (0, 0), sheet.name, archive or stream, guide)
         _fill_merged(rows, sheet)
     sample = Sample(
         [list(map(spell, row)) for row in rows[: max(12, min(SAMPLE_ROWS, 50_000 // max(1, sheet.width)))]],

@@ -48,8 +48,10 @@ def sample_lines(stream: IO[bytes]) -> list[str]:
     while (line := read_line(stream)) and not line.strip(b" \r\n"):
         start = stream.tell()
     lines: list[str] = []
-    while line and len(lines) < SAMPLE_ROWS:
+    comments = 0
+    while line and len(lines) - comments < SAMPLE_ROWS:
         lines.append(line.decode())
+        comments += line.startswith((b"# ", b"##", b"#\r", b"#\n"))
         if stream.tell() - start > (_SAMPLE_BYTES if len(lines) >= _FEWEST_SAMPLE_ROWS else LONGEST_LINE):
             break
         line = read_line(stream)

@@ -16,6 +16,8 @@ from modelkiln.models.settings import MIB
 LONGEST_LINE = 16 * MIB
 _CHUNK = MIB // 4
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+# With more to choose from, chardet takes `£5` for Polish or Russian, `Größe` for Chinese and `it’s` for Mac.
+_CODE_PAGES = ["cp1252", "cp1254", "cp949"]
 _WORD_BEYOND_ASCII = re.compile(r"\w{0,20}[^\0-\x7f][^\s,;|\"]{0,20}")
 _OTHER_ENCODINGS = "cp1250 (Central European), cp1251 (Cyrillic), cp1254 (Turkish), gbk, cp932 or mac_roman"
 _NOT_TEXT = (
@@ -33,13 +35,14 @@ def find_encoding(stream: IO[bytes], guide: Guide) -> tuple[str, list[Notice]]:
     """The file's encoding, with a warning if it is a guess."""
     if named := guide.options.encoding:
         return named, []
-    # One code page only: with more to choose from, detectors take `£5` for Polish and `°C` for Chinese.
-    code_page = guide.trained.options.encoding or "cp1252"
+    # A few rows to score show less than the training file did, so its code page holds.
+    trained = guide.trained.options.encoding or guide.trained.code_page
+    pages = [trained] if trained else _CODE_PAGES
     chunks = iter(lambda: stream.read(_CHUNK), b"")
     sample = next((chunk for chunk in chunks if b"\0" in chunk or not chunk.isascii()), b"")
     sample += stream.read(1024)
     found = chardet.detect(
-        sample, max_bytes=2 * _CHUNK, include_encodings=[*_UNICODE, code_page], no_match_encoding=code_page
+        sample, max_bytes=2 * _CHUNK, include_encodings=_UNICODE + pages, no_match_encoding=pages[0]
     )
     encoding = codecs.lookup(found["encoding"] or "utf-8").name
     word = encoding not in _UNICODE and _WORD_BEYOND_ASCII.search(sample.decode(encoding, "replace"))

@@ -16,6 +16,8 @@ _SUM_WORDS = (
 )
 _MEAN_WORDS = r"average|avg|mean|median|mittelwert|durchschnitt|moyenne|promedio|media|ø"
 _LABEL = re.compile(rf"(?i)\W*(?:\S+ ){{0,3}}(?:{_SUM_WORDS}|{_MEAN_WORDS})\W*(?: \S+){{0,3}}")
+_MARGINS = {"All", "ALL", "all"}
+"""What pandas calls the sums of a pivot table. Among numbers, it is more likely a category."""
 _LONGEST_LABEL = 60
 _FEWEST_UNLABELLED = 10
 """Beside fewer rows than this, a row with no label may be their sum by chance."""
@@ -74,7 +76,7 @@ def _labelled_rows(dataset: Dataset) -> Array:
     for column in [column for column in dataset.columns if column.type in STRING_TYPES][:_LABEL_COLUMNS]:
         # Subtotals come at intervals, so in a long table the rows at its ends show their labels.
         texts = {*column.values[:_MOST_LABELS].tolist(), *column.values[-_MOST_LABELS:].tolist()}
-        if labels := set(filter(is_total_label, texts)):
+        if labels := set(filter(is_total_label, texts)) | (texts & _MARGINS):
             rows = np.fromiter(map(labels.__contains__, column.values), bool, dataset.rows)
             if np.count_nonzero(rows) <= max(2, MOST_TOTALS * dataset.rows):
                 labelled |= rows

@@ -70,6 +70,7 @@ FILES = {
         PROSE + "\n  Parameter Estimate Error\n  B0  0.26  0.23\n\nData:  depth note y\n" + ALIGNED,
         ROWS,
     ),
+    "hundreds of comments": ("".join(f"# gain {n}: 3\n" for n in range(500)) + table(ROWS), ROWS),
     "many notes below": (table(ROWS) + "\n" + "Note: wells are deep\n" * 15, ROWS),
     "last cells omitted": (table(SHORT), [[*row, ""][:3] for row in SHORT]),
     "last cells mostly omitted": (table(MOSTLY_SHORT, "\t"), [[*row, ""][:3] for row in MOSTLY_SHORT]),
@@ -161,7 +162,7 @@ def test_labels_and_free_text_need_no_header(delimiter, order):
 
 
 def test_a_first_row_is_data_if_it_holds_a_long_sentence_or_follows_a_remark():
-    assert read("odd\tthe parcel came late and wet\n" + "good\tit came\nbad\tit did not\n" * 3).rows == 7
+    assert read("odd\tthe parcel came late and wet\ngood\tit came\nbad\tit did not\n").rows == 3
     assert list(types(read("# Exported 3 May, by the lab\n1,2\n3,5\n4,4\n"))) == ["column_1", "column_2"]
 
 
@@ -219,14 +220,70 @@ def test_windows_1252_is_read_and_named(word, header):
     assert not read(f"{header}\n1,a\n2,{word}").warnings
 
 
-@pytest.mark.parametrize(
-    ("encoding", "word"), [("cp1250", "Łódź"), ("cp1254", "Muğla"), ("gbk", "北京"), ("mac_roman", "Köln")]
-)
+@pytest.mark.parametrize(("encoding", "word"), [("cp1250", "Łódź"), ("gbk", "北京"), ("mac_roman", "Köln")])
 def test_another_code_page_is_pointed_out_and_then_holds_for_scoring(encoding, word):
     content = f"town,y\n{word},1\nRome,2\n".encode(encoding)
-    assert word.encode(encoding).decode("cp1252") in warned(read(content))["guessed_encoding"]
+    assert cells(read(content))["town"][0] in warned(read(content))["guessed_encoding"]
     model = signature_of(read(content, encoding=encoding), "y")
     assert score(model, content) == score(model, content.decode(encoding)) == {"strings": [[word], ["Rome"]]}
+
+
+@pytest.mark.parametrize(
+    ("encoding", "towns"),
+    [("cp1254", ["İstanbul", "Muğla", "Şanlıurfa"]), ("cp949", ["서울", "부산", "대구"])],
+)
+def test_a_guessed_code_page_holds_for_scoring(encoding, towns):
+    dataset = read(lines([["town", "y"], *([town, "1"] for town in towns * 9)]).encode(encoding))
+    assert cells(dataset)["town"][:3] == towns
+    assert encoding in warned(dataset)["guessed_encoding"]
+    for town in towns:
+        assert score(signature_of(dataset, "y"), f"town\n{town}\n".encode(encoding)) == {"strings": [[town]]}
+
+
+def test_a_long_name_is_no_sentence_beside_a_name_of_labels():
+    names = ["kind", "What the customer said of the parcel"]
+    dataset = read(lines([names, *(["ab"[n % 2], f"parcel {n} came"] for n in range(9))]))
+    assert (list(types(dataset)), dataset.rows) == (names, 9)
+    assert "`header`" in warned(dataset)["doubtful_header"]
+
+
+def test_labels_and_text_without_spaces_need_no_header():
+    assert read(lines(["好坏"[n % 2], f"这个包裹第{n}号来了"] for n in range(9))).rows == 9
+
+
+def test_a_table_of_words_keeps_its_header_and_its_first_block():
+    block = lines([["kind", "shade"], *(["ab"[n % 2], "rgb"[n % 3]] for n in range(6))])
+    assert read(block + "\n" + block).rows == 12
+    assert list(types(read("Customer reviews,May 2026\n" + block))) == ["kind", "shade"]
+
+
+def test_stray_quotes_are_noticed_where_spaces_follow_the_commas():
+    with refusal("row 3", "`quote`"):
+        read(table(noted({3: '"never', 8: 'wide 27"'}), ", "))
+
+
+@pytest.mark.parametrize("names", [["y", "note", "depth"], ["width", "shade", "price"]])
+def test_a_second_table_is_not_taken_for_more_rows(names):
+    text = table(ROWS * 2) + "\n" + lines([names, *ROWS])
+    with refusal("row 24", "second table"):
+        read(text)
+    assert read(text, missing=names).rows == 37
+
+
+@pytest.mark.parametrize(("written", "meant"), [("<5", 5), ("ND", None)])
+def test_a_few_whole_measurements_may_be_censored(written, meant):
+    dataset = read("count,y\n" + "".join(f"{5 + n % 7 if n % 3 else written},{n}\n" for n in range(60)))
+    assert cells(dataset)["count"][:3] == [meant, 6, 7]
+
+
+def test_the_margin_of_a_pivot_table_is_a_row_of_sums():
+    assert "Row 3 " in warned(read("kind,n,y\na,1,4\nb,2,9\nc,5,3\nAll,8,16\n"))["total_row"]
+
+
+def test_free_text_is_the_same_with_its_accents_split_off():
+    dataset = read("review,y\nun cafe\u0301 noir,1\n", types={"review": "text"})
+    assert cells(dataset)["review"] == ["un café noir"]
+    assert score(signature_of(dataset, "y"), "review\nun the\u0301\n") == {"strings": [["un thé"]]}
 
 
 def test_the_summary_shows_how_the_file_was_read():

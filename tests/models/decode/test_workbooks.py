@@ -7,7 +7,7 @@ import pytest
 import xlwt
 
 from modelkiln.models.errors import TooLarge, Unreadable
-from support.files import cells, ods, read, refusal, score, signature_of, zipped
+from support.files import cells, ods, read, refusal, score, signature_of, warned, zipped
 
 ROWS = [(2134, 7), (10115, 8), (501, 9)]
 
@@ -73,6 +73,11 @@ def as_xlsb(more=b""):
 @pytest.mark.parametrize("save", [as_xls, as_ods, as_xlsb])
 def test_padded_codes_keep_their_zeros(save):
     assert cells(read(save())) == {"zip": ["02134", "10115", "00501"], "n": [7, 8, 9]}
+
+
+def test_an_xls_whose_formats_cannot_be_read_says_so(monkeypatch):
+    monkeypatch.setattr("xlrd.open_workbook", lambda **_: 1 / 0)
+    assert "02134" in warned(read(as_xls()))["unread_formats"]
 
 
 def test_a_model_that_learned_codes_without_zeros_gets_them_so():
