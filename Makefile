@@ -17,6 +17,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/python -m compileall -qq -j 0 .venv/lib models service training || true
 	mkdir -p .venv/src/modelkiln
 	for folder in models service training; do ln -sfn ../../../$$folder .venv/src/modelkiln/$$folder; done
+	ln -sfn ../../../service/client .venv/src/modelkiln/client
 	touch $@
 
 demo: install

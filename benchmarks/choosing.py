@@ -20,9 +20,9 @@ from sklearn import metrics
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.model_selection import train_test_split
 
-from modelkiln.models.decode.files import read_dataset
-from modelkiln.models.reading import ReadOptions
-from modelkiln.models.settings import Limits
+from modelkiln.models.artifact.read_options import ReadOptions
+from modelkiln.models.common.settings import Limits
+from modelkiln.models.data.read import read_dataset
 
 MAX_CATEGORIES = 255  # the most that the trees take; rarer ones count as missing
 

@@ -29,8 +29,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from modelkiln.models.manifest import METADATA_KEY, Manifest
-from modelkiln.models.runtime import Runtime
+from modelkiln.models.artifact.manifest import METADATA_KEY, Manifest
+from modelkiln.models.artifact.runtime import Runtime
 
 USUAL_SIZES = {"logistic": (100_000, 30), "svm": (2_000, 30), "pca": (10_000, 100)}
 COMPONENTS = 10

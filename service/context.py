@@ -9,20 +9,20 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from modelkiln.models.resources import thread_count
-from modelkiln.models.settings import Settings
+from modelkiln.models.common.resources import thread_count
+from modelkiln.models.common.settings import Settings
 from modelkiln.models.store import Store
-from modelkiln.models.store.keys import POLL_SECONDS
 from modelkiln.models.store.outage import Outage, outage_of
-from modelkiln.service.access.gate import Gate
-from modelkiln.service.helpers import Lane
+from modelkiln.models.store.records.keys import POLL_SECONDS
+from modelkiln.service.access.authentication import Gate
 from modelkiln.service.inference.admission import Admission
 from modelkiln.service.inference.cache import ModelCache
-from modelkiln.service.inference.traffic import SAVE_SECONDS, TrafficKeeper
-from modelkiln.service.intake import import_decoders
-from modelkiln.service.metrics import Metrics, Snapshot
+from modelkiln.service.inference.drift_counts import SAVE_SECONDS, TrafficKeeper
+from modelkiln.service.inference.metrics import Metrics, Snapshot
+from modelkiln.service.processes.dataset_upload import import_decoders
+from modelkiln.service.processes.pools import ProcessPool
+from modelkiln.service.processes.siblings import Siblings
 from modelkiln.service.report import Reports
-from modelkiln.service.siblings import Siblings
 
 log = logging.getLogger("modelkiln")
 
@@ -53,10 +53,10 @@ class Context:
         self.stopping = asyncio.Event()
         self.importing = asyncio.Lock()  # one at a time, since each may take `import_memory_bytes`
         cores = max(1, thread_count(settings) // settings.processes)
-        self.quick_lane = Lane(min(cores, 4), niceness=0)
-        self.bulk_lane = Lane(min(cores, 2), niceness=4)
+        self.quick_lane = ProcessPool(min(cores, 4), niceness=0)
+        self.bulk_lane = ProcessPool(min(cores, 2), niceness=4)
         trains = settings.worker and settings.processes == 1
-        self.upload_lane = Lane(2, niceness=4, warming=import_decoders if trains else None)
+        self.upload_lane = ProcessPool(2, niceness=4, warming=import_decoders if trains else None)
         self.reports = Reports(self.store)
 
     async def _snapshot(self) -> Snapshot:

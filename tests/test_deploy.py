@@ -10,7 +10,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from modelkiln.models.settings import Settings
+from modelkiln.models.common.settings import Settings
 from modelkiln.models.store.bucket import open_bucket
 from modelkiln.models.store.database import postgresql_url
 from modelkiln.service.access.scopes import PUBLIC, needed_scope

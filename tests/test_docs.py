@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from modelkiln.models.settings import Settings
+from modelkiln.models.common.settings import Settings
 from modelkiln.training.demo_data import write_demo_files
 
 ROOT = Path(__file__).parents[1]

@@ -7,9 +7,9 @@ import sys
 import threading
 from pathlib import Path
 
-from modelkiln.models.errors import KilnError
-from modelkiln.models.logs import configure_logging
-from modelkiln.models.settings import Settings
+from modelkiln.models.common.errors import KilnError
+from modelkiln.models.common.logs import configure_logging
+from modelkiln.models.common.settings import Settings
 
 # Of the worker and its fits. Serving comes first, and yet a fit keeps 29% of a core that it shares with a
 # busy process of normal priority: Linux weighs the two as 423 to 1,024. At 19 it would keep 1.4%.
@@ -37,7 +37,7 @@ def main(program: str, *arguments: str) -> None:
         threading.Thread(target=_stop_when_input_closes, daemon=True).start()
     os.nice(WORKER_NICENESS)
     from modelkiln.models.store.outage import Outage
-    from modelkiln.training.worker import work
+    from modelkiln.training.worker.main import work
 
     configure_logging((settings := Settings()).log_level)
     try:

@@ -8,30 +8,30 @@ from importlib.metadata import version
 import numpy as np
 import onnxruntime
 
-from modelkiln.models.evidence import Evidence
-from modelkiln.models.job import Comparison
-from modelkiln.models.labels import label_text
-from modelkiln.models.manifest import PROBABILITIES, Lineage, Manifest, Sampler
-from modelkiln.models.schema import Array, Batch
-from modelkiln.training import diagnostics
-from modelkiln.training.capacity import warn_of_fit
-from modelkiln.training.choice import Fitted, fit_chosen, fit_on_all_rows
-from modelkiln.training.describe import describe_inputs, make_example
-from modelkiln.training.devices import on_device
-from modelkiln.training.examples import Examples, Split
-from modelkiln.training.export import Export, portable_pickle
-from modelkiln.training.fingerprints import fingerprints
-from modelkiln.training.fitting import Fitter
-from modelkiln.training.free_text import choose_texts
-from modelkiln.training.gate import compare_with_live
-from modelkiln.training.holdout import split_dataset
-from modelkiln.training.leaks import warn_of_leaks
-from modelkiln.training.measuring import Measurement, export_and_check, measure
-from modelkiln.training.monitor import Monitor
-from modelkiln.training.order import Order
-from modelkiln.training.privacy import take_census, warn_of_training_rows
-from modelkiln.training.profiling import profile_of
-from modelkiln.training.witness import gather_evidence
+from modelkiln.models.artifact.manifest import PROBABILITIES, Lineage, Manifest, Sampler
+from modelkiln.models.artifact.report_data import ReportData
+from modelkiln.models.common.labels import label_text
+from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.jobs.job import Comparison
+from modelkiln.training.algorithms.neural.devices import on_device
+from modelkiln.training.core.fingerprints import fingerprints
+from modelkiln.training.core.job_spec import JobSpec
+from modelkiln.training.core.monitor import Monitor
+from modelkiln.training.core.rows import Examples, Split
+from modelkiln.training.diagnostics import split_warnings as diagnostics
+from modelkiln.training.diagnostics.leakage import warn_of_leaks
+from modelkiln.training.diagnostics.overfitting import warn_of_fit
+from modelkiln.training.export.compare_live import compare_with_live
+from modelkiln.training.export.drift_profile import profile_of
+from modelkiln.training.export.input_summary import describe_inputs, make_example
+from modelkiln.training.export.measurement import Measurement, export_and_check, measure
+from modelkiln.training.export.onnx_and_pickle import Export, portable_pickle
+from modelkiln.training.export.privacy import take_census, warn_of_training_rows
+from modelkiln.training.export.report_data import gather_evidence
+from modelkiln.training.fitting.fitter import Fitter
+from modelkiln.training.model_selection.free_text import choose_texts
+from modelkiln.training.model_selection.select import Fitted, fit_chosen, fit_on_all_rows
+from modelkiln.training.preparation.holdout import split_dataset
 
 
 @dataclass
@@ -41,15 +41,15 @@ class Artifacts:
     pickle: bytes
     seen: Array
     """The fingerprints of the training rows, for supervised work."""
-    evidence: Evidence
+    evidence: ReportData
     comparison: Comparison | None
 
 
-def train_model(order: Order, monitor: Monitor) -> Artifacts:
+def train_model(order: JobSpec, monitor: Monitor) -> Artifacts:
     return on_device(order.recipe, monitor, partial(_train_model, order, monitor))
 
 
-def _train_model(order: Order, monitor: Monitor, device: str) -> Artifacts:
+def _train_model(order: JobSpec, monitor: Monitor, device: str) -> Artifacts:
     recipe, plan, supervised = order.recipe, order.plan, order.plan.metric is not None
     monitor.progress(0, "preparing")
     split = split_dataset(order, monitor)
@@ -104,7 +104,7 @@ def _shown_rows(split: Split, answers: Batch, *, refit: bool) -> tuple[Examples,
 
 
 def _manifest(
-    order: Order,
+    order: JobSpec,
     split: Split,
     fitted: Fitted,
     export: Export,

@@ -17,7 +17,7 @@ from benchmarks.serving.load import load
 from benchmarks.serving.paths import MODELS, RESULTS
 from benchmarks.serving.servers import CLIENT_CORE, MB, OWN_STORE, SERVER_CORE, SERVERS, modelkiln, running
 from benchmarks.serving.works import ROWS, WORKS, as_ours
-from modelkiln.models.manifest import METADATA_KEY
+from modelkiln.models.artifact.manifest import METADATA_KEY
 
 CONNECTIONS, REST_MILLISECONDS = 8, 5
 LARGE_MB, LARGE_REQUESTS = 50, 3

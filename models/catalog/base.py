@@ -4,8 +4,8 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
-from modelkiln.models.errors import Invalid
-from modelkiln.models.schema import Operation, Strict, Task
+from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.types import Operation, Strict, Task
 
 SUPERVISED: tuple[Task, ...] = ("classification", "regression")
 
@@ -74,7 +74,7 @@ class Algorithm(Strict):
     is_network: ClassVar[bool] = False
     """Whether PyTorch trains it: on `device`, with all the threads, and able to stop at any time."""
     calibrates: ClassVar[bool] = False
-    """Whether its probabilities take further fits, which a trial skips: see `Problem.labels_only`."""
+    """Whether its probabilities take further fits, which a trial skips: see `TrainingSet.labels_only`."""
     sees_gaps: ClassVar[bool] = False
     """Whether the trainer is told which cells of a table were missing: see `Features.gaps`."""
 

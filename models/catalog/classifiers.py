@@ -10,7 +10,7 @@ class Perceptron(Classifier):
 
     name = "perceptron"
     tasks = ("classification",)
-    trainer = "modelkiln.training.algorithms.perceptron:train"
+    trainer = "modelkiln.training.algorithms.linear.perceptron:train"
     calibrates = True
 
     epochs: Count | None = None

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from modelkiln.models.catalog.base import Algorithm, Count, Positive, Size
-from modelkiln.models.errors import Invalid
+from modelkiln.models.common.errors import Invalid
 
 Groups = Annotated[int, Field(ge=1, le=10_000)]
 Restarts = Annotated[int, Field(ge=1, le=1000)]
@@ -22,7 +22,7 @@ class Kmeans(Algorithm):
     name = "kmeans"
     tasks = ("clustering",)
     operations = ("predict", "project")
-    trainer = "modelkiln.training.algorithms.kmeans:train"
+    trainer = "modelkiln.training.algorithms.cluster.kmeans:train"
 
     clusters: Groups | None = None
     """Left out, 8, or as many as there are different rows."""
@@ -48,7 +48,7 @@ class GaussianMixture(Algorithm):
     name = "gaussian_mixture"
     tasks = ("clustering",)
     operations = ("predict", "sample")
-    trainer = "modelkiln.training.algorithms.gaussian_mixture:train"
+    trainer = "modelkiln.training.algorithms.cluster.gaussian_mixture:train"
 
     components: Groups | None = None
     """Left out, the count up to 20 with the least Bayesian information criterion (BIC)."""

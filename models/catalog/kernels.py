@@ -17,7 +17,7 @@ from modelkiln.models.catalog.base import (
     Size,
     either,
 )
-from modelkiln.models.errors import Invalid
+from modelkiln.models.common.errors import Invalid
 
 Length = Annotated[float, Field(gt=0, le=1e100)]
 
@@ -113,7 +113,7 @@ class Svm(Classifier, KernelMethod):
 
     name = "svm"
     tasks = SUPERVISED
-    trainer = "modelkiln.training.algorithms.svm:train"
+    trainer = "modelkiln.training.algorithms.kernel.svm:train"
     calibrates = True
     exact_rows = 20_000
 
@@ -161,7 +161,7 @@ class KernelRidge(KernelMethod):
 
     name = "kernel_ridge"
     tasks = ("regression",)
-    trainer = "modelkiln.training.algorithms.kernel_ridge:train"
+    trainer = "modelkiln.training.algorithms.kernel.kernel_ridge:train"
     exact_rows = 5000
 
     ridge: NonNegative | None = None
@@ -183,7 +183,7 @@ class Rvm(Classifier, KernelMethod):
 
     name = "rvm"
     tasks = SUPERVISED
-    trainer = "modelkiln.training.algorithms.rvm:train"
+    trainer = "modelkiln.training.algorithms.kernel.rvm:train"
     exact_rows = 3000
 
     landmarks: int = Field(500, ge=1, le=10_000)
@@ -208,7 +208,7 @@ class KernelPca(KernelMethod):
     name = "kernel_pca"
     tasks = ("projection",)
     operations = ("project",)
-    trainer = "modelkiln.training.algorithms.kernel_pca:train"
+    trainer = "modelkiln.training.algorithms.kernel.kernel_pca:train"
     exact_rows = 5000
 
     components: Count = 2

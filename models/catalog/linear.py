@@ -19,7 +19,7 @@ class Lms(Algorithm):
 
     name = "lms"
     tasks = ("regression",)
-    trainer = "modelkiln.training.algorithms.lms:train"
+    trainer = "modelkiln.training.algorithms.linear.lms:train"
 
     mode: Literal["batch", "stochastic", "minibatch"] = "batch"
     """Whether a step sees every row, one row or `batch_size` rows."""
@@ -43,7 +43,7 @@ class LeastSquares(Algorithm):
 
     name = "least_squares"
     tasks = ("regression",)
-    trainer = "modelkiln.training.algorithms.least_squares:train"
+    trainer = "modelkiln.training.algorithms.linear.least_squares:train"
 
     ridge: NonNegative = 0
     """The penalty on the squared weights of the scaled columns."""
@@ -73,7 +73,7 @@ class Logistic(Classifier):
 
     name = "logistic"
     tasks = ("classification",)
-    trainer = "modelkiln.training.algorithms.logistic:train"
+    trainer = "modelkiln.training.algorithms.linear.logistic:train"
 
     C: Positive = 1
     """The inverse of the penalty's strength."""

@@ -36,7 +36,7 @@ class Mlp(Classifier):
 
     name = "mlp"
     tasks = SUPERVISED
-    trainer = "modelkiln.training.algorithms.mlp:train"
+    trainer = "modelkiln.training.algorithms.neural.mlp:train"
     is_network = True
 
     hidden: list[Width] = Field([128, 64], min_length=1, max_length=8)
@@ -90,7 +90,7 @@ class LeNet(Classifier):
 
     name = "lenet"
     tasks = SUPERVISED
-    trainer = "modelkiln.training.algorithms.lenet:train"
+    trainer = "modelkiln.training.algorithms.neural.lenet:train"
     is_network = True
     takes_tables = False
     convolves = True
@@ -133,7 +133,7 @@ class Gan(Algorithm):
     name = "gan"
     tasks = ("generation",)
     operations = ("sample",)
-    trainer = "modelkiln.training.algorithms.gan:train"
+    trainer = "modelkiln.training.algorithms.neural.gan:train"
     is_network = True
     convolves = True
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from modelkiln.models.catalog.base import Algorithm, Count, Positive, Size, either
-from modelkiln.models.errors import Invalid
+from modelkiln.models.common.errors import Invalid
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 
@@ -16,7 +16,7 @@ class Pca(Algorithm):
     name = "pca"
     tasks = ("projection",)
     operations = ("project", "reconstruct")
-    trainer = "modelkiln.training.algorithms.pca:train"
+    trainer = "modelkiln.training.algorithms.decomposition.pca:train"
     standardises = False
 
     components: Annotated[Count | Fraction | None, either("a count, or a fraction between 0 and 1")] = None
@@ -44,7 +44,7 @@ class Tsne(Algorithm):
     name = "tsne"
     tasks = ("projection",)
     operations = ("project",)
-    trainer = "modelkiln.training.algorithms.tsne:train"
+    trainer = "modelkiln.training.algorithms.decomposition.tsne:train"
 
     components: int = Field(2, ge=1, le=3)
     """The map's dimensions."""
@@ -79,7 +79,7 @@ class Dictionary(Algorithm):
     name = "dictionary"
     tasks = ("projection",)
     operations = ("project", "reconstruct")
-    trainer = "modelkiln.training.algorithms.dictionary:train"
+    trainer = "modelkiln.training.algorithms.decomposition.dictionary:train"
 
     atoms: Annotated[int, Field(ge=1, le=2048)] | None = None
     """Left out, as many as features, up to 64 and to half of the rows."""
@@ -101,7 +101,7 @@ class LowRank(Algorithm):
     name = "low_rank"
     tasks = ("projection",)
     operations = ("project", "reconstruct")
-    trainer = "modelkiln.training.algorithms.low_rank:train"
+    trainer = "modelkiln.training.algorithms.decomposition.low_rank:train"
     sees_gaps = True
 
     components: Annotated[int, Field(ge=1, le=200)] | None = None

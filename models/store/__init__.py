@@ -6,25 +6,25 @@ from typing import Any
 
 from sqlalchemy import Connection, select, union
 
-from modelkiln.models.errors import Conflict
-from modelkiln.models.job import UNFINISHED, Comparison, Progress
-from modelkiln.models.manifest import Manifest
-from modelkiln.models.names import Reference
-from modelkiln.models.recipe import Promote
-from modelkiln.models.settings import Settings
+from modelkiln.models.artifact.manifest import Manifest
+from modelkiln.models.common.errors import Conflict
+from modelkiln.models.common.names import Reference
+from modelkiln.models.common.settings import Settings
+from modelkiln.models.jobs.job import UNFINISHED, Comparison, Progress
+from modelkiln.models.jobs.recipe import Promote
 from modelkiln.models.store import tables
 from modelkiln.models.store.blobs import Blobs
 from modelkiln.models.store.database import Database, postgresql_url, sqlite_url
-from modelkiln.models.store.datasets import Datasets
 from modelkiln.models.store.folder import SQLITE_FILE, prepare_data_folder
-from modelkiln.models.store.jobs import Claim, Jobs, end_job, scrub_jobs_of_dataset
-from modelkiln.models.store.keys import Keys
-from modelkiln.models.store.registry import Files, Registry, Version, get_version
-from modelkiln.models.store.registry_changes import RegistryChanges, add_version
+from modelkiln.models.store.records.datasets import Datasets
+from modelkiln.models.store.records.jobs import Claim, Jobs, end_job, scrub_jobs_of_dataset
+from modelkiln.models.store.records.keys import Keys
+from modelkiln.models.store.records.registry import Files, Registry, Version, get_version
+from modelkiln.models.store.records.registry_changes import RegistryChanges, add_version
+from modelkiln.models.store.records.traffic import Traffic
+from modelkiln.models.store.records.workers import Workers
 from modelkiln.models.store.reserve import Reserve
 from modelkiln.models.store.scratch import Scratch
-from modelkiln.models.store.traffic import Traffic
-from modelkiln.models.store.workers import Workers
 
 # A blob is written before the row that names it, so a young one without a row may yet get one.
 ORPHAN_AGE = timedelta(hours=1)

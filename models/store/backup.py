@@ -15,8 +15,8 @@ from pathlib import Path
 
 from sqlalchemy import Connection, func, insert, select, update
 
-from modelkiln.models.errors import Conflict, Unavailable, Unreadable
-from modelkiln.models.job import UNFINISHED
+from modelkiln.models.common.errors import Conflict, Unavailable, Unreadable
+from modelkiln.models.jobs.job import UNFINISHED
 from modelkiln.models.store import Store, named_blobs, tables
 from modelkiln.models.store.blobs import DAMAGED, sha256_of
 from modelkiln.models.store.database import Database, sqlite_url

@@ -18,8 +18,8 @@ from pathlib import Path
 from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import LocalStore, S3Store
 
-from modelkiln.models.errors import KilnError, Unavailable
-from modelkiln.models.settings import MIB, Settings
+from modelkiln.models.common.errors import KilnError, Unavailable
+from modelkiln.models.common.settings import MIB, Settings
 from modelkiln.models.store.bucket import open_bucket
 from modelkiln.models.store.folder import PRIVATE_FILE
 from modelkiln.models.store.outage import Outage, denied

@@ -9,8 +9,8 @@ from typing import Any
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from modelkiln.models.errors import Invalid
-from modelkiln.models.settings import Settings
+from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.settings import Settings
 
 # A request carries at most 5 MiB, and two run at once, so this is enough for a link of 150 kbit/s. obstore's
 # own 30 seconds would need 3 Mbit/s.

@@ -26,8 +26,8 @@ from sqlalchemy import (
     text,
 )
 
-from modelkiln.models.errors import Invalid, Unavailable
-from modelkiln.models.settings import MIB, Settings
+from modelkiln.models.common.errors import Invalid, Unavailable
+from modelkiln.models.common.settings import MIB, Settings
 from modelkiln.models.store import tables
 from modelkiln.models.store.outage import DISK_IS_FULL, Outage, denied
 from modelkiln.models.store.reserve import Reserve

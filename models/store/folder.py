@@ -5,7 +5,7 @@ import logging
 import stat
 from pathlib import Path
 
-from modelkiln.models.settings import Settings
+from modelkiln.models.common.settings import Settings
 
 SQLITE_FILE, QUEUE_FILE = "modelkiln.sqlite", "queue.sqlite"
 PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from modelkiln.models.errors import Unavailable
+from modelkiln.models.common.errors import Unavailable
 
 RETRY_SECONDS = 1
 DISK_IS_FULL = "The server's disk is full. Delete datasets or models, or enlarge it."
@@ -35,7 +35,7 @@ def outage_of(error: BaseException) -> Outage | None:
     return error if isinstance(error, Outage) else None
 
 
-def patiently(work: Callable[[], Result], waiting: Callable[[], None] = lambda: None) -> Result:
+def retry_on_outage(work: Callable[[], Result], waiting: Callable[[], None] = lambda: None) -> Result:
     """Repeats the work until no outage stops it. `waiting` may raise, to give up."""
     told = False
     while True:

@@ -8,7 +8,7 @@ from typing import Any
 from filelock import FileLock
 from sqlalchemy import Connection, event
 
-from modelkiln.models.settings import Settings
+from modelkiln.models.common.settings import Settings
 from modelkiln.models.store.database import (
     LIMIT_IDLING,
     WRITE_LOCK,

@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from modelkiln.models.settings import MIB
+from modelkiln.models.common.settings import MIB
 from modelkiln.models.store.folder import create_private_file
 
 MOST_BYTES = 64 * MIB

@@ -4,8 +4,8 @@ import ipaddress
 import re
 import socket
 
-from modelkiln.models.errors import Forbidden, Invalid, quote
-from modelkiln.models.settings import Settings
+from modelkiln.models.common.errors import Forbidden, Invalid, quote
+from modelkiln.models.common.settings import Settings
 
 AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d*)?")
 

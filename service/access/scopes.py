@@ -4,7 +4,7 @@ from typing import Final, Literal
 
 from starlette.routing import compile_path
 
-from modelkiln.models.store.keys import KeyScope
+from modelkiln.models.store.records.keys import KeyScope
 
 PUBLIC: Final = "public"
 Needed = KeyScope | Literal["public"]

@@ -3,10 +3,10 @@
 import typer
 
 from modelkiln.service.cli import (
-    answering,
     backups,
     datasets,
     importing,
+    inference,
     jobs,
     keys,
     models,
@@ -23,7 +23,7 @@ app = typer.Typer(
 )
 for command in serving.serve, serving.demo, serving.worker, backups.backup, backups.restore:
     app.command(rich_help_panel="Run the service")(command)
-for call in training.train, answering.predict, answering.project, answering.sample, postman.postman:
+for call in training.train, inference.predict, inference.project, inference.sample, postman.postman:
     app.command()(call)
 app.command("import")(importing.import_model)
 app.add_typer(keys.app, name="keys", rich_help_panel="Run the service")

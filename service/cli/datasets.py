@@ -11,7 +11,7 @@ from modelkiln.service.cli.options import Limit, ListsByDefault, reads_a_file
 from modelkiln.service.cli.remote import AsJson, Key, Url, Yes, confirm, connected
 
 if TYPE_CHECKING:
-    from modelkiln.service.client.shapes import Dataset
+    from modelkiln.client.shapes import Dataset
 
 _COLUMNS_SHOWN = 8
 IdOrName = Annotated[str, typer.Argument(help="The dataset's id or name.")]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import httpx
 
-from modelkiln.service.programs import training_program
+from modelkiln.service.processes.programs import training_program
 
 FLOWER = {"sepal_length": 5.1, "sepal_width": 3.5, "petal_length": 1.4, "petal_width": 0.2}
 

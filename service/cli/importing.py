@@ -10,7 +10,7 @@ import typer
 
 from modelkiln.service.cli import streams, terminal
 from modelkiln.service.cli.remote import AsJson, Exit, Key, Promote, Url, connected, fail
-from modelkiln.service.programs import training_program
+from modelkiln.service.processes.programs import training_program
 
 ONNX_START = b"\x08"  # the tag of a model's first field, which no pickle starts with
 

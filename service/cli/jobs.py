@@ -10,8 +10,8 @@ from modelkiln.service.cli.options import Limit, ListsByDefault
 from modelkiln.service.cli.remote import AsJson, Exit, Key, Url, connected, fail
 
 if TYPE_CHECKING:
-    from modelkiln.service.client import Client
-    from modelkiln.service.client.shapes import Job
+    from modelkiln.client import Client
+    from modelkiln.client.shapes import Job
 
 JobId = Annotated[str, typer.Argument(help="The job's id.")]
 SPLITS = ("train", "validation", "test", "baseline")
@@ -66,7 +66,7 @@ def delete(job: JobId, url: Url = None, key: Key = None) -> None:
 
 def follow(client: "Client", job_id: str, as_json: bool) -> "Job":
     """Shows the job's progress, then its outcome. The command ends here unless the job succeeded."""
-    from modelkiln.service.client import JobFailed, Unreachable
+    from modelkiln.client import JobFailed, Unreachable
 
     try:
         with terminal.progress() as advance:

@@ -30,7 +30,7 @@ class Scope(enum.StrEnum):
 def opened(data_dir: Path | None, *, create: bool = False) -> Iterator["Store"]:
     """Without `create`, a mistyped folder is an error rather than a new, empty store."""
     with configured(data_dir=data_dir) as settings:
-        from modelkiln.models.errors import NotFound
+        from modelkiln.models.common.errors import NotFound
         from modelkiln.models.store import Store
         from modelkiln.models.store.folder import SQLITE_FILE
 
@@ -43,7 +43,7 @@ def opened(data_dir: Path | None, *, create: bool = False) -> Iterator["Store"]:
 
 
 def _let_servers_notice() -> None:
-    from modelkiln.models.store.keys import POLL_SECONDS
+    from modelkiln.models.store.records.keys import POLL_SECONDS
 
     time.sleep(2 * POLL_SECONDS)
 

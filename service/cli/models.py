@@ -13,7 +13,7 @@ from modelkiln.service.cli.options import ListsByDefault, Reference
 from modelkiln.service.cli.remote import AsJson, Key, Url, Yes, confirm, connected
 
 if TYPE_CHECKING:
-    from modelkiln.service.client.shapes import Model, Version
+    from modelkiln.client.shapes import Model, Version
 
 Name = Annotated[str, typer.Argument(help="The model's name.")]
 Alias = Annotated[str, typer.Argument(help="The alias, such as staging.")]

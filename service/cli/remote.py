@@ -11,8 +11,8 @@ import typer
 from modelkiln.service.cli import terminal
 
 if TYPE_CHECKING:
-    from modelkiln.service.client import Client
-    from modelkiln.service.client.shapes import Fault
+    from modelkiln.client import Client
+    from modelkiln.client.shapes import Fault
 
 SERVER = "Server"
 Url = Annotated[
@@ -63,7 +63,7 @@ def fail(message: str, code: Exit, faults: "list[Fault] | None" = None) -> NoRet
 @contextlib.contextmanager
 def connected(url: str | None, key: str | None) -> Iterator["Client"]:
     """A client. A refusal or a user's mistake inside the block ends the command with its message alone."""
-    from modelkiln.service.client import Client, JobFailed, Refused, Unreachable
+    from modelkiln.client import Client, JobFailed, Refused, Unreachable
 
     try:
         with Client(url, key) as client:

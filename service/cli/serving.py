@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from modelkiln.service.programs import training_program
+from modelkiln.service.processes.programs import training_program
 
 if TYPE_CHECKING:
-    from modelkiln.models.settings import Settings
+    from modelkiln.models.common.settings import Settings
 
 Host = Annotated[str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")]
 Port = Annotated[int | None, typer.Option(help="The port to listen on.", show_default="8000")]
@@ -26,9 +26,9 @@ def configured(**flags: object) -> Iterator["Settings"]:
     """The settings, with flags over variables. An error of ours ends the command with its message alone."""
     from pydantic import ValidationError
 
-    from modelkiln.models.errors import KilnError
-    from modelkiln.models.schema import invalid_fields
-    from modelkiln.models.settings import Settings
+    from modelkiln.models.common.errors import KilnError
+    from modelkiln.models.common.settings import Settings
+    from modelkiln.models.common.types import invalid_fields
     from modelkiln.models.store.outage import outage_of
 
     try:
@@ -70,7 +70,7 @@ def serve(
         provider=provider,
         no_auth=no_auth or None,
     ) as settings:
-        from modelkiln.service import server
+        from modelkiln.service.server import run as server
 
         server.serve(settings)
 
@@ -83,8 +83,8 @@ def demo(
 ) -> None:
     """Run the service, train sample models through its API, and print calls to try."""
     with configured(host=host, port=port, data_dir=data_dir, worker=True, log_level="warning") as settings:
-        from modelkiln.service import server
         from modelkiln.service.cli.demo import run_demo
+        from modelkiln.service.server import run as server
 
         server.serve(
             settings,

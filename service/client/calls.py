@@ -9,11 +9,11 @@ from typing import Any, Literal, Self, Unpack, cast
 
 import httpx
 
-from modelkiln.service.client import payloads, shapes
-from modelkiln.service.client.connection import RECONNECT_SECONDS, Connection, path
-from modelkiln.service.client.errors import JobFailed, Refused
-from modelkiln.service.client.payloads import JSON, NPY, Data, File
-from modelkiln.service.client.shapes import Dataset, Job, Model, Version
+from modelkiln.client import payloads, shapes
+from modelkiln.client.connection import RECONNECT_SECONDS, Connection, path
+from modelkiln.client.errors import JobFailed, Refused
+from modelkiln.client.payloads import JSON, NPY, Data, File
+from modelkiln.client.shapes import Dataset, Job, Model, Version
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 UNFINISHED = ("queued", "running")

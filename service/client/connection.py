@@ -10,7 +10,7 @@ from typing import Any
 
 import httpx
 
-from modelkiln.service.client.errors import ClientError, Refused, Unreachable
+from modelkiln.client.errors import ClientError, Refused, Unreachable
 
 CONNECT_SECONDS, RECONNECT_SECONDS, SHORTEST_PAUSE = 10, 0.5, 0.1
 BUSY, GATEWAY = (429, 503), (502, 503, 504)

@@ -1,6 +1,6 @@
 """What the client raises. Each error reads as the server worded it."""
 
-from modelkiln.service.client.shapes import Fault, Job
+from modelkiln.client.shapes import Fault, Job
 
 
 class ClientError(Exception):

@@ -1,8 +1,8 @@
 """Bounds the inference requests in progress, in number and in bytes."""
 
-from modelkiln.models.errors import Busy
-from modelkiln.models.settings import Settings
-from modelkiln.service.metrics import Metrics
+from modelkiln.models.common.errors import Busy
+from modelkiln.models.common.settings import Settings
+from modelkiln.service.inference.metrics import Metrics
 
 
 class Admission:

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modelkiln.models import conformal
-from modelkiln.models import manifest as names
-from modelkiln.models.errors import Invalid
-from modelkiln.models.foreign.interface import FURTHER
-from modelkiln.models.manifest import Manifest, restored
-from modelkiln.models.reconstruction import reconstruction_rmse
-from modelkiln.models.schema import Array, Batch, count_rows
-from modelkiln.models.signature import IMAGES, NUMBERS, STRINGS, Input, Signature
-from modelkiln.service.inference.reader import Work, spell
+from modelkiln.models.artifact import conformal
+from modelkiln.models.artifact import manifest as names
+from modelkiln.models.artifact.imported_interface import FURTHER
+from modelkiln.models.artifact.manifest import Manifest, restored
+from modelkiln.models.artifact.reconstruction import reconstruction_rmse
+from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, Input, Signature
+from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.types import Array, Batch, count_rows
+from modelkiln.service.inference.decoding import DecodedRequest, spell
 from modelkiln.service.inference.schemas import Route
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -29,7 +29,7 @@ class Result(NamedTuple):
     model: str
     version: int
     manifest: Manifest
-    work: Work
+    work: DecodedRequest
     outputs: Batch
 
     def fields(self) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from concurrent.futures import Executor
 from functools import partial
 from typing import NamedTuple
 
-from modelkiln.models.schema import Batch
-from modelkiln.service.inference.reader import Work
+from modelkiln.models.common.types import Batch
+from modelkiln.service.inference.decoding import DecodedRequest
 from modelkiln.service.inference.scorer import Scorer, too_many_rows
 
 # How long a run may hold the event loop. A hop to a thread costs about 0.2 ms.
@@ -47,7 +47,7 @@ class Batcher:
         self._most_rows = scorer.most_rows(outputs)
         self._inline = scorer.cost.rows_within(INLINE_SECONDS) > 0
         self._batch_rows = max(1, scorer.cost.rows_within(INLINE_SECONDS if self._inline else THREAD_SECONDS))
-        self._waiting: deque[tuple[Work, int, Deliver]] = deque()
+        self._waiting: deque[tuple[DecodedRequest, int, Deliver]] = deque()
         self._due, self._quiet = False, self._inline
         self.row_values = sum(scorer.row_values[name] for name in outputs)
 
@@ -55,7 +55,7 @@ class Batcher:
         """Whether a request is small enough to run among others."""
         return rows <= self._batch_rows and rows <= self._most_rows
 
-    def submit(self, work: Work, rows: int, deliver: Deliver) -> None:
+    def submit(self, work: DecodedRequest, rows: int, deliver: Deliver) -> None:
         """For a request that `joins`. While they come one at a time, each is delivered at once."""
         if self._due:
             self._waiting.append((work, rows, deliver))
@@ -79,7 +79,7 @@ class Batcher:
         if rows > self._most_rows:
             raise too_many_rows(self._most_rows)
 
-    def run(self, work: Work, rows: int) -> asyncio.Future[Batch]:
+    def run(self, work: DecodedRequest, rows: int) -> asyncio.Future[Batch]:
         self.check_rows(rows)
         if rows > self._batch_rows:
             self._observe(rows)
@@ -87,7 +87,7 @@ class Batcher:
         self.submit(work, rows, partial(_settle, future := self._loop.create_future()))
         return future
 
-    def _alone(self, work: Work) -> Batch:
+    def _alone(self, work: DecodedRequest) -> Batch:
         return self._scorer.score([work], self._outputs)[0]
 
     def _run_waiting(self) -> None:
@@ -106,7 +106,7 @@ class Batcher:
             running = self._loop.run_in_executor(self._threads.batches, self._attempt, works)
             running.add_done_callback(lambda done: self._deliver(takers, done.result()))
 
-    def _attempt(self, works: list[Work]) -> Sequence[Batch | Exception]:
+    def _attempt(self, works: list[DecodedRequest]) -> Sequence[Batch | Exception]:
         try:
             return self._scorer.score(works, self._outputs)
         except Exception as error:  # each runs again by itself, so that a bad request fails alone

@@ -10,17 +10,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from modelkiln.models.drift.window import Slice
-from modelkiln.models.errors import KilnError, NotFound, Unavailable
-from modelkiln.models.names import Reference
-from modelkiln.models.resources import thread_count
-from modelkiln.models.settings import Settings
+from modelkiln.models.common.errors import KilnError, NotFound, Unavailable
+from modelkiln.models.common.names import Reference
+from modelkiln.models.common.resources import thread_count
+from modelkiln.models.common.settings import Settings
+from modelkiln.models.monitoring.drift_window import Slice
 from modelkiln.models.store import Store
 from modelkiln.service.inference.batching import Batcher, Threads
-from modelkiln.service.inference.reader import Work
+from modelkiln.service.inference.decoding import DecodedRequest
+from modelkiln.service.inference.metrics import Metrics
 from modelkiln.service.inference.schemas import Route
 from modelkiln.service.inference.scorer import Scorer
-from modelkiln.service.metrics import Metrics
 
 # A session holds its weights and a packed copy of them, and a graph's nodes cost more than their bytes.
 SESSION_BYTES, COPIES = 512 * 1024, 2
@@ -38,7 +38,7 @@ class Served:
         """The traffic that helper processes scored."""
         self._batchers: dict[tuple[Route, bool, bool], Batcher] = {}
 
-    def batcher(self, route: Route, work: Work) -> Batcher:
+    def batcher(self, route: Route, work: DecodedRequest) -> Batcher:
         if (key := (route, work.scores, work.reconstruct)) not in self._batchers:
             observe = self._metrics.batch_rows[self.name, route].observe
             outputs = self.scorer.outputs_for(route, work)

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import orjson
 
-from modelkiln.models.errors import Invalid
-from modelkiln.models.manifest import PREDICTION, PROJECTION, RECONSTRUCTION, SAMPLE, restored
-from modelkiln.models.schema import Array
-from modelkiln.models.signature import IMAGES, NUMBERS
-from modelkiln.service.bodies import CSV, JSON, NPY, PNG
+from modelkiln.models.artifact.manifest import PREDICTION, PROJECTION, RECONSTRUCTION, SAMPLE, restored
+from modelkiln.models.artifact.signature import IMAGES, NUMBERS
+from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.types import Array
+from modelkiln.service.http.bodies import CSV, JSON, NPY, PNG
 from modelkiln.service.inference.answers import Result
 
 MAX_HEADER_BYTES = 3000  # nginx refuses an answer whose headers pass 4 KiB

@@ -4,23 +4,23 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from modelkiln.models.decode.arrays import load_npy
-from modelkiln.models.decode.limits import DecodedTooLarge, check_decoded_size
-from modelkiln.models.decode.source import InMemory, Source
-from modelkiln.models.drift.window import Slice
-from modelkiln.models.errors import TooLarge
-from modelkiln.models.manifest import Manifest
-from modelkiln.models.schema import count_rows
-from modelkiln.models.settings import MIB, Limits, Settings
-from modelkiln.models.store.registry import Version
-from modelkiln.service.access.screening import screen_request, screen_result
-from modelkiln.service.bodies import JSON, NPY
+from modelkiln.models.artifact.manifest import Manifest
+from modelkiln.models.common.errors import TooLarge
+from modelkiln.models.common.settings import MIB, Limits, Settings
+from modelkiln.models.common.types import count_rows
+from modelkiln.models.data.formats.npy_idx import load_npy
+from modelkiln.models.data.raw.limits import DecodedTooLarge, check_decoded_size
+from modelkiln.models.data.raw.source import InMemory, Source
+from modelkiln.models.monitoring.drift_window import Slice
+from modelkiln.models.store.records.registry import Version
+from modelkiln.service.http.bodies import JSON, NPY
 from modelkiln.service.inference import parsing
 from modelkiln.service.inference.answers import Result
+from modelkiln.service.inference.decoding import DecodedRequest, Reader
 from modelkiln.service.inference.encoding import written
-from modelkiln.service.inference.reader import Reader, Work
 from modelkiln.service.inference.schemas import Question, Route
 from modelkiln.service.inference.scorer import Scorer, too_many_rows
+from modelkiln.service.inference.screening import screen_request, screen_result
 
 MEDIUM_BYTES = MIB
 """A body or an answer up to this size never touches the disk."""
@@ -38,7 +38,7 @@ class Sent(NamedTuple):
     query: dict[str, Any]
     question: Question | None
     """None while it stands in a JSON body."""
-    decoder: Callable[[Reader, Source], Work] | None = None
+    decoder: Callable[[Reader, Source], DecodedRequest] | None = None
     """For a body in another protocol."""
     room: int = 0
     """The bytes that it may take once decoded."""
@@ -68,7 +68,7 @@ def named_model(sent: Sent, limits: Limits) -> str:
     return parsing.named_model(sent.route, sent.files[0].read_bytes(), sent.query, limits)
 
 
-def decode(sent: Sent, manifest: Manifest, limits: Limits) -> tuple[Work, int]:
+def decode(sent: Sent, manifest: Manifest, limits: Limits) -> tuple[DecodedRequest, int]:
     """A request's work, and its size.
 
     The reader of every format checks `max_unpacked_bytes` before it spends memory. With that limit lowered
@@ -95,7 +95,7 @@ def _needed_size(error: BaseException | None) -> int:
     return error.size if isinstance(error, DecodedTooLarge) else 0
 
 
-def _read(sent: Sent, reader: Reader) -> Work:
+def _read(sent: Sent, reader: Reader) -> DecodedRequest:
     if sent.decoder:
         return sent.decoder(reader, sent.files[0])
     if sent.media == JSON:
@@ -114,10 +114,10 @@ def write(result: Result, media: str, path: Path) -> Reply:
 
 
 def answer(
-    request: Sent | Work, asked: Asked, version: Version, onnx: Path, settings: Settings, path: Path
+    request: Sent | DecodedRequest, asked: Asked, version: Version, onnx: Path, settings: Settings, path: Path
 ) -> tuple[Reply, int, list[Slice]]:
     """A large request's answer, rows and counts for drift. The serving process never holds its arrays."""
-    work = request if isinstance(request, Work) else decode(request, version.manifest, settings)[0]
+    work = request if isinstance(request, DecodedRequest) else decode(request, version.manifest, settings)[0]
     scorer = Scorer(version, onnx.read_bytes(), settings, all_cores=True)
     outputs, rows = scorer.outputs_for(asked.route, work), count_rows(work.batch)
     if rows > scorer.most_rows(outputs):

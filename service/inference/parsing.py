@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import simdjson
 
-from modelkiln.models.decode.jsontext import parse_json
-from modelkiln.models.errors import Invalid, quote
-from modelkiln.models.schema import Array
-from modelkiln.models.settings import MIB, Limits
+from modelkiln.models.common.errors import Invalid, quote
+from modelkiln.models.common.settings import MIB, Limits
+from modelkiln.models.common.types import Array
+from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.service.inference.schemas import CONTRACTS, Question, Route
 
 MAX_AXES = 4  # a list of colour images

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel, Field, PlainValidator
 
-from modelkiln.models.errors import Notice
-from modelkiln.models.reading import ReadOptions
-from modelkiln.models.schema import Label, Strict
-from modelkiln.service.examples import FRUIT, example
+from modelkiln.models.artifact.read_options import ReadOptions
+from modelkiln.models.common.errors import Notice
+from modelkiln.models.common.types import Label, Strict
+from modelkiln.service.http.openapi_examples import FRUIT, example
 
 Route = Literal["predict", "project", "sample"]
 Cell = Label | None

@@ -5,19 +5,19 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from modelkiln.models import manifest as names
+from modelkiln.models.artifact import manifest as names
+from modelkiln.models.artifact.gpu import GpuSession
+from modelkiln.models.artifact.runtime import CPU, CUDA, Runtime, choose_provider, join_batches
 from modelkiln.models.catalog import CATALOG
-from modelkiln.models.drift.window import Recent
-from modelkiln.models.errors import Invalid, TooLarge, quote
-from modelkiln.models.foreign.runtime import ForeignRuntime
-from modelkiln.models.gpu import GpuSession
-from modelkiln.models.resources import thread_count
-from modelkiln.models.runtime import CPU, CUDA, Runtime, choose_provider, join_batches
-from modelkiln.models.schema import Batch, count_rows, take_rows
-from modelkiln.models.settings import Settings
-from modelkiln.models.store.registry import Version
+from modelkiln.models.common.errors import Invalid, TooLarge, quote
+from modelkiln.models.common.resources import thread_count
+from modelkiln.models.common.settings import Settings
+from modelkiln.models.common.types import Batch, count_rows, take_rows
+from modelkiln.models.imported.runtime import ForeignRuntime
+from modelkiln.models.monitoring.drift_window import Recent
+from modelkiln.models.store.records.registry import Version
 from modelkiln.service.inference.answers import Result
-from modelkiln.service.inference.reader import Reader, Work
+from modelkiln.service.inference.decoding import DecodedRequest, Reader
 from modelkiln.service.inference.schemas import CONTRACTS, Route
 
 TRIAL_ROWS = 16
@@ -81,7 +81,7 @@ class Scorer:
                 code="unsupported_operation",
             )
 
-    def outputs_for(self, route: Route, work: Work) -> list[str]:
+    def outputs_for(self, route: Route, work: DecodedRequest) -> list[str]:
         wanted = {
             "predict": (names.PREDICTION, names.PROBABILITIES),
             "project": (names.PROJECTION,),
@@ -101,7 +101,7 @@ class Scorer:
     def most_rows(self, outputs: list[str]) -> int:
         return self._settings.max_answer_values // sum(self.row_values[name] for name in outputs)
 
-    def score(self, works: Sequence[Work], outputs: list[str]) -> list[Batch]:
+    def score(self, works: Sequence[DecodedRequest], outputs: list[str]) -> list[Batch]:
         """Runs them as one batch. Each gets its own rows, and its own warnings."""
         batch = works[0].batch if len(works) == 1 else join_batches([work.batch for work in works])
         check = self.reader.cautions.check
@@ -118,7 +118,7 @@ class Scorer:
             shares.append(take_rows(results, slice(start, start := start + count_rows(work.batch))))
         return shares
 
-    def result(self, route: Route, work: Work, outputs: Batch) -> Result:
+    def result(self, route: Route, work: DecodedRequest, outputs: Batch) -> Result:
         return Result(route, self.version.model, self.version.number, self.manifest, work, outputs)
 
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from starlette.types import Receive, Scope
 
-from modelkiln.models.decode.source import Source
-from modelkiln.service.bodies import Headers
+from modelkiln.models.data.raw.source import Source
 from modelkiln.service.context import Context
+from modelkiln.service.http.bodies import Headers
 from modelkiln.service.inference.cache import Served
-from modelkiln.service.inference.endpoint import SMALL_BYTES, Call, NotAtOnce, as_source
+from modelkiln.service.inference.decoding import DecodedRequest, Reader
 from modelkiln.service.inference.offloaded import Reply, Sent
-from modelkiln.service.inference.reader import Reader, Work
 from modelkiln.service.inference.schemas import CONTRACTS, Question, Route
+from modelkiln.service.protocols.native import SMALL_BYTES, Call, NotAtOnce, as_source
 
 
 class Decoder(ABC):
@@ -22,11 +22,11 @@ class Decoder(ABC):
     def __init__(self, route: Route, headers: Headers) -> None: ...
 
     @abstractmethod
-    def quickly(self, reader: Reader, body: bytes, large: bool) -> Work | None:
+    def quickly(self, reader: Reader, body: bytes, large: bool) -> DecodedRequest | None:
         """On the event loop. None if that would hold it for long."""
 
     @abstractmethod
-    def __call__(self, reader: Reader, file: Source) -> Work: ...
+    def __call__(self, reader: Reader, file: Source) -> DecodedRequest: ...
 
 
 def main_route(operations: Sequence[str]) -> Route:
@@ -47,7 +47,7 @@ class ProtocolCall(Call):
         self._use(served)
         return self._decoder(self.route, self.headers)
 
-    def work_at_once(self, body: bytes) -> tuple[Served, Work]:
+    def work_at_once(self, body: bytes) -> tuple[Served, DecodedRequest]:
         decoder = self._decoder_for(served := self._loaded(self._reference))
         if work := decoder.quickly(served.scorer.reader, body, large=False):
             return served, work

@@ -9,21 +9,21 @@ import numpy as np
 import orjson
 from pydantic import BaseModel, Field, ValidationError
 
-from modelkiln.models import manifest as names
-from modelkiln.models.decode.limits import DecodedTooLarge, check_decoded_size
-from modelkiln.models.decode.source import Source
-from modelkiln.models.errors import Fault, Invalid, Notice, invalid_rows, listing, quote
-from modelkiln.models.schema import invalid_fields
-from modelkiln.models.settings import Limits
-from modelkiln.service import bodies
-from modelkiln.service.bodies import CSV, JSON, Headers
-from modelkiln.service.examples import FRUIT, example
+from modelkiln.models.artifact import manifest as names
+from modelkiln.models.common.errors import Fault, Invalid, Notice, invalid_rows, listing, quote
+from modelkiln.models.common.settings import Limits
+from modelkiln.models.common.types import invalid_fields
+from modelkiln.models.data.raw.limits import DecodedTooLarge, check_decoded_size
+from modelkiln.models.data.raw.source import Source
+from modelkiln.service.http import bodies
+from modelkiln.service.http.bodies import CSV, JSON, Headers
+from modelkiln.service.http.openapi_examples import FRUIT, example
 from modelkiln.service.inference.answers import Result, writable
+from modelkiln.service.inference.decoding import DecodedRequest, Reader
 from modelkiln.service.inference.encoding import headers_of
-from modelkiln.service.inference.reader import Reader, Work
 from modelkiln.service.inference.schemas import Route
 from modelkiln.service.protocols.call import Decoder
-from modelkiln.service.protocols.feeding import (
+from modelkiln.service.protocols.tensor_inputs import (
     from_frame,
     from_rows,
     from_tensors,
@@ -72,7 +72,7 @@ class MlflowDecoder(Decoder):
         if self._media not in (JSON, CSV, PARQUET):
             raise bodies.unsupported(self._media, f"Send {JSON}, {CSV} or {PARQUET}.")
 
-    def quickly(self, reader: Reader, body: bytes, large: bool) -> Work | None:
+    def quickly(self, reader: Reader, body: bytes, large: bool) -> DecodedRequest | None:
         if large or self._media != JSON or (reader.manifest.signature.image and LONG_STRING.search(body)):
             return None
         try:
@@ -80,14 +80,14 @@ class MlflowDecoder(Decoder):
         except DecodedTooLarge:
             return None
 
-    def __call__(self, reader: Reader, file: Source) -> Work:
+    def __call__(self, reader: Reader, file: Source) -> DecodedRequest:
         if self._media == JSON:
             return self._json(reader, file.read_bytes(), reader.limits)
         work = reader.files(question(self._route), [file])
         work.writer = Writer(ScoringParams())
         return work
 
-    def _json(self, reader: Reader, body: bytes, limits: Limits) -> Work:
+    def _json(self, reader: Reader, body: bytes, limits: Limits) -> DecodedRequest:
         fields = parse_json_with_nan(body, reader.limits)
         sent = [form for form in FORMS if fields.get(form) is not None] if isinstance(fields, dict) else []
         if len(sent) != 1:
@@ -115,7 +115,7 @@ def _with_every_key(records: list[Any], limits: Limits) -> list[Any]:
     return [blank | record for record in records]
 
 
-def _work(reader: Reader, asked: Any, rows: SplitFrame | list[Any] | dict[str, Any]) -> Work:
+def _work(reader: Reader, asked: Any, rows: SplitFrame | list[Any] | dict[str, Any]) -> DecodedRequest:
     if isinstance(rows, dict):
         try:
             tensors = {name: np.array(values, object) for name, values in rows.items()}

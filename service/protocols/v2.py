@@ -5,18 +5,18 @@ from typing import Any
 
 import orjson
 
-from modelkiln.models import manifest as names
-from modelkiln.models.decode.source import Source
-from modelkiln.models.errors import Invalid, Unreadable, listing, quote
-from modelkiln.models.schema import Array, Batch
-from modelkiln.service.bodies import Headers
+from modelkiln.models.artifact import manifest as names
+from modelkiln.models.common.errors import Invalid, Unreadable, listing, quote
+from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.data.raw.source import Source
+from modelkiln.service.http.bodies import Headers
 from modelkiln.service.inference.answers import Result, writable
+from modelkiln.service.inference.decoding import DecodedRequest, Reader
 from modelkiln.service.inference.encoding import JSON_HEADERS
-from modelkiln.service.inference.endpoint import ARRAY_BYTES, INLINE_ARRAY_VALUES, SMALL_BYTES
-from modelkiln.service.inference.reader import Reader, Work
 from modelkiln.service.inference.schemas import Route, SampleRequest
 from modelkiln.service.protocols.call import Decoder
-from modelkiln.service.protocols.feeding import from_tensors, parse_json_with_nan, question
+from modelkiln.service.protocols.native import ARRAY_BYTES, INLINE_ARRAY_VALUES, SMALL_BYTES
+from modelkiln.service.protocols.tensor_inputs import from_tensors, parse_json_with_nan, question
 from modelkiln.service.protocols.v2_schemas import DATATYPES, LENGTH_HEADER, InferRequest
 from modelkiln.service.protocols.v2_tensors import as_bytes, fields_with_arrays, parse_request, read_tensors
 
@@ -29,7 +29,7 @@ class V2Decoder(Decoder):
     def __init__(self, route: Route, headers: Headers) -> None:
         self._route, self._json_length = route, headers.get(LENGTH_HEADER)
 
-    def quickly(self, reader: Reader, body: bytes, large: bool) -> Work | None:
+    def quickly(self, reader: Reader, body: bytes, large: bool) -> DecodedRequest | None:
         text, binary = self._split(body)
         fields = fields_with_arrays(text) if len(text) > ARRAY_BYTES and not binary else None
         if fields is None and len(text) > SMALL_BYTES:
@@ -46,7 +46,7 @@ class V2Decoder(Decoder):
             return None
         return self._work(reader, request, tensors)
 
-    def __call__(self, reader: Reader, file: Source) -> Work:
+    def __call__(self, reader: Reader, file: Source) -> DecodedRequest:
         text, binary = self._split(file.read_bytes())
         request = parse_request(fields_with_arrays(text) or parse_json_with_nan(text, reader.limits))
         return self._work(reader, request, read_tensors(request, binary))
@@ -62,7 +62,7 @@ class V2Decoder(Decoder):
             )
         return body[: int(length)], memoryview(body)[int(length) :]
 
-    def _work(self, reader: Reader, request: InferRequest, tensors: Batch) -> Work:
+    def _work(self, reader: Reader, request: InferRequest, tensors: Batch) -> DecodedRequest:
         writer, foreign = _writer(request), reader.manifest.foreign
         if self._route == "sample":
             work = reader.noise(_sample_request(tensors))

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from modelkiln.models.foreign.interface import Tensor
-from modelkiln.models.manifest import Manifest
-from modelkiln.models.signature import IMAGES
-from modelkiln.service.inference.reader import Work
+from modelkiln.models.artifact.imported_interface import Tensor
+from modelkiln.models.artifact.manifest import Manifest
+from modelkiln.models.artifact.signature import IMAGES
+from modelkiln.service.inference.decoding import DecodedRequest
 from modelkiln.service.inference.scorer import Scorer
 from modelkiln.service.protocols.call import main_route
 from modelkiln.service.protocols.v2_schemas import DATATYPES, TensorMetadata
@@ -33,7 +33,7 @@ def outputs_of(scorer: Scorer) -> list[TensorMetadata]:
     manifest = scorer.manifest
     if manifest.foreign:
         return [_of_graph(tensor, manifest) for tensor in manifest.foreign.outputs]
-    names = scorer.outputs_for(main_route(manifest.operations), Work({}))
+    names = scorer.outputs_for(main_route(manifest.operations), DecodedRequest({}))
     return [
         TensorMetadata(name=name, datatype=DATATYPES[values.dtype], shape=[ANY, *values.shape[1:]])
         for name, values in scorer.trial_outputs.items()

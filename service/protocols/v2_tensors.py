@@ -8,8 +8,8 @@ import numpy as np
 import simdjson
 from pydantic import ValidationError
 
-from modelkiln.models.errors import Invalid, Unreadable, quote
-from modelkiln.models.schema import Array, Batch, invalid_fields
+from modelkiln.models.common.errors import Invalid, Unreadable, quote
+from modelkiln.models.common.types import Array, Batch, invalid_fields
 from modelkiln.service.inference.parsing import DECLINED, lazy_json
 from modelkiln.service.protocols.v2_schemas import DTYPES, InferRequest, RequestInput
 

@@ -4,8 +4,8 @@ import asyncio
 from pathlib import Path
 
 from modelkiln.models.store import Store
-from modelkiln.models.store.registry import Version
-from modelkiln.service.helpers import Lane
+from modelkiln.models.store.records.registry import Version
+from modelkiln.service.processes.pools import ProcessPool
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 PAGES_KEPT = 16
@@ -21,7 +21,7 @@ class Reports:
     def __init__(self, store: Store) -> None:
         self._store, self._drawing = store, asyncio.Lock()
         self._pages: dict[tuple[str, int], str] = {}
-        self.lane = Lane(1, niceness=4)
+        self.lane = ProcessPool(1, niceness=4)
 
     async def page(self, version: Version) -> str:
         if page := self._pages.get(key := (version.model, version.number)):

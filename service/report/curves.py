@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from modelkiln.models.manifest import Tuning
-from modelkiln.service.report.canvas import Panel, legend, new_axes, plotted, short
+from modelkiln.models.artifact.manifest import Tuning
+from modelkiln.service.report.plotting import Panel, legend, new_axes, plotted, short
 
 MOST_TICKS = 10
 

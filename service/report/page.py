@@ -6,15 +6,15 @@ from typing import Any
 
 import jinja2
 
-from modelkiln.models.evidence import Notes, load_evidence
-from modelkiln.models.manifest import Manifest
-from modelkiln.models.store.registry import Version
+from modelkiln.models.artifact.manifest import Manifest
+from modelkiln.models.artifact.report_data import Notes, load_evidence
+from modelkiln.models.store.records.registry import Version
 from modelkiln.service.report import POLICY
-from modelkiln.service.report.canvas import Panel
 from modelkiln.service.report.curves import loss_panels, validation_panels
+from modelkiln.service.report.plotting import Panel
+from modelkiln.service.report.predictions import Trial
 from modelkiln.service.report.summary import number, summarise
 from modelkiln.service.report.supervised import supervised_panels
-from modelkiln.service.report.trial import Trial
 from modelkiln.service.report.unsupervised import unsupervised_panels
 
 MOST_TABLE_ROWS = 300

@@ -2,8 +2,8 @@
 
 import math
 
-from modelkiln.models.conformal import Calibration
-from modelkiln.models.manifest import Manifest, Scores
+from modelkiln.models.artifact.conformal import Calibration
+from modelkiln.models.artifact.manifest import Manifest, Scores
 
 Z = 1.96
 LEAST_ROWS_FOR_A_RANGE, BALANCED_LEAD = 10, 0.05

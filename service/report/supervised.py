@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from modelkiln.models.manifest import PREDICTION, PROBABILITIES
-from modelkiln.models.schema import Array, Batch
-from modelkiln.models.signature import IMAGES, NUMBERS, STRINGS
-from modelkiln.service.report.canvas import COLOURS, GREY, Panel, legend, new_axes, plotted, short, tile
+from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES
+from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS
+from modelkiln.models.common.types import Array, Batch
+from modelkiln.service.report.plotting import COLOURS, GREY, Panel, legend, new_axes, plotted, short, tile
+from modelkiln.service.report.predictions import Trial
 from modelkiln.service.report.summary import number
-from modelkiln.service.report.trial import Trial
 
 MOST_CLASSES, MOST_COLUMNS, MOST_IMAGES, BINS = 12, 15, 18, 10
 SHUFFLED_ROWS, SHUFFLING_SECONDS = 1000, 10

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from modelkiln.models import manifest as names
-from modelkiln.models.schema import Array, Batch
-from modelkiln.models.signature import IMAGES, NUMBERS, STRINGS
-from modelkiln.service.report.canvas import COLOURS, Panel, legend, new_axes, plotted, short, tile
-from modelkiln.service.report.trial import Trial
+from modelkiln.models.artifact import manifest as names
+from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS
+from modelkiln.models.common.types import Array, Batch
+from modelkiln.service.report.plotting import COLOURS, Panel, legend, new_axes, plotted, short, tile
+from modelkiln.service.report.predictions import Trial
 
 MOST_IMAGES, MOST_POINTS, MOST_BARS = 18, 1000, 12
 

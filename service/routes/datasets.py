@@ -5,18 +5,18 @@ from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
 
-from modelkiln.models.dataset import DatasetSummary
-from modelkiln.models.errors import Invalid
-from modelkiln.models.names import Name
-from modelkiln.models.reading import ReadOptions
+from modelkiln.models.artifact.read_options import ReadOptions
+from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.names import Name
+from modelkiln.models.dataset.table import DatasetSummary
 from modelkiln.models.store.database import Page
-from modelkiln.models.store.datasets import StoredDataset
-from modelkiln.service import bodies
+from modelkiln.models.store.records.datasets import StoredDataset
 from modelkiln.service.context import Context, Shared
-from modelkiln.service.forms import Form, field_values, read_form
-from modelkiln.service.intake import convert_file, read_options
-from modelkiln.service.openapi import BINARY, Body
+from modelkiln.service.http import bodies
+from modelkiln.service.http.forms import Form, field_values, read_form
+from modelkiln.service.processes.dataset_upload import convert_file, read_options
 from modelkiln.service.routes import PAGE, Cursor, Limit
+from modelkiln.service.routes.openapi import BINARY, Body
 
 UPLOAD_FILES = {"file": BINARY, "labels": BINARY | {"description": "The second file of an IDX pair."}}
 

@@ -5,16 +5,16 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
 
-from modelkiln.models.errors import Invalid
-from modelkiln.models.names import NAME
-from modelkiln.models.recipe import Promote
-from modelkiln.models.schema import Strict
-from modelkiln.service import bodies
+from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.names import NAME
+from modelkiln.models.common.types import Strict
+from modelkiln.models.jobs.recipe import Promote
 from modelkiln.service.context import Shared
-from modelkiln.service.forms import field_values, read_form
-from modelkiln.service.importing import check_model_file
-from modelkiln.service.openapi import Body
+from modelkiln.service.http import bodies
+from modelkiln.service.http.forms import field_values, read_form
+from modelkiln.service.imports.onnx_check import check_model_file
 from modelkiln.service.routes.models import VersionView, view
+from modelkiln.service.routes.openapi import Body
 
 router = APIRouter(prefix="/models", tags=["Models"])
 

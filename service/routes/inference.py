@@ -5,12 +5,12 @@ from typing import Any
 from fastapi import APIRouter
 from starlette.types import Receive, Scope
 
-from modelkiln.service.bodies import CSV, NPY, PNG
 from modelkiln.service.context import Context
-from modelkiln.service.inference.endpoint import Call
+from modelkiln.service.http.bodies import CSV, NPY, PNG
 from modelkiln.service.inference.schemas import CONTRACTS, Route
-from modelkiln.service.openapi import BINARY, Body, answered_in_front
-from modelkiln.service.protocols.routes import protocol_call
+from modelkiln.service.protocols.native import Call
+from modelkiln.service.routes.openapi import BINARY, Body, answered_in_front
+from modelkiln.service.routes.protocols import protocol_call
 
 DESCRIPTIONS: dict[Route, str] = {
     "predict": "Labels with their probabilities, or numbers.",

@@ -9,8 +9,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from modelkiln.models.errors import NotFound
-from modelkiln.models.job import Job
+from modelkiln.models.common.errors import NotFound
+from modelkiln.models.jobs.job import Job
 from modelkiln.models.store.database import Page
 from modelkiln.models.store.tables import now
 from modelkiln.service.context import Context, Shared

@@ -7,15 +7,15 @@ from typing import Annotated, TypeVar
 from fastapi import APIRouter, Path, Request
 from pydantic import Field
 
-from modelkiln.models.errors import Conflict, Unavailable
-from modelkiln.models.names import NAME, Reference
-from modelkiln.models.schema import Strict
+from modelkiln.models.common.errors import Conflict, Unavailable
+from modelkiln.models.common.names import NAME, Reference
+from modelkiln.models.common.types import Strict
 from modelkiln.models.store.blobs import DAMAGED
-from modelkiln.models.store.registry import RegisteredModel
-from modelkiln.service.bodies import read_small_json
+from modelkiln.models.store.records.registry import RegisteredModel
 from modelkiln.service.context import Context, Shared
-from modelkiln.service.openapi import Body
+from modelkiln.service.http.bodies import read_small_json
 from modelkiln.service.routes.models import Number
+from modelkiln.service.routes.openapi import Body
 
 Alias = Annotated[str, Path(pattern=f"^{NAME}$")]
 Result = TypeVar("Result")

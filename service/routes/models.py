@@ -8,21 +8,21 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Depends, Path, Request, Response
 from pydantic import BaseModel, Field
 
-from modelkiln.models.errors import NotFound, Notice
-from modelkiln.models.foreign.rows import column_type
-from modelkiln.models.job import Promotion
-from modelkiln.models.manifest import Lineage, Manifest, Metrics, Parity
-from modelkiln.models.names import Reference
-from modelkiln.models.schema import ColumnType, Label, Operation, Task
-from modelkiln.models.signature import Signature
+from modelkiln.models.artifact.manifest import Lineage, Manifest, Metrics, Parity
+from modelkiln.models.artifact.signature import Signature
+from modelkiln.models.common.errors import NotFound, Notice
+from modelkiln.models.common.names import Reference
+from modelkiln.models.common.types import ColumnType, Label, Operation, Task
+from modelkiln.models.imported.rows import column_type
+from modelkiln.models.jobs.job import Promotion
 from modelkiln.models.store.database import Page
-from modelkiln.models.store.registry import RegisteredModel, Version
-from modelkiln.service.access.disclosure import Disclosure, bare_promotion, bare_warning
-from modelkiln.service.access.gate import is_restricted
+from modelkiln.models.store.records.registry import RegisteredModel, Version
+from modelkiln.service.access.authentication import is_restricted
 from modelkiln.service.context import Context, Shared
+from modelkiln.service.inference.disclosure import Disclosure, bare_promotion, bare_warning
 from modelkiln.service.inference.scorer import provider_of
-from modelkiln.service.openapi import BINARY
 from modelkiln.service.routes import PAGE, Cursor, Limit
+from modelkiln.service.routes.openapi import BINARY
 
 OCTETS = "application/octet-stream"
 Number = Annotated[int, Path(ge=0, lt=10**9)]

@@ -8,21 +8,22 @@ from typing import Annotated
 import orjson
 from fastapi import APIRouter, Header, Request, Response
 
-from modelkiln.models.dataset import DatasetSummary
-from modelkiln.models.errors import Conflict, Invalid, Unavailable
-from modelkiln.models.job import Job
-from modelkiln.models.planning import plan_training
-from modelkiln.models.resources import fit_memory
+from modelkiln.models.common.errors import Conflict, Invalid, Unavailable
+from modelkiln.models.common.resources import fit_memory
+from modelkiln.models.dataset.table import DatasetSummary
+from modelkiln.models.jobs.job import Job
+from modelkiln.models.jobs.plan import plan_training
 from modelkiln.models.store.blobs import file_sha256
-from modelkiln.models.store.jobs import Idempotency
-from modelkiln.service import bodies, examples
+from modelkiln.models.store.records.jobs import Idempotency
 from modelkiln.service.context import Context, Shared
-from modelkiln.service.forms import field_values
-from modelkiln.service.intake import TrainFields, convert_json, convert_rows
-from modelkiln.service.openapi import Body
-from modelkiln.service.problems import Problem, problem_of
+from modelkiln.service.http import bodies
+from modelkiln.service.http import openapi_examples as examples
+from modelkiln.service.http.forms import field_values
+from modelkiln.service.http.problems import Problem, problem_of
+from modelkiln.service.processes.dataset_upload import TrainFields, convert_json, convert_rows
 from modelkiln.service.routes.datasets import UPLOAD_FILES, decode_upload, receive_upload
 from modelkiln.service.routes.jobs import Wait, await_job
+from modelkiln.service.routes.openapi import Body
 
 Key = Annotated[
     str | None,

@@ -14,11 +14,11 @@ import polars as pl
 import pytest
 from PIL import Image
 
-from modelkiln.models.decode.files import read_dataset, read_inputs
-from modelkiln.models.errors import KilnError
-from modelkiln.models.reading import ReadOptions
-from modelkiln.models.settings import Limits
-from modelkiln.models.signature import STRING_TYPES, ImageInput, Input, Signature
+from modelkiln.models.artifact.read_options import ReadOptions
+from modelkiln.models.artifact.signature import STRING_TYPES, ImageInput, Input, Signature
+from modelkiln.models.common.errors import KilnError
+from modelkiln.models.common.settings import Limits
+from modelkiln.models.data.read import read_dataset, read_inputs
 
 
 @contextmanager

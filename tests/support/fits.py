@@ -9,19 +9,20 @@ from pathlib import Path
 
 import numpy as np
 
-from modelkiln.models.dataset import Column, Dataset
-from modelkiln.models.dataset_file import save_dataset, summarise
-from modelkiln.models.decode.files import conform
-from modelkiln.models.job import Promotion
-from modelkiln.models.names import Reference
-from modelkiln.models.planning import plan_training
-from modelkiln.models.promotion import decide_promotion
-from modelkiln.models.recipe import Recipe
-from modelkiln.models.runtime import Runtime
-from modelkiln.models.settings import GIB
-from modelkiln.training import fitting, validation
-from modelkiln.training.monitor import Monitor
-from modelkiln.training.order import LocalDataset, Order, Rival
+from modelkiln.models.artifact.runtime import Runtime
+from modelkiln.models.common.names import Reference
+from modelkiln.models.common.settings import GIB
+from modelkiln.models.data.read import conform
+from modelkiln.models.dataset.storage import save_dataset, summarise
+from modelkiln.models.dataset.table import Column, Dataset
+from modelkiln.models.jobs.job import Promotion
+from modelkiln.models.jobs.plan import plan_training
+from modelkiln.models.jobs.promotion import decide_promotion
+from modelkiln.models.jobs.recipe import Recipe
+from modelkiln.training.core.job_spec import JobSpec, LiveVersion, LocalDataset
+from modelkiln.training.core.monitor import Monitor
+from modelkiln.training.fitting import fitter as fitting
+from modelkiln.training.model_selection import cross_validation as validation
 from modelkiln.training.pipeline import Artifacts, train_model
 
 
@@ -109,7 +110,7 @@ def train(data, test=None, *, threads=1, live=None, **fields):
 
         rival = None
         if live:
-            rival = Rival(
+            rival = LiveVersion(
                 number=1,
                 manifest=live.artifacts.manifest,
                 onnx=Path(folder, "live"),
@@ -117,7 +118,7 @@ def train(data, test=None, *, threads=1, live=None, **fields):
             )
             rival.onnx.write_bytes(live.artifacts.onnx)
             np.save(rival.seen, live.artifacts.seen)
-        order = Order(
+        order = JobSpec(
             rival=rival,
             recipe=recipe,
             plan=planned,

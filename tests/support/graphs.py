@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from onnx import helper, numpy_helper, parser
 
-from modelkiln.models.settings import Settings
+from modelkiln.models.common.settings import Settings
 from modelkiln.models.store import Store
-from modelkiln.service.rehearsal import examine
+from modelkiln.service.imports.onnx_trial import examine
 
 
 def graph(text, **weights):

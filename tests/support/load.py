@@ -9,11 +9,11 @@ import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from modelkiln.models.names import Reference
-from modelkiln.models.settings import Settings
+from modelkiln.models.common.names import Reference
+from modelkiln.models.common.settings import Settings
 from modelkiln.models.store import Store
-from modelkiln.models.store.registry import Files
-from modelkiln.models.store.registry_changes import add_version
+from modelkiln.models.store.records.registry import Files
+from modelkiln.models.store.records.registry_changes import add_version
 from support.service import Service, eventually
 
 

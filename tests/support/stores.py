@@ -4,7 +4,7 @@ import shutil
 from contextlib import closing
 from pathlib import Path
 
-from modelkiln.models.settings import Settings
+from modelkiln.models.common.settings import Settings
 from modelkiln.models.store import Store
 
 

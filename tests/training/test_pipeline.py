@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from sklearn import metrics
 from sklearn.datasets import load_iris
 
-from modelkiln.models.dataset import Column
-from modelkiln.models.errors import Invalid, Unavailable
-from modelkiln.training.algorithms import least_squares
-from modelkiln.training.evaluation import score
+from modelkiln.models.common.errors import Invalid, Unavailable
+from modelkiln.models.dataset.table import Column
+from modelkiln.training.algorithms.linear import least_squares
+from modelkiln.training.core.metrics import score
 from modelkiln.training.graph.affine import affine
 from support.fits import dataset, train
 

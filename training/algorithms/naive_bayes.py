@@ -9,16 +9,16 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer
 
+from modelkiln.models.artifact.manifest import PROBABILITIES, SAMPLE, SCORES
 from modelkiln.models.catalog.classifiers import NaiveBayes
-from modelkiln.models.manifest import PROBABILITIES, SAMPLE, SCORES
-from modelkiln.models.schema import Array, Batch
-from modelkiln.training.algorithms.centres import as_inputs
-from modelkiln.training.algorithms.nystrom import with_weights
-from modelkiln.training.contract import Fit, Problem
+from modelkiln.models.common.types import Array, Batch
+from modelkiln.training.algorithms.kernel.nystrom import with_weights
+from modelkiln.training.algorithms.shared.centres import as_inputs
+from modelkiln.training.core.contract import Fit, TrainingSet
+from modelkiln.training.core.targets import label_text
 from modelkiln.training.graph import Graph, Value
 from modelkiln.training.graph.affine import affine, softmax_head
 from modelkiln.training.graph.gaussians import Gaussians
-from modelkiln.training.targets import label_text
 
 
 class Draws(NamedTuple):
@@ -35,7 +35,7 @@ class Draws(NamedTuple):
     """Whether a feature is a number, and so none of these."""
 
 
-def train(params: NaiveBayes, problem: Problem) -> Fit:
+def train(params: NaiveBayes, problem: TrainingSet) -> Fit:
     x, y, features, count = problem.x, problem.y, problem.features, len(problem.classes)
     sizes = np.bincount(y, minlength=count)
     means = np.array([x[y == label].sum(axis=0) for label in range(count)]) / np.maximum(sizes, 1)[:, None]
@@ -72,7 +72,7 @@ def train(params: NaiveBayes, problem: Problem) -> Fit:
     )
 
 
-def _gaussian(params: NaiveBayes, problem: Problem, numeric: Array) -> GaussianNB:
+def _gaussian(params: NaiveBayes, problem: TrainingSet, numeric: Array) -> GaussianNB:
     stock = GaussianNB(var_smoothing=params.var_smoothing or (0.05 if problem.signature.image else 1e-9))
     if not len(numeric):
         stock.theta_ = stock.var_ = np.zeros((len(problem.classes), 0))
@@ -82,7 +82,7 @@ def _gaussian(params: NaiveBayes, problem: Problem, numeric: Array) -> GaussianN
     return stock
 
 
-def _draws(problem: Problem, means: Array, sizes: Array, alpha: float) -> Draws:
+def _draws(problem: TrainingSet, means: Array, sizes: Array, alpha: float) -> Draws:
     features = problem.features
     shift, scale = features.scaling
     counts = (means * scale + shift) * sizes[:, None]

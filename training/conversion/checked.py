@@ -12,17 +12,17 @@ import pandas as pd
 from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType
 from sklearn.exceptions import InconsistentVersionWarning
 
-from modelkiln.models.decode.files import read_inputs
-from modelkiln.models.errors import Invalid, KilnError, quote
-from modelkiln.models.foreign.describing import describe
-from modelkiln.models.foreign.rows import ForeignRows
-from modelkiln.models.foreign.runtime import ForeignRuntime
-from modelkiln.models.manifest import PREDICTION, PROBABILITIES
-from modelkiln.models.reading import ReadOptions
-from modelkiln.models.runtime import CPU, open_session
-from modelkiln.models.schema import Array, Batch
-from modelkiln.models.settings import Limits
-from modelkiln.models.signature import NUMBERS, STRINGS, Input, Signature
+from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES
+from modelkiln.models.artifact.read_options import ReadOptions
+from modelkiln.models.artifact.runtime import CPU, open_session
+from modelkiln.models.artifact.signature import NUMBERS, STRINGS, Input, Signature
+from modelkiln.models.common.errors import Invalid, KilnError, quote
+from modelkiln.models.common.settings import Limits
+from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.data.read import read_inputs
+from modelkiln.models.imported.describing import describe
+from modelkiln.models.imported.rows import ForeignRows
+from modelkiln.models.imported.runtime import ForeignRuntime
 from modelkiln.training.conversion.columns import Column, columns_of, made_up_rows, with_gaps
 from modelkiln.training.conversion.graph import to_onnx
 

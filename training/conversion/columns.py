@@ -9,8 +9,8 @@ from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
-from modelkiln.models.errors import Invalid
-from modelkiln.models.schema import Array
+from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.types import Array
 
 # Fitted attributes that are points in the space of the inputs.
 POINTS = ("support_vectors_", "cluster_centers_", "theta_", "means_", "data_min_", "data_max_", "statistics_")

@@ -15,8 +15,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import SGDClassifier
 from sklearn.svm import LinearSVC
 
-from modelkiln.models.foreign.adapting import adapt
-from modelkiln.models.foreign.interface import COLUMNS_KEY
+from modelkiln.models.artifact.imported_interface import COLUMNS_KEY
+from modelkiln.models.imported.adapting import adapt
 from modelkiln.training.conversion.columns import Column
 from modelkiln.training.conversion.precision import mend_float64, round_thresholds_down
 from modelkiln.training.graph import ML_OPSET, OPSET

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnxruntime
 
-from modelkiln.models.errors import KilnError
+from modelkiln.models.common.errors import KilnError
 from modelkiln.training.conversion.checked import convert
 
 

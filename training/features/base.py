@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from modelkiln.models.schema import Array, Batch
+from modelkiln.models.common.types import Array, Batch
 from modelkiln.training.features.scaling import Linear, Scaling
 from modelkiln.training.graph import Graph, Value
 

@@ -11,8 +11,8 @@ from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures
 
-from modelkiln.models.errors import Invalid
-from modelkiln.models.schema import Array, Batch
+from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.types import Array, Batch
 from modelkiln.training.features.base import Features
 from modelkiln.training.features.scaling import Extent, Linear, Method, Scaling, check_size, pieces
 from modelkiln.training.graph import Graph, Value

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from modelkiln.models.artifact.signature import IMAGES, ImageInput
 from modelkiln.models.catalog.base import Algorithm
-from modelkiln.models.schema import Array, Batch
-from modelkiln.models.signature import IMAGES, ImageInput
+from modelkiln.models.common.types import Array, Batch
 from modelkiln.training.features.base import Features
 from modelkiln.training.features.scaling import IN_WORDS, Extent, Method, Scaling
 from modelkiln.training.graph import Graph, Value

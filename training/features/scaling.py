@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, cast
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
-from modelkiln.models.errors import Invalid
-from modelkiln.models.schema import Array
+from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.types import Array
 from modelkiln.training.graph import Graph, Value
 
 Method = Literal["standard", "minmax", "symmetric", "centre", "centre_if_far", "none"]

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
 
+from modelkiln.models.artifact.signature import NUMBERS, STRING_TYPES, STRINGS, Signature
 from modelkiln.models.catalog.base import Algorithm
-from modelkiln.models.schema import Array, Batch, count_rows
-from modelkiln.models.signature import NUMBERS, STRING_TYPES, STRINGS, Signature
-from modelkiln.models.sizing import category_limit, gaps_matter
+from modelkiln.models.common.types import Array, Batch, count_rows
+from modelkiln.models.jobs.sizing import category_limit, gaps_matter
 from modelkiln.training.features.base import Features
-from modelkiln.training.features.blocks import Block, Categories, Cycles, Gaps, Numbers
+from modelkiln.training.features.encoders import Block, Categories, Cycles, Gaps, Numbers
 from modelkiln.training.features.scaling import IN_WORDS, Extent, Method, Scaling, pieces
-from modelkiln.training.features.words import Words
+from modelkiln.training.features.tfidf import Words
 from modelkiln.training.graph import Graph, Value
 
 

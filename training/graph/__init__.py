@@ -10,8 +10,8 @@ import onnx_ir as ir
 from onnx_ir import Value
 from onnxscript import GraphBuilder
 
-from modelkiln.models.errors import Invalid
-from modelkiln.models.manifest import PREDICTION, SAMPLE
+from modelkiln.models.artifact.manifest import PREDICTION, SAMPLE
+from modelkiln.models.common.errors import Invalid
 
 __all__ = ["IR_VERSION", "OPSET", "Graph", "Value"]
 

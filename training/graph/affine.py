@@ -3,8 +3,8 @@
 import numpy as np
 import numpy.typing as npt
 
-from modelkiln.models.manifest import PROBABILITIES, SCORES
-from modelkiln.models.schema import Array
+from modelkiln.models.artifact.manifest import PROBABILITIES, SCORES
+from modelkiln.models.common.types import Array
 from modelkiln.training.graph import Graph, Value
 
 
@@ -17,11 +17,13 @@ def affine(graph: Graph, x: Value, weights: Array, bias: npt.ArrayLike) -> Value
     return graph.reshape_rows(product) if weights.ndim == 1 else product
 
 
-def softmax_head(graph: Graph, scores: Value, sharpness: float = 1) -> dict[str, Value]:
+def softmax_head(graph: Graph, scores: Value, inverse_temperature: float = 1) -> dict[str, Value]:
     """A classifier's outputs. Scores are (n, classes) or, as the second class's lead over the first, (n,)."""
     logits = scores = graph.cast(scores, np.float64)
     if len(scores.shape or ()) == 1:
-        logits = graph.op.Mul(graph.reshape_rows(scores, 1), graph.constant([-sharpness / 2, sharpness / 2]))
-    elif sharpness != 1:
-        logits = graph.op.Mul(scores, graph.constant(sharpness))
+        logits = graph.op.Mul(
+            graph.reshape_rows(scores, 1), graph.constant([-inverse_temperature / 2, inverse_temperature / 2])
+        )
+    elif inverse_temperature != 1:
+        logits = graph.op.Mul(scores, graph.constant(inverse_temperature))
     return {PROBABILITIES: graph.op.Softmax(logits, axis=1), SCORES: scores}

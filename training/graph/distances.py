@@ -3,7 +3,7 @@
 import numpy as np
 import numpy.typing as npt
 
-from modelkiln.models.schema import Array
+from modelkiln.models.common.types import Array
 from modelkiln.training.graph import Graph, Value
 
 FAR = 1e15  # still finite in float32 when squared and summed

@@ -4,7 +4,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from modelkiln.models.schema import Array
+from modelkiln.models.common.types import Array
 from modelkiln.training.graph import Graph, Value
 
 FAR = 1e100  # deviations: still finite when squared and summed

@@ -8,8 +8,8 @@ import numpy.typing as npt
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from modelkiln.models.catalog.kernels import KernelMethod
-from modelkiln.models.errors import Invalid
-from modelkiln.models.schema import Array
+from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.types import Array
 from modelkiln.training.graph import Graph, Value
 from modelkiln.training.graph.affine import affine
 from modelkiln.training.graph.distances import squared_distances

@@ -5,7 +5,7 @@ from typing import Any, cast
 import numpy as np
 import onnx_ir as ir
 
-from modelkiln.models.schema import Array
+from modelkiln.models.common.types import Array
 from modelkiln.training.graph import Graph, Value
 from modelkiln.training.graph.affine import affine
 

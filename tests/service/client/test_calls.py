@@ -13,9 +13,8 @@ import polars as pl
 import pytest
 from PIL import Image
 
-from modelkiln.client import Client, JobFailed, Refused
-from modelkiln.service.client import calls, shapes
-from modelkiln.service.intake import TrainFields
+from modelkiln.client import Client, JobFailed, Refused, calls, shapes
+from modelkiln.service.processes.dataset_upload import TrainFields
 from support.service import ENDLESS
 
 

@@ -9,8 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from modelkiln.client import Client, Refused, Unreachable
-from modelkiln.service.client import calls, connection
+from modelkiln.client import Client, Refused, Unreachable, calls, connection
 from support.service import free_port
 
 HANG_UP = None

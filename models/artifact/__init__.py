@@ -1,0 +1,1 @@
+"""What an ONNX artifact holds, and how it is run."""

@@ -1,0 +1,96 @@
+"""What a version remembers of its training columns, and how rows are counted against that.
+
+Each column has a few events, which a row meets or not: its value is missing, is an unseen category, is at
+most one of the cuts, or is one of the commonest categories. Text is measured by its length, and an image by
+its brightness and its contrast.
+"""
+
+from typing import Self
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, Input, Signature
+from modelkiln.models.common.types import Array, Batch, Strict
+
+MISSING, UNSEEN, FIRST_MARK, MOST_MARKS = 0, 1, 2, 12
+EVENTS = FIRST_MARK + MOST_MARKS
+IMAGE_MEASURES = [Input(name=name, type="number") for name in ("brightness", "contrast")]
+
+
+class ColumnProfile(Strict):
+    cuts: list[float] = Field(default_factory=list)
+    categories: list[str] = Field(default_factory=list)
+    counts: list[NonNegativeInt] = Field(max_length=EVENTS)
+    """Of the events, in their order."""
+
+
+class Profile(Strict):
+    rows: PositiveInt
+    columns: list[ColumnProfile]
+    """In the order of `watched`."""
+
+    @model_validator(mode="after")
+    def _adds_up(self) -> Self:
+        for column in self.columns:
+            events = FIRST_MARK + len(column.cuts) + len(column.categories)
+            if len(column.counts) != events or max(column.counts) > self.rows:
+                raise ValueError("each event needs one count, of no more than `rows`")
+        return self
+
+    def counts(self) -> Array:
+        return np.array([column.counts + [0] * (EVENTS - len(column.counts)) for column in self.columns])
+
+
+def watched(signature: Signature) -> list[Input]:
+    return IMAGE_MEASURES if signature.image else signature.numbers + signature.strings
+
+
+def measured(batch: Batch) -> Batch:
+    """Images as their measures; a table as it is."""
+    if (images := batch.get(IMAGES)) is None:
+        return batch
+    pixels, measures = images.reshape(len(images), -1), np.empty((2, len(images)))
+    with np.errstate(over="ignore", invalid="ignore"):
+        measures[0], measures[1] = pixels.sum(axis=1), np.vecdot(pixels, pixels)
+        measures /= pixels.shape[1]
+        measures[1] -= measures[0] ** 2
+    return {NUMBERS: measures.T}
+
+
+def lengths(texts: Array) -> Array:
+    return np.array([len(text) or np.nan for text in texts.tolist()])
+
+
+class Tally:
+    """Counts the events of rows that were `measured`."""
+
+    def __init__(self, signature: Signature, profile: Profile) -> None:
+        self._cuts = np.array([c.cuts + [np.nan] * (MOST_MARKS - len(c.cuts)) for c in profile.columns])
+        self._numbers = len(watched(signature)) - len(signature.strings)
+        self._events = [
+            None
+            if column.type == "text"
+            else dict.fromkeys(column.categories or (), EVENTS)  # known, but too rare for an event
+            | {category: FIRST_MARK + i for i, category in enumerate(own.categories)}
+            | {"": MISSING}
+            for column, own in zip(signature.strings, profile.columns[self._numbers :], strict=True)
+        ]
+
+    def count(self, batch: Batch) -> Array:
+        """(columns, EVENTS)"""
+        counts = np.zeros((len(self._cuts), EVENTS), int)
+        if self._numbers:
+            self._count_numbers(batch[NUMBERS], slice(self._numbers), counts)
+        for position, events in enumerate(self._events):
+            values, at = batch[STRINGS][:, position], self._numbers + position
+            if events is None:
+                self._count_numbers(lengths(values)[:, None], slice(at, at + 1), counts)
+            else:
+                met = [events.get(value, UNSEEN) for value in values.tolist()]
+                counts[at] = np.bincount(met, minlength=EVENTS)[:EVENTS]
+        return counts
+
+    def _count_numbers(self, values: Array, columns: slice, counts: Array) -> None:
+        counts[columns, MISSING] = np.isnan(values).sum(axis=0)
+        counts[columns, FIRST_MARK:] = (values[:, :, None] <= self._cuts[columns]).sum(axis=0)

@@ -1,0 +1,137 @@
+"""Everything known about a model. It travels in the metadata of the model's ONNX file."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, model_validator
+
+from modelkiln.models.artifact.census import Census
+from modelkiln.models.artifact.conformal import Calibration
+from modelkiln.models.artifact.drift_profile import Profile, watched
+from modelkiln.models.artifact.imported_interface import Foreign
+from modelkiln.models.artifact.signature import Signature
+from modelkiln.models.common.errors import Notice
+from modelkiln.models.common.labels import in_class_order
+from modelkiln.models.common.types import Label, Operation, Strict, Task
+
+METADATA_KEY = "modelkiln"
+
+# The graph's inputs and outputs, beside those of `signature`.
+NOISE, LABEL = "noise", "label"
+PREDICTION, PROBABILITIES, SCORES = "prediction", "probabilities", "scores"
+PROJECTION, RECONSTRUCTION, SAMPLE = "projection", "reconstruction", "sample"
+
+
+def restored(output: str, part: str) -> str:
+    """An output that is shaped like the inputs comes in their parts: `sample_numbers`, `sample_strings`."""
+    return f"{output}_{part}"
+
+
+Scores = dict[str, Any]
+
+
+class Point(BaseModel):
+    """One setting's metric, on the rows that the folds were fitted on and on those that they held out."""
+
+    params: dict[str, Any]
+    train: float | None
+    validation: float | None
+    error: str | None = Field(description="Why it could not be fitted.")
+
+
+class Tuning(BaseModel):
+    metric: str
+    folds: int
+    best: dict[str, Any]
+    trials: list[Point] = Field(description="In the order in which they ran.")
+    curves: dict[str, list[Point]] = Field(description="Each parameter's values, with the others at `best`.")
+
+
+class Metrics(BaseModel):
+    train: Scores
+    test: Scores | None
+    baseline: Scores | None = Field(description="The majority class or the mean, on the test rows.")
+    validation: Scores | None = Field(None, description="By cross-validation on the training rows.")
+    tuning: Tuning | None = None
+
+
+class Parity(BaseModel):
+    """How closely the ONNX file agreed with the fitted model, alone and in a batch, before publishing."""
+
+    passed: bool
+    rows: int
+    max_error: float = Field(description="The largest difference, as a share of its output's spread.")
+    tolerance: float
+    label_agreement: float | None
+
+
+class Lineage(BaseModel):
+    """Enough to train the same model again."""
+
+    request: dict[str, Any]
+    dataset_sha256: str
+    test_dataset_sha256: str | None
+    seed: int
+    device: str
+    libraries: dict[str, str]
+
+
+class Sampler(Strict):
+    noise: int
+    """The width of the graph's input of standard normal noise."""
+    class_shares: list[float] | None
+    """How often each class occurred in training, for a model that is conditional."""
+
+
+class Manifest(Strict):
+    format_version: Literal[1] = 1
+    algorithm: str
+    task: Task | None
+    """None for a foreign graph that is not plainly a classifier."""
+    operations: list[Operation]
+    params: dict[str, Any]
+    signature: Signature
+    foreign: Foreign | None = Field(None, exclude_if=lambda foreign: foreign is None)
+    """For a graph that was made elsewhere, which has neither `parity` nor `lineage`."""
+    target: str | None
+    classes: list[Label] | None
+    sampler: Sampler | None
+    row_bytes: PositiveInt
+    """The largest tensor that one row causes, which sets how many rows are run at once."""
+    example: Any
+    metrics: Metrics
+    details: dict[str, Any]
+    parity: Parity | None
+    lineage: Lineage | None
+    calibration: Calibration | None = None
+    """For intervals and sets, where there were test rows."""
+    profile: Profile | None = None
+    """For drift, where the model takes rows."""
+    census: Census | None = None
+    """Which values many training rows share. A `predict` key is shown no others."""
+    warnings: list[Notice] = Field(default_factory=list)
+    """Those of the job that trained it."""
+    costs: dict[str, PositiveFloat] | None = None
+    """What it costs to miss each class. The label is the class with the largest probability × cost."""
+    refit: bool = False
+    """Whether it was fitted again on the test rows too. If so, `metrics` come from the fit before that."""
+    learned_until: dict[str, float] = Field(default_factory=dict)
+    """The latest value that it learned from, under the name of the column by which its rows were ordered."""
+
+    @property
+    def class_costs(self) -> list[float] | None:
+        """`costs` in the order of `classes`."""
+        return in_class_order(self.costs, self.classes or [])
+
+    @property
+    def learned_rows(self) -> int:
+        """How many rows the published model learned from, or 0 if that is not known."""
+        tested = self.metrics.test["rows"] if self.refit and self.metrics.test else 0
+        return int(self.metrics.train.get("rows", 0) + tested)
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.profile and (self.foreign or len(self.profile.columns) != len(watched(self.signature))):
+            raise ValueError("the `profile` is not that of the `signature`")
+        if self.calibration and (self.foreign or self.task not in ("classification", "regression")):
+            raise ValueError("only a supervised model of modelkiln's has a `calibration`")
+        return self

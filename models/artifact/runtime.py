@@ -1,0 +1,117 @@
+"""Runs an ONNX file."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from modelkiln.models.common.errors import Unavailable
+from modelkiln.models.common.settings import MIB
+from modelkiln.models.common.types import Batch, Device, count_rows, take_rows
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+PIECE_BYTES = 2 * MIB  # the tensors of a piece stay in the processor's cache
+MIN_PIECE_ROWS = 32  # with fewer, reading the weights costs more than multiplying by them
+MAX_PIECE_BYTES = 32 * MIB
+SMALL_MODEL_BYTES = MIB  # copying to a GPU and back costs more than using so few weights once
+CUDA_OPTIONS = {
+    "use_tf32": 0,  # TF32 keeps 10 bits of a float32, too few for the parity that was checked on the CPU
+    # A convolution is planned again whenever the batch size changes, so take the quick planner. The default
+    # is the slow one, and the value "DEFAULT" means cuDNN's slow fallback kernels.
+    "cudnn_conv_algo_search": "HEURISTIC",
+}
+ELEMENTS: dict[str, Any] = {
+    "tensor(double)": np.float64,
+    "tensor(float)": np.float32,
+    "tensor(int64)": np.int64,
+    "tensor(string)": object,
+}
+
+
+def open_session(model: bytes | str, provider: str, threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # its errors are raised too, and its own log would quote values
+    # Both keep memory for every batch size that they have seen.
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    providers = [(CUDA, CUDA_OPTIONS), CPU] if provider == CUDA else [CPU]
+    return onnxruntime.InferenceSession(model, options, providers=providers, enable_fallback=False)
+
+
+@cache
+def cuda_works() -> bool:
+    """Whether a convolution runs on a GPU. A build with CUDA lists the provider even without a driver, and
+    opens a model even without the parts of cuDNN that it loads on first use."""
+    if CUDA not in onnxruntime.get_available_providers():
+        return False
+    with contextlib.redirect_stdout(sys.stderr):
+        onnxruntime.preload_dlls()  # pip puts CUDA's libraries where the system's loader does not look
+    from onnx import parser  # onnx is large, and a server without a GPU can do without
+
+    convolution = parser.parse_model(
+        '<ir_version: 10, opset_import: ["" : 21]> '
+        "probe (float[1, 1, 3, 3] x) => (float[1, 1, 1, 1] y) { y = Conv(x, x) }"
+    )
+    try:
+        session = open_session(convolution.SerializeToString(), CUDA, 1)
+        session.run(None, {"x": np.ones((1, 1, 3, 3), np.float32)})
+    except Exception as error:  # ONNX Runtime's errors share no narrower base
+        cause = {"cause": str(error)[-500:]}
+        logging.getLogger("modelkiln").warning("ONNX Runtime cannot use a GPU here.", extra=cause)
+        return False
+    return CUDA in session.get_providers()
+
+
+def choose_provider(setting: Device, model_bytes: int = 0, *, convolves: bool = False) -> str:
+    """A convolution uses each weight at every pixel, so it gains from a GPU however small its file is."""
+    if setting == "cuda" and not cuda_works():
+        raise Unavailable(
+            "The provider is set to cuda, but ONNX Runtime finds no CUDA device here that can run a "
+            "convolution. On a machine with an NVIDIA driver, install onnxruntime-gpu[cuda,cudnn] in "
+            "place of onnxruntime. Or set MODELKILN_PROVIDER=auto."
+        )
+    gains = setting == "auto" and (convolves or model_bytes > SMALL_MODEL_BYTES)
+    return CUDA if setting == "cuda" or (gains and cuda_works()) else CPU
+
+
+def piece_rows(row_bytes: int, threads: int) -> int:
+    """How many rows are run at once."""
+    wanted = max(MIN_PIECE_ROWS, threads * PIECE_BYTES // row_bytes)
+    return max(1, min(wanted, MAX_PIECE_BYTES // row_bytes))
+
+
+class Runtime:
+    def __init__(self, model: bytes, *, row_bytes: int, threads: int = 1, session: Any = None) -> None:
+        """It runs on the CPU, unless it is given another `session` of the model."""
+        self._session = session or open_session(model, CPU, threads)
+        self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
+        self.piece_rows = piece_rows(row_bytes, threads)
+        self._no_rows = self.blank(0)
+
+    def blank(self, rows: int) -> Batch:
+        """Zeros and empty strings for every input."""
+        types = {node.name: (ELEMENTS[node.type], node.shape[1:]) for node in self._session.get_inputs()}
+        return {
+            name: np.full((rows, *shape), "" if dtype is object else 0, dtype)
+            for name, (dtype, shape) in types.items()
+        }
+
+    def pieces(self, batch: Batch) -> Iterator[Batch]:
+        for start in range(0, count_rows(batch), self.piece_rows):
+            yield take_rows(batch, slice(start, start + self.piece_rows))
+
+    def run(self, batch: Batch, outputs: list[str] | None = None) -> Batch:
+        """For any number of rows, in bounded memory. The inputs of another operation get no rows."""
+        if count_rows(batch) > self.piece_rows:
+            return join_batches([self.run(piece, outputs) for piece in self.pieces(batch)])
+        outputs = outputs or self.outputs
+        return dict(zip(outputs, self._session.run(outputs, self._no_rows | batch), strict=True))
+
+
+def join_batches(batches: Sequence[Batch]) -> Batch:
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}

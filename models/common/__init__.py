@@ -1,0 +1,1 @@
+"""Errors, settings, logging and the types that every layer uses."""

@@ -1,0 +1,26 @@
+"""A classifier's labels: how they are written as keys, and how one is chosen from the probabilities."""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+
+from modelkiln.models.common.types import Array, Label
+
+Costs = Sequence[float] | None
+"""What it costs to miss each class, in the order of the classes. None if all cost the same."""
+
+
+def label_text(label: Label) -> str:
+    """A class as the key of a JSON object."""
+    return label if isinstance(label, str) else json.dumps(label)
+
+
+def in_class_order(costs: dict[str, float] | None, classes: list[Label]) -> list[float] | None:
+    """The cost of each class. One that is not named costs 1."""
+    return [costs.get(label_text(label), 1) for label in classes] if costs else None
+
+
+def choose_classes(probabilities: Array, costs: Costs) -> Array:
+    """Each row's label, as a position among the classes: the largest probability × cost."""
+    return np.asarray((probabilities if costs is None else probabilities * costs).argmax(axis=1))

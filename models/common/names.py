@@ -1,0 +1,36 @@
+"""Names, ids and references to a model's version."""
+
+import re
+import secrets
+from typing import Annotated, NamedTuple
+
+from pydantic import StringConstraints
+
+from modelkiln.models.common.errors import Invalid, quote
+
+NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
+LIVE = "live"
+Name = Annotated[str, StringConstraints(pattern=f"^{NAME}$")]
+
+_REFERENCE = re.compile(rf"({NAME})(?::([0-9]{{1,9}})|@({NAME}))?")
+
+
+def new_id() -> str:
+    """No name starts with an underscore, so an id is never mistaken for one."""
+    return "_" + secrets.token_hex(12)
+
+
+class Reference(NamedTuple):
+    model: str
+    version: int | str
+    """A number or an alias."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Reference":
+        if not (match := _REFERENCE.fullmatch(text)):
+            raise Invalid(
+                f"`model`: {quote(text)} is not a model reference. Write name, name:3 or name@staging.",
+                code="invalid_request",
+            )
+        model, number, alias = match.groups()
+        return cls(model, int(number) if number else alias or LIVE)

@@ -1,0 +1,68 @@
+"""The types that the rest of the package is written in."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self
+
+import numpy.typing as npt
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from modelkiln.models.common.errors import Invalid, did_you_mean, listing, quote
+
+Array = npt.NDArray[Any]
+Label = bool | int | float | str
+ColumnType = Literal["number", "category", "boolean", "datetime", "text"]
+Task = Literal["classification", "regression", "projection", "clustering", "generation"]
+Operation = Literal["predict", "project", "reconstruct", "sample"]
+Device = Literal["auto", "cpu", "cuda"]
+
+Batch = dict[str, Array]
+"""Arrays under the names of an ONNX graph's inputs or outputs, all with the same number of rows."""
+
+
+class Strict(BaseModel):
+    """What comes from outside: unknown fields, NaN and Infinity are refused."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_unknown_fields(cls, data: Any) -> Any:
+        known = cls.model_fields
+        for name in data if isinstance(data, dict) else ():
+            if name not in known:
+                cure = f" The fields are {listing(known, 30)}." if known else " There are none."
+                raise ValueError(f"unknown field {quote(name)}.{did_you_mean(str(name), known) or cure}")
+        return data
+
+    @classmethod
+    def parse(cls, data: object, *, within: str | None = None) -> Self:
+        """Validate a user's data, which stood under the field `within` if that is given."""
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise invalid_fields(error.errors(), within=within) from None
+
+
+def invalid_fields(errors: Sequence[Mapping[str, Any]], *, within: str | None = None) -> Invalid:
+    """Word pydantic's errors for a user."""
+    sentences = []
+    for error in errors[:5]:
+        path = ".".join(str(part) for part in (within, *error["loc"]) if part is not None)
+        message = error["msg"].removeprefix("Value error, ").rstrip(".")
+        if error["type"] == "model_type":
+            message = "Input should be a JSON object"
+        elif error["type"] == "string_pattern_mismatch" and "A-Za-z0-9" in message:
+            message = "Use up to 64 letters, digits, '.', '_' and '-', starting with a letter or a digit"
+        sentence = f"`{path[:100]}`: {message}" if path else message[0].upper() + message[1:]
+        sentences.append(sentence if sentence.endswith("?") else sentence + ".")
+    return Invalid(" ".join(sentences), code="invalid_request")
+
+
+def count_rows(batch: Batch) -> int:
+    return len(next(iter(batch.values())))
+
+
+def take_rows(batch: Batch, rows: slice | Array) -> Batch:
+    return {name: values[rows] for name, values in batch.items()}

@@ -1,0 +1,109 @@
+"""Arrays as datasets: two axes are a table, and three or four are images."""
+
+import zipfile
+
+import numpy as np
+
+from modelkiln.models.common.errors import Invalid, Notice, listing
+from modelkiln.models.common.types import Array
+from modelkiln.models.data.formats.archives import open_member
+from modelkiln.models.data.formats.npy_idx import read_npy
+from modelkiln.models.data.images.pixels import as_float32, images_from_array
+from modelkiln.models.data.raw.column_names import header_names, positional_names
+from modelkiln.models.data.raw.limits import check_decoded_size, check_width, too_many_pixels
+from modelkiln.models.data.raw.table import LABEL, RawColumn, RawData, ReadContext
+
+_INPUTS, _LABELS = ("x", "X", "images"), ("y", "Y", "labels")
+_CHANNELS = (1, 3, 4)
+
+
+def read_npz(archive: zipfile.ZipFile, guide: ReadContext) -> RawData:
+    members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+    x = next(
+        (name for name in _INPUTS if name in members), next(iter(members)) if len(members) == 1 else None
+    )
+    y = next((name for name in _LABELS if name in members and name != x), None)
+    if x is None:
+        raise Invalid(
+            f"The npz file holds {listing(members)}. Name the inputs `x` and any labels `y`, as in "
+            "numpy.savez(file, x=..., y=...)."
+        )
+
+    def load(name: str) -> Array:
+        with open_member(archive, members[name]) as stream:
+            return read_npy(stream, members[name].file_size, guide.limits)
+
+    data = from_array(load(x), guide)
+    if y is not None:
+        add_labels(data, labels_column(load(y)))
+    if others := [name for name in members if name not in (x, y)]:
+        message = f"Only `x` and `y` are read from an npz file, so {listing(others)} went unused."
+        data.warnings.append(Notice(code="unused_arrays", message=message))
+    return data
+
+
+def from_array(values: Array, guide: ReadContext) -> RawData:
+    signature = guide.signature
+    if signature and signature.image and values.dtype.kind in "biuf":
+        check_decoded_size(4 * values.size, guide.limits)
+        return RawData([], images_from_array(values, signature.image, signature.reading.image_size))
+    if values.ndim in (3, 4) and values.dtype.kind in "biuf":
+        return RawData([], _images(values, guide))
+    if values.dtype.names and values.ndim == 1 and all(values[name].ndim == 1 for name in values.dtype.names):
+        names, warnings = header_names(values.dtype.names, guide)
+        fields = zip(names, values.dtype.names, strict=True)
+        return RawData(
+            [RawColumn.from_array(name, values[field]) for name, field in fields], warnings=warnings
+        )
+    if values.ndim not in (1, 2):
+        raise Invalid(
+            f"An array of shape {values.shape} and dtype {values.dtype} cannot be read. Send a table as "
+            "(rows, columns), or images as numbers of shape (n, height, width[, channels]).",
+            code="wrong_shape",
+        )
+    if values.ndim == 1:
+        values = values[None] if len(values) == len(guide.inputs) else values[:, None]
+    check_width(values.shape[1], guide.limits)
+    check_decoded_size(8 * values.size, guide.limits)
+    names = positional_names(values.shape[1], guide)
+    return RawData([RawColumn.from_array(*pair) for pair in zip(names, values.T, strict=True)], headed=False)
+
+
+def labels_column(values: Array) -> RawColumn:
+    if values.ndim == 0 or values.size != len(values):
+        raise Invalid(
+            f"The labels have shape {values.shape}. Send one for each row; for one-hot labels, their argmax.",
+            code="wrong_shape",
+        )
+    return RawColumn.from_array(LABEL, values.reshape(-1))
+
+
+def add_labels(data: RawData, labels: RawColumn) -> None:
+    rows = len(data.columns[0].values if data.images is None else data.images)
+    if len(labels.values) != rows:
+        raise Invalid(
+            f"There are {rows:,} {'rows' if data.images is None else 'images'} but {len(labels.values):,} "
+            "labels. Send one label for each.",
+            code="wrong_shape",
+        )
+    data.columns = [column for column in data.columns if column.name != LABEL] + [labels]
+    data.label = LABEL
+
+
+def _images(values: Array, guide: ReadContext) -> Array:
+    if values.ndim == 3:
+        values = values[..., None]
+    elif values.shape[3] not in _CHANNELS and values.shape[1] in _CHANNELS:
+        values = values.transpose(0, 2, 3, 1)  # PyTorch puts the channels first
+    if values.shape[3] not in _CHANNELS:
+        raise Invalid(
+            f"Images of shape {values.shape[1:]} cannot be read. Send (n, height, width, channels) with 1, 3 "
+            "or 4 channels.",
+            code="wrong_shape",
+        )
+    if values.shape[1] * values.shape[2] > guide.limits.max_image_pixels:
+        raise too_many_pixels(guide.limits)
+    if values.dtype.kind != "f" and values.min() >= 0 and values.max() <= 255:
+        return np.ascontiguousarray(values, np.uint8)
+    check_decoded_size(4 * values.size, guide.limits)
+    return as_float32(values)

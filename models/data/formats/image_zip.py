@@ -1,0 +1,196 @@
+"""A zip of pictures: a folder for each class, or a labels.csv, or no labels."""
+
+import io
+import math
+import posixpath
+import re
+import unicodedata
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+
+from modelkiln.models.common.errors import Invalid, Notice, TooLarge, Unreadable, listing, quote
+from modelkiln.models.common.settings import MIB
+from modelkiln.models.common.types import Array
+from modelkiln.models.data.formats.archives import open_member
+from modelkiln.models.data.images.files import (
+    EXTENSIONS,
+    NotAPicture,
+    picture_for,
+    picture_size,
+    read_picture,
+)
+from modelkiln.models.data.images.folders import held_out, places
+from modelkiln.models.data.raw.limits import check_decoded_size
+from modelkiln.models.data.raw.table import LABEL, RawColumn, RawData, ReadContext
+from modelkiln.models.data.values.cells import spell
+
+LONGEST_SIDE = 256
+_DARK = 16
+"""The white of a 12-bit camera in a 16-bit file, once that is 8 bits deep."""
+FILE_NAME = "file"
+"""The column by which `keep` gives the names of the pictures in a zip."""
+_LABELS_FILE = re.compile(r"(?i)(?:.*/)?labels\.(?:csv|tsv|xlsx)")
+
+
+class Album:
+    def __init__(
+        self, archive: zipfile.ZipFile, files: dict[str, zipfile.ZipInfo], guide: ReadContext
+    ) -> None:
+        self._archive, self._files, self._guide = archive, files, guide
+        self._sizes: dict[str, tuple[int, int]] = {}
+        self._damaged: list[str] = []
+        self.others: list[str] = []
+        for name in files:
+            with self._picture(name) as stream:
+                self._sizes[name] = picture_size(stream, guide.limits)
+
+    def has_pictures(self) -> bool:
+        return bool(self._sizes or self._damaged)
+
+    def for_scoring(self) -> RawData:
+        """In the archive's order, and already fitted to the model."""
+        signature, limits = self._guide.signature, self._guide.limits
+        assert signature is not None
+        assert signature.image is not None
+        check_decoded_size(4 * len(self._sizes) * math.prod(signature.image.shape), limits)
+        images = np.empty((len(self._sizes), *signature.image.shape), np.float32)
+        for row, name in enumerate(self._sizes):
+            with self._picture(name) as stream:
+                images[row] = picture_for(stream, signature, limits)
+        names = list(self._sizes)
+        labels = [place.label for place in places(names)]
+        return RawData([RawColumn.of(FILE_NAME, names), RawColumn.of(LABEL, labels)], images)
+
+    def for_training(self, read_table: Callable[[zipfile.ZipInfo], RawData]) -> RawData:
+        # Sorted, so that the same pictures give the same model whatever zipped them.
+        names, images = self._decode(sorted(self._sizes, key=_natural))
+        data = RawData([], images, pictures=True)
+        tables = list(filter(_LABELS_FILE.fullmatch, self.others))
+        found = places(names)
+        labels: list[Any] = [place.label for place in found]
+        if tables:
+            listed: dict[str, Any] = {}
+            for name in tables:
+                table = read_table(self._files[name])
+                listed |= _listed_labels(table, posixpath.dirname(name), names, data.warnings)
+                data.decimal, data.delimiter = table.decimal, table.delimiter
+            labels = [listed.get(name) for name in names]
+        data.test_folder = held_out([place.part for place in found], [spell(label) != "" for label in labels])
+        unlabelled = [name for name, label in zip(names, labels, strict=True) if spell(label) == ""]
+        if len(unlabelled) < len(names):
+            data.columns, data.label = [RawColumn.of(LABEL, labels)], LABEL
+            data.columns[0].type = None if tables else "category"
+            data.warnings += _notice("unlabelled_pictures", "These pictures have no label", unlabelled)
+        strays = [name for name in self.others if name not in tables]
+        data.warnings += _notice("stray_files", "These files are not pictures, and were left out", strays)
+        data.warnings += _notice(
+            "damaged_pictures", "These pictures are damaged, and were left out", self._damaged
+        )
+        if len(set(self._sizes.values())) > 1 or images.shape[1:3] not in self._sizes.values():
+            message = (
+                f"The pictures were resized to {images.shape[2]} pixels wide and {images.shape[1]} high."
+            )
+            data.warnings.append(Notice(code="resized_pictures", message=message))
+        if images.max() <= _DARK:
+            message = (
+                f"No pixel is above {images.max()} of 255, so most detail is lost. If the pictures hold 12 "
+                "bits or fewer in a 16-bit file, scale them to its full range, or send them as npz."
+            )
+            data.warnings.append(Notice(code="dark_pictures", message=message))
+        return data
+
+    def _decode(self, names: list[str]) -> tuple[list[str], Array]:
+        size = usual_size(list(self._sizes.values()) or [(1, 1)])
+        check_decoded_size(len(names) * math.prod(size), self._guide.limits)
+        images = np.empty((len(names), *size, 1), np.uint8)
+        read: list[str] = []
+        for name in names:
+            with self._picture(name) as stream:
+                pixels = read_picture(stream, size, self._guide.limits)
+                if pixels.shape[2] > images.shape[3]:
+                    check_decoded_size(3 * images.size, self._guide.limits)
+                    grey, images = images[: len(read)], np.empty((len(names), *size, 3), np.uint8)
+                    images[: len(read)] = grey
+                images[len(read)] = pixels
+                read.append(name)
+        if len(read) <= len(self._damaged):
+            raise Unreadable(f"The zip's pictures are damaged: {listing(self._damaged, 3)}. Save them again.")
+        return read, images[: len(read)]
+
+    @contextmanager
+    def _picture(self, name: str) -> Iterator[IO[bytes]]:
+        """Notes a member that turns out to be no picture, or a damaged one, in place of raising."""
+        member = self._files[name]
+        with open_member(self._archive, member) as stream:
+            # Seeking backwards in a member unpacks it again.
+            buffered = io.BytesIO(stream.read()) if member.file_size < 64 * MIB else stream
+            try:
+                yield buffered
+            except TooLarge as error:
+                raise TooLarge(f"At {quote(name)}: {error.detail}") from error
+            except Unreadable as error:
+                if isinstance(error, NotAPicture) and not name.lower().endswith(EXTENSIONS):
+                    self.others.append(name)
+                elif self._guide.signature is None:
+                    self._damaged.append(name)
+                else:
+                    raise Unreadable(f"At {quote(name)}: {error.detail}") from None
+
+
+def usual_size(sizes: list[tuple[int, int]]) -> tuple[int, int]:
+    """The size of most of the pictures, or else their median, shrunk to LONGEST_SIDE."""
+    size, count = Counter(sizes).most_common(1)[0]
+    height, width = size if 2 * count > len(sizes) else np.median(sizes, axis=0).tolist()
+    scale = min(1, LONGEST_SIDE / max(height, width))
+    return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+def _natural(name: str) -> tuple[str, str]:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name), name
+
+
+def _listed_labels(table: RawData, folder: str, names: list[str], warnings: list[Notice]) -> dict[str, Any]:
+    """Labels by picture. `table` was read as having no header: if it has one, that names no picture."""
+    if len(table.columns) < 2:
+        raise Invalid("labels.csv needs two columns: a picture's file name, then its label.")
+    pictures: dict[str, list[str]] = {}
+    for name in names:
+        inner = name.removeprefix(f"{folder}/")
+        base = posixpath.basename(name)
+        for key in {name, inner, base, posixpath.splitext(inner)[0], posixpath.splitext(base)[0]}:
+            if inner != name or not folder:
+                pictures.setdefault(_file_key(key), []).append(name)
+    labels: dict[str, Any] = {}
+    absent = []
+    columns = [column.written() for column in table.columns[:3]]
+    indexed = len(columns) == 3 and not spell(columns[0][0])  # pandas leaves its index without a name
+    for row, (file, label) in enumerate(zip(*columns[indexed:][:2], strict=True)):
+        key = _file_key(spell(file))
+        found = pictures.get(key) or pictures.get(posixpath.basename(key), [])
+        if len(found) > 1:
+            raise Invalid(
+                f"In labels.csv, {quote(file)} may be any of {listing(found, 3)}. Give its full path."
+            )
+        if found and labels.setdefault(found[0], label) != label:
+            raise Invalid(f"labels.csv gives {quote(file)} two labels. Keep one.")
+        if not found and row:
+            absent.append(spell(file))
+    if not labels:
+        raise Invalid(
+            f"The first column of labels.csv names none of the pictures, such as {quote(names[0])}."
+        )
+    warnings += _notice("absent_pictures", "labels.csv names pictures that the zip lacks", absent)
+    return labels
+
+
+def _file_key(name: str) -> str:
+    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./").casefold()
+
+
+def _notice(code: str, text: str, names: list[str]) -> list[Notice]:
+    return [Notice(code=code, message=f"{text}: {listing(names, 5)}.")] if names else []

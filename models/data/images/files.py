@@ -1,0 +1,101 @@
+"""Picture files to 8-bit pixels, as a viewer would show them."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+import numpy as np
+import pillow_heif
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from modelkiln.models.artifact.signature import Signature
+from modelkiln.models.common.errors import KilnError, Unreadable
+from modelkiln.models.common.settings import Limits
+from modelkiln.models.common.types import Array
+from modelkiln.models.data.images.pixels import EIGHT_BIT, fit_images
+from modelkiln.models.data.raw.limits import check_decoded_size, too_many_pixels
+
+pillow_heif.register_heif_opener()
+Image.init()
+# EPS would start Ghostscript; the others are stubs, or have no signature and claim text files.
+_NOT_PICTURES = {"EPS", "WMF", "BUFR", "GRIB", "HDF5", "MPEG", "IM", "IMT", "IPTC", "SPIDER"}
+_FORMATS = [name for name in Image.ID if name not in _NOT_PICTURES]
+EXTENSIONS = tuple(ext for ext, name in Image.registered_extensions().items() if name in _FORMATS)
+_QUARTER_TURNS = (5, 6, 7, 8)
+
+
+class NotAPicture(Unreadable):
+    pass
+
+
+def picture_size(stream: IO[bytes], limits: Limits) -> tuple[int, int]:
+    """Height and width once upright, from the header."""
+    with _opened(stream, limits) as picture:
+        # Pillow's TIFF reader has already turned the size, and a PNG would be decoded to find its EXIF data.
+        known = picture.format != "TIFF" and "exif" in picture.info
+        turned = known and picture.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+        return picture.size if turned else (picture.height, picture.width)
+
+
+def read_picture(stream: IO[bytes], size: tuple[int, int], limits: Limits) -> Array:
+    """uint8 (height, width, channels), with one channel if the picture is grey and three if not."""
+    with _opened(stream, limits) as picture:
+        # A JPEG decodes several times faster at a fraction of its size.
+        picture.draft(None, (2 * max(size), 2 * max(size)))
+        check_decoded_size(picture.width * picture.height * len(picture.getbands()), limits)
+        picture.load()
+        ImageOps.exif_transpose(picture, in_place=True)
+        pixels = np.asarray(_flattened(picture).resize(size[::-1], Image.Resampling.BICUBIC))
+    if pixels.ndim == 2:
+        return pixels[..., None]
+    return pixels[..., :1] if (pixels == pixels[..., :1]).all() else pixels
+
+
+def picture_for(stream: IO[bytes], signature: Signature, limits: Limits) -> Array:
+    """A picture as one row of the graph's input, resized by the same steps as the training pictures."""
+    assert signature.image is not None
+    stored = signature.reading.image_size if signature.reading.pictures else None
+    pixels = read_picture(stream, stored or signature.image.shape[:2], limits)
+    return np.asarray(fit_images(pixels[None], signature.image, EIGHT_BIT)[0])
+
+
+@contextmanager
+def _opened(stream: IO[bytes], limits: Limits) -> Iterator[Image.Image]:
+    # Pillow checks this itself for the frames inside some formats, at twice the value.
+    Image.MAX_IMAGE_PIXELS = limits.max_image_pixels
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(stream, formats=_FORMATS) as picture:
+            if picture.width * picture.height > limits.max_image_pixels:
+                raise too_many_pixels(limits)
+            yield picture
+    except Image.DecompressionBombError:
+        raise too_many_pixels(limits) from None
+    except UnidentifiedImageError:
+        raise NotAPicture(
+            "This is not a picture that can be read. Send PNG, JPEG, GIF, BMP, TIFF, WebP, HEIC or PGM."
+        ) from None
+    except (KilnError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged data.
+        raise Unreadable("The picture is damaged or cut off. Save it and send it again.") from error
+
+
+def _flattened(picture: Image.Image) -> Image.Image:
+    """The picture in mode L or RGB."""
+    if picture.mode.startswith(("I", "F")):
+        values = np.nan_to_num(np.asarray(picture, np.float32), posinf=0, neginf=0)
+        highest = float(values.max())
+        # Floats and 32-bit integers have no fixed white; Pillow scales a deep PGM to 16 bits in mode I.
+        sixteen_bit = picture.mode.startswith("I;16") or (picture.format == "PPM" and picture.mode == "I")
+        white = 65535 if sixteen_bit else next((top for top in (1, 255, 65535) if highest <= top), highest)
+        return Image.fromarray(np.rint(values.clip(0) * (255 / white)).astype(np.uint8))
+    if not picture.has_transparency_data:
+        return picture.convert("L" if picture.mode in ("1", "L") else "RGB")
+    layer = picture.convert("RGBA")
+    opacity = layer.getchannel("A")
+    # White strokes on nothing were drawn for a dark page, and would vanish on a white one.
+    all_light = not any(layer.convert("L").histogram(opacity)[:240])
+    page = Image.new("RGB", layer.size, "black" if all_light and opacity.getbbox() else "white")
+    page.paste(layer, mask=opacity)
+    return page

@@ -1,0 +1,92 @@
+"""Arrays of pixels, (n, height, width, channels): their units, and fitting them to a model."""
+
+import math
+
+import numpy as np
+
+from modelkiln.models.artifact.signature import ImageInput
+from modelkiln.models.common.errors import Fault, Invalid, invalid_rows
+from modelkiln.models.common.types import Array
+
+EIGHT_BIT = (0.0, 255.0)
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in Pillow
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def pixel_range_of(pixels: Array) -> tuple[float, float]:
+    """Black and white for pixels that came as numbers."""
+    low, high = min(0.0, float(pixels.min())), float(pixels.max())
+    if low == 0 and 127 < high <= 255:
+        return EIGHT_BIT
+    return (low, high) if high > low else (low, low + max(1.0, -low))
+
+
+def as_float32(pixels: Array) -> Array:
+    """The pixels as float32, or the faults of the rows that hold NaN or Infinity."""
+    if pixels.dtype.kind == "f":
+        axes = tuple(range(1, pixels.ndim))
+        extremes = np.maximum(pixels.max(axis=axes), -pixels.min(axis=axes)).astype(np.float64)
+        if len(bad := np.flatnonzero(~(extremes <= _FLOAT32_MAX))):
+            message = "The image has a pixel that is missing, NaN or Infinity. Give every pixel a number."
+            raise invalid_rows([Fault(row=row, message=message) for row in bad[:20].tolist()])
+    return np.ascontiguousarray(pixels, np.float32)
+
+
+def image_shapes(image: ImageInput) -> set[tuple[int, ...]]:
+    """The shapes in which one image may be sent as numbers."""
+    return {image.shape, image.shown_shape, (math.prod(image.shape),)}
+
+
+def images_from_array(values: Array, image: ImageInput, stored: tuple[int, int] | None) -> Array:
+    """Numbers in the training data's units, as the graph's input. `stored` is the dataset's own size."""
+    height, width, channels = image.shape
+    if values.shape[1:] in image_shapes(image):
+        return as_float32(values.reshape(-1, *image.shape))
+    if values.shape[1:] == (channels, height, width):
+        return as_float32(values.transpose(0, 2, 3, 1))
+    if stored and values.shape[1:3] == stored and values.shape[3:] in ((), (1,), (3,), (4,)):
+        return fit_images(as_float32(values.reshape(len(values), *stored, -1)), image)
+    raise Invalid(
+        f"The array has shape {values.shape}, but the model takes images of shape {image.shown_shape}. Send "
+        f"(n, {', '.join(map(str, image.shown_shape))}), or picture files, which are resized.",
+        code="wrong_shape",
+    )
+
+
+def fit_images(images: Array, image: ImageInput, units: tuple[float, float] | None = None) -> Array:
+    """Images in the model's size and channels, as float32, mapped from `units` onto its own if given."""
+    height, width, channels = image.shape
+    white = (units or image.pixel_range)[1]
+    if images.shape[1:] == image.shape:
+        fitted = images.astype(np.float32, copy=units not in (None, image.pixel_range))
+    else:
+        fitted = np.empty((len(images), *image.shape), np.float32)
+        for row, pixels in enumerate(images):
+            fitted[row] = _stretch(_with_channels(pixels, channels, white), height, width)
+    if units is not None and units != image.pixel_range:
+        fitted -= units[0]
+        fitted *= (image.pixel_range[1] - image.pixel_range[0]) / (units[1] - units[0])
+        fitted += image.pixel_range[0]
+    return fitted
+
+
+def _with_channels(pixels: Array, channels: int, white: float) -> Array:
+    if pixels.shape[2] == channels:
+        return pixels
+    if channels == 1:
+        return (pixels[..., :3] @ _LUMA if pixels.shape[2] >= 3 else pixels[..., 0])[..., None]
+    # A fourth channel is opacity.
+    fitted = np.full((*pixels.shape[:2], channels), white, np.float32)
+    fitted[..., :3] = pixels[..., : min(channels, 3)] if pixels.shape[2] >= 3 else pixels[..., :1]
+    return fitted
+
+
+def _stretch(pixels: Array, height: int, width: int) -> Array:
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    from PIL import Image
+
+    planes = (Image.fromarray(pixels[..., plane].astype(np.float32)) for plane in range(pixels.shape[2]))
+    resized = [np.asarray(plane.resize((width, height), Image.Resampling.BICUBIC)) for plane in planes]
+    # Bicubic weights overshoot at sharp edges.
+    return np.asarray(np.stack(resized, axis=2).clip(pixels.min(), pixels.max()))

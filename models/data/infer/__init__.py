@@ -1,0 +1,1 @@
+"""Inferring a column's type and notation from its cells."""

@@ -1,0 +1,1 @@
+"""Turning rows to predict into a model's input tensors."""

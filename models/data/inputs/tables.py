@@ -1,0 +1,181 @@
+"""Files and stored datasets as the inputs of a trained model."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+import numpy as np
+
+from modelkiln.models.artifact.read_options import Notation
+from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRING_TYPES, STRINGS, Input, Signature
+from modelkiln.models.common.errors import MAX_FAULTS, Fault, Invalid, Notice, did_you_mean, listing
+from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.data.images.pixels import as_float32, fit_images
+from modelkiln.models.data.infer.column_types import survey
+from modelkiln.models.data.infer.conventions import Conventions
+from modelkiln.models.data.inputs.json import reader_for
+from modelkiln.models.data.raw.table import LABEL, RawColumn, RawData, ReadContext
+from modelkiln.models.data.values.cells import CellReader
+from modelkiln.models.dataset.table import Column, Dataset
+
+_OTHER_UNITS = 8
+"""Two pixel ranges that differ by more than this factor are in different units."""
+
+
+def score_file(data: RawData, signature: Signature, guide: ReadContext) -> Batch:
+    if data.images is not None:
+        check_takes_images(signature)
+        return {IMAGES: data.images}
+    columns = {column.name: column for column in data.columns}
+    candidates = [name for name in columns if name not in guide.keep]
+    if signature.unnamed and len(candidates) == len(guide.inputs) and columns.keys().isdisjoint(guide.inputs):
+        data.warnings += by_position(candidates) if data.headed else []
+        columns = dict(zip(guide.inputs, map(columns.__getitem__, candidates), strict=True))
+    inputs = _inputs(signature, candidates, columns)
+    surveys = {column.name: survey(columns[column.name], guide.missing, column.type) for column in inputs}
+    conventions = Conventions(surveys.values(), data, guide)
+
+    def read(column: Input) -> Array:
+        trained = reader_for(column, signature.reading)
+        trained.missing = [*guide.options.missing, *trained.missing]
+        return columns[column.name].read(conventions.settle(trained, surveys[column.name]))
+
+    return _batch(signature, inputs, len(data.columns[0].values), read)
+
+
+def by_position(names: list[str]) -> list[Notice]:
+    """The warning for named columns that go to a model whose own have no names."""
+    if len(names) == 1 or names == list(map(str, range(len(names)))):
+        return []
+    message = (
+        f"The model has no column names, so it took {listing(names)} by position, in that order. To have "
+        "them matched by name, import the model with the metadata `modelkiln.columns`."
+    )
+    return [Notice(code="by_position", message=message)]
+
+
+def conform(dataset: Dataset, signature: Signature) -> Batch:
+    """A stored dataset as the graph's inputs."""
+    if dataset.images is not None:
+        check_takes_images(signature)
+        assert signature.image is not None
+        return {IMAGES: fit_images(dataset.images, signature.image, _units(dataset, signature))}
+    columns = {column.name: column for column in dataset.columns}
+    if dataset.reading.index_base is not None:
+        if (dataset.reading.index_base, signature.reading.index_base) == (0, 1):
+            raise Invalid(
+                "The LIBSVM file uses index 0, but the training file's start at 1. Add 1 to each index."
+            )
+        zeros = np.zeros(dataset.rows)
+        sparse = signature.reading.columns if signature.reading.index_base is not None else []
+        columns = {name: Column(name, "number", zeros) for name in sparse} | columns
+    inputs = _inputs(signature, [name for name in columns if name != dataset.label], columns)
+    settled = dataset.reading.options.missing == signature.reading.options.missing
+
+    def read(column: Input) -> Array:
+        stored = columns[column.name]
+        if settled and _same_kind(stored.type, column.type):
+            return stored.values
+        return _converted(stored, reader_for(column, signature.reading))
+
+    return _batch(signature, inputs, dataset.rows, read)
+
+
+def conform_column(column: Column, like: Column) -> Column:
+    """A test set's column in the type of the training set's."""
+    if _same_kind(column.type, like.type):
+        return replace(like, values=column.values)
+    categories = sorted(set(like.values.tolist())) if like.type in STRING_TYPES else []
+    reader = CellReader(
+        like.type, categories=categories, plain_points=True, notation=Notation(duration="h:mm")
+    )
+    return replace(like, values=_converted(column, reader))
+
+
+def require_columns(wanted: Collection[str], present: Collection[str], lacking: str) -> None:
+    if not (absent := [name for name in wanted if name not in present]):
+        return
+    known = set(wanted)
+    spare = [name for name in present if name not in known]
+    hint = did_you_mean(absent[0], spare[:1000])
+    faults = [Fault(column=name, message="The column is absent.") for name in absent[:MAX_FAULTS]]
+    others = f" Its other columns are {listing(spare)}." if spare else ""
+    raise Invalid(
+        f"The data lacks {listing(absent)}, which {lacking}.{others}{hint}",
+        code="missing_columns",
+        faults=faults,
+    )
+
+
+def _inputs(signature: Signature, candidates: list[str], present: Collection[str]) -> list[Input]:
+    """The columns to read. A model of images takes a table's columns as its pixels."""
+    inputs = signature.inputs
+    if signature.image is not None:
+        names = signature.image.columns or [name for name in candidates if name != LABEL]
+        if len(names) != math.prod(signature.image.shape):
+            raise Invalid(
+                f"The table has {len(names)} columns, but the model takes images of shape "
+                f"{signature.image.shown_shape}. Send pictures, or a column for each pixel.",
+                code="wrong_shape",
+            )
+        inputs = [Input.model_construct(name=name, type="number") for name in names]
+    inputs = [column for column in inputs if not column.unused]
+    require_columns([column.name for column in inputs], present, "the model takes")
+    return inputs
+
+
+def _batch(signature: Signature, inputs: list[Input], rows: int, read: Callable[[Input], Array]) -> Batch:
+    if signature.image is not None:
+        with np.errstate(over="ignore"):
+            pixels = _side_by_side([read(column) for column in inputs], rows, np.float32)
+        return {IMAGES: as_float32(pixels).reshape(rows, *signature.image.shape)}
+    batch = {}
+    for name, columns, blank in (NUMBERS, signature.numbers, math.nan), (STRINGS, signature.strings, ""):
+        if columns:
+            values = [np.full(rows, blank) if column.unused else read(column) for column in columns]
+            batch[name] = _side_by_side(values, rows, np.float64 if name == NUMBERS else object)
+    return batch
+
+
+def _side_by_side(columns: list[Array], rows: int, dtype: type) -> Array:
+    table: Array = np.empty((rows, len(columns)), dtype)
+    # A band of rows stays in the cache while each column is written into it.
+    for start in range(0, rows, 4096):
+        band = table[start : start + 4096]
+        for position, values in enumerate(columns):
+            band[:, position] = values[start : start + 4096]
+    return table
+
+
+def _same_kind(one: str, other: str) -> bool:
+    return one == other or (one in STRING_TYPES and other in STRING_TYPES)
+
+
+def _converted(column: Column, reader: CellReader) -> Array:
+    raw = RawColumn(column.name, column.values)
+    if column.type in STRING_TYPES:
+        raw = RawColumn.of(column.name, column.values.tolist())
+    elif column.type == "boolean" and reader.type in STRING_TYPES:
+        sides = column.spellings or (False, True)
+        raw = RawColumn.of(column.name, [None if x != x else sides[int(x)] for x in column.values.tolist()])
+    elif column.type == "datetime":
+        # Durations that all stay within a day were stored as times of day, which are seconds too.
+        as_seconds = reader.notation.duration == "h:mm" and 0 <= np.fmax.reduce(column.values) <= 86400
+        raw.type = None if as_seconds and reader.type == "number" else "datetime"
+    return raw.read(reader)
+
+
+def _units(dataset: Dataset, signature: Signature) -> tuple[float, float] | None:
+    """The dataset's pixel range, if it is to be mapped onto the model's."""
+    assert signature.image is not None
+    assert dataset.pixel_range is not None
+    (low, high), (model_low, model_high) = dataset.pixel_range, signature.image.pixel_range
+    ratio = (high - low) / (model_high - model_low)
+    same_units = not dataset.reading.pictures and 1 / _OTHER_UNITS <= ratio <= _OTHER_UNITS
+    return None if same_units else dataset.pixel_range
+
+
+def check_takes_images(signature: Signature) -> None:
+    if signature.image is None:
+        names = listing(column.name for column in signature.inputs)
+        raise Invalid(f"The model takes rows of a table, not images. Send the columns {names}.")

@@ -1,0 +1,1 @@
+"""A file as its reader returns it, before types are inferred."""

@@ -1,0 +1,237 @@
+"""What every format's reader is told, and what it returns: cells that have no types yet."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from modelkiln.models.artifact.read_options import Mark, Reading, ReadOptions
+from modelkiln.models.artifact.signature import STRING_TYPES, Signature
+from modelkiln.models.common.errors import MAX_FAULTS, Fault, Invalid, Notice, invalid_rows
+from modelkiln.models.common.settings import Limits
+from modelkiln.models.common.types import Array, ColumnType
+from modelkiln.models.data.values.cells import AmbiguousCell, BadCell, CellReader, missing_numbers, spell
+from modelkiln.models.data.values.numbers import EXACT_INTEGERS
+from modelkiln.models.dataset.table import HeldOutFolder, ReadAs
+
+LABEL = "label"
+
+
+@dataclass
+class ReadContext:
+    """What is known before a file is opened."""
+
+    options: ReadOptions
+    limits: Limits
+    signature: Signature | None = None
+    """The model that will score the file; None for a training file."""
+    keep: Sequence[str] = ()
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        if self.signature is None:
+            return []
+        if self.signature.image is not None:
+            return self.signature.image.columns or []
+        return [column.name for column in self.signature.inputs]
+
+    @cached_property
+    def as_written(self) -> set[str]:
+        """The columns whose spelling matters, even if they hold only numbers or dates."""
+        types = {column.name: column.type for column in self.signature.inputs} if self.signature else {}
+        spelled = (name for name, type in (self.options.types | types).items() if type in STRING_TYPES)
+        return {*spelled, *self.keep}
+
+    @property
+    def trained(self) -> Reading:
+        return self.signature.reading if self.signature else Reading()
+
+    @cached_property
+    def missing(self) -> list[str]:
+        return self.options.missing + self.trained.options.missing
+
+
+@dataclass
+class RawColumn:
+    name: str
+    values: Array
+    """float64 for plain numbers or dates, with NaN for missing; otherwise each row's position in `cells`."""
+    cells: list[Any] | None = None
+    """The distinct cells."""
+    unnamed: bool = False
+    quoted: bool = False
+    """Whether the format tells strings from numbers, so that "1" was meant as a string."""
+    type: ColumnType | None = None
+    """The type that the format gives it. Dates come without `cells`, as seconds since 1970."""
+
+    @classmethod
+    def of(cls, name: str, values: Sequence[Any], *, quoted: bool = False) -> "RawColumn":
+        kinds = set(map(type, values))
+        if kinds <= {float, type(None)} or (
+            kinds <= {int, float, type(None)} and all(abs(value or 0) < EXACT_INTEGERS for value in values)
+        ):
+            return cls(name, np.array(values, np.float64))
+        if kinds & {list, dict}:
+            return cls(name, np.arange(len(values)), list(values))
+        # True equals 1, so the type is part of the key.
+        positions: dict[tuple[type, Any], int] = {}
+        codes = [positions.setdefault((type(value), value), len(positions)) for value in values]
+        return cls(name, np.array(codes, np.int32), [value for _, value in positions], quoted=quoted)
+
+    @classmethod
+    def from_array(cls, name: str, values: Array) -> "RawColumn":
+        if values.dtype.kind in "iu" and max(-int(values.min()), int(values.max())) >= EXACT_INTEGERS:
+            return cls.of(name, values.tolist())
+        if values.dtype.kind in "iuf":
+            with np.errstate(over="ignore", invalid="ignore"):
+                return cls(name, values.astype(np.float64))
+        if values.dtype.kind == "M":
+            seconds = (values.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+            return cls(name, seconds, type="datetime")
+        if values.dtype.kind == "S":
+            return cls.of(name, [text.decode(errors="replace") for text in values.tolist()], quoted=True)
+        if values.dtype.kind in "bUO":
+            return cls.of(name, values.tolist(), quoted=True)
+        raise Invalid(f"An array of dtype {values.dtype} cannot be read. Save real numbers or strings.")
+
+    def distinct(self) -> tuple[list[Any], Array]:
+        """The distinct cells, and each row's position among them."""
+        if self.cells is not None:
+            return self.cells, self.values
+        numbers, positions = np.unique(self.values, return_inverse=True)
+        if self.type == "datetime":
+            numbers = (numbers * 1e6).round().astype("datetime64[us]")
+        return numbers.tolist(), positions
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """`cells`, spelled out."""
+        return list(map(spell, self.cells or ()))
+
+    def blank(self) -> Array:
+        if self.cells is None:
+            return np.asarray(np.isnan(self.values))
+        return np.asarray(np.array([not spell(cell) for cell in self.cells], bool)[self.values])
+
+    def written(self) -> list[Any]:
+        """Each row's cell, as a value that JSON can hold."""
+        cells, positions = self.distinct()
+        return [_for_json(cells[position]) for position in positions.tolist()]
+
+    def read(self, reader: CellReader) -> Array:
+        """The column's values in the reader's type, or the faults of the rows that cannot be read."""
+        if self.cells is None and reader.type == self.type == "datetime" and not reader.missing:
+            return self.values
+        if self.cells is None and reader.type == "number" and self.type is None:
+            values = self.values
+            if reader.missing:
+                values = np.where(
+                    np.isin(values, missing_numbers(reader.missing, reader.decimal)), np.nan, values
+                )
+            if not np.isinf(values).any():
+                return values
+        cells, positions = self.distinct()
+        read: list[float | str] = []
+        errors: dict[int, BadCell] = {}
+        for position, cell in enumerate(cells):
+            try:
+                read.append(reader.read(cell))
+            except BadCell as error:
+                errors[position] = error
+                if len(errors) == MAX_FAULTS:
+                    break
+        if errors:
+            rows = np.flatnonzero(np.isin(positions, list(errors)))[:MAX_FAULTS].tolist()
+            refusal = invalid_rows(
+                [Fault(row=row, column=self.name, message=str(errors[positions[row]])) for row in rows]
+            )
+            if isinstance(errors[positions[rows[0]]], AmbiguousCell):
+                refusal.code = "ambiguous"
+            raise refusal
+        return np.asarray(np.array(read, object if reader.type in STRING_TYPES else np.float64)[positions])
+
+
+@dataclass
+class RawData:
+    columns: list[RawColumn]
+    images: Array | None = None
+    """(n, height, width, channels)."""
+    pictures: bool = False
+    label: str | None = None
+    headed: bool = True
+    """Whether the names came from the file."""
+    delimiter: str | None = None
+    decimal: Mark | None = None
+    """The decimal mark shown by the columns that are already numbers."""
+    code_page: str | None = None
+    """The encoding that was guessed for text that is not Unicode."""
+    index_base: Literal[0, 1] | None = None
+    warnings: list[Notice] = field(default_factory=list)
+    test_folder: HeldOutFolder | None = None
+    read_as: ReadAs = field(default_factory=ReadAs)
+
+
+def no_rows(what: str = "The file") -> Invalid:
+    return Invalid(f"{what} has no rows of data. Send at least one.", code="no_rows")
+
+
+def drop_empty_rows(data: RawData, guide: ReadContext, blank: Array | None = None) -> RawData:
+    """For scoring, only those at the end go, so that the answers line up with the file's rows."""
+    if blank is None:
+        blank = np.ones(len(data.columns[0].values), bool)
+        for column in data.columns:
+            if blank.any():
+                blank &= column.blank()
+    repeats = _repeated_headers(data)
+    if guide.signature is not None:
+        blank = np.logical_and.accumulate(blank[::-1])[::-1] & ~blank.all()
+        if blank.any():
+            message = f"The empty rows at the end, from row {np.argmax(blank)} on, get no answer."
+            data.warnings.append(Notice(code="empty_row", message=message))
+    blank = blank | repeats
+    if blank.all():
+        raise no_rows()
+    for column in data.columns if blank.any() else ():
+        column.values = column.values[~blank]
+        if column.cells is not None:
+            used, column.values = np.unique(column.values, return_inverse=True)
+            column.cells = [column.cells[position] for position in used.tolist()]
+    return data
+
+
+def _repeated_headers(data: RawData) -> Array:
+    """Files that were joined end to end have their header again in the middle."""
+    repeats = np.full(len(data.columns[0].values), len(data.columns) > 1)
+    for column in sorted(data.columns, key=lambda column: len(column.cells or ())):
+        name, cells = column.name.casefold(), enumerate(column.cells or ())
+        alike = [at for at, cell in cells if spell(cell).lstrip("\ufeff").casefold() == name]
+        if not alike:
+            return np.zeros_like(repeats)
+        repeats &= np.isin(column.values, alike)
+    if repeats.any():
+        message = f"Skipped the header where it comes again, first in row {np.argmax(repeats)}."
+        data.warnings.append(Notice(code="skipped_rows", message=message))
+    return repeats
+
+
+def first_few(notices: Iterable[Notice], most: int = 20) -> list[Notice]:
+    """At most so many of each code, since a wide table could give thousands."""
+    by_code: dict[str, list[Notice]] = {}
+    for notice in notices:
+        by_code.setdefault(notice.code, []).append(notice)
+    kept = []
+    for code, alike in by_code.items():
+        kept += alike[:most]
+        if len(alike) > most:
+            kept.append(Notice(code=code, message=f"The same holds for {len(alike) - most} more columns."))
+    return kept
+
+
+def _for_json(cell: object) -> object:
+    if isinstance(cell, float):
+        if not np.isfinite(cell):
+            return spell(cell) or None
+        return int(cell) if cell.is_integer() and abs(cell) < EXACT_INTEGERS else cell
+    return cell if cell is None or isinstance(cell, str | int | list | dict) else spell(cell)

@@ -1,0 +1,1 @@
+"""Finding the layout of delimited text, and splitting it into cells."""

@@ -1,0 +1,1 @@
+"""Parsers for numbers, dates and other cell values."""

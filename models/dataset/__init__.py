@@ -1,0 +1,1 @@
+"""A typed table or set of images, in memory and as stored."""

@@ -1,0 +1,104 @@
+"""A decoded file, in memory."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from modelkiln.models.artifact.read_options import Mark, Reading
+from modelkiln.models.common.errors import Notice
+from modelkiln.models.common.types import Array, ColumnType
+
+
+@dataclass
+class Column:
+    name: str
+    type: ColumnType
+    values: Array
+    """float64 with NaN for missing: numbers, booleans as 0 and 1, dates as seconds since 1970 (UTC).
+    Objects of `str` with "" for missing: categories and text."""
+    spellings: tuple[str, str] | None = None
+    """How a boolean column wrote false and true, such as ("No", "Yes"); None for `false` and `true`."""
+    unnamed: bool = False
+    """Whether the file's header left its name blank, as it does for a row index."""
+
+
+@dataclass
+class HeldOutFolder:
+    """The rows that a zip keeps apart for testing."""
+
+    name: str
+    """The folder's name, such as `test`."""
+    rows: list[int]
+    """The positions of its rows in the dataset."""
+
+
+class ReadAs(BaseModel):
+    """How a file was read. What does not apply to its format is null."""
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    """One space stands for aligned text, and two for aligned text whose cells hold spaces."""
+    quote: str | None = None
+    """The character around cells, or `none`."""
+    escape: str | None = None
+    """What stands before a quote within a quoted cell."""
+    header: bool | None = None
+    """Whether the column names came from the file."""
+    decimal: Mark | None = None
+    """The decimal mark, if the numbers showed one."""
+
+
+@dataclass
+class Dataset:
+    columns: list[Column]
+    """Beside images, only their labels, if they have any."""
+    images: Array | None = None
+    """(n, height, width, channels), uint8 or float32, in the file's own units."""
+    pixel_range: tuple[float, float] | None = None
+    """Black and white, in those units."""
+    label: str | None = None
+    """The column that the file's format defines as the target."""
+    reading: Reading = field(default_factory=Reading)
+    warnings: list[Notice] = field(default_factory=list)
+    test_folder: HeldOutFolder | None = None
+    marked_totals: list[int] = field(default_factory=list)
+    """The rows in which a word such as `Total` stood in place of a number, a date or a boolean."""
+    read_as: ReadAs = field(default_factory=ReadAs)
+    """For the summary. It is not stored with the rows, so the same table has the same hash."""
+
+    @property
+    def rows(self) -> int:
+        return len(self.columns[0].values if self.images is None else self.images)
+
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)
+
+
+class ColumnSummary(BaseModel):
+    name: str
+    type: ColumnType
+    missing: int
+    distinct: int
+    """Not counting the missing value."""
+    whole: bool = False
+    """Whether it is a number column of whole numbers alone."""
+    identifier: bool = False
+    """Whether it names the rows and says nothing about them."""
+
+
+class DatasetSummary(BaseModel):
+    """Enough of a dataset to check a training request without opening it."""
+
+    kind: Literal["table", "images"]
+    rows: int
+    columns: list[ColumnSummary]
+    image_shape: list[int] | None
+    """[height, width] for grey images, [height, width, channels] for others."""
+    label: str | None
+    warnings: list[Notice]
+    test_folder: str | None = None
+    """The folder of a zip whose pictures are the test rows."""
+    read_as: ReadAs | None = None
+    first_rows: list[list[bool | int | float | str | None]] = Field(default_factory=list)
+    """The first rows as they were read, in the order of `columns`. Long texts are cut short."""

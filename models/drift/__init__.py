@@ -1,1 +1,0 @@
-"""Whether recent traffic is like the rows that a model was trained on."""

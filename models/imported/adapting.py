@@ -1,0 +1,82 @@
+"""The two changes that skl2onnx's graphs need, and the labels that a graph holds."""
+
+import json
+from typing import Any
+
+import onnx
+from onnx import helper, numpy_helper
+
+from modelkiln.models.artifact.imported_interface import CLASSES_KEY
+from modelkiln.models.common.errors import Invalid
+from modelkiln.models.imported.screening import parts
+
+
+def listed(node: onnx.NodeProto, *prefixes: str) -> list[Any]:
+    """The strings or integers in the attribute that has one of the prefixes, such as `classlabels_`."""
+    for attribute in node.attribute:
+        if attribute.name.startswith(prefixes):
+            return [text.decode(errors="replace") for text in attribute.strings] or list(attribute.ints)
+    return []
+
+
+def stated(model: onnx.ModelProto, key: str, kinds: tuple[type, ...]) -> list[Any] | None:
+    """A list in the file's metadata."""
+    for entry in model.metadata_props:
+        if entry.key == key:
+            try:
+                values = json.loads(entry.value)
+            except (ValueError, RecursionError):
+                values = None
+            fit = isinstance(values, list) and all(isinstance(value, kinds) for value in values)
+            if not fit or len(set(values)) < len(values):
+                raise Invalid(
+                    f"The metadata `{key}` must be a JSON list of distinct names.", code="invalid_manifest"
+                )
+            return list(values)
+    return None
+
+
+def class_labels(model: onnx.ModelProto) -> list[Any] | None:
+    """Those of the last classifier, since an ensemble's members come before it."""
+    if labels := stated(model, CLASSES_KEY, (str, int)):
+        return labels
+    tables = {table.name: table for table in model.graph.initializer if len(table.dims) == 1}
+    for node in reversed(model.graph.node):
+        # Where no operator is a classifier, skl2onnx looks the best column up in a table of labels.
+        if node.op_type == "ArrayFeatureExtractor" and node.input and node.input[0] in tables:
+            return list(numpy_helper.to_array(tables[node.input[0]]).tolist())
+        if labels := listed(node, "classlabels_"):
+            return labels
+    return None
+
+
+def adapt(model: onnx.ModelProto) -> bool:
+    """Whether anything had to change."""
+    return any([_unzip_maps(model), _name_locale(model)])
+
+
+def _unzip_maps(model: onnx.ModelProto) -> bool:
+    """ZipMap turns a matrix of probabilities into a Python dict for each row, which is slow."""
+    outputs = {output.name: output for output in model.graph.output}
+    zips = [node for node in model.graph.node if node.op_type == "ZipMap" and {*node.output} & {*outputs}]
+    if zips and not stated(model, CLASSES_KEY, (str, int)):
+        model.metadata_props.add(key=CLASSES_KEY, value=json.dumps(listed(zips[0], "classlabels_")))
+    for node in zips:
+        shape = [None, len(listed(node, "classlabels_"))]
+        outputs[node.output[0]].type.CopyFrom(helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, shape))
+        node.CopyFrom(helper.make_node("Cast", node.input, node.output, node.name, to=onnx.TensorProto.FLOAT))
+    if zips and not any(opset.domain in ("", "ai.onnx") for opset in model.opset_import):
+        model.opset_import.append(helper.make_opsetid("", 13))
+    return bool(zips)
+
+
+def _name_locale(model: onnx.ModelProto) -> bool:
+    """Without one, StringNormalizer asks for en_US, which slim images lack."""
+    nodes = [
+        node
+        for node in parts(model, onnx.NodeProto)
+        if node.op_type == "StringNormalizer" and all(each.name != "locale" for each in node.attribute)
+    ]
+    for node in nodes:
+        node.attribute.append(helper.make_attribute("locale", "C.UTF-8"))
+    return bool(nodes)

@@ -1,0 +1,228 @@
+"""Checks a recipe against a dataset's summary before anything is queued, and fills in what it left open."""
+
+import math
+
+from pydantic import BaseModel, Field
+
+from modelkiln.models.catalog.base import Algorithm, Size
+from modelkiln.models.common.errors import Invalid, Notice, listing, quote
+from modelkiln.models.common.types import Task
+from modelkiln.models.dataset.table import ColumnSummary, DatasetSummary
+from modelkiln.models.jobs.checks import check_ties, check_tune
+from modelkiln.models.jobs.columns import choose_columns, find_columns, left_out
+from modelkiln.models.jobs.recipe import DEFAULT_METRICS, REGRESSION_METRICS, Metric, Recipe
+from modelkiln.models.jobs.sizing import table_width
+
+MIN_ROWS_FOR_A_TEST = 30
+MAX_CLASSES = 1000
+MAX_IMAGE_SIDE = 128
+
+
+class Plan(BaseModel):
+    task: Task
+    target: str | None
+    features: list[str]
+    """A table's columns in use; with `image_shape`, they are the pixels."""
+    categories: list[str] = Field(default_factory=list)
+    """Those of `features` that are learned as categories, even if they hold numbers."""
+    optional_texts: list[str] = Field(default_factory=list)
+    """Those of `features` that are free text, and stay only if they improve validation."""
+    image_shape: tuple[int, int, int] | None
+    test_size: float
+    group_by: str | None
+    order_by: str | None
+    identifier: str | None = None
+    """The column that groups the rows, unless they are split by `group_by` or by time."""
+    metric: Metric | None
+    memory: int
+    """The bytes that the fits may use together."""
+    warnings: list[Notice]
+
+
+def plan_training(recipe: Recipe, data: DatasetSummary, test: DatasetSummary | None, *, memory: int) -> Plan:
+    entry = recipe.entry()
+    warnings = list(data.warnings)
+    target = _target(recipe, entry, data)
+    task = _task(recipe, entry, target, data, warnings)
+    if target and task not in ("projection", "clustering"):
+        _check_target(target, task, data.rows)
+    else:
+        target = None
+    rows = data.rows - (target.missing if target else 0)
+    if rows < 2:
+        raise Invalid(f"Training needs at least 2 rows, and this dataset has {rows}.")
+    if recipe.costs and task != "classification":
+        raise Invalid(f"`costs` weighs classes, and this task is {task}. Leave it out.")
+    if recipe.shuffle and recipe.order_by is not None:
+        raise Invalid("Give `shuffle` or `order_by`, not both.")
+    group, order = (
+        None if name is None else find_columns(data, [name], field)[0]
+        for field, name in (("group_by", recipe.group_by), ("order_by", recipe.order_by))
+    )
+    check_ties(group, order, target.name if target else None)
+    columns = choose_columns(recipe, data, group)
+    warnings += columns.warnings
+    image_shape = _image_shape(recipe, entry, data, columns.features)
+    test_size = _test_size(recipe, entry, rows, test)
+    fitted_rows = data.rows if entry.takes_unlabelled else rows
+    if not _may_refit(recipe, data):
+        fitted_rows -= round(rows * test_size)
+
+    def check_features(features: list[ColumnSummary]) -> None:
+        width = table_width(features, data.rows, supervised=entry.supervised())
+        classes = target.distinct if target and task != "regression" else 0
+        size = Size(fitted_rows, math.prod(image_shape) if image_shape else width, classes)
+        check_tune(recipe, size, group or order, memory)
+        if test:
+            _check_test_dataset(features, target, data, test)
+
+    features, texts = columns.features, columns.optional_texts
+    try:
+        check_features(features)
+    except Invalid as error:
+        if not texts:
+            raise
+        features = [column for column in features if column not in texts]
+        check_features(features)
+        reason = f"it is free text, and with it the job would be refused. {error.detail.rstrip('.')}"
+        warnings += [left_out(column.name, reason) for column in texts]
+        texts = []
+    return Plan(
+        task=task,
+        target=target.name if target else None,
+        features=[column.name for column in features],
+        categories=[column.name for column in features if column.type == "category"],
+        optional_texts=[column.name for column in texts],
+        image_shape=image_shape,
+        test_size=test_size,
+        group_by=group and group.name,
+        order_by=order and order.name,
+        identifier=columns.identifier and columns.identifier.name,
+        metric=_metric(recipe, task),
+        memory=memory,
+        warnings=warnings,
+    )
+
+
+def _may_refit(recipe: Recipe, data: DatasetSummary) -> bool:
+    """Whether a fit may get all the rows. Only the worker sees whether a table is in date order."""
+    if recipe.refit is not None:
+        return recipe.refit
+    dated = any(column.type == "datetime" for column in data.columns)
+    return recipe.order_by is not None or (dated and not recipe.shuffle)
+
+
+def _target(recipe: Recipe, entry: Algorithm, data: DatasetSummary) -> ColumnSummary | None:
+    name = recipe.target if recipe.target is not None or not entry.supervised() else data.label
+    if name is not None:
+        return find_columns(data, [name], "target")[0]
+    if not entry.supervised():
+        return None
+    if data.kind == "images":
+        raise Invalid(
+            f"`{entry.name}` needs a `target`, and these images have no labels. Put each class in a folder, "
+            "add a labels.csv, or choose `pca` or `gan`."
+        )
+    names = listing((column.name for column in data.columns), 20)
+    raise Invalid(f"`target` is missing: name the column to predict, one of {names}.")
+
+
+def _task(
+    recipe: Recipe,
+    entry: Algorithm,
+    target: ColumnSummary | None,
+    data: DatasetSummary,
+    warnings: list[Notice],
+) -> Task:
+    if recipe.task and recipe.task not in entry.tasks:
+        raise Invalid(f"`task`: `{entry.name}` does {' or '.join(entry.tasks)}, not {recipe.task}.")
+    if recipe.task or target is None or len(entry.tasks) == 1:
+        return recipe.task or entry.tasks[0]
+    # A few whole numbers, each often repeated, are the codes of classes. Image sets have more of them.
+    few = target.distinct <= (MAX_CLASSES if data.kind == "images" else 20)
+    repeated = target.distinct * (2 if target.distinct <= 20 else 5) <= data.rows - target.missing
+    coded = target.whole and (target.distinct == 2 or (few and repeated))
+    if coded and target.distinct > 2 and data.kind == "table" and not recipe.image_shape:
+        message = (
+            f"The target {quote(target.name)} has {target.distinct} whole numbers, which were taken for "
+            "classes. If they are a quantity, such as a count or a rating, set `task` to regression."
+        )
+        warnings.append(Notice(code="task_guessed", message=message, column=target.name))
+    return "classification" if target.type != "number" or coded else "regression"
+
+
+def _check_target(target: ColumnSummary, task: Task, rows: int) -> None:
+    name = f"The target {quote(target.name)}"
+    if target.type == "datetime":
+        raise Invalid(f"{name} holds dates, which cannot be predicted. Use a number of days instead.")
+    if task == "regression" and target.type not in ("number", "boolean"):
+        raise Invalid(
+            f"{name} is of type {target.type}, and regression needs numbers. Choose a classifier such as "
+            "`logistic`, or list the values that are not numbers in `missing`."
+        )
+    if target.distinct < 2:
+        found = "only one class or value" if target.distinct else "no values"
+        raise Invalid(f"{name} has {found}; there must be at least two to learn from.")
+    scattered = target.distinct > max(20, (rows - target.missing) / 2)
+    if task != "regression" and (scattered or target.distinct > MAX_CLASSES):
+        quantity = target.type == "number" and task == "classification"
+        cure = "For a quantity, use regression." if quantity else "Is it the right column?"
+        raise Invalid(f"{name} has {target.distinct} values in {rows} rows: too many to be classes. {cure}")
+
+
+def _image_shape(
+    recipe: Recipe, entry: Algorithm, data: DatasetSummary, features: list[ColumnSummary]
+) -> tuple[int, int, int] | None:
+    asked = recipe.image_shape
+    if data.image_shape:
+        height, width, channels = (*data.image_shape, 1)[:3]
+        if asked:
+            return asked[0], asked[1], (*asked, channels)[2]
+        shrink = min(1, MAX_IMAGE_SIDE / max(height, width))
+        return max(1, round(height * shrink)), max(1, round(width * shrink)), channels
+    if not asked:
+        if not entry.takes_tables:
+            raise Invalid(
+                f"`{entry.name}` takes images. To read this table's columns as pixels, give `image_shape`, "
+                "such as [28, 28]."
+            )
+        return None
+    if math.prod(asked) != len(features):
+        raise Invalid(
+            f"`image_shape` {asked} needs {math.prod(asked)} columns of pixels, and the table has "
+            f"{len(features)}. Name the label as `target`, and any other column in `ignore`."
+        )
+    for column in features:
+        if column.type != "number" or column.missing:
+            raise Invalid(f"`image_shape`: pixels are numbers with no gaps, unlike {quote(column.name)}.")
+    return asked[0], asked[1], (*asked, 1)[2]
+
+
+def _test_size(recipe: Recipe, entry: Algorithm, rows: int, test: DatasetSummary | None) -> float:
+    if test and recipe.test_size:
+        raise Invalid("Give `test_size` or `test_dataset`, not both.")
+    if recipe.test_size is not None:
+        if rows - round(rows * recipe.test_size) < 2:
+            raise Invalid(f"`test_size` {recipe.test_size} leaves under 2 of {rows} rows to train on.")
+        if recipe.test_size and not round(rows * recipe.test_size):
+            raise Invalid(f"`test_size` {recipe.test_size} of {rows} rows is no row. Raise it, or give 0.")
+        return recipe.test_size
+    return 0.2 if entry.supervised() and not test and rows >= MIN_ROWS_FOR_A_TEST else 0
+
+
+def _metric(recipe: Recipe, task: Task) -> Metric | None:
+    if recipe.metric and task != ("regression" if recipe.metric in REGRESSION_METRICS else "classification"):
+        raise Invalid(f"`metric`: {recipe.metric} does not measure {task}.")
+    return recipe.metric or DEFAULT_METRICS.get(task)
+
+
+def _check_test_dataset(
+    features: list[ColumnSummary], target: ColumnSummary | None, data: DatasetSummary, test: DatasetSummary
+) -> None:
+    if test.kind != data.kind:
+        raise Invalid(f"`test_dataset` is of kind {test.kind!r}, and the training data of {data.kind!r}.")
+    # A sparse (LIBSVM) test file may end before the last features, which `conform` settles.
+    needed = [] if test.label else features
+    present = {column.name for column in test.columns}
+    if absent := [column.name for column in (*needed, target) if column and column.name not in present]:
+        raise Invalid(f"`test_dataset` lacks the columns {listing(absent)}.", code="unknown_column")

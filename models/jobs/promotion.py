@@ -1,0 +1,130 @@
+"""Whether a new version goes live."""
+
+from modelkiln.models.artifact.manifest import Manifest
+from modelkiln.models.common.errors import listing
+from modelkiln.models.common.names import Reference
+from modelkiln.models.common.types import Operation
+from modelkiln.models.jobs.baseline import skill_of
+from modelkiln.models.jobs.job import Comparison, Promotion
+from modelkiln.models.jobs.recipe import Promote
+
+OTHER_UNITS = 8
+"""Pixel ranges are measured, so they differ a little between files in the same units."""
+MIN_COMPARED_ROWS = 30
+LEAST_SHARE_OF_ROWS = 0.25
+BEYOND_DOUBT = 3.1  # standard errors: chance stays below this 999 times in 1,000
+
+
+def decide_promotion(
+    mode: Promote,
+    reference: Reference,
+    new: Manifest,
+    live: tuple[int, Manifest] | None,
+    comparison: Comparison | None,
+) -> Promotion:
+    promoted, reason = _verdict(mode, new, live, comparison)
+    if not promoted:
+        reason += (
+            f" Callers can name it as {reference.model}:{reference.version}. To promote it anyway, "
+            f'PUT {{"version": {reference.version}}} to /models/{reference.model}/aliases/live.'
+        )
+    return Promotion(promoted=promoted, reason=reason, comparison=comparison)
+
+
+def _verdict(
+    mode: Promote, new: Manifest, live: tuple[int, Manifest] | None, comparison: Comparison | None
+) -> tuple[bool, str]:
+    if mode == "never":
+        return False, "`promote` is never."
+    if live is None:
+        return True, "No version was live."
+    if mode == "always":
+        return True, "`promote` is always."
+    if difference := what_would_break(new, live[1]):
+        return False, f"It would break callers of the live version: {difference}."
+    if mode == "if_compatible":
+        return True, "It takes the same inputs as the version that was live."
+    if mode == "unless_worse":
+        return _unless_worse(
+            new, live[1], comparison if comparison and comparison.live_version == live[0] else None
+        )
+    if comparison is None and not new.metrics.baseline:
+        return False, "It has no test rows with a target, on which to compare it with the live version."
+    if comparison is None or comparison.live_version != live[0]:
+        return False, "`live` moved while the job ran, so it was not compared with the version there now."
+    return comparison.better, _in_words(comparison)
+
+
+def _unless_worse(new: Manifest, live: Manifest, comparison: Comparison | None) -> tuple[bool, str]:
+    if _lost_its_skill(new, live):
+        return (
+            False,
+            "It is not clearly better than its baseline, and the live version was better than its own.",
+        )
+    if comparison and comparison.worse:
+        return False, f"It is worse by more than luck. {_in_words(comparison)}"
+    compared = comparison.rows if comparison and not comparison.lacking else 0
+    if compared < MIN_COMPARED_ROWS and 0 < new.learned_rows < LEAST_SHARE_OF_ROWS * live.learned_rows:
+        return False, (
+            f"It learned from {new.learned_rows:,} rows and the live version from {live.learned_rows:,}, and "
+            "too few rows are new to both to compare them. Was the data cut off?"
+        )
+    reason = "It is compatible with the version that was live, and not evidently worse."
+    return True, f"{reason} {_in_words(comparison)}" if comparison and comparison.rows else reason
+
+
+def _lost_its_skill(new: Manifest, live: Manifest) -> bool:
+    ours, theirs = skill_of(new.metrics), skill_of(live.metrics)
+    if not (ours and theirs and theirs.beats_baseline):
+        return False
+    # Shuffled labels beat the baseline once in 20 tries, but only just, and far below the live version.
+    doubtful = ours.value < BEYOND_DOUBT * ours.error and ours.value < theirs.value / 2
+    return doubtful or not ours.beats_baseline
+
+
+def _in_words(comparison: Comparison) -> str:
+    live = f"version {comparison.live_version}"
+    if not comparison.rows:
+        return (
+            f"The live {live} was trained on all of its test rows, so no fair comparison exists. "
+            "A `test_dataset` of other rows allows one."
+        )
+    if comparison.new is None or comparison.live is None:
+        return f"`{comparison.metric}` is undefined on the {comparison.rows} rows that both can be tested on."
+    rows = f"the same {comparison.rows} test rows"
+    if comparison.lacking:
+        rows = f"its own test rows, which had values for {listing(comparison.lacking)}"
+    return (
+        f"Its `{comparison.metric}` is {comparison.new:.6g}, {'' if comparison.better else 'no '}better than "
+        f"the {comparison.live:.6g} of {live} on {rows}."
+    )
+
+
+def _promised_operations(live: Manifest) -> list[Operation]:
+    """`auto` promises predictions, whatever else its winner happened to do."""
+    automatic = live.lineage and live.lineage.request.get("algorithm") == "auto"
+    return ["predict"] if automatic else live.operations
+
+
+def what_would_break(new: Manifest, live: Manifest) -> str | None:
+    if (new.foreign and new.foreign.promise()) != (live.foreign and live.foreign.promise()):
+        return "its graph's inputs or outputs have other names, types or shapes"
+    if new.task != live.task:
+        return f"its task is {new.task}, not {live.task}"
+    if lost := [operation for operation in _promised_operations(live) if operation not in new.operations]:
+        return f"it cannot {' or '.join(lost)}"
+    if new.target != live.target:
+        return f"its target is {new.target!r}, not {live.target!r}"
+    if repr(new.classes) != repr(live.classes):  # unlike ==, this tells True from 1
+        return f"its classes are {listing(new.classes or ())}, not {listing(live.classes or ())}"
+    images = [image and (image.shape, image.columns) for image in (new.signature.image, live.signature.image)]
+    if images[0] != images[1]:
+        return "it does not take images of the same shape"
+    if new.signature.image and live.signature.image:
+        (low, high), (was_low, was_high) = new.signature.image.pixel_range, live.signature.image.pixel_range
+        if not 1 / OTHER_UNITS <= (high - low) / (was_high - was_low) <= OTHER_UNITS:
+            return f"its pixels run from {low:g} to {high:g}, not from {was_low:g} to {was_high:g}"
+    inputs = [[(column.name, column.type) for column in each.signature.inputs] for each in (new, live)]
+    if changed := {name for name, _ in set(inputs[0]) ^ set(inputs[1])}:
+        return f"these inputs are new, gone or of another type: {listing(sorted(changed))}"
+    return "its inputs are in another order" if inputs[0] != inputs[1] else None

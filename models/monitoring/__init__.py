@@ -1,0 +1,1 @@
+"""Drift and warnings about the inputs of a served model."""

@@ -1,0 +1,1 @@
+"""Queries and changes, one module for each kind of record."""

@@ -1,0 +1,77 @@
+"""Stored datasets."""
+
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+from sqlalchemy import Connection, Row, delete, insert, or_, select, update
+
+from modelkiln.models.common.errors import Conflict, NotFound, did_you_mean, quote
+from modelkiln.models.common.names import new_id
+from modelkiln.models.dataset.table import DatasetSummary
+from modelkiln.models.jobs.job import UNFINISHED
+from modelkiln.models.store.blobs import Blobs, sha256_of
+from modelkiln.models.store.database import Database, Page, newest_first
+from modelkiln.models.store.records.audit import record
+from modelkiln.models.store.tables import datasets, jobs, now
+
+
+class StoredDataset(DatasetSummary):
+    id: str
+    name: str | None
+    sha256: str = Field(description="The hash of the decoded content, as a version's lineage gives it.")
+    created_at: datetime
+    blob: str = Field("", exclude=True)
+
+
+def _stored(row: Row[Any]) -> StoredDataset:
+    return StoredDataset(**row.summary, **row._mapping, sha256=sha256_of(row.blob))
+
+
+def _find(connection: Connection, key: str) -> Row[Any]:
+    if row := connection.execute(
+        select(datasets).where(or_(datasets.c.id == key, datasets.c.name == key))
+    ).first():
+        return row
+    names = connection.scalars(select(datasets.c.name).where(datasets.c.name.is_not(None)).limit(1000))
+    raise NotFound(f"There is no dataset {quote(key)}.{did_you_mean(key, names)}", code="unknown_dataset")
+
+
+class Datasets:
+    def __init__(
+        self, database: Database, blobs: Blobs, scrub_jobs: Callable[[Connection, str], None]
+    ) -> None:
+        """`scrub_jobs` removes from jobs what they quote of the dataset with that blob."""
+        self._database, self._blobs, self._scrub_jobs = database, blobs, scrub_jobs
+
+    def add(self, file: Path, summary: DatasetSummary, name: str | None) -> StoredDataset:
+        with self._blobs.putting(file) as blob, self._database.write() as connection:
+            if name:
+                connection.execute(update(datasets).where(datasets.c.name == name).values(name=None))
+            values = {"id": new_id(), "name": name, "blob": blob, "summary": summary, "created_at": now()}
+            row = connection.execute(insert(datasets).values(values).returning(datasets)).one()
+            record(connection, "upload", row.id)
+            return _stored(row)
+
+    def get(self, key: str) -> StoredDataset:
+        """By id or by name."""
+        with self._database.read() as connection:
+            return _stored(_find(connection, key))
+
+    def page(self, limit: int, cursor: str | None) -> Page[StoredDataset]:
+        with self._database.read() as connection:
+            rows, following = newest_first(connection, select(datasets), datasets.c.position, limit, cursor)
+        return Page(items=[_stored(row) for row in rows], next=following)
+
+    def delete(self, key: str) -> None:
+        with self._database.write(from_reserve=True) as connection:
+            row = _find(connection, key)
+            needs_it = or_(jobs.c.dataset_blob == row.blob, jobs.c.test_blob == row.blob)
+            if job_id := connection.scalar(select(jobs.c.id).where(jobs.c.status.in_(UNFINISHED), needs_it)):
+                raise Conflict(f"The job {job_id} needs this dataset. Wait for it to end, or cancel it.")
+            connection.execute(delete(datasets).where(datasets.c.id == row.id))
+            self._scrub_jobs(connection, row.blob)
+            record(connection, "delete_dataset", row.id)
+        self._blobs.delete(row.blob)

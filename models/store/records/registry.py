@@ -1,0 +1,133 @@
+"""Reads models, their numbered versions and their aliases."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NoReturn
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, Row, select
+
+from modelkiln.models.artifact.manifest import Manifest
+from modelkiln.models.common.errors import NotFound, did_you_mean, listing, quote
+from modelkiln.models.common.names import LIVE, Reference
+from modelkiln.models.jobs.job import Promotion
+from modelkiln.models.store.database import Database, Page, newest_first
+from modelkiln.models.store.tables import aliases, registry_revision, versions
+
+
+class RegisteredModel(BaseModel):
+    name: str
+    versions: list[int]
+    aliases: dict[str, int]
+
+
+@dataclass
+class Files:
+    onnx_blob: str
+    onnx_bytes: int
+    pickle_blob: str | None = None
+    seen_blob: str | None = None
+    """The fingerprints of its training rows, by which `if_better` leaves them out."""
+    evidence_blob: str | None = None
+
+
+@dataclass
+class Version:
+    model: str
+    number: int
+    manifest: Manifest
+    files: Files
+    promotion: Promotion
+    created_at: datetime
+
+
+def _version(row: Row[Any]) -> Version:
+    files = Files(row.onnx_blob, row.onnx_bytes, row.pickle_blob, row.seen_blob, row.evidence_blob)
+    manifest, promotion = Manifest(**row.manifest), Promotion(**row.promotion)
+    return Version(row.model, row.number, manifest, files, promotion, row.created_at)
+
+
+def _pointed_at(reference: Reference) -> Any:
+    """The condition on `versions` that picks the version which a reference names."""
+    number: Any = reference.version
+    if isinstance(number, str):
+        alias = select(aliases.c.version).where(aliases.c.model == reference.model, aliases.c.name == number)
+        number = alias.scalar_subquery()
+    return (versions.c.model == reference.model) & (versions.c.number == number)
+
+
+def find_version(connection: Connection, reference: Reference) -> Version | None:
+    row = connection.execute(select(versions).where(_pointed_at(reference))).first()
+    return _version(row) if row else None
+
+
+def get_version(connection: Connection, reference: Reference) -> Version:
+    return find_version(connection, reference) or _refuse(connection, reference)
+
+
+def find_model(connection: Connection, name: str) -> RegisteredModel:
+    numbers = connection.scalars(
+        select(versions.c.number).where(versions.c.model == name).order_by("number")
+    ).all()
+    if not numbers:
+        known = connection.scalars(select(versions.c.model).distinct().limit(1000))
+        cure = did_you_mean(name, known) or " POST /train makes one, and GET /models lists them."
+        raise NotFound(f"There is no model {quote(name)}.{cure}", code="unknown_model")
+    pointers = connection.execute(select(aliases).where(aliases.c.model == name))
+    return RegisteredModel(name=name, versions=numbers, aliases={row.name: row.version for row in pointers})
+
+
+def _refuse(connection: Connection, reference: Reference) -> NoReturn:
+    model = find_model(connection, reference.model)
+    kind = "alias" if isinstance(reference.version, str) else "version"
+    raise NotFound(
+        f"The model {quote(model.name)} has no {kind} {quote(reference.version)}. Its versions are "
+        f"{listing(reversed(model.versions))}; name one as {model.name}:{model.versions[-1]}.",
+        code=f"unknown_{kind}",
+    )
+
+
+class Registry:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def revision(self) -> int:
+        with self._database.read() as connection:
+            return int(connection.execute(select(registry_revision)).scalar_one())
+
+    def names(self) -> set[str]:
+        """The names of all models that have a version."""
+        with self._database.read() as connection:
+            return set(connection.scalars(select(versions.c.model).distinct()))
+
+    def model(self, name: str) -> RegisteredModel:
+        with self._database.read() as connection:
+            return find_model(connection, name)
+
+    def models(self, limit: int, cursor: str | None) -> Page[RegisteredModel]:
+        """By name."""
+        names = select(versions.c.model).distinct().where(versions.c.model > (cursor or "")).order_by("model")
+        with self._database.read() as connection:
+            found = connection.scalars(names.limit(limit + 1)).all()
+            items = [find_model(connection, name) for name in found[:limit]]
+        return Page(items=items, next=items[-1].name if len(found) > limit else None)
+
+    def resolve(self, reference: Reference) -> int:
+        with self._database.read() as connection:
+            number = connection.scalar(select(versions.c.number).where(_pointed_at(reference)))
+            return int(number or _refuse(connection, reference))
+
+    def version(self, reference: Reference) -> Version:
+        with self._database.read() as connection:
+            return get_version(connection, reference)
+
+    def versions(self, model: str, limit: int, cursor: str | None) -> tuple[list[Version], str | None]:
+        with self._database.read() as connection:
+            find_model(connection, model)
+            query = select(versions).where(versions.c.model == model)
+            rows, following = newest_first(connection, query, versions.c.number, limit, cursor)
+        return [_version(row) for row in rows], following
+
+    def live(self, model: str) -> Version | None:
+        with self._database.read() as connection:
+            return find_version(connection, Reference(model, LIVE))

@@ -1,0 +1,169 @@
+"""The transactions that change the registry: new versions, aliases, rollbacks and deletes."""
+
+from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
+
+from modelkiln.models.artifact.manifest import Manifest
+from modelkiln.models.common.errors import Conflict, NotFound, listing, quote
+from modelkiln.models.common.names import LIVE, Reference
+from modelkiln.models.jobs.job import Comparison, Promotion
+from modelkiln.models.jobs.promotion import decide_promotion
+from modelkiln.models.jobs.recipe import Promote
+from modelkiln.models.store.blobs import Blobs
+from modelkiln.models.store.database import Database
+from modelkiln.models.store.records.audit import record
+from modelkiln.models.store.records.jobs import delete_jobs_of, scrub_jobs_of_version
+from modelkiln.models.store.records.registry import (
+    Files,
+    RegisteredModel,
+    find_model,
+    find_version,
+    get_version,
+)
+from modelkiln.models.store.tables import VERSION_BLOBS, aliases, models, now, registry_revision, versions
+
+
+def _raise_revision(connection: Connection) -> None:
+    connection.execute(update(registry_revision).values(number=registry_revision.c.number + 1))
+
+
+def _earlier_live(connection: Connection, model: str) -> list[int]:
+    return list(connection.execute(select(models.c.was_live).where(models.c.name == model)).scalar_one())
+
+
+def _keep_earlier_live(connection: Connection, model: str, numbers: list[int]) -> None:
+    connection.execute(update(models).where(models.c.name == model).values(was_live=numbers))
+
+
+def _point(connection: Connection, model: str, alias: str, number: int | None) -> None:
+    """With no number, the alias is removed."""
+    this = (aliases.c.model == model) & (aliases.c.name == alias)
+    before = connection.scalar(delete(aliases).where(this).returning(aliases.c.version))
+    if number is not None:
+        connection.execute(insert(aliases).values(model=model, name=alias, version=number))
+    if alias == LIVE and before not in (None, number):
+        _keep_earlier_live(connection, model, [*_earlier_live(connection, model), before])
+
+
+def _rollback_path(connection: Connection, model: str) -> list[int]:
+    """The versions that were live before, ending with the one to which a rollback goes."""
+    found, earlier = find_model(connection, model), _earlier_live(connection, model)
+    while earlier and (earlier[-1] not in found.versions or earlier[-1] == found.aliases.get(LIVE)):
+        earlier.pop()
+    if not earlier:
+        raise Conflict(
+            f"No other version of {quote(model)} was live before and still exists. To choose one, "
+            f"PUT /models/{model}/aliases/live.",
+            code="nothing_to_roll_back",
+        )
+    return earlier
+
+
+def add_version(
+    connection: Connection,
+    model: str,
+    manifest: Manifest,
+    files: Files,
+    promote: Promote,
+    comparison: Comparison | None = None,
+    job: str | None = None,
+) -> tuple[int, Promotion]:
+    _raise_revision(connection)
+    counting = update(models).where(models.c.name == model).values(last_version=models.c.last_version + 1)
+    if not (number := connection.scalar(counting.returning(models.c.last_version))):
+        connection.execute(insert(models).values(name=model, last_version=(number := 1), was_live=[]))
+    live = find_version(connection, Reference(model, LIVE))
+    rival = (live.number, live.manifest) if live else None
+    promotion = decide_promotion(promote, Reference(model, number), manifest, rival, comparison)
+    connection.execute(
+        insert(versions).values(
+            model=model,
+            number=number,
+            manifest=manifest,
+            promotion=promotion,
+            created_at=now(),
+            **vars(files),
+        )
+    )
+    record(connection, "publish" if job else "import", f"{model}:{number}", job)
+    if promotion.promoted:
+        _point(connection, model, LIVE, number)
+        record(connection, "promote", f"{model}:{number}", job)
+    return number, promotion
+
+
+def _delete_versions(connection: Connection, which: ColumnElement[bool]) -> list[str]:
+    """Returns the blobs to delete once the transaction has committed."""
+    _raise_revision(connection)
+    rows = connection.execute(delete(versions).where(which).returning(*VERSION_BLOBS))
+    return [blob for row in rows for blob in row if blob]
+
+
+class RegistryChanges:
+    def __init__(self, database: Database, blobs: Blobs) -> None:
+        self._database, self._blobs = database, blobs
+
+    def set_alias(self, model: str, alias: str, number: int) -> RegisteredModel:
+        with self._database.write() as connection:
+            _raise_revision(connection)
+            get_version(connection, Reference(model, number))
+            _point(connection, model, alias, number)
+            if alias == LIVE:
+                record(connection, "promote", f"{model}:{number}")
+            else:
+                record(connection, "set_alias", f"{model}:{number}@{alias}")
+            return find_model(connection, model)
+
+    def remove_alias(self, model: str, alias: str) -> None:
+        with self._database.write(from_reserve=True) as connection:
+            _raise_revision(connection)
+            if alias not in (known := find_model(connection, model).aliases):
+                detail = f"The model {quote(model)} has no alias {quote(alias)}."
+                raise NotFound(f"{detail} It has {listing(known) or 'none'}.", code="unknown_alias")
+            _point(connection, model, alias, None)
+            record(connection, "delete_alias", f"{model}@{alias}")
+
+    def rollback_target(self, model: str) -> int:
+        """The version to which a rollback would go now."""
+        with self._database.read() as connection:
+            return _rollback_path(connection, model)[-1]
+
+    def roll_back(self, model: str, number: int) -> RegisteredModel | None:
+        """Move `live` back to `number`, or return None if that is no longer the `rollback_target`.
+
+        Each call goes one step further back, so that a second one never returns to the bad version.
+        """
+        with self._database.write() as connection:
+            earlier = _rollback_path(connection, model)
+            if earlier.pop() != number:
+                return None
+            _raise_revision(connection)
+            _point(connection, model, LIVE, number)
+            record(connection, "rollback", f"{model}:{number}")
+            _keep_earlier_live(connection, model, earlier)
+            return find_model(connection, model)
+
+    def delete_version(self, model: str, number: int) -> None:
+        """Delete a version, and what its job says about the data."""
+        with self._database.write(from_reserve=True) as connection:
+            get_version(connection, Reference(model, number))
+            pointers = find_model(connection, model).aliases
+            if names := [name for name, version in pointers.items() if version == number]:
+                raise Conflict(
+                    f"Version {number} is in use as {listing(names)}. Move or delete the alias first.",
+                    code="version_in_use",
+                )
+            unused = _delete_versions(connection, (versions.c.model == model) & (versions.c.number == number))
+            scrub_jobs_of_version(connection, model, number)
+            record(connection, "delete_version", f"{model}:{number}")
+        self._blobs.delete(*unused)
+
+    def delete(self, model: str) -> None:
+        """Delete a model's versions, aliases and jobs. Its own row stays, so that no number is used twice."""
+        with self._database.write(from_reserve=True) as connection:
+            job_count, unused = delete_jobs_of(connection, model)
+            if not job_count:  # a model whose first job has not succeeded has jobs alone
+                find_model(connection, model)
+            connection.execute(delete(aliases).where(aliases.c.model == model))
+            unused += _delete_versions(connection, versions.c.model == model)
+            record(connection, "delete_model", model)
+        self._blobs.delete(*unused)

@@ -1,0 +1,188 @@
+"""`modelkiln predict`, `project` and `sample`."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from modelkiln.service.cli import streams, terminal
+from modelkiln.service.cli.options import given, reads_a_file
+from modelkiln.service.cli.remote import AsJson, Key, Url, connected
+
+if TYPE_CHECKING:
+    import httpx
+
+    from modelkiln.client import Client
+
+JSON, CSV, PNG = "application/json", "text/csv", "image/png"
+WHOLE_BYTES = 8 * 1024**2
+"""Files up to this size go as they are, which spares loading the decoders."""
+SHOWN_ROWS = 40
+OTHER_FORMATS = (
+    ".xlsx",
+    ".xls",
+    ".ods",
+    ".parquet",
+    ".npy",
+    ".npz",
+    ".gz",
+    ".zip",
+    ".jpg",
+    ".jpeg",
+    ".jsonl",
+)
+
+Files = Annotated[list[Path], typer.Argument(help="Tables, arrays or pictures. - is standard input.")]
+Model = Annotated[str, typer.Option("--model", "-m", help="name (its live version), name:3 or name@staging.")]
+Output = Annotated[Path | None, typer.Option("--output", "-o", help="A .csv or .json file to write.")]
+Keep = Annotated[list[str] | None, typer.Option(help="Input columns to copy in front, as id,name.")]
+PieceRows = Annotated[int | None, typer.Option(min=1, help="Send at most this many rows in a request.")]
+
+
+@reads_a_file
+def predict(
+    reading: dict[str, Any],
+    files: Files,
+    model: Model,
+    output: Output = None,
+    keep: Keep = None,
+    scores: Annotated[bool, typer.Option("--scores", help="Add the raw values.")] = False,
+    coverage: Annotated[float | None, typer.Option(help="Add intervals or sets, such as for 0.9.")] = None,
+    piece_rows: PieceRows = None,
+    url: Url = None,
+    key: Key = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score files of any length, in order."""
+    options = given(keep=keep, scores=scores or None, coverage=coverage)
+    with connected(url, key) as client:
+        _score(client, "predict", model, files, reading, options, piece_rows, output, as_json)
+
+
+@reads_a_file
+def project(
+    reading: dict[str, Any],
+    files: Files,
+    model: Model,
+    output: Output = None,
+    keep: Keep = None,
+    reconstruct: Annotated[bool, typer.Option("--reconstruct", help="Add the rows as rebuilt.")] = False,
+    piece_rows: PieceRows = None,
+    url: Url = None,
+    key: Key = None,
+    as_json: AsJson = False,
+) -> None:
+    """Put the rows of files into a model's own coordinates."""
+    options = given(keep=keep, reconstruct=reconstruct or None)
+    with connected(url, key) as client:
+        _score(client, "project", model, files, reading, options, piece_rows, output, as_json)
+
+
+def sample(
+    model: Model,
+    n: Annotated[int, typer.Option("-n", "--n", min=1, help="How many to draw.")] = 1,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A .csv, .png or .json file.")] = None,
+    label: Annotated[str | None, typer.Option(help="The class to draw, for a conditional model.")] = None,
+    seed: Annotated[int | None, typer.Option(help="The same seed gives the same samples.")] = None,
+    url: Url = None,
+    key: Key = None,
+    as_json: AsJson = False,
+) -> None:
+    """Draw new rows or images from a generative model."""
+    with connected(url, key) as client:
+        media = _media(output, as_json, {".png": PNG})
+        if media == CSV and streams.is_terminal(output) and client.version(model)["signature"].get("image"):
+            raise ValueError("This model draws images. Name a file for them, as in --output drawn.png.")
+        reply = client.ask("sample", model, accept=media, n=n, label=label, seed=seed)
+        if seed is None and media != JSON:
+            terminal.note(f"Drawn with --seed {reply.headers['modelkiln-seed']}.")
+        _deliver(_content(reply, media), media, output)
+
+
+def _media(output: Path | None, as_json: bool, others: dict[str, str]) -> str:
+    suffix, known = output.suffix.lower() if output else "", {".csv": CSV, ".json": JSON} | others
+    if suffix not in known and suffix in (*OTHER_FORMATS, ".png", ".tsv"):
+        raise ValueError(f"No {suffix} file can be written. Name one that ends in {' or '.join(known)}.")
+    if as_json and known.get(suffix, JSON) != JSON:
+        raise ValueError(f"--json would put JSON in a {suffix} file. Leave out one or the other.")
+    return JSON if as_json else known.get(suffix, CSV)
+
+
+def _score(
+    client: "Client",
+    operation: str,
+    model: str,
+    files: list[Path],
+    reading: dict[str, Any],
+    options: dict[str, Any],
+    piece_rows: int | None,
+    output: Path | None,
+    as_json: bool,
+) -> None:
+    from modelkiln.client import Refused
+
+    media = _media(output, as_json, {})
+
+    def whole(paths: list[Path]) -> list[bytes]:
+        return _content(client.ask(operation, model, paths, accept=media, **reading, **options), media)
+
+    def answer(paths: list[Path]) -> Iterator[bytes]:
+        if piece_rows is None and sum(path.stat().st_size for path in paths) <= WHOLE_BYTES:
+            try:
+                yield from whole(paths)
+                return
+            except Refused as error:
+                if error.status != 413:
+                    raise
+        from modelkiln.service.cli.chunks import Pieces
+
+        pieces = Pieces(client, operation, model, options, piece_rows)
+        if not pieces.read(paths, reading):
+            yield from whole(paths)
+        else:
+            yield from pieces.json() if media == JSON else pieces.csv()
+
+    with streams.on_disk(files) as paths:
+        _deliver(answer(paths), media, output)
+
+
+def _content(reply: "httpx.Response", media: str) -> list[bytes]:
+    if media != JSON:
+        terminal.warn(json.loads(reply.headers["modelkiln-warnings"]))
+    return [reply.content]
+
+
+def _deliver(chunks: Iterable[bytes], media: str, output: Path | None) -> None:
+    if not streams.is_terminal(output):
+        with streams.written(output) as file:
+            file.writelines(chunks)
+            file.write(b"\n" * (media == JSON))
+    elif media == JSON:
+        terminal.print_json(json.loads(b"".join(chunks)))
+    else:
+        _preview(b"".join(chunks).decode())
+
+
+def _preview(text: str) -> None:
+    csv.field_size_limit(len(text))
+    rows = csv.reader(io.StringIO(text, newline=""))
+    titles = next(rows)
+    shown = [row for _, row in zip(range(SHOWN_ROWS), rows, strict=False)]
+    terminal.print_table(
+        titles, ([_shortened(*cell) for cell in zip(titles, row, strict=True)] for row in shown)
+    )
+    if rest := sum(1 for _ in rows):
+        terminal.note(f"{rest:,} more rows are not shown. Name an --output, or redirect the command.")
+
+
+def _shortened(title: str, cell: str) -> str | float:
+    """Only what the model computed: an id or a label that looks like a number keeps its spelling."""
+    computed = title.startswith(("probability_", "projection_", "score", "interval_", "reconstruction_"))
+    try:
+        return float(cell) if computed and "." in cell else cell
+    except ValueError:
+        return cell

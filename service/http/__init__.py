@@ -1,0 +1,1 @@
+"""Request bodies, forms, error answers and request ids."""

@@ -1,0 +1,111 @@
+"""Receives a request's body within a limit: a small one into memory, a large one into a file."""
+
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+from starlette.requests import Request
+from starlette.types import Receive
+
+from modelkiln.models.common.errors import TooLarge, Unreadable, UnsupportedMedia, quote
+from modelkiln.models.common.settings import Limits
+from modelkiln.models.data.formats.json_text import parse_json
+from modelkiln.service.http.codings import decompressed, is_compressed
+
+JSON, CSV, NPY, PNG = "application/json", "text/csv", "application/x-npy", "image/png"
+MULTIPART = "multipart/form-data"
+CURL_DEFAULT = "application/x-www-form-urlencoded"
+SMALL_JSON_BYTES = 64 * 1024
+
+Headers = dict[bytes, bytes]
+
+
+def media_type(headers: Headers) -> str:
+    media = headers.get(b"content-type", b"").partition(b";")[0].strip().lower().decode("latin-1")
+    return JSON if media.endswith("+json") else media
+
+
+def unsupported(media: str, cure: str) -> UnsupportedMedia:
+    sent = f"is {quote(media)}" if media else "is missing"
+    hint = ", which is what `curl -d` sends" * (media == CURL_DEFAULT)
+    return UnsupportedMedia(f"The Content-Type {sent}{hint}. {cure}")
+
+
+def check_size(size: int, limits: Limits, setting: str) -> None:
+    if size > (limit := getattr(limits, setting)):
+        raise TooLarge(f"The body is over the limit of {limit:,} bytes (the `{setting}` setting). Send less.")
+
+
+def cut_off() -> Unreadable:
+    return Unreadable("The body was cut off before its end. Send it again.", code="cut_off")
+
+
+def declared_length(headers: Headers) -> int | None:
+    """The Content-Length. The HTTP parser keeps trailing spaces, and more leading zeros than `int` takes."""
+    digits = headers.get(b"content-length")
+    return None if digits is None else int(digits.rstrip().lstrip(b"0") or b"0")
+
+
+def chunks(receive: Receive, headers: Headers, limits: Limits, setting: str) -> AsyncIterator[bytes]:
+    """The body as it arrives, with its Content-Encoding undone.
+
+    The limit that is named holds for the declared length, for the bytes sent and for what they unpack to.
+    """
+    check_size(declared_length(headers) or 0, limits, setting)
+    body = _within_limit(_received(receive), limits, setting)
+    if is_compressed(headers.get(b"content-encoding", b"")):
+        return _within_limit(decompressed(body), limits, setting)
+    return body
+
+
+async def _received(receive: Receive) -> AsyncIterator[bytes]:
+    more = True
+    while more:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise cut_off()
+        more = message.get("more_body", False)
+        yield message["body"]
+
+
+async def _within_limit(body: AsyncIterator[bytes], limits: Limits, setting: str) -> AsyncIterator[bytes]:
+    size = 0
+    async for chunk in body:
+        size += len(chunk)
+        check_size(size, limits, setting)
+        yield chunk
+
+
+async def joined(start: bytes, rest: AsyncIterator[bytes] | None = None) -> AsyncIterator[bytes]:
+    """A body of which the start, or all, has been read already."""
+    yield start
+    if rest:
+        async for chunk in rest:
+            yield chunk
+
+
+async def read_short(receive: Receive) -> bytes:
+    """A plain body whose declared length was checked, which the HTTP parser holds it to."""
+    parts = []
+    while "body" in (message := await receive()):
+        parts.append(message["body"])
+        if not message.get("more_body"):
+            return b"".join(parts)
+    raise cut_off()
+
+
+async def read_small_json(request: Request, limits: Limits) -> Any:
+    headers, body = dict(request.headers.raw), b""
+    if (media := media_type(headers)) != JSON:
+        raise unsupported(media, f"Send the header 'Content-Type: {JSON}', as `curl --json` does.")
+    async for chunk in chunks(request.receive, headers, limits, "max_body_bytes"):
+        if len(body := body + chunk) > SMALL_JSON_BYTES:
+            raise TooLarge(f"This route takes a body of at most {SMALL_JSON_BYTES:,} bytes.")
+    return parse_json(body, limits)
+
+
+async def spool(body: AsyncIterator[bytes], path: Path) -> Path:
+    with path.open("ab") as file:
+        async for chunk in body:
+            file.write(chunk)
+    return path

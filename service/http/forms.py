@@ -1,0 +1,145 @@
+"""Multipart forms, streamed to disk or held in memory, and their text fields as the values of a schema."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar, get_args, get_origin
+
+import orjson
+from pydantic import BaseModel
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import Field, File, FormParser, parse_options_header
+
+from modelkiln.models.common.errors import Invalid, TooLarge, Unreadable, listing, quote
+from modelkiln.models.data.raw.source import InMemory
+from modelkiln.service.http.bodies import MULTIPART, Headers, cut_off, joined
+
+MAX_FILES = 10_000
+
+Stored = TypeVar("Stored")
+
+
+@dataclass
+class Parts(Generic[Stored]):
+    fields: list[tuple[str, str]] = field(default_factory=list)
+    files: dict[str, list[Stored]] = field(default_factory=dict)
+    complete: bool = False
+
+    def single_file(self, name: str) -> Stored | None:
+        if len(paths := self.files.get(name, [])) > 1:
+            raise Invalid(f"`{name}` was sent {len(paths)} times. Send one file; pictures go in a zip.")
+        return paths[0] if paths else None
+
+
+Form = Parts[Path]
+
+
+async def read_form(body: AsyncIterator[bytes], headers: Headers, folder: Path, *file_fields: str) -> Form:
+    """The files get made-up names in the folder."""
+
+    def store(part: File) -> Path:
+        if part.in_memory:
+            part.flush_to_disk()
+        assert part.actual_file_name is not None
+        return folder / os.fsdecode(part.actual_file_name)
+
+    config = {"UPLOAD_DIR": str(folder), "UPLOAD_DELETE_TMP": False}
+    return await _read_parts(body, headers, config, store, file_fields)
+
+
+async def read_form_in_memory(body: bytes, headers: Headers, *file_fields: str) -> Parts[InMemory]:
+    def store(part: File) -> InMemory:
+        part.file_object.seek(0)
+        return InMemory(part.file_object.read())
+
+    return await _read_parts(joined(body), headers, {"MAX_MEMORY_FILE_SIZE": len(body)}, store, file_fields)
+
+
+async def _read_parts(
+    body: AsyncIterator[bytes],
+    headers: Headers,
+    config: dict[str, Any],
+    store: Callable[[File], Stored],
+    file_fields: tuple[str, ...],
+) -> Parts[Stored]:
+    form: Parts[Stored] = Parts()
+
+    def on_field(part: Field) -> None:
+        name, value = (part.field_name or b"").decode(), (part.value or b"").decode()
+        if name in file_fields and value:
+            raise Invalid(
+                f"`{name}` holds text, not a file. With curl, put @ before the path: -F {name}=@a.csv."
+            )
+        if name not in file_fields:
+            form.fields.append((name, value))
+
+    def on_file(part: File) -> None:
+        if (name := (part.field_name or b"").decode()) not in file_fields:
+            part.close()
+            raise Invalid(f"A file was sent as {quote(name)}. Send it as {listing(file_fields)}.")
+        with contextlib.closing(part):
+            stored = store(part)
+        if part.file_name or part.size:  # a browser sends a nameless, empty file for an input left blank
+            form.files.setdefault(name, []).append(stored)
+        if len(form.files.get(name, ())) > MAX_FILES:
+            raise TooLarge(f"The form has more than {MAX_FILES:,} files. Send them in a zip.")
+
+    def on_end() -> None:
+        form.complete = True
+
+    try:
+        boundary = parse_options_header(headers[b"content-type"])[1].get(b"boundary")
+        parser = FormParser(MULTIPART, on_field, on_file, on_end, boundary, config=config)
+        async for chunk in body:
+            await asyncio.to_thread(parser.write, chunk)
+    except (FormParserError, UnicodeError) as error:
+        raise Unreadable(
+            f"The multipart form cannot be read ({str(error)[:200]}). Let the client write it and its "
+            "Content-Type, as `curl -F` does, with its fields in UTF-8."
+        ) from None
+    if not form.complete:
+        raise cut_off()
+    return form
+
+
+def field_values(schema: type[BaseModel], fields: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    """Lists and objects come as JSON text; a list may also come as one field for each item."""
+    values: dict[str, Any] = {}
+    for name, text in fields:
+        if not text:  # a page's form sends the fields that were left blank
+            continue
+        kind = _container(known.annotation) if (known := schema.model_fields.get(name)) else None
+        if kind is list:
+            values.setdefault(name, []).extend(_json(name, text) if _is_list(text) else [text])
+        elif name in values:
+            raise Invalid(f"The field {quote(name)} was sent twice. Send it once.", code="invalid_request")
+        else:
+            values[name] = _json(name, text) if kind else text
+    return values
+
+
+def _is_list(text: str) -> bool:
+    return text.strip().startswith("[") and text.strip().endswith("]")
+
+
+def _container(annotation: Any) -> type | None:
+    origin = get_origin(annotation) or annotation
+    if origin is list:
+        return list
+    if origin is dict or (isinstance(origin, type) and issubclass(origin, BaseModel)):
+        return dict
+    return next(filter(None, map(_container, get_args(annotation))), None)
+
+
+def _json(name: str, text: str) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise Invalid(
+            f"`{name}` must be JSON text, and {quote(text)} is not: {error.msg}. In a shell, keep its double "
+            "quotes by putting single ones around it.",
+            code="invalid_request",
+        ) from None

@@ -1,0 +1,1 @@
+"""Checking an uploaded model in a process of its own."""

@@ -1,0 +1,77 @@
+"""Helper processes, for the parsing and encoding that would hold the interpreter's lock for too long."""
+
+import asyncio
+import contextlib
+import multiprocessing
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import TypeVar
+
+import psutil
+
+from modelkiln.models.common.errors import Unavailable
+from modelkiln.models.common.resources import become_background_child
+from modelkiln.models.common.settings import MIB
+
+# A process may keep the memory of a large input, so it is replaced once it holds this much.
+RECYCLE_BYTES = 320 * MIB
+
+Result = TypeVar("Result")
+
+
+def _with_size(work: Callable[..., Result], *arguments: object) -> tuple[Result, int]:
+    return work(*arguments), psutil.Process().memory_info().rss
+
+
+class ProcessPool:
+    """Processes for one kind of work, started when it first comes, so that it never queues behind another."""
+
+    def __init__(self, processes: int, *, niceness: int, warming: Callable[[], None] | None = None) -> None:
+        self._processes, self._niceness, self._warming = processes, niceness, warming
+        self._pool: ProcessPoolExecutor | None = None
+        self._calls = 0
+
+    async def run(self, work: Callable[..., Result], *arguments: object) -> Result:
+        self._calls += 1
+        try:
+            # The first failure may come of other work, or of a process that was killed while it stood idle.
+            for _ in range(2):
+                with contextlib.suppress(BrokenProcessPool):
+                    return await self._attempt(work, *arguments)
+        finally:
+            self._calls -= 1
+        raise Unavailable(
+            "The process that decoded this request died, probably for want of memory. Send less at once, or "
+            "give the server more memory."
+        )
+
+    def warm(self) -> None:
+        """Spares the next work a second's wait for a process and its imports."""
+        if self._warming:
+            self._open().submit(self._warming)
+
+    def _open(self) -> ProcessPoolExecutor:
+        self._pool = self._pool or ProcessPoolExecutor(
+            self._processes, multiprocessing.get_context("spawn"), become_background_child, (self._niceness,)
+        )
+        return self._pool
+
+    async def _attempt(self, work: Callable[..., Result], *arguments: object) -> Result:
+        pool = self._open()
+        try:
+            result, size = await asyncio.wrap_future(pool.submit(_with_size, work, *arguments))
+        except BrokenProcessPool:
+            if pool is self._pool:
+                self.close()
+            raise
+        if size > RECYCLE_BYTES and self._calls == 1:  # else more work is waiting to use that memory again
+            self.close()
+            self.warm()
+        return result
+
+    def close(self, *, wait: bool = False) -> None:
+        """The processes end once their work is done; later work starts new ones."""
+        if self._pool:
+            self._pool.shutdown(wait=wait)
+            self._pool = None

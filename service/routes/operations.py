@@ -1,0 +1,81 @@
+"""Health, metrics, the audit record and the catalog."""
+
+import asyncio
+import contextlib
+import inspect
+from datetime import timedelta
+from typing import Any, Literal
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import BaseModel, Field
+
+from modelkiln.models.catalog import CATALOG
+from modelkiln.models.common.types import Operation, Task
+from modelkiln.models.store.database import Page
+from modelkiln.models.store.outage import Outage
+from modelkiln.models.store.records.audit import AuditEntry, audit_page
+from modelkiln.service.context import Shared
+from modelkiln.service.inference.metrics import Exposition
+from modelkiln.service.routes import PAGE, Cursor, Limit
+
+router = APIRouter(tags=["Operation"])
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+class AlgorithmView(BaseModel):
+    name: str
+    description: str
+    tasks: list[Task]
+    operations: list[Operation]
+    params: dict[str, Any] = Field(description="A JSON Schema.")
+
+
+@router.get("/health/live")
+async def live() -> Health:
+    """The process answers."""
+    return Health()
+
+
+@router.get("/health/ready")
+def ready(context: Shared) -> Health:
+    """The process answers, and can reach its database and its files."""
+    context.store.check()
+    return Health()
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(context: Shared) -> Response:
+    """For Prometheus, summed over this server's processes."""
+    jobs, drifts = None, {}
+    with contextlib.suppress(Outage):  # the other metrics matter most when the database is away
+        jobs = await asyncio.to_thread(context.store.jobs.count_by_status)
+        drifts = await asyncio.to_thread(context.store.traffic.active, timedelta(days=1))
+    exposition = Exposition(await context.siblings.ask_all("metrics"), jobs, drifts)
+    return Response(await asyncio.to_thread(exposition.text), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@router.get("/audit")
+def list_audit(context: Shared, limit: Limit = PAGE, cursor: Cursor = None) -> Page[AuditEntry]:
+    """Who trained, promoted or deleted what. Newest first."""
+    return audit_page(context.store.database, limit, cursor)
+
+
+@router.get("/algorithms")
+def list_algorithms() -> Page[AlgorithmView]:
+    """Every algorithm, with its parameters."""
+    items = [
+        AlgorithmView(
+            name=name,
+            description=inspect.getdoc(entry) or "",
+            tasks=list(entry.tasks),
+            operations=list(entry.operations),
+            params=entry.model_json_schema(),
+        )
+        for name, entry in CATALOG.items()
+    ]
+    return Page(items=items, next=None)

@@ -1,0 +1,1 @@
+"""The application, and the only code that knows uvicorn."""

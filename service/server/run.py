@@ -1,0 +1,162 @@
+"""Runs the application on uvicorn, with a training worker beside it."""
+
+import contextlib
+import gc
+import logging
+import multiprocessing
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.supervisors import Multiprocess
+
+from modelkiln.models.artifact.runtime import choose_provider
+from modelkiln.models.common.errors import Unavailable
+from modelkiln.models.common.logs import configure_logging
+from modelkiln.models.common.settings import MIB, Settings
+from modelkiln.models.store import Store
+from modelkiln.service.access.locality import check_exposure
+from modelkiln.service.processes.programs import training_program
+from modelkiln.service.server.app import create_app
+from modelkiln.service.server.uvicorn_protocol import Connection
+
+GRACE_SECONDS = 20
+RESTART_SECONDS = 1
+HUNG_SECONDS = 60
+
+log = logging.getLogger("modelkiln")
+
+
+def serve(settings: Settings, listening: Callable[[], None] = lambda: None) -> None:
+    configure_logging(settings.log_level)
+    choose_provider(settings.provider)
+    # uvicorn raises the signal again once it has shut down. As an exception it lets the rest end in order.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with contextlib.ExitStack() as stack:
+        _check_store(settings)
+        listener = stack.enter_context(_listen(settings))
+        if settings.worker:
+            stack.enter_context(_supervised_worker(settings))
+        several = settings.processes > 1
+        sockets = (
+            Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="modelkiln"))) if several else None
+        )
+        config = uvicorn.Config(
+            partial(tuned_app, settings, sockets),
+            factory=True,
+            workers=settings.processes,
+            loop="uvloop",
+            http=Connection,
+            ws="none",
+            lifespan="on",
+            access_log=False,
+            log_config=None,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=settings.client_timeout,  # type: ignore[arg-type]
+            timeout_worker_healthcheck=HUNG_SECONDS,
+            timeout_graceful_shutdown=GRACE_SECONDS,
+        )
+        print(
+            f"modelkiln serves at {settings.url} (open it, or /docs), and stores in {settings.data_dir}",
+            flush=True,
+        )
+        listening()
+        with contextlib.suppress(KeyboardInterrupt):
+            if several:
+                Supervisor(config, sockets=[listener]).run()
+            else:
+                uvicorn.Server(config).run(sockets=[listener])
+
+
+class Supervisor(Multiprocess):
+    """uvicorn's supervisor, with a log line for each process that it replaces."""
+
+    def keep_subprocess_alive(self) -> None:
+        before = [(process, process.exitcode) for process in self.processes]
+        super().keep_subprocess_alive()
+        for process, status in before:
+            if process not in self.processes:
+                how = f"ended with status {status}"
+                if status is None:
+                    how = f"ended or gave no answer for {self.config.timeout_worker_healthcheck} seconds"
+                log.warning("A serving process %s, and is replaced.", how, extra={"pid": process.pid})
+
+
+def _stop_with_parent(sockets: Path) -> None:
+    """Shut down as on SIGTERM once the parent has ended, however it did."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    shutil.rmtree(sockets, ignore_errors=True)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def tuned_app(settings: Settings, sockets: Path | None) -> ASGIApp:
+    """Called in each serving process."""
+    configure_logging(settings.log_level)
+    if sockets:
+        threading.Thread(target=_stop_with_parent, args=(sockets,), daemon=True).start()
+    # At the default of 700, the requests of one batch are enough to start a collection.
+    gc.set_threshold(10_000)
+    # Once glibc has freed a block this large it keeps smaller ones for reuse (see M_MMAP_THRESHOLD in
+    # mallopt(3)). Until then, every batch's tensors go back to the kernel and are faulted in again.
+    bytes(8 * MIB)
+    return create_app(settings, sockets)
+
+
+def _listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as error:
+        raise Unavailable(
+            f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. "
+            "Choose another --port or --host."
+        ) from None
+
+
+def _check_store(settings: Settings) -> None:
+    try:
+        with contextlib.closing(Store(settings)) as store:
+            store.check()
+            check_exposure(settings, has_keys=bool(store.keys.all()))
+    except OSError as error:
+        raise Unavailable(
+            f"Cannot use {settings.data_dir}: {error.strerror}. Choose another --data-dir."
+        ) from None
+
+
+@contextlib.contextmanager
+def _supervised_worker(settings: Settings) -> Iterator[None]:
+    """The worker ends when its input closes, which it does however this process ends."""
+    its_input, our_end = os.pipe()
+    stopping = threading.Event()
+
+    def keep_running() -> None:
+        command, environment = (
+            training_program("worker", "--with-parent"),
+            os.environ | settings.environment(),
+        )
+        while not stopping.is_set():
+            status = subprocess.call(command, stdin=its_input, env=environment)
+            if not stopping.wait(RESTART_SECONDS) and status:
+                log.warning("The training worker ended with status %s, and is started again.", status)
+
+    (supervisor := threading.Thread(target=keep_running, daemon=True)).start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        os.close(our_end)
+        supervisor.join(GRACE_SECONDS)

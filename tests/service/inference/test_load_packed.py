@@ -1,0 +1,229 @@
+"""Small requests that decode to much, or ask for much, stay out of the serving process."""
+
+import base64
+import contextlib
+import gzip
+import io
+import json
+import re
+import subprocess
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import polars as pl
+import pytest
+from PIL import Image
+
+from modelkiln.models.common.errors import TooLarge
+from modelkiln.models.common.names import Reference
+from modelkiln.models.common.settings import MIB, Limits, Settings
+from modelkiln.models.data.raw.source import InMemory
+from modelkiln.models.store import Store
+from modelkiln.service.inference.decoding import Reader
+from modelkiln.service.inference.offloaded import NeedsRoom, Sent, decode
+from modelkiln.service.inference.schemas import CONTRACTS
+from modelkiln.service.protocols.mlflow import PARQUET, MlflowDecoder
+from modelkiln.service.protocols.v2 import V2Decoder
+from support.load import body_of, metric, register, serving
+from support.service import Service, npz, ok, refused
+
+ROOM, ROWS = 64 * 1024, 5000
+CSV = b"x0,x1,x2\n" + b"1,1,1\n" * ROWS
+JSON = {b"content-type": b"application/json"}
+
+
+def saved(write):
+    write(file := io.BytesIO())
+    return file.getvalue()
+
+
+def zipped(files):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return file.getvalue()
+
+
+def workbook():
+    book = openpyxl.Workbook()
+    for row in [["x0", "x1", "x2"]] + [[1, 1, 1]] * 1000:
+        book.active.append(row)
+    return saved(book.save)
+
+
+def parquet(**columns):
+    return saved(pl.DataFrame(columns).write_parquet)
+
+
+def png(side):
+    return saved(lambda file: Image.new("L", (side, side)).save(file, "PNG"))
+
+
+def json_text(value):
+    return json.dumps(value).encode()
+
+
+def manifest_of(api, model):
+    with contextlib.closing(Store(Settings(data_dir=api.data_dir))) as store:
+        return store.registry.version(Reference.parse(model)).manifest
+
+
+def files(*contents):
+    return Sent("predict", "", list(map(InMemory, contents)), {}, CONTRACTS["predict"].files(model="m"))
+
+
+def body(data, decoder=None):
+    return Sent("predict", "application/json", [InMemory(data)], {}, None, decoder)
+
+
+B64 = base64.b64encode(png(1)).decode()
+PACKED = {
+    "gzip": ("plane", ROWS, lambda: files(gzip.compress(CSV))),
+    "gzip in gzip": ("plane", ROWS, lambda: files(gzip.compress(gzip.compress(CSV)))),
+    "several files": ("plane", 2 * ROWS, lambda: files(gzip.compress(CSV), gzip.compress(CSV))),
+    "zip": ("plane", ROWS, lambda: files(zipped({"rows.csv": CSV}))),
+    "npz": ("plane", ROWS, lambda: files(saved(lambda f: np.savez_compressed(f, x=np.ones((ROWS, 3)))))),
+    "xlsx": ("plane", 1000, lambda: files(workbook())),
+    "parquet": ("plane", ROWS, lambda: files(parquet(x0=[1] * ROWS, x1=[1] * ROWS, x2=[1] * ROWS))),
+    "repeated text": ("houses", 100, lambda: files(parquet(size=[1] * 100, town=["x" * 1000] * 100))),
+    "libsvm": ("plane", 3000, lambda: files(b"1 1:1 3:1\n" * 3000)),
+    "one picture": ("digits", 1, lambda: files(png(1000))),
+    "one picture in a zip": ("digits", 1, lambda: files(zipped({"a.png": png(1000)}))),
+    "pictures": ("digits", 300, lambda: files(*[png(1)] * 300)),
+    "base64": ("digits", 300, lambda: body(body_of("m", [{"b64": B64}] * 300))),
+    "v2 base64": (
+        "digits",
+        300,
+        lambda: body(
+            json_text({"inputs": [{"name": "x", "shape": [300], "datatype": "BYTES", "data": [B64] * 300}]}),
+            V2Decoder("predict", {}),
+        ),
+    ),
+    "mlflow records": (
+        "plane",
+        1001,
+        lambda: body(
+            json_text({"dataframe_records": [{"x0": 1, "x1": 1, "x2": 1}] + [{}] * 1000}),
+            MlflowDecoder("predict", JSON),
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PACKED)
+def test_every_packed_format_asks_for_the_room_that_it_needs(api, request, name):
+    model, rows, make = PACKED[name]
+    manifest = manifest_of(api, request.getfixturevalue(model))
+    sent = make()._replace(room=ROOM)
+    assert sent.size() < ROOM
+    with pytest.raises(NeedsRoom) as needs:
+        decode(sent, manifest, Limits())
+    assert needs.value.size > ROOM
+    with pytest.raises(TooLarge, match=f"the limit is {ROOM + 1:,}"):
+        decode(sent, manifest, Limits(max_unpacked_bytes=ROOM + 1))
+    work, _ = decode(sent._replace(room=64 * MIB), manifest, Limits())
+    assert {len(values) for values in work.batch.values()} == {rows}
+
+
+@pytest.fixture(scope="module")
+def server(api, tmp_path_factory, plane):
+    x = np.random.default_rng(0).integers(255, size=(40, 64, 64, 3), dtype=np.uint8)
+    api.train(npz(x=x, y=np.arange(40) % 2), algorithm="naive_bayes", model="painter")
+    with serving(api, tmp_path_factory.mktemp("packed"), [plane, "painter"]) as service:
+        service.predict(plane, [[1, 1, 1]])
+        service.call("/sample", "painter")
+        yield service
+
+
+@pytest.fixture
+def cheap(server):
+    """The test must leave the peak memory of the serving process nearly as it was."""
+
+    def peak():
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+) kB", (process / "status").read_text())[1])
+
+    process = Path(f"/proc/{server.process.pid}")
+    (process / "clear_refs").write_text("5")  # forgets the peak of earlier tests
+    before = peak()
+    yield
+    assert peak() - before < 25 * MIB
+
+
+def test_a_packed_file_is_scored_outside_the_serving_process(server, cheap):
+    ones = np.ones(1_000_000)
+    content, headers = parquet(x0=ones, x1=ones, x2=ones), {"content-type": PARQUET}
+    reply = server.http.post("/models/plane/invocations", content=content, headers=headers)
+    np.testing.assert_allclose(ok(reply)["predictions"], 6 * ones)
+
+
+def test_too_many_samples_are_refused_before_any_is_drawn(server, cheap):
+    refused(server.http.post("/sample", json={"model": "painter", "n": 10_000}), 413, "at most 5,208")
+
+
+def test_v2_draws_only_few_samples_on_the_event_loop(api, server):
+    def quickly(n):
+        inputs = [{"name": "n", "shape": [1], "datatype": "INT64", "data": [n]}]
+        return V2Decoder("sample", {}).quickly(reader, json_text({"inputs": inputs}), large=False)
+
+    reader = Reader(manifest_of(api, "painter"), Limits())
+    assert len(quickly(2).batch["noise"]) == 2
+    assert quickly(600) is None
+    with pytest.raises(TooLarge, match="at most 5,208"):
+        quickly(10_000)
+
+
+def test_mlflow_decodes_no_picture_and_no_sparse_frame_on_the_event_loop(api, digits, plane):
+    def quickly(model, **fields):
+        reader = Reader(manifest_of(api, model), Limits())
+        return MlflowDecoder("predict", JSON).quickly(reader, json_text(fields), large=False)
+
+    assert quickly(digits, inputs=[[0] * 64], params={"predict_method": "predict_proba"})
+    assert quickly(digits, inputs=[{"b64": base64.b64encode(b"P4 7000 7000 ").decode()}]) is None
+    assert quickly(plane, dataframe_records=[{str(key): 1} for key in range(1000)]) is None
+
+
+def test_many_samples_are_drawn_outside_the_serving_process_and_are_the_same(server, cheap):
+    def draw(n):
+        reply = server.http.post(
+            f"/sample?model=painter&seed=1&n={n}", headers={"accept": "application/x-npy"}
+        )
+        return np.load(io.BytesIO(reply.raise_for_status().content))
+
+    first = draw(2)
+    for n in 20, 600:
+        samples = draw(n)
+        assert len(samples) == n
+        np.testing.assert_array_equal(samples[:2], first)
+
+
+def test_a_loaded_model_answers_small_files_on_a_full_disk(api, tmp_path, plane):
+    """The store is a small tmpfs in the server's own mount namespace, with no block and no inode left."""
+    unshare = ["unshare", "--map-root-user", "--mount"]
+    if subprocess.run(
+        ["sh", "-c", f"{' '.join(unshare)} mount -t tmpfs none /mnt"], capture_output=True
+    ).returncode:
+        pytest.skip("A tmpfs cannot be mounted here.")
+    server = Service(tmp_path, "--no-worker")
+    register(api, tmp_path / "seed", plane)
+    server.data_dir.mkdir()
+    mount = 'mount -t tmpfs -o size=4m,nr_inodes=200 none "$0" && cp -a "$0"/../seed/. "$0" && exec "$@"'
+    server.command = [*unshare, "sh", "-c", mount, str(server.data_dir), *server.command]
+    with server:
+        server.predict(plane, [[1, 1, 1]])
+        disk = Path(f"/proc/{server.process.pid}/root{server.data_dir}")
+        with pytest.raises(OSError, match="No space"):
+            (disk / "filler").write_bytes(bytes(4 * MIB))
+        with pytest.raises(OSError, match="No space"):
+            [(disk / f"filler{number}").touch() for number in range(200)]
+        as_csv = {"content": CSV, "headers": {"content-type": "text/csv"}}
+        for path, content in (
+            ("/predict?model=plane", as_csv),
+            ("/predict?model=plane", {"files": {"file": gzip.compress(CSV)}}),
+            ("/predict", {"json": {"model": plane, "inputs": [{"x0": 1, "x1": 1, "x2": 1}] * ROWS}}),
+            ("/models/plane/invocations", as_csv),
+        ):
+            assert ok(server.http.post(path, **content))["predictions"] == pytest.approx([6] * ROWS)
+        refused(server.http.post("/predict?model=plane", files={"file": CSV * 40}), 503)
+        assert metric(server, "queued_bytes") == 0

@@ -1,0 +1,67 @@
+"""What is decided about training on a GPU, with the errors that PyTorch raises there."""
+
+import pytest
+import torch
+
+from modelkiln.models.common.errors import Invalid, Unavailable
+from modelkiln.models.jobs.recipe import Recipe
+from modelkiln.training.algorithms.neural import devices
+from modelkiln.training.core.monitor import Monitor
+
+FAILURES = [
+    torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB. Process 4242 has 9 GiB in use."),
+    torch.AcceleratorError("CUDA error: no kernel image is available for execution on the device"),
+    RuntimeError("cuDNN error: CUDNN_STATUS_NOT_INITIALIZED"),
+    RuntimeError("GET was unable to find an engine to execute this computation"),
+]
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """The probe's convolution runs on the CPU."""
+    convolve = devices._convolve
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(devices, "_convolve", lambda _: convolve("cpu"))
+
+
+def trained_on(device, failure=None, algorithm="mlp"):
+    def train(chosen):
+        if failure and chosen == "cuda":
+            raise failure
+        return chosen
+
+    recipe, monitor = Recipe.parse({"model": "m", "algorithm": algorithm, "device": device}), Monitor()
+    return devices.on_device(recipe, monitor, train), [warning.code for warning in monitor.warnings]
+
+
+@pytest.mark.usefixtures("gpu")
+def test_a_working_gpu_is_taken_for_networks():
+    assert trained_on("auto") == trained_on("cuda") == trained_on("auto", algorithm="auto") == ("cuda", [])
+    assert trained_on("cpu") == trained_on("auto", algorithm="logistic") == ("cpu", [])
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("failure", FAILURES)
+def test_a_gpu_that_is_listed_but_cannot_convolve_counts_as_none(monkeypatch, failure):
+    def fail(_):
+        raise failure
+
+    monkeypatch.setattr(devices, "_convolve", fail)
+    assert trained_on("auto") == ("cpu", [])
+    with pytest.raises(Invalid, match="no CUDA device"):
+        trained_on("cuda")
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("failure", FAILURES)
+def test_a_fit_that_the_gpu_fails_moves_to_the_cpu_only_under_auto(failure):
+    assert trained_on("auto", failure) == ("cpu", ["gpu_failed"])
+    with pytest.raises(Unavailable, match="The GPU failed") as refusal:
+        trained_on("cuda", failure)
+    assert "4242" not in refusal.value.detail
+
+
+@pytest.mark.usefixtures("gpu")
+def test_another_error_is_not_blamed_on_the_gpu():
+    with pytest.raises(RuntimeError, match="shapes"):
+        trained_on("auto", RuntimeError("mat1 and mat2 shapes cannot be multiplied"))

@@ -1,0 +1,66 @@
+"""`kill -9` at each step of a job."""
+
+from pathlib import Path
+
+import httpx
+import pytest
+
+import support
+from support.service import LINE, Service, eventually, ok, reach, with_hooks, workflows
+
+STORE = "modelkiln.models.store"
+SERVER_STEPS = {
+    "its data is stored": f"{STORE}.blobs.Blobs.put",
+    "its row is not yet committed": f"{STORE}.jobs.record",
+    "it is committed but not answered": f"{STORE}.jobs.Jobs.add",
+}
+WORKER_STEPS = {
+    "it is queued": "modelkiln.training.worker.queue.Dispatcher._enqueue",
+    "it is claimed": f"{STORE}.jobs.Jobs.claim",
+    "the fit is running": "modelkiln.training.core.monitor.Monitor.progress",
+    "the fit has written one of its files": "pathlib.Path.write_bytes",
+    "one file is stored": f"{STORE}.blobs.Blobs.put",
+    "its version is not yet committed": f"{STORE}.add_version",
+    "it is published, but DBOS does not know": f"{STORE}.Store.publish",
+}
+
+
+@pytest.fixture(scope="module")
+def wired(tmp_path_factory):
+    service = Service(folder := tmp_path_factory.mktemp("kills"))
+    service.armed, laid = folder / "armed", folder / "laid"
+    service.armed.mkdir()
+    laid.mkdir()
+    for function in *SERVER_STEPS.values(), *WORKER_STEPS.values():
+        (laid / function).touch()
+    hooks = Path(support.__file__).with_name("tripwires")
+    service.settings |= with_hooks(hooks) | {"TRIPWIRES": str(folder)}
+    with service:
+        yield service
+
+
+@pytest.mark.parametrize("step", SERVER_STEPS)
+def test_a_request_whose_server_died_makes_one_job_when_repeated(wired, step):
+    name = step.replace(" ", "-")
+    request = {"json": LINE | {"model": name}, "headers": {"Idempotency-Key": name}}
+    (wired.armed / SERVER_STEPS[step]).touch()
+    with pytest.raises(httpx.TransportError):
+        wired.http.post("/train", **request)
+    wired.kill()
+    wired.start()
+    job = wired.http.post("/train", **request).raise_for_status().json()
+    assert [each["id"] for each in wired.get("/jobs")["items"] if each["model"] == name] == [job["id"]]
+
+
+def test_a_job_is_published_once_though_each_step_kills_its_worker_or_its_fit(wired):
+    for earlier in wired.get("/jobs")["items"]:
+        assert reach(wired, earlier, "succeeded")["version"] == 1
+    dataset = wired.upload(b"x,y\n" + b"".join(b"%d,%d\n" % (x, 2 * x) for x in range(9)))
+    for function in WORKER_STEPS.values():
+        (wired.armed / function).touch()
+    job = ok(wired.submit(wait=0, dataset=dataset["id"], algorithm="lms", target="y"), 202)
+    eventually(lambda: not any(wired.armed.iterdir()), seconds=600)
+    eventually(lambda: not workflows(wired))  # the restarted worker has resumed it, and found nothing to do
+    assert reach(wired, job, "succeeded")["version"] == 1
+    assert wired.get(f"/models/{job['model']}")["versions"] == [1]
+    assert wired.predict(job["model"], [[4]]) == pytest.approx([8], abs=0.1)

@@ -1,0 +1,123 @@
+"""The choice of kernel. `ard` is the RBF kernel after a linear map, so no trainer needs to know of it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from operator import methodcaller
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from modelkiln.models.catalog.base import Size
+from modelkiln.models.catalog.kernels import KernelMethod, KernelPca, Svm
+from modelkiln.models.common.errors import Invalid, did_you_mean, listing, quote
+from modelkiln.models.common.types import Array
+from modelkiln.training.algorithms.kernel.length_scales import learn_length_scales, starting_scales
+from modelkiln.training.core.contract import Builder, Fit, TrainingSet
+from modelkiln.training.core.monitor import Monitor
+from modelkiln.training.features.scaling import Scaling, check_size
+from modelkiln.training.graph import Graph, Value
+from modelkiln.training.graph.kernels import Kernel
+
+Params = TypeVar("Params", bound=KernelMethod)
+Solver = Callable[[Params, TrainingSet, Kernel], Fit]
+LEAST_LANDMARKS = 100
+# The catalog's estimates of time err on the long side, and a short fit is never worth approximating.
+OVERESTIMATE, SHORT_SECONDS = 2, 4
+
+
+def with_kernel(
+    params: Params, problem: TrainingSet, *, exactly: Solver[Params], approximately: Solver[Params]
+) -> Fit:
+    size = Size(len(problem.x), problem.x.shape[1], len(problem.classes))
+    params = _affordable(params, size, problem.monitor)
+    solve = exactly if params.is_exact(size.rows, size.classes) else approximately
+    if params.kernel != "ard":
+        kernel = Kernel.choose(params, problem.x)
+        kernel.check_range(problem.x)
+        fit = solve(params, problem, kernel)
+        return replace(
+            fit, details=fit.details | ({} if kernel.kernel == "linear" else {"gamma": kernel.gamma})
+        )
+    units, names = problem.features.scaling.scale, problem.features.names
+    details: dict[str, Any] = {}
+    build_map: Callable[[Graph, Value], Value]
+    if params.covariance:
+        _check_count(len(params.covariance), "covariance", problem)
+        # With Σ = L Lᵀ, the exponent is the squared length of L⁻¹ (x − z).
+        matrix = np.linalg.inv(np.linalg.cholesky(params.covariance / units / units[:, None])).T
+        step = FunctionTransformer(methodcaller("dot", matrix))
+        build_map = lambda graph, x: graph.op.MatMul(x, graph.constant(matrix))  # noqa: E731
+    else:
+        scales = _length_scales(params, problem)
+        scaling = Scaling(np.zeros(len(scales)), scales)
+        step, build_map = scaling.scaler(), scaling.apply
+        own = (scales * units).tolist()
+        details["length_scales"] = dict(zip(names, own, strict=True)) if names else own
+    check_size(mapped := step.transform(problem.x))
+    fit = solve(params, replace(problem, x=mapped), Kernel("rbf", 0.5, params.degree, 0))
+
+    def build(inner: Builder, graph: Graph, x: Value) -> dict[str, Value]:
+        return inner(graph, build_map(graph, x))
+
+    steps = fit.portable.steps if isinstance(fit.portable, Pipeline) else [("model", fit.portable)]
+    return replace(
+        fit,
+        reference=lambda x: fit.reference(step.transform(x)),
+        builders=[partial(build, inner) for inner in fit.builders],
+        portable=Pipeline([("ard", step), *steps]),
+        details=fit.details | details,
+    )
+
+
+def _affordable(params: Params, size: Size, monitor: Monitor) -> Params:
+    """The parameters as asked if the time allows, or else the Nyström approximation on fewer landmarks."""
+    allowed = max(OVERESTIMATE * monitor.seconds_left, SHORT_SECONDS)
+    if params.seconds(size) <= allowed:
+        return params
+    cheaper = params.model_copy(update={"exact": False})
+    least = max(LEAST_LANDMARKS, 2 * params.components if isinstance(params, KernelPca) else 0)
+    while cheaper.seconds(size) > allowed and cheaper.landmarks >= 2 * least:
+        cheaper = cheaper.model_copy(update={"landmarks": cheaper.landmarks // 2})
+    if cheaper.seconds(size) >= params.seconds(size):
+        return params
+    monitor.warn(
+        "time_limit",
+        f"`{params.name}` would not have ended within `time_limit`, so it was approximated more coarsely. "
+        "Raise `time_limit` to come closer.",
+    )
+    return cheaper
+
+
+def _length_scales(params: KernelMethod, problem: TrainingSet) -> Array:
+    """In the units of the scaled features."""
+    given, units, names = params.length_scales, problem.features.scaling.scale, problem.features.names
+    if given is None:
+        scales = learn_length_scales(problem) if params.supervised() else starting_scales(problem.x)
+        # A process pairs long scales with a large signal, which a machine's C does not follow.
+        reach = np.hypot.reduce(problem.x.std(axis=0) / scales, initial=0) or 1
+        return np.asarray(scales * min(reach, 1)) if isinstance(params, Svm) else scales
+    if isinstance(given, list):
+        _check_count(len(given), "length_scales", problem)
+        return np.asarray(given / units)
+    scales = starting_scales(problem.x)
+    for name, length in given.items():
+        if name not in names:
+            cure = did_you_mean(name, names) or _features(problem)
+            raise Invalid(f"`params.length_scales`: there is no feature {quote(name)}.{cure}")
+        scales[names.index(name)] = length / units[names.index(name)]
+    return scales
+
+
+def _check_count(count: int, field: str, problem: TrainingSet) -> None:
+    if count != (wanted := problem.x.shape[1]):
+        raise Invalid(
+            f"`params.{field}` is for {count} features, and there are {wanted}.{_features(problem)}"
+        )
+
+
+def _features(problem: TrainingSet) -> str:
+    names = problem.features.names
+    return f" The features are {listing(names, 20)}." if names else " The features are pixels, row by row."

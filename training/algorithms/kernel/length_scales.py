@@ -1,0 +1,74 @@
+"""Automatic relevance determination: a length scale for each feature, by maximising the marginal likelihood
+of a Gaussian process (Rasmussen and Williams 2006, section 5.4.1). Classes are regressed as 0 or 1.
+
+scikit-learn's process keeps a gradient of rows × rows × features numbers, and this needs rows × rows.
+"""
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky
+from scipy.linalg.lapack import dpotri
+from scipy.optimize import minimize
+from sklearn.metrics.pairwise import rbf_kernel
+
+from modelkiln.models.common.types import Array
+from modelkiln.training.algorithms.shared.sampling import some_rows
+from modelkiln.training.algorithms.shared.threads import POOLS
+from modelkiln.training.core.contract import TrainingSet
+
+MAX_ROWS, MAX_ITERATIONS = 600, 60
+START_NOISE = 0.1  # from 1, the search often settles on calling everything noise
+PRIOR_SPREAD = 3  # of a scale's logarithm: it only holds the scales that the rows say nothing about
+
+
+def starting_scales(x: Array) -> Array:
+    """For standardised columns, these give the default RBF kernel."""
+    deviations = x.std(axis=0)
+    return np.asarray(np.where(deviations > 0, deviations, 1) * np.sqrt(x.shape[1] / 2))
+
+
+def evidence(logs: Array, x: Array, targets: Array) -> tuple[float, Array]:
+    """The log marginal likelihood and its gradient, in the logarithms of the scales, the signal's variance
+    and the noise's. Targets are (rows, outputs)."""
+    x, (signal, noise), (rows, outputs) = x / np.exp(logs[:-2]), np.exp(logs[-2:]), targets.shape
+    gram = signal * rbf_kernel(x, gamma=0.5)
+    root = cholesky(gram + noise * np.eye(rows), lower=True)
+    weights = cho_solve((root, True), targets)
+    inverse = dpotri(root, lower=True)[0]
+    slack = weights @ weights.T - outputs * (inverse + np.tril(inverse, -1).T)
+    pull = slack * gram
+    by_scale = pull.sum(axis=0) @ np.square(x) - np.einsum("ij,ij->j", x, pull @ x)
+    value = -(targets * weights).sum() / 2 - outputs * np.log(np.diag(root) * np.sqrt(2 * np.pi)).sum()
+    return float(value), np.r_[by_scale, pull.sum() / 2, noise * np.trace(slack) / 2]
+
+
+def learn_length_scales(problem: TrainingSet) -> Array:
+    rows, start = some_rows(len(problem.x), MAX_ROWS, problem.seed), starting_scales(problem.x)
+    if problem.signature.image:  # a pixel that hardly varies is not thereby more telling
+        start[:] = np.sqrt(problem.x.var(axis=0).sum() / 2) or 1
+    x, y = (problem.x[rows] - problem.x[rows].mean(axis=0)) / start, problem.y[rows, None]
+    targets = y == np.arange(len(problem.classes) == 2, len(problem.classes)) if problem.classes else y
+    targets = targets - targets.mean(axis=0)
+    if not targets.any():
+        return start
+    targets /= np.sqrt(np.square(targets).mean())
+
+    def loss(logs: Array) -> tuple[float, Array]:
+        value, gradient = evidence(logs, x, targets)
+        stray = np.r_[logs[:-2], 0, 0] / PRIOR_SPREAD
+        return (stray @ stray / 2 - value) / targets.size, (stray / PRIOR_SPREAD - gradient) / targets.size
+
+    def stop_if_late(_: Array) -> None:
+        if problem.monitor.out_of_time():
+            raise StopIteration
+
+    with POOLS.limit(limits=1):  # the matrices are small, and two libraries' threads would take turns
+        best = minimize(
+            loss,
+            np.r_[np.zeros(len(start) + 1), np.log(START_NOISE)],
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[(-7, 7)] * len(start) + [(np.log(0.01), np.log(10)), (np.log(1e-3), np.log(2))],
+            options={"maxiter": MAX_ITERATIONS, "ftol": 1e-5},
+            callback=stop_if_late,
+        )
+    return np.asarray(start * np.exp(best.x[:-2]))

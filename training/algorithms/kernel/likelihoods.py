@@ -1,0 +1,111 @@
+"""The likelihoods of sparse Bayesian learning. A design Φᵀ is (functions, rows)."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy.special import expit, log_expit
+
+from modelkiln.models.common.types import Array
+
+MAX_PRECISION = 1e6  # of the noise on a standardised target
+PIECE_ROWS = 2048
+
+
+class Likelihood(ABC):
+    """Near the most probable weights it is Gaussian, with a precision B for each row."""
+
+    def __init__(self, rows: int) -> None:
+        self.least_gain = 1e-6 * max(rows, 1000)
+        """What a step has to add to the log marginal likelihood."""
+
+    @abstractmethod
+    def settle(self, active: list[int], alphas: Array, start: Array) -> tuple[Array, float]:
+        """The most probable weights, and their log-likelihood. What follows refers to them."""
+
+    @abstractmethod
+    def products(self, chosen: list[int]) -> Array:
+        """Φᵀ B Φ for all functions against the chosen."""
+
+    @abstractmethod
+    def squares_and_slopes(self) -> tuple[Array, Array]:
+        """The diagonal of Φᵀ B Φ, and the log-likelihood's slope along each function."""
+
+
+class Gaussian(Likelihood):
+    """Regression, with a standardised target."""
+
+    def __init__(self, design: Array, target: Array) -> None:
+        super().__init__(len(target))
+        self._gram, self._pull, self._rows = design @ design.T, design @ target, len(target)
+        self._total, self.precision = target @ target, 10.0
+
+    def settle(self, active: list[int], alphas: Array, start: Array) -> tuple[Array, float]:
+        gram, pull = self._gram[np.ix_(active, active)], self._pull[active]
+        for again in True, False:
+            hessian = self.precision * gram + np.diag(alphas)
+            weights = np.linalg.solve(hessian, self.precision * pull)
+            errors = max(self._total - weights @ (2 * pull - gram @ weights), 1e-12)
+            if again and active:
+                free = self._rows - len(active) + alphas @ np.diag(np.linalg.inv(hessian))
+                self.precision = min(max(free, 1e-3) / errors, MAX_PRECISION)
+        self._slopes = self.precision * (self._pull - weights @ self._gram[active])
+        return weights, (self._rows * np.log(self.precision / (2 * np.pi)) - self.precision * errors) / 2
+
+    def products(self, chosen: list[int]) -> Array:
+        return np.asarray(self.precision * self._gram[chosen].T)
+
+    def squares_and_slopes(self) -> tuple[Array, Array]:
+        return self.precision * np.diag(self._gram), self._slopes
+
+
+class Bernoulli(Likelihood):
+    """Two classes, by Laplace's approximation."""
+
+    def __init__(self, design: Array, positive: Array) -> None:
+        super().__init__(len(positive))
+        self._design, self._signs = design, np.where(positive, 1.0, -1.0)
+
+    def settle(self, active: list[int], alphas: Array, start: Array) -> tuple[Array, float]:
+        # A copy of a few functions is quicker to read, and one of many would double the memory.
+        few = 8 * len(active) < len(self._design)
+        design = self._design[active] if few else self._design
+        places = list(range(len(active))) if few else active
+
+        def margins_of(weights: Array) -> Array:
+            return np.asarray(self._signs * (np.bincount(places, weights, len(design)) @ design))
+
+        def merit(weights: Array, margins: Array) -> float:
+            return float(log_expit(margins).sum() - alphas @ weights**2 / 2)
+
+        weights, margins = start, margins_of(start) if active else np.zeros(len(self._signs))
+        for _ in range(100):
+            wrong = expit(-margins)
+            self._errors, self._precisions = self._signs * wrong, wrong * (1 - wrong)
+            gradient, gram = (design @ self._errors)[places] - alphas * weights, self._weighted_gram(design)
+            step = np.linalg.solve(gram[np.ix_(places, places)] + np.diag(alphas), gradient)
+            if gradient @ step < self.least_gain**2 / 100:
+                break
+            now, move = merit(weights, margins), margins_of(step)
+            while merit(weights + step, margins + move) < now and gradient @ step > 1e-12:
+                step, move = step / 2, move / 2
+            weights, margins = weights + step, margins + move
+        self._gram = None if few else gram
+        return weights, float(log_expit(margins).sum())
+
+    def _weighted_gram(self, design: Array) -> Array:
+        gram, roots = np.zeros((len(design), len(design))), np.sqrt(self._precisions)
+        for start in range(0, len(roots), PIECE_ROWS):
+            piece = design[:, start : start + PIECE_ROWS] * roots[start : start + PIECE_ROWS]
+            gram += piece @ piece.T
+        return gram
+
+    def products(self, chosen: list[int]) -> Array:
+        if self._gram is not None:
+            return self._gram[:, chosen]
+        weighted = self._design[chosen]
+        weighted *= self._precisions
+        return np.asarray(self._design @ weighted.T)
+
+    def squares_and_slopes(self) -> tuple[Array, Array]:
+        squares = np.einsum("ij,ij,j->i", self._design, self._design, self._precisions)
+        return squares, self._design @ self._errors

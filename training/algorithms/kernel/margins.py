@@ -1,0 +1,54 @@
+"""What the exact and the approximate support vector machines share."""
+
+from collections.abc import Callable
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from modelkiln.models.catalog.kernels import Svm
+from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.types import Array
+from modelkiln.training.algorithms.shared.linear import coefficients, one_or_named, warn_not_converged
+from modelkiln.training.core.contract import TrainingSet
+from modelkiln.training.core.targets import label_text
+from modelkiln.training.graph.one_vs_one import tally
+
+MAX_DESCRIBED_CLASSES = 50  # there is a plane for each pair, and every copy of the manifest would hold them
+PIECE_DUELS = 2_000_000
+
+
+def scores_by_vote(duels_of: Callable[[Array], Array], x: Array, classes: int) -> Array:
+    """The rows' scores, a piece at a time, as each row has a duel for each pair of classes."""
+    if classes == 2:
+        return duels_of(x).ravel()
+    rows = max(1, 2 * PIECE_DUELS // classes**2)
+    return np.vstack([tally(duels_of(x[start : start + rows]), classes) for start in range(0, len(x), rows)])
+
+
+def scaled_epsilon(params: Svm, problem: TrainingSet) -> float:
+    """C and the solvers' tolerances are in the target's units, so they only suit a standardised one."""
+    return 0.1 if params.epsilon is None else float(params.epsilon / (problem.y.std() or 1))
+
+
+def nothing_learned() -> Invalid:
+    return Invalid("Every row lies within `params.epsilon` of a constant, so nothing was learned. Lower it.")
+
+
+def describe(
+    problem: TrainingSet, support_vectors: int, planes: tuple[Array, Array] | None, *, converged: bool
+) -> dict[str, Any]:
+    """`planes` are the normals and biases of a linear machine, one for each pair of classes."""
+    if not converged:
+        warn_not_converged(problem, "Lower `params.C`, or scale the columns.")
+    details = {
+        "n_support_vectors": support_vectors,
+        "loo_error_bound": support_vectors / len(problem.x),
+        "converged": converged,
+    }
+    if planes is None or len(problem.classes) > MAX_DESCRIBED_CLASSES:
+        return details
+    names = [" vs ".join(map(label_text, pair)) for pair in combinations(problem.classes, 2)]
+    lengths = np.hypot.reduce(problem.features.in_own_units(*planes).slopes, axis=1, initial=0)
+    margins = [1 / length if length and problem.classes else None for length in lengths.tolist()]
+    return details | coefficients(problem, *planes, names) | {"margin": one_or_named(margins, names)}

@@ -1,0 +1,105 @@
+"""Kernel methods as linear models over a few basis functions (Williams and Seeger 2001)."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+from scipy.sparse import eye_array
+from sklearn.kernel_approximation import Nystroem
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+
+from modelkiln.models.artifact.manifest import PREDICTION
+from modelkiln.models.catalog.kernels import KernelMethod
+from modelkiln.models.common.types import Array
+from modelkiln.training.algorithms.shared.sampling import some_rows
+from modelkiln.training.core.contract import Fit, TrainingSet
+from modelkiln.training.core.monitor import Monitor
+from modelkiln.training.graph import Graph, Value
+from modelkiln.training.graph.kernels import Kernel
+
+PIECE_ROWS = 2048
+LEAST_EIGENVALUE = 1e-10  # of the largest: the others are rounding, or negative under the sigmoid kernel
+
+
+class Basis(NamedTuple):
+    """A row's features are K(row, vectors) @ mix. Where either is the identity, it is sparse."""
+
+    kernel: Kernel
+    vectors: Array
+    mix: Array
+
+    @classmethod
+    def whitened(cls, kernel: Kernel, vectors: Array) -> "Basis":
+        """Features whose inner products are the kernel's, as far as these vectors span it."""
+        if kernel.kernel == "linear" and vectors.shape[1] <= len(vectors):
+            return cls._columns(kernel, vectors.shape[1])
+        values, axes = np.linalg.eigh(kernel.matrix(vectors, vectors))
+        if not (kept := values > LEAST_EIGENVALUE * np.abs(values).max()).any():
+            return cls(kernel, vectors[:1], np.zeros((1, 1)))
+        return cls(kernel, vectors, axes[:, kept] / np.sqrt(values[kept]))
+
+    @classmethod
+    def approximate(cls, params: KernelMethod, problem: TrainingSet, kernel: Kernel) -> "Basis":
+        """The linear kernel needs no landmarks: its features are the columns."""
+        if kernel.kernel == "linear":
+            return cls._columns(kernel, problem.x.shape[1])
+        return cls.whitened(kernel, landmarks(params, problem))
+
+    @classmethod
+    def _columns(cls, kernel: Kernel, count: int) -> "Basis":
+        return cls(kernel, axes := eye_array(count, format="csr"), axes)
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {} if self.kernel.kernel == "linear" else {"landmarks": len(self.vectors)}
+
+    def features(self, x: Array) -> Array:
+        return np.asarray(self.kernel.matrix(x, self.vectors) @ self.mix)
+
+    def pieces(self, x: Array, monitor: Monitor) -> Iterator[tuple[slice, Array]]:
+        for start in range(0, len(x), PIECE_ROWS):
+            monitor.progress(start / len(x), "computing the kernel")
+            yield (rows := slice(start, start + PIECE_ROWS)), self.features(x[rows])
+
+    def portable(self) -> Nystroem:
+        step = Nystroem(**self.kernel.arguments(), n_components=self.vectors.shape[0])
+        step.components_, step.normalization_ = self.vectors, self.mix.T
+        step.n_features_in_ = self.vectors.shape[1]
+        return step
+
+    def build(
+        self, graph: Graph, x: Value, weights: Array, bias: Array, dtype: npt.DTypeLike = np.float64
+    ) -> Value:
+        """features @ weights + bias"""
+        return self.kernel.expansion(graph, x, self.vectors, self.mix @ weights, bias, dtype)
+
+    def regression(self, weights: Array, bias: float, details: dict[str, Any]) -> Fit:
+        pipeline = make_pipeline(self.portable(), with_weights(LinearRegression(), weights, bias))
+        return Fit(
+            reference=lambda x: {PREDICTION: pipeline.predict(x)},
+            builders=[lambda graph, x: {PREDICTION: self.build(graph, x, weights, np.array(bias))}],
+            portable=pipeline,
+            details=details,
+        )
+
+
+def with_weights(estimator: Any, weights: Array, bias: Array | float, classes: int = 0) -> Any:
+    """A stock linear estimator, as if it had been fitted. A classifier's weights are (scores, features)."""
+    estimator.coef_, estimator.intercept_, estimator.n_features_in_ = weights, bias, weights.shape[-1]
+    if classes:
+        estimator.classes_ = np.arange(classes)
+    return estimator
+
+
+def landmarks(params: KernelMethod, problem: TrainingSet) -> Array:
+    chosen = some_rows(len(problem.x), params.landmarks, problem.seed)
+    if params.exact is None:
+        problem.monitor.warn(
+            "approximate",
+            f"With over {params.exact_rows:,} training rows, `{params.name}` used the Nyström "
+            f"approximation on {len(chosen):,} of them. Raise `params.landmarks` to come closer, or set "
+            "`params.exact` to true, which costs at least the square of the rows.",
+        )
+    return problem.x[chosen]

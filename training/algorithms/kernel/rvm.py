@@ -1,0 +1,90 @@
+"""Relevance vector machines (Tipping 2001). Many classes are each set against the rest."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.sparse import eye_array
+from scipy.special import log_expit, softmax
+from sklearn.linear_model import SGDClassifier
+from sklearn.pipeline import make_pipeline
+
+from modelkiln.models.artifact.manifest import PROBABILITIES, SCORES
+from modelkiln.models.catalog.kernels import Rvm
+from modelkiln.models.common.types import Array, Batch
+from modelkiln.training.algorithms.kernel.ard import with_kernel
+from modelkiln.training.algorithms.kernel.likelihoods import Bernoulli, Gaussian
+from modelkiln.training.algorithms.kernel.nystrom import PIECE_ROWS, Basis, landmarks, with_weights
+from modelkiln.training.algorithms.kernel.sparse_bayes import Solution, maximise
+from modelkiln.training.algorithms.shared.calibration import probabilities
+from modelkiln.training.algorithms.shared.linear import warn_not_converged
+from modelkiln.training.algorithms.shared.threads import threads_for
+from modelkiln.training.core.contract import Fit, TrainingSet
+from modelkiln.training.graph import Graph, Value
+from modelkiln.training.graph.affine import softmax_head
+from modelkiln.training.graph.kernels import Kernel
+
+
+def train(params: Rvm, problem: TrainingSet) -> Fit:
+    with threads_for(len(problem.x) ** 2):
+        return with_kernel(params, problem, exactly=partial(_solve, exact=True), approximately=_solve)
+
+
+def _solve(params: Rvm, problem: TrainingSet, kernel: Kernel, *, exact: bool = False) -> Fit:
+    x, y, classes = problem.x, problem.y, len(problem.classes)
+    candidates = np.unique(x if exact else landmarks(params, problem), axis=0)
+    design = np.ones((len(candidates) + 1, len(x)))  # the last function is the bias
+    for start in range(0, len(x), PIECE_ROWS):
+        design[:-1, start : start + PIECE_ROWS] = kernel.matrix(candidates, x[start : start + PIECE_ROWS])
+    # A wide kernel's functions are all nearly constant, and no single one would seem worth adding.
+    means = design[:-1].mean(axis=1)
+    design[:-1] -= means[:, None]
+    lengths = np.sqrt(np.einsum("ij,ij->i", design, design))
+    lengths[:-1][lengths[:-1] <= 1e-9 * np.abs(means)] = np.inf  # nothing but rounding is left
+    design /= lengths[:, None]
+    details: dict[str, Any] = {} if exact else {"landmarks": len(candidates)}
+    solutions: list[Solution] = []
+    if classes:
+        for positive in range(classes == 2, classes):
+            problem.monitor.progress(len(solutions) / classes)
+            with problem.monitor.one_of(classes - positive):
+                solutions.append(
+                    maximise(Bernoulli(design, y == positive), params.max_iterations, problem.monitor)
+                )
+    else:
+        likelihood = Gaussian(design, (y - y.mean()) / (y.std() or 1))
+        solutions.append(maximise(likelihood, params.max_iterations, problem.monitor))
+        details["noise"] = float(y.std() / np.sqrt(likelihood.precision))
+    weights = np.zeros((len(design), len(solutions)))
+    for column, solution in zip(weights.T, solutions, strict=True):
+        column[solution.active] = solution.weights / lengths[solution.active]
+    weights[-1] -= means @ weights[:-1]
+    relevant = np.flatnonzero(weights[:-1].any(axis=1))
+    if not (converged := all(solution.converged for solution in solutions)):
+        warn_not_converged(problem, "Raise `params.max_iterations`, or lower `params.gamma`.")
+    details |= {"n_relevance_vectors": len(relevant), "converged": converged}
+    kept = relevant if len(relevant) else [0]  # a model of the bias alone gets a vector of no weight
+    basis = Basis(kernel, candidates[kept], eye_array(len(kept), format="csr"))
+    if classes:
+        return _classifier(basis, weights[kept], weights[-1], classes, details)
+    return basis.regression(weights[kept, 0] * y.std(), weights[-1, 0] * y.std() + y.mean(), details)
+
+
+def _classifier(basis: Basis, weights: Array, biases: Array, classes: int, details: dict[str, Any]) -> Fit:
+    """Each machine gives its class a probability, and those of many classes are scaled to add up to one."""
+    machine = with_weights(SGDClassifier(loss="log_loss"), weights.T, biases, classes)
+
+    def reference(x: Array) -> Batch:
+        scores = machine.decision_function(basis.features(x))
+        shares = probabilities(scores, 1) if classes == 2 else softmax(log_expit(scores), axis=1)
+        return {PROBABILITIES: shares, SCORES: scores}
+
+    def build(graph: Graph, x: Value) -> dict[str, Value]:
+        if classes == 2:
+            return softmax_head(graph, basis.build(graph, x, weights[:, 0], biases))
+        op, scores = graph.op, basis.build(graph, x, weights, biases)
+        rest = op.Log(op.Add(op.Exp(op.Neg(op.Abs(scores))), graph.constant(1)))
+        logs = op.Sub(op.Min(scores, graph.constant(0)), rest)  # the sigmoid's logarithm, with no overflow
+        return {PROBABILITIES: op.Softmax(logs, axis=1), SCORES: scores}
+
+    return Fit(reference, [build], portable=make_pipeline(basis.portable(), machine), details=details)

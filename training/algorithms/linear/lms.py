@@ -1,0 +1,103 @@
+"""Least mean squares (Widrow and Hoff 1960): w += rate · (y − w·x) · x."""
+
+import numpy as np
+from sklearn.linear_model import SGDRegressor
+from sklearn.utils.extmath import randomized_svd
+
+from modelkiln.models.catalog.linear import Lms
+from modelkiln.models.common.types import Array
+from modelkiln.training.algorithms.shared.linear import linear_regression, warn_not_converged
+from modelkiln.training.core.contract import Fit, TrainingSet, diverged
+from modelkiln.training.features.scaling import Extent
+
+HUBER_DEVIATIONS = 1.345  # 95% as efficient as least squares on normal errors (Huber 1964)
+DIVERGED_LOSS = 1e4  # times the loss at the start
+
+
+def train(params: Lms, problem: TrainingSet) -> Fit:
+    x = np.column_stack([problem.x, np.ones(len(problem.x))])
+    centre, spread = problem.y.mean(), problem.y.std() or 1
+    if params.loss == "huber":  # outliers must not set the scale that `tolerance` is measured on
+        centre = np.median(problem.y)
+        spread = _robust_deviation(problem.y - centre) or 1
+    y = (problem.y - centre) / spread
+    step_rows = {"batch": len(x), "minibatch": min(params.batch_size, len(x)), "stochastic": 1}[params.mode]
+    rate = params.learning_rate or _stable_rate(x, step_rows)
+    epochs = params.epochs or (10_000 if params.mode == "batch" else 500)
+    rng = np.random.default_rng(problem.seed)
+    weights, errors, converged = np.zeros(x.shape[1]), y, False
+    for epoch in range(1, epochs + 1):
+        limit = HUBER_DEVIATIONS * _robust_deviation(errors) if params.loss == "huber" else np.inf
+        before, loss_before = weights, _loss(errors, limit)
+        with np.errstate(all="ignore"):
+            weights = _epoch(x, y, weights, step_rows, rate, limit, rng)
+            errors = y - x @ weights
+            loss = _loss(errors, limit)
+        if not loss <= DIVERGED_LOSS * _loss(y, limit):
+            raise diverged(rate)
+        problem.monitor.record(epoch=epoch, loss=loss * spread**2)
+        problem.monitor.progress(epoch / epochs)
+        if loss > loss_before and not params.learning_rate:
+            rate /= 2  # the steps' noise now outweighs their progress
+        converged = bool(np.linalg.norm(weights - before) <= params.tolerance)
+        if converged or problem.monitor.out_of_time():
+            break
+    if params.learning_rate and not converged and loss > 2 * _loss(y, limit):
+        raise diverged(rate)
+    if not (converged := converged and _nothing_left_to_learn(problem.x, errors.clip(-limit, limit))):
+        warn_not_converged(
+            problem, "Raise `params.epochs`, and leave out `params.learning_rate` and `preprocess.scale`."
+        )
+    weights = weights * spread
+    return linear_regression(problem, weights[:-1], weights[-1] + centre, converged=converged, epochs=epoch)
+
+
+def _robust_deviation(errors: Array) -> float:
+    return float(np.median(np.abs(errors)) / 0.6745 or errors.std())  # the median of |N(0, 1)|
+
+
+def _stable_rate(x: Array, step_rows: int) -> float:
+    """The inverse of the curvature that a step meets: the top eigenvalue, or for one row the longest row²."""
+    top = randomized_svd(x, 1, random_state=0)[1][0] ** 2 / len(x)
+    longest = np.einsum("ij,ij->i", x, x).max()
+    return float(1 / (top if step_rows == len(x) else top + (longest - top) / step_rows))
+
+
+def _loss(errors: Array, limit: float) -> float:
+    clipped = errors.clip(-limit, limit)
+    return float(clipped @ (errors - clipped / 2)) / len(errors)
+
+
+def _epoch(
+    x: Array, y: Array, weights: Array, step_rows: int, rate: float, limit: float, rng: np.random.Generator
+) -> Array:
+    if step_rows == 1:  # the same rule, a row at a time in compiled code
+        rule = SGDRegressor(
+            loss="huber",
+            epsilon=min(limit, 1e12),
+            penalty=None,
+            fit_intercept=False,
+            learning_rate="constant",
+            eta0=rate,
+            max_iter=1,
+            tol=None,
+            random_state=rng.integers(2**31),
+        )
+        try:
+            return np.asarray(rule.fit(x, y, coef_init=weights.copy()).coef_)
+        except ValueError:  # its report of an overflow
+            raise diverged(rate) from None
+    if step_rows < len(x):
+        order = rng.permutation(len(x))
+        x, y = x[order], y[order]
+    for start in range(0, len(x), step_rows):
+        rows = slice(start, start + step_rows)
+        weights = weights + rate / step_rows * ((y[rows] - x[rows] @ weights).clip(-limit, limit) @ x[rows])
+    return weights
+
+
+def _nothing_left_to_learn(x: Array, errors: Array) -> bool:
+    """On unscaled columns the steps get small long before the fit is good, so ask what one still explains."""
+    extent = Extent.of(x)
+    covariances = (errors - errors.mean()) @ x / len(x)
+    return bool((np.abs(covariances) < 0.02 * extent.deviation)[extent.varies].all())

@@ -1,0 +1,102 @@
+"""The perceptron. Many classes are each set against the rest."""
+
+from typing import Any
+
+import numpy as np
+from sklearn import linear_model
+
+from modelkiln.models.artifact.manifest import PROBABILITIES, SCORES
+from modelkiln.models.catalog.base import Size
+from modelkiln.models.catalog.classifiers import Perceptron
+from modelkiln.models.common.types import Array, Batch
+from modelkiln.training.algorithms.shared.calibration import (
+    calibrated,
+    fit_inverse_temperature,
+    probabilities,
+)
+from modelkiln.training.algorithms.shared.linear import coefficients, warn_not_converged
+from modelkiln.training.core.contract import Fit, TrainingSet
+from modelkiln.training.core.monitor import Monitor
+from modelkiln.training.core.targets import label_text
+from modelkiln.training.graph.affine import affine, softmax_head
+
+TRIAL_EPOCHS = 30
+
+
+def train(params: Perceptron, problem: TrainingSet) -> Fit:
+    x, classes = problem.x, len(problem.classes)
+    estimator, done, errors = _fit(params, problem, x, problem.y, problem.monitor)
+    if errors:
+        warn_not_converged(
+            problem,
+            f"{errors:,} of {len(x):,} training rows are still wrong, perhaps as no plane separates the "
+            "classes. Try `preprocess.polynomial`, or `logistic` or `svm`.",
+        )
+
+    # The rows that a plane was fitted to separate would make it look sure, so others set the temperature.
+    def fit_and_score(x: Array, y: Array, others: Array) -> Array:
+        trial, _, _ = _fit(params, problem, x, y, problem.monitor.aside(), min(done, TRIAL_EPOCHS))
+        return np.asarray(trial.decision_function(others) / _unit(trial, x))
+
+    inverse_temperature = (
+        1 if problem.labels_only else fit_inverse_temperature(fit_and_score, problem)
+    ) / _unit(estimator, x)
+    matrix = estimator.coef_[0] if classes == 2 else estimator.coef_.T
+
+    def reference(x: Array) -> Batch:
+        scores = estimator.decision_function(x)
+        return {PROBABILITIES: probabilities(scores, inverse_temperature), SCORES: scores}
+
+    names = [label_text(label) for label in problem.classes]
+    return Fit(
+        reference=reference,
+        builders=[
+            lambda graph, x: softmax_head(
+                graph, affine(graph, x, matrix, estimator.intercept_), inverse_temperature
+            )
+        ],
+        portable=calibrated(estimator, problem, inverse_temperature),
+        details=coefficients(problem, estimator.coef_, estimator.intercept_, names)
+        | {"converged": not errors, "epochs": done, "errors": errors},
+    )
+
+
+def _fit(
+    params: Perceptron, problem: TrainingSet, x: Array, y: Array, monitor: Monitor, epochs: int | None = None
+) -> tuple[Any, int, int]:
+    """The fitted estimator, the epochs that it ran, and the rows that it still gets wrong."""
+    estimator = linear_model.Perceptron(
+        eta0=params.learning_rate,
+        tol=None,
+        warm_start=True,
+        random_state=np.random.RandomState(problem.seed),  # a number would give each call the same order
+    )
+    costs = problem.class_weights(params.class_weight)[y]
+    epochs = epochs or params.most_epochs(Size(len(x), x.shape[1], len(problem.classes)))
+    done, least = 0, np.inf
+    while done < epochs:
+        stride = min(1 + done // 20, epochs - done)  # a call costs more than an epoch of small data
+        estimator.set_params(max_iter=stride).fit(x, y, sample_weight=costs)
+        done += stride
+        wrong = _wrong(estimator.decision_function(x), y)
+        # On rows that no plane separates the weights never settle, so the best are kept (Gallant 1990).
+        if (cost := float(costs @ wrong)) < least:
+            least, pocket = cost, (estimator.coef_.copy(), estimator.intercept_.copy(), int(wrong.sum()))
+        monitor.record(epoch=done, loss=float(wrong.mean()))
+        monitor.progress(done / epochs)
+        if not least or monitor.out_of_time():
+            break
+    estimator.coef_, estimator.intercept_, errors = pocket
+    return estimator, done, errors
+
+
+def _unit(estimator: Any, x: Array) -> float:
+    """The usual size of a score, which differs from fit to fit."""
+    return float(np.abs(estimator.decision_function(x)).mean()) or 1
+
+
+def _wrong(scores: Array, y: Array) -> Array:
+    """A row on the boundary counts as wrong."""
+    if scores.ndim == 1:
+        return np.asarray(scores * (2 * y - 1) <= 0)
+    return np.asarray((scores >= scores[np.arange(len(y)), y, None]).sum(axis=1) > 1)

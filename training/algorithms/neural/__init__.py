@@ -1,0 +1,1 @@
+"""Neural networks: the only code that imports torch."""

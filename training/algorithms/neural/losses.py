@@ -1,0 +1,92 @@
+"""What a network's outputs mean: their loss, and the answers that follow from them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from torch import Tensor, nn
+
+from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, SCORES
+from modelkiln.models.catalog.base import ClassWeight
+from modelkiln.models.common.types import Array, Batch
+from modelkiln.training.core.contract import TrainingSet, diverged
+from modelkiln.training.graph import Graph, Value
+from modelkiln.training.graph.affine import softmax_head
+
+RUNAWAY = 10  # times the loss of a network that knows nothing
+
+
+class Classification:
+    """A network's outputs as the logits of classes."""
+
+    def __init__(self, problem: TrainingSet, class_weight: ClassWeight) -> None:
+        self.outputs = len(problem.classes)
+        self.targets = torch.tensor(problem.y, dtype=torch.int64)
+        weights = problem.class_weights(class_weight)
+        self._weights = torch.tensor(weights / weights[problem.y].mean(), dtype=torch.float32)
+        self.portable: dict[str, float] = {}
+
+    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        # torch's own mean divides by the batch's weights, which would undo them in a batch of one class.
+        weights = self._weights.to(logits.device)
+        return nn.functional.cross_entropy(logits, targets, weights, reduction="sum") / len(targets)
+
+    def answer(self, logits: Array) -> Batch:
+        logits = logits.astype(np.float64)
+        scores = logits[:, 1] - logits[:, 0] if self.outputs == 2 else logits
+        return {PROBABILITIES: torch.from_numpy(logits).softmax(dim=1).numpy(), SCORES: scores}
+
+    def build(self, graph: Graph, logits: Value) -> dict[str, Value]:
+        if self.outputs == 2:
+            logits = graph.op.MatMul(graph.cast(logits, np.float64), graph.constant([-1, 1]))
+        return softmax_head(graph, logits)
+
+    def estimator(self, weights: Array, biases: Array) -> Any:
+        """A last layer, (inputs, outputs), as a stock estimator."""
+        if self.outputs == 2:
+            weights, biases = np.diff(weights), np.diff(biases)
+        return _fitted(LogisticRegression(), weights, biases)
+
+
+class Regression:
+    """A network's one output as the standardised target. Undoing that takes float64: offsets can be large."""
+
+    outputs = 1
+
+    def __init__(self, problem: TrainingSet) -> None:
+        self._mean, self._scale = float(problem.y.mean()), float(problem.y.std()) or 1.0
+        self.targets = torch.tensor((problem.y - self._mean) / self._scale, dtype=torch.float32)
+        self.portable = {"target_mean": self._mean, "target_scale": self._scale}
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return nn.functional.mse_loss(outputs[:, 0], targets)
+
+    def answer(self, outputs: Array) -> Batch:
+        return {PREDICTION: outputs[:, 0].astype(np.float64) * self._scale + self._mean}
+
+    def build(self, graph: Graph, outputs: Value) -> dict[str, Value]:
+        standard = graph.cast(graph.reshape_rows(outputs), np.float64)
+        stretched = graph.op.Mul(standard, graph.constant(self._scale))
+        return {PREDICTION: graph.op.Add(stretched, graph.constant(self._mean))}
+
+    def estimator(self, weights: Array, biases: Array) -> Any:
+        return _fitted(LinearRegression(), weights[:, 0] * self._scale, biases[0] * self._scale + self._mean)
+
+
+Objective = Classification | Regression
+
+
+def objective_of(problem: TrainingSet, class_weight: ClassWeight) -> Objective:
+    return Regression(problem) if problem.task == "regression" else Classification(problem, class_weight)
+
+
+def check_learned(objective: Objective, outputs: Tensor, targets: Tensor, learning_rate: float) -> None:
+    """Adam's steps are bounded, so far too high a rate can wreck the weights and leave them finite."""
+    if not objective.loss(outputs, targets) < RUNAWAY * objective.loss(0 * outputs, targets).clamp(min=1):
+        raise diverged(learning_rate)
+
+
+def _fitted(estimator: Any, weights: Array, biases: Array) -> Any:
+    estimator.coef_, estimator.intercept_, estimator.n_features_in_ = weights.T, biases, len(weights)
+    return estimator

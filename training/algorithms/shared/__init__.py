@@ -1,0 +1,1 @@
+"""Helpers for several families of algorithms."""

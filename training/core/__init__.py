@@ -1,0 +1,1 @@
+"""The trainers' contract, the rows that they learn from, and splits."""

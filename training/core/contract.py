@@ -1,0 +1,95 @@
+"""What a trainer gets and what it gives back: `train(params, problem) -> Fit`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from modelkiln.models.artifact.signature import Signature
+from modelkiln.models.catalog.base import ClassWeight
+from modelkiln.models.common.errors import Invalid, did_you_mean, listing, quote
+from modelkiln.models.common.types import Array, Batch, Label, Task
+from modelkiln.training.core.monitor import Monitor
+from modelkiln.training.core.splits import Splitter
+from modelkiln.training.core.targets import label_text
+from modelkiln.training.features.base import Features
+from modelkiln.training.graph import Value
+
+
+@dataclass
+class TrainingSet:
+    x: Array
+    """The preprocessed rows: (n, features) in float64, or (n, h, w, c) in float32 for a convolution."""
+    y: Array
+    """Indexes into `classes`, or a regression's target in its own units; zeros where there is no target."""
+    task: Task
+    classes: list[Label]
+    """Empty unless the model classifies or is conditional."""
+    signature: Signature
+    features: Features
+    seed: int
+    device: str
+    """`cpu` or `cuda`."""
+    monitor: Monitor
+    ties: Splitter
+    """A trainer that holds rows out does so by these."""
+    labels_only: bool = False
+    """Whether calibrating can be skipped: nobody reads the probabilities, or they are calibrated later."""
+
+    def class_weights(self, asked: ClassWeight) -> Array:
+        """A weight for each class."""
+        if asked == "balanced":
+            counts = np.bincount(self.y, minlength=len(self.classes))
+            return np.asarray(len(self.y) / (len(counts) * np.maximum(counts, 1)))
+        names = [label_text(label) for label in self.classes]
+        for name in asked or ():
+            if name not in names:
+                cure = did_you_mean(name, names) or f" The classes are {listing(names)}."
+                raise Invalid(f"`params.class_weight`: there is no class {quote(name)}.{cure}")
+        return np.array([(asked or {}).get(name, 1.0) for name in names])
+
+
+Builder = Callable[..., dict[str, Value]]
+
+
+@dataclass
+class Fit:
+    """A fitted model from preprocessed features to outputs, which are named as in `manifest`:
+
+    - classification: `probabilities` (n, classes), and `scores`, (n,) for two classes or else (n, classes);
+    - regression: `prediction` (n,), in the target's units;
+    - projection: `projection` and perhaps `reconstruction`, which is shaped like `x`;
+    - clustering: `scores` (n,), low for outliers, and `probabilities` or else `prediction` (n,) in int64;
+    - generation: `sample`, shaped like `x`, from `noise` and, if there are classes, `label` in place of `x`.
+    """
+
+    reference: Callable[..., Batch]
+    """`reference(x)`: the fitted model's own outputs, with which the graph must agree."""
+    builders: Sequence[Builder]
+    """`build(graph, x)`: the same in ONNX operators. The first builder that agrees is published."""
+    portable: Any
+    """For the pickle: a fitted stock scikit-learn estimator, or else a dict of plain arrays and values."""
+    details: dict[str, Any] = field(default_factory=dict)
+    noise: int = 0
+    """The width of the standard normal noise that a generator takes."""
+    tolerance: float = 1e-4
+    """How far the graph may be from the reference, as a share of each output's spread."""
+    allowed_flips: float = 0
+    """The share of rows that may exceed it, because rounding tipped a vote or a choice of category."""
+    clusters: list[float] | None = None
+    """The share of the rows in each cluster that was found. They become the model's classes, from 0."""
+    sampler: "Fit | None" = None
+    """The generator of a model that also has another operation."""
+
+    @property
+    def generator(self) -> "Fit | None":
+        return self if self.noise else self.sampler
+
+
+def diverged(rate: float) -> Invalid:
+    return Invalid(
+        f"The fit diverged: its loss grew without bound at a `learning_rate` of {rate:g}. "
+        "Lower `params.learning_rate`, or leave it out.",
+        code="diverged",
+    )

@@ -1,0 +1,48 @@
+"""What passes between the worker and the child process that fits. Both ways it is JSON."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from modelkiln.models.artifact.manifest import Manifest
+from modelkiln.models.common.errors import Notice
+from modelkiln.models.jobs.job import Comparison, JobError
+from modelkiln.models.jobs.plan import Plan
+from modelkiln.models.jobs.recipe import Recipe
+
+ONNX_FILE, PICKLE_FILE, OUTCOME_FILE = "model.onnx", "model.pickle", "outcome.json"
+SEEN_FILE, EVIDENCE_FILE = "seen.npy", "evidence.npz"
+
+
+class LocalDataset(BaseModel):
+    path: Path
+    sha256: str
+
+
+class LiveVersion(BaseModel):
+    """The live version, whose inputs a new one keeps, and with which it is compared."""
+
+    number: int
+    manifest: Manifest
+    onnx: Path | None = None
+    """Only where `promote` asks for a comparison."""
+    seen: Path | None = None
+
+
+class JobSpec(BaseModel):
+    recipe: Recipe
+    plan: Plan
+    dataset: LocalDataset
+    test_dataset: LocalDataset | None
+    rival: LiveVersion | None = None
+    threads: int
+    folder: Path
+    """Where the child leaves its files, the outcome last."""
+
+
+class Outcome(BaseModel):
+    manifest: Manifest | None = None
+    comparison: Comparison | None = None
+    error: JobError | None = None
+    warnings: list[Notice] = Field(default_factory=list)
+    history: list[dict[str, float | None]] = Field(default_factory=list)

@@ -1,0 +1,1 @@
+"""Warnings about leakage, overfitting and splits."""

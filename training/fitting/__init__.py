@@ -1,0 +1,1 @@
+"""Fitting one algorithm, with its preprocessing."""

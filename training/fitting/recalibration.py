@@ -1,0 +1,115 @@
+"""Makes a classifier's probabilities mean what they say, and chooses the costs that suit a metric."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import FunctionTransformer
+
+from modelkiln.models.common.labels import choose_classes
+from modelkiln.models.common.types import Array
+from modelkiln.models.jobs.recipe import Metric
+from modelkiln.training.core.metrics import label_metrics
+from modelkiln.training.graph import Graph, Value
+
+FLOOR = 1e-300  # keeps the logarithm of a probability finite
+LOG_SLOPES = (-8, 5)
+# The deviations of Gaussian priors. They keep a few rows without an error from claiming certainty.
+LOG_SLOPE_DEVIATION, BIAS_DEVIATION = 1.5, 1.5
+METRICS_WITH_COSTS: tuple[Metric, ...] = ("balanced_accuracy", "f1_macro")
+
+
+@dataclass
+class Recalibration:
+    """softmax(slope × log p + biases): Platt's scaling for two classes, and for more a temperature with a
+    bias for each (Alexandari, Kundaje and Shrikumar, 2020).
+    """
+
+    slope: float
+    biases: Array
+
+    def apply(self, probabilities: Array) -> Array:
+        return np.asarray(softmax(self.slope * _logarithms(probabilities) + self.biases, axis=1))
+
+    def build(self, graph: Graph, probabilities: Value) -> Value:
+        op = graph.op
+        logarithms = op.Log(op.Max(probabilities, graph.constant(FLOOR)))
+        logits = op.Add(op.Mul(logarithms, graph.constant(self.slope)), graph.constant(self.biases))
+        recalibrated: Value = op.Softmax(logits, axis=1)
+        return recalibrated
+
+    def weakened(self, share: float) -> "Recalibration":
+        """That share of the correction."""
+        return Recalibration(self.slope**share, self.biases * share)
+
+    def portable_steps(self, classifier: Any) -> list[tuple[str, Any]]:
+        """The steps of a scikit-learn pipeline that take the classifier's place."""
+        return [
+            ("uncalibrated", FunctionTransformer(classifier.predict_proba)),
+            ("floor", FunctionTransformer(partial(np.maximum, FLOOR))),
+            ("logarithm", FunctionTransformer(np.log)),
+            ("model", linear_classifier(self.slope * np.eye(len(self.biases)), self.biases)),
+        ]
+
+
+def linear_classifier(weights: Array, biases: Array) -> LogisticRegression:
+    """A stock estimator with these logits. `weights` is (classes, features)."""
+    estimator = LogisticRegression()
+    estimator.classes_, estimator.n_features_in_ = np.arange(len(biases)), weights.shape[1]
+    if len(biases) == 2:
+        weights, biases = np.diff(weights, axis=0), np.diff(biases)
+    estimator.coef_, estimator.intercept_ = weights, biases
+    return estimator
+
+
+def _logarithms(probabilities: Array) -> Array:
+    return np.asarray(np.log(np.maximum(probabilities, FLOOR)))
+
+
+def fit_recalibration(probabilities: Array, y: Array) -> Recalibration | None:
+    """The correction that best explains rows which the classifier was not fitted on; None if it needs none.
+
+    Each parameter has to gain one unit of log-likelihood (Akaike's criterion).
+    """
+    logarithms, classes = _logarithms(probabilities), probabilities.shape[1]
+    truth = np.eye(classes)[y]
+
+    def loss_and_gradient(parameters: Array) -> tuple[float, Array]:
+        """`parameters` is the logarithm of the slope, perhaps followed by the biases."""
+        slope, biases = math.exp(parameters[0]), parameters[1:] if len(parameters) > 1 else 0
+        found = log_softmax(slope * logarithms + biases, axis=1)
+        errors = np.exp(found) - truth
+        gradient = np.r_[slope * (errors * logarithms).sum(), errors.sum(axis=0)][: len(parameters)]
+        pull = parameters / np.r_[LOG_SLOPE_DEVIATION, [BIAS_DEVIATION] * classes][: len(parameters)] ** 2
+        return float(pull @ parameters / 2 - (truth * found).sum()), gradient + pull
+
+    best, least = None, loss_and_gradient(np.zeros(1))[0]
+    start = np.zeros(1)
+    for biases, free_parameters in (0, 1), (classes, classes):
+        bounds = [LOG_SLOPES, *[(None, None)] * biases]
+        fitted = minimize(loss_and_gradient, np.r_[start, np.zeros(biases)], jac=True, bounds=bounds)
+        start = fitted.x[:1]
+        if fitted.fun + free_parameters < least:
+            least = fitted.fun + free_parameters
+            best = Recalibration(math.exp(fitted.x[0]), fitted.x[1:] if biases else np.zeros(classes))
+    return best
+
+
+def choose_costs(probabilities: Array, y: Array, metric: Metric) -> list[float] | None:
+    """The costs under which these answers score best on a metric that counts every class alike.
+
+    Each class costs a power of its rarity. The power 1 is best for the balanced accuracy of calibrated
+    probabilities, and F1 wants less. A tie goes to the lower power.
+    """
+    classes = probabilities.shape[1]
+    counts = np.bincount(y, minlength=classes).clip(1)
+    options = [np.round((counts.max() / counts) ** power, 3).tolist() for power in np.linspace(0, 1, 9)]
+    best: list[float] = max(
+        options, key=lambda costs: label_metrics(choose_classes(probabilities, costs), y, classes)[metric]
+    )
+    return best if max(best) > 1 else None

@@ -1,0 +1,50 @@
+"""`params.self_training`: any classifier learns from unlabelled rows, by adopting its own surest answers.
+
+Each round labels all of them afresh, keeps a growing share of each class and fits from scratch
+(curriculum labelling, Cascante-Bonilla et al. 2021). A share, unlike a threshold on the probability, suits
+a classifier that is too sure and one that is too timid alike.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from modelkiln.models.artifact.manifest import PROBABILITIES
+from modelkiln.models.common.types import Array
+from modelkiln.training.core.contract import Fit, TrainingSet
+
+ADOPTED_SHARES = 0, 0.25, 0.5, 0.75, 0.9
+
+
+def self_train(train: Callable[[TrainingSet], Fit], problem: TrainingSet) -> Fit:
+    """`problem.x` has the labelled rows first, and then those that `problem.y` does not reach."""
+    labelled, monitor = len(problem.y), problem.monitor
+    unlabelled = len(problem.x) - labelled
+    fit, rows, y = None, np.arange(labelled), problem.y
+    for done, share in enumerate(ADOPTED_SHARES):
+        if fit:
+            probabilities = fit.reference(problem.x[labelled:])[PROBABILITIES]
+            adopted = _surest(probabilities, share)
+            rows = np.r_[:labelled, labelled + adopted]
+            y = np.r_[problem.y, probabilities[adopted].argmax(axis=1)]
+        monitor.progress(done / len(ADOPTED_SHARES), "self-training")
+        own = monitor.aside()
+        latest = train(replace(problem, x=problem.x[rows], y=y, ties=problem.ties.take(rows), monitor=own))
+        if not (fit and own.was_cut_short):
+            fit, kept = latest, own
+            fit.details["self_training"] = {"unlabelled": unlabelled, "adopted": len(rows) - labelled}
+        if share < ADOPTED_SHARES[-1] and monitor.out_of_time():
+            break
+    assert fit is not None
+    monitor.adopt(kept)
+    return fit
+
+
+def _surest(probabilities: Array, share: float) -> Array:
+    """That share of the rows that each class was given."""
+    # The runner-up still tells rows apart when the best probability has rounded to 1.
+    ranked = np.argsort(np.partition(probabilities, -2, axis=1)[:, -2], kind="stable")
+    labels = probabilities.argmax(axis=1)[ranked]
+    by_class = (ranked[labels == label] for label in np.unique(labels))
+    return np.sort(np.concatenate([rows[: round(share * len(rows))] for rows in by_class]))

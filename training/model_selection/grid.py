@@ -1,0 +1,41 @@
+"""`tune`: every combination of a grid, by cross-validation on the training rows."""
+
+from modelkiln.models.catalog.base import Grid
+from modelkiln.models.common.errors import Invalid
+from modelkiln.models.jobs.candidates import Candidate
+from modelkiln.training.model_selection.budget import Choice, Search, best_of
+
+
+def _own_space(candidate: Candidate, search: Search) -> Grid:
+    """What `params` sets stays as it is."""
+    entry = candidate.entry
+    space = entry.search_space(search.size)
+    return {name: values for name, values in space.items() if name not in entry.model_fields_set}
+
+
+def tune(asked: Candidate, grid: Grid | None, search: Search) -> Choice:
+    if not len(search.folds):
+        raise Invalid(
+            "`tune` finds no rows to validate on. It needs a class with two training rows, or with two "
+            "groups under `group_by`, and under `order_by` two classes before the latest rows."
+        )
+    space = grid or _own_space(asked, search)
+    candidates = asked.combinations(space)
+    if not grid:  # the likeliest first, for they win ties, and the time may not reach the others
+        candidates.sort(key=lambda candidate: _steps_from_the_middle(candidate, space))
+    for done, candidate in enumerate(candidates):
+        search.monitor.progress(done / len(candidates), "tuning")
+        if not search.attempt(candidate):
+            break
+    best = best_of(search.trials)
+    if best.error:
+        raise best.error
+    if not best.validation:
+        return Choice(best.candidate)
+    return Choice(best.candidate, best.validation, search.report(search.trials, best, space))
+
+
+def _steps_from_the_middle(candidate: Candidate, space: Grid) -> float:
+    return sum(
+        abs(values.index(candidate.value(name)) - (len(values) - 1) / 2) for name, values in space.items()
+    )

@@ -1,1 +1,0 @@
-"""What the algorithms that train with torch are made of."""

@@ -1,0 +1,1 @@
+"""Choosing a job's input columns and its test rows."""

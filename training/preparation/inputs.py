@@ -1,0 +1,96 @@
+"""The inputs of the version that a job trains. A retraining keeps those of the live version where it can."""
+
+import pandas as pd
+
+from modelkiln.models.artifact.signature import ImageInput, Input, Signature
+from modelkiln.models.common.errors import quote
+from modelkiln.models.common.types import Batch
+from modelkiln.models.data.read import conform
+from modelkiln.models.dataset.table import Column, Dataset
+from modelkiln.models.jobs.columns import USE_ANYWAY, left_out
+from modelkiln.models.jobs.plan import Plan
+from modelkiln.training.core.job_spec import JobSpec
+from modelkiln.training.core.monitor import Monitor
+
+
+def choose_signature(data: Dataset, order: JobSpec, monitor: Monitor) -> Signature:
+    plan, live = order.plan, live_inputs(order)
+    columns = {column.name: column for column in data.columns}
+    reading = data.reading.model_copy(update={"target": plan.target or data.label})
+    if plan.image_shape:
+        return Signature(
+            image=_image_input(data, plan, [columns[name] for name in plan.features]), reading=reading
+        )
+    needed = {}
+    for name in plan.features:
+        if live and name in plan.optional_texts and name not in live:
+            reason = f"it is free text that the live version does not take. {USE_ANYWAY}"
+            monitor.warnings.append(left_out(name, reason))
+        elif _becomes_category(columns[name], data, plan, live):
+            message = (
+                f"{quote(name)} is named as an identifier, so its numbers were learned as categories. If "
+                "they are quantities, say so in `types`."
+            )
+            monitor.warn("identifier_as_category", message, name)
+            needed[name] = Input(name=name, type="category")
+        else:
+            needed[name] = Input(name=name, type=columns[name].type)
+    return Signature(inputs=_like_live(needed, live, columns, order), reading=reading)
+
+
+def live_inputs(order: JobSpec) -> dict[str, Input]:
+    """The live version's columns in order, if this job trains the same kind of model again."""
+    live = order.rival and order.rival.manifest
+    if not live or live.foreign or (live.task, live.target) != (order.plan.task, order.plan.target):
+        return {}
+    return {column.name: column for column in live.signature.inputs}
+
+
+def read_rows(data: Dataset, signature: Signature) -> Batch:
+    """The dataset as the graph's inputs. Unused columns are read too if it has them, for the live version."""
+    types = {column.name: column.type for column in data.columns}
+
+    def readable(column: Input) -> bool:
+        return column.name in types and column.type in (types[column.name], "category", "text")
+
+    inputs = [c.model_copy(update={"unused": False}) if readable(c) else c for c in signature.inputs]
+    return conform(data, Signature(inputs=inputs, image=signature.image, reading=signature.reading))
+
+
+def _becomes_category(column: Column, data: Dataset, plan: Plan, live: dict[str, Input]) -> bool:
+    if column.type != "number" or column.name not in plan.categories:
+        return False
+    was_a_number = column.name in live and live[column.name].type == "number"
+    return not was_a_number and column.name not in data.reading.options.types
+
+
+def _like_live(
+    needed: dict[str, Input], live: dict[str, Input], columns: dict[str, Column], order: JobSpec
+) -> list[Input]:
+    """The live version's inputs in their order, if they hold all that is needed: callers send lists by it."""
+    if not needed.keys() <= live.keys():
+        return list(needed.values())
+    spare = [column for name, column in live.items() if name not in needed]
+    # A model that gives rows back has to learn every column. `promote: always` asks for no compatibility.
+    only_predicts = order.recipe.entry().operations == ("predict",) and order.recipe.entry().supervised()
+    if not only_predicts or order.recipe.promote == "always":
+        constant = (
+            c.name in columns and c.type != "text" and len(pd.unique(columns[c.name].values)) == 1
+            for c in spare
+        )
+        if not all(constant):
+            return list(needed.values())
+    return [
+        needed.get(name) or Input(name=name, type=column.type, unused=only_predicts)
+        for name, column in live.items()
+    ]
+
+
+def _image_input(data: Dataset, plan: Plan, pixels: list[Column]) -> ImageInput:
+    assert plan.image_shape
+    black, white = data.pixel_range or (
+        min(0, *(column.values.min() for column in pixels)),
+        max(column.values.max() for column in pixels),
+    )
+    pixel_range = (black, white if white > black else black + 1)
+    return ImageInput(shape=plan.image_shape, pixel_range=pixel_range, columns=plan.features or None)

@@ -1,0 +1,57 @@
+"""Which rows have to stay together in a split, or be held out last: as asked, or as the table shows."""
+
+import numpy as np
+import pandas as pd
+
+from modelkiln.models.common.errors import quote
+from modelkiln.models.common.types import Array
+from modelkiln.models.dataset.table import Column, Dataset
+from modelkiln.models.jobs.plan import Plan
+from modelkiln.training.core.monitor import Monitor
+from modelkiln.training.core.splits import Splitter
+from modelkiln.training.core.targets import has_value
+
+LEAST_DATED_SHARE = 0.8
+LEAST_AGREEMENT = 0.99  # with the sorted order, as a rank correlation: a few rows may have been entered late
+RANKED_ROWS = 20_000
+
+
+def ties_of(data: Dataset, group_by: str | None, order_by: str | None, monitor: Monitor) -> Splitter:
+    """With both, groups stay whole and are ordered by their first rows."""
+    groups = None
+    if group_by:  # a row without a group is one of its own
+        column = data.column(group_by)
+        groups = np.where(has_value(column), pd.factorize(column.values)[0], data.rows + np.arange(data.rows))
+    if not order_by:
+        return Splitter(groups)
+    times = pd.Series(data.column(order_by).values)
+    if undated := times.isna().sum():
+        message = f"{undated} rows have no {quote(order_by)}. They count as the earliest, and train."
+        monitor.warn("blank_order", message, order_by)
+    if groups is not None:
+        times = times.groupby(groups).transform("min")
+    return Splitter(times.fillna(-np.inf).to_numpy(), ordered=True)
+
+
+def find_date_order(data: Dataset, rows: Array, y: Array, plan: Plan) -> str | None:
+    """The first date column that rises or falls along the `rows`, and whose end can be held out."""
+    dates = [c for c in data.columns if c.type == "datetime" and c.name not in data.reading.times]
+    return next((c.name for c in dates if _is_sorted(c, rows) and _can_split(c.values[rows], y, plan)), None)
+
+
+def _is_sorted(column: Column, rows: Array) -> bool:
+    values = column.values[rows[:: len(rows) // RANKED_ROWS + 1]]
+    dated = values[~np.isnan(values)]
+    if len(dated) < max(LEAST_DATED_SHARE * len(values), 2) or not np.ptp(dated):
+        return False
+    ranks = pd.Series(dated).rank().to_numpy()
+    rising = np.sort(ranks)
+    return any(np.corrcoef(ranks, order)[0, 1] >= LEAST_AGREEMENT for order in (rising, rising[::-1]))
+
+
+def _can_split(times: Array, y: Array, plan: Plan) -> bool:
+    """Whether the latest rows make a test set, and leave something to learn before them."""
+    ties = Splitter(np.nan_to_num(times, nan=-np.inf), ordered=True)
+    earlier, latest = ties.hold_out(y, plan.test_size, seed=0)
+    enough = len(latest) >= plan.test_size * len(y) / 4 and len(earlier) >= (1 - plan.test_size) * len(y) / 4
+    return bool(enough and np.ptp(y[earlier]))

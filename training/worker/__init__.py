@@ -1,0 +1,1 @@
+"""The worker: the job queue, and the processes in which fits run."""

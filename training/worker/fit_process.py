@@ -1,0 +1,69 @@
+"""The process that runs one fit. The fork server imports this module once, and all that a fit needs."""
+
+import gc
+import io
+import logging
+import os
+import pkgutil
+import time
+from functools import partial
+from multiprocessing.connection import Connection
+
+import numpy as np
+import orjson
+import torch
+from threadpoolctl import ThreadpoolController
+
+from modelkiln.models.catalog import CATALOG, Auto
+from modelkiln.models.common.errors import Invalid, KilnError, Unavailable
+from modelkiln.models.common.resources import become_background_child
+from modelkiln.models.jobs.job import JobError
+from modelkiln.models.store.outage import retry_on_outage
+from modelkiln.training.core.job_spec import (
+    EVIDENCE_FILE,
+    ONNX_FILE,
+    OUTCOME_FILE,
+    PICKLE_FILE,
+    SEEN_FILE,
+    JobSpec,
+    Outcome,
+)
+from modelkiln.training.core.monitor import Monitor
+from modelkiln.training.pipeline import library_versions, train_model
+
+for entry in CATALOG.values():
+    if entry is not Auto:
+        pkgutil.resolve_name(entry.trainer)
+library_versions()
+THREAD_POOLS = ThreadpoolController()
+gc.freeze()  # a collection in a child would otherwise copy every page that holds an imported object
+
+
+def run(order_json: str, progress: Connection) -> None:
+    become_background_child(niceness=0)  # it has the worker's
+    order = JobSpec.model_validate_json(order_json)
+    THREAD_POOLS.limit(limits=order.threads)
+    torch.set_num_threads(order.threads)
+    monitor = Monitor(
+        report=lambda news: progress.send_bytes(orjson.dumps(news, option=orjson.OPT_SERIALIZE_NUMPY)),
+        deadline=time.monotonic() + order.recipe.seconds,
+    )
+    outcome, files = Outcome(), {}
+    try:
+        artifacts = train_model(order, monitor)
+        np.save(seen := io.BytesIO(), artifacts.seen)
+        files = {ONNX_FILE: artifacts.onnx, PICKLE_FILE: artifacts.pickle, SEEN_FILE: seen.getvalue()}
+        files[EVIDENCE_FILE] = artifacts.evidence.packed()
+        outcome.manifest, outcome.comparison = artifacts.manifest, artifacts.comparison
+    except KilnError as error:
+        outcome.error = JobError.of(error)
+    except (MemoryError, torch.OutOfMemoryError):
+        outcome.error = JobError.of(Invalid("The fit ran out of memory.", code="out_of_memory"))
+    except Exception as error:
+        logging.getLogger("modelkiln").exception("A fit failed unexpectedly")
+        detail = f"The fit failed unexpectedly ({type(error).__name__}). The worker's log has the details."
+        outcome.error = JobError.of(Unavailable(detail, code="fit_failed"))
+    outcome.warnings, outcome.history = monitor.warnings, [dict(point) for point in monitor.history]
+    for name, content in (files | {OUTCOME_FILE: outcome.model_dump_json().encode()}).items():
+        retry_on_outage(partial((order.folder / name).write_bytes, content))
+    os._exit(0)  # freeing what the fit built would only delay publishing

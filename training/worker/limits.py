@@ -1,0 +1,110 @@
+"""The memory and the time that a worker's fits may use."""
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Iterator
+
+import psutil
+
+from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.settings import GIB
+
+MIN_GRACE_SECONDS = 15
+UNTIMED_STAGES = ("preparing", "checking")
+"""Before and after the algorithm's own work, where stopping early would leave no model."""
+
+
+class Crowded(Exception):
+    """The fits together need too much memory, and this one has to wait for the older ones."""
+
+
+class SharedMemory:
+    """One budget for all the fits of a worker.
+
+    What a fit needs is only known once it runs. So all start at once and, if together they pass the budget,
+    the largest gives way. The oldest never does, so each job comes to run in the end.
+    """
+
+    def __init__(self, budget: int) -> None:
+        self._budget, self._lock = budget, threading.Lock()
+        self._fits: dict[str, psutil.Process | None] = {}  # by job, oldest first
+
+    @contextlib.contextmanager
+    def place(self, job_id: str) -> Iterator[None]:
+        """Keep the job's rank, also while its fit has given way."""
+        with self._lock:
+            self._fits[job_id] = None
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._fits.pop(job_id, None)
+
+    def older_than(self, job_id: str) -> list[str]:
+        with self._lock:
+            order = list(self._fits)
+        return order[: order.index(job_id)] if job_id in order else []
+
+    def check(self, job_id: str, process: psutil.Process) -> None:
+        """Raise `Invalid` if the fit alone is past the budget, and `Crowded` if it has to give way."""
+        if process.memory_info().rss > self._budget:
+            raise Invalid(
+                f"The fit needed more than its {self._budget / GIB:.2g} GiB of memory. Use fewer rows or "
+                "features, or raise MODELKILN_FIT_MEMORY_BYTES.",
+                code="out_of_memory",
+            )
+        with self._lock:
+            self._fits[job_id] = process
+            fits = self._fits.copy()
+        younger = list(fits)[1:]
+        resident = {job: _resident(fit) for job, fit in fits.items()}
+        if job_id not in younger or sum(resident.values()) <= self._budget:
+            return
+        # The resident sizes are quick to read, but each counts the libraries that all fits share.
+        private = {job: _private(fit) for job, fit in fits.items()}
+        shared = resident[job_id] - private[job_id]
+        if shared + sum(private.values()) > self._budget and job_id == max(younger, key=private.__getitem__):
+            raise Crowded
+
+
+def _resident(process: psutil.Process | None) -> int:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return int(process.memory_info().rss) if process else 0
+    return 0
+
+
+def _private(process: psutil.Process | None) -> int:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return int(process.memory_full_info().uss) if process else 0
+    return 0
+
+
+class Stopwatch:
+    """Ends a fit that passes MODELKILN_FIT_SECONDS, or that its `time_limit` could not interrupt."""
+
+    def __init__(self, fit_seconds: float, time_limit: float | None) -> None:
+        self._fit_seconds, self._limit = fit_seconds, time_limit or math.inf
+        self._grace = max(MIN_GRACE_SECONDS, self._limit / 2)
+        self._started = time.monotonic()
+        self._elapsed = self._cpu_seconds = self._overrun = 0.0
+
+    def check(self, stage: str, cpu_seconds: float) -> None:
+        """The grace runs only while the fit has a core, so that a busy machine fails no job."""
+        elapsed = time.monotonic() - self._started
+        if elapsed > self._fit_seconds:
+            raise Invalid(
+                f"The fit was stopped after {self._fit_seconds:g} seconds. Set a `time_limit` below that, "
+                "use fewer rows, or raise MODELKILN_FIT_SECONDS.",
+                code="out_of_time",
+            )
+        if self._elapsed >= self._limit and stage not in UNTIMED_STAGES:
+            self._overrun += min(elapsed - self._elapsed, cpu_seconds - self._cpu_seconds)
+        self._elapsed, self._cpu_seconds = elapsed, cpu_seconds
+        if self._overrun > self._grace:
+            raise Invalid(
+                f"The fit could not stop at its `time_limit` of {self._limit:g} seconds, and was ended after "
+                f"{self._grace:g} more. Raise `time_limit`, or use fewer rows or features.",
+                code="out_of_time",
+            )
