@@ -2,17 +2,25 @@
 
 A table is `numbers`, float64 (n, k), with its number, boolean and date columns in order, and `strings`
 (n, m) with the others; an input with no columns is left out. Images are `images`, float32 (n, h, w, c).
+`Signature.kind` answers the questions whose answer differs between the two.
 """
 
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any, ClassVar
 
 from pydantic import Field, PositiveInt
 
 from modelkiln.models.artifact.read_options import Reading
-from modelkiln.models.common.types import ColumnType, Strict
+from modelkiln.models.common.errors import listing
+from modelkiln.models.common.types import Array, Batch, ColumnType, Strict
 
 NUMBERS, STRINGS, IMAGES = "numbers", "strings", "images"
 STRING_TYPES = ("category", "text")
+_OTHER_UNITS = 8
+"""Pixel ranges are measured, so they differ a little between files. Past this factor, the units differ."""
 
 
 class Input(Strict):
@@ -26,7 +34,100 @@ class Input(Strict):
     """Whether the model ignores it. It is an input because the version before took it, and is optional."""
 
 
-class ImageInput(Strict):
+CellWriter = Callable[[Input, Array], list[Any]]
+"""Turns one column of a batch into the values that users see."""
+
+
+class InputKind(ABC):
+    """What a model's rows are: those of a table, or images."""
+
+    numeric_input: ClassVar[str]
+    """The name of the graph input that holds the numbers."""
+    is_image: ClassVar[bool]
+
+    @property
+    @abstractmethod
+    def shown_shape(self) -> tuple[int, ...]:
+        """The shape of one row as users see it."""
+
+    @property
+    def row_size(self) -> int:
+        """How many values one row holds."""
+        return math.prod(self.shown_shape)
+
+    @property
+    @abstractmethod
+    def array_shapes(self) -> set[tuple[int, ...]]:
+        """The shapes in which one row may be sent as plain numbers. Empty if it holds anything else."""
+
+    @property
+    @abstractmethod
+    def column_names(self) -> list[str]:
+        """The columns that are read from a table: the inputs, or the pixels if they were columns."""
+
+    @property
+    @abstractmethod
+    def ranges(self) -> list[tuple[float, float]]:
+        """The training range of each position on the last axis of `numeric_input`, or one for them all."""
+
+    @abstractmethod
+    def to_rows(self, batch: Batch, cells: CellWriter) -> Any:
+        """The batch as users send it: an object for each row of a table, or an array of images."""
+
+    @abstractmethod
+    def breaking_change(self, old: "InputKind") -> str | None:
+        """Why a request written for `old` would not suit this, if it would not."""
+
+
+class TableInput(InputKind):
+    """The columns of a model that takes a table."""
+
+    numeric_input, is_image = NUMBERS, False
+
+    def __init__(self, inputs: list[Input]) -> None:
+        self.inputs = inputs
+        self.numbers = [column for column in inputs if column.type not in STRING_TYPES]
+        self.strings = [column for column in inputs if column.type in STRING_TYPES]
+
+    @property
+    def shown_shape(self) -> tuple[int, ...]:
+        return (len(self.inputs),)
+
+    @cached_property
+    def array_shapes(self) -> set[tuple[int, ...]]:
+        return {self.shown_shape} if all(column.type == "number" for column in self.inputs) else set()
+
+    @cached_property
+    def column_names(self) -> list[str]:
+        return [column.name for column in self.inputs]
+
+    @property
+    def ranges(self) -> list[tuple[float, float]]:
+        return [column.range or (-math.inf, math.inf) for column in self.numbers]
+
+    def to_columns(self, batch: Batch, cells: CellWriter) -> dict[str, list[Any]]:
+        """The batch's columns by name, in the order of the inputs."""
+        columns = {
+            column.name: cells(column, batch[part][:, position])
+            for part, group in ((NUMBERS, self.numbers), (STRINGS, self.strings))
+            for position, column in enumerate(group)
+        }
+        return {name: columns[name] for name in self.column_names}
+
+    def to_rows(self, batch: Batch, cells: CellWriter) -> list[dict[str, Any]]:
+        columns = self.to_columns(batch, cells)
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def breaking_change(self, old: InputKind) -> str | None:
+        if not isinstance(old, TableInput):
+            return "it does not take images of the same shape"
+        now, before = ([(column.name, column.type) for column in each.inputs] for each in (self, old))
+        if changed := {name for name, _ in set(now) ^ set(before)}:
+            return f"these inputs are new, gone or of another type: {listing(sorted(changed))}"
+        return "its inputs are in another order" if now != before else None
+
+
+class ImageInput(Strict, InputKind):
     shape: tuple[PositiveInt, PositiveInt, PositiveInt]
     """Height, width and channels."""
     pixel_range: tuple[float, float]
@@ -37,10 +138,41 @@ class ImageInput(Strict):
     """How much lighter the training images' middle is than their border, as a share of the pixel range,
     where nearly all of them agree on the sign."""
 
+    numeric_input: ClassVar[str] = IMAGES
+    is_image: ClassVar[bool] = True
+
     @property
     def shown_shape(self) -> tuple[int, ...]:
-        """The shape that users see: grey images have no channel axis."""
+        """Grey images are shown with no channel axis."""
         return self.shape[:2] if self.shape[2] == 1 else self.shape
+
+    @property
+    def array_shapes(self) -> set[tuple[int, ...]]:
+        return {self.shape, self.shown_shape, (self.row_size,)}
+
+    @property
+    def column_names(self) -> list[str]:
+        return self.columns or []
+
+    @property
+    def ranges(self) -> list[tuple[float, float]]:
+        return [self.pixel_range]
+
+    def in_same_units(self, pixel_range: tuple[float, float]) -> bool:
+        """Whether pixels that run over that range are in the units of these."""
+        ratio = (pixel_range[1] - pixel_range[0]) / (self.pixel_range[1] - self.pixel_range[0])
+        return 1 / _OTHER_UNITS <= ratio <= _OTHER_UNITS
+
+    def to_rows(self, batch: Batch, cells: CellWriter) -> Array:
+        return batch[IMAGES].reshape(-1, *self.shown_shape)
+
+    def breaking_change(self, old: InputKind) -> str | None:
+        if not isinstance(old, ImageInput) or (self.shape, self.columns) != (old.shape, old.columns):
+            return "it does not take images of the same shape"
+        if self.in_same_units(old.pixel_range):
+            return None
+        (low, high), (old_low, old_high) = self.pixel_range, old.pixel_range
+        return f"its pixels run from {low:g} to {high:g}, not from {old_low:g} to {old_high:g}"
 
 
 class Signature(Strict):
@@ -52,12 +184,21 @@ class Signature(Strict):
     reading: Reading = Reading()
 
     @cached_property
-    def numbers(self) -> list[Input]:
-        return [column for column in self.inputs if column.type not in STRING_TYPES]
+    def table(self) -> TableInput:
+        """The columns, of which a model of images has none."""
+        return TableInput(self.inputs)
 
-    @cached_property
+    @property
+    def kind(self) -> InputKind:
+        return self.image or self.table
+
+    @property
+    def numbers(self) -> list[Input]:
+        return self.table.numbers
+
+    @property
     def strings(self) -> list[Input]:
-        return [column for column in self.inputs if column.type in STRING_TYPES]
+        return self.table.strings
 
     def is_date(self, column: Input) -> bool:
         """Whether a column holds dates, and not times of day alone."""
