@@ -16,6 +16,11 @@ def label_text(label: Label) -> str:
     return label if isinstance(label, str) else json.dumps(label)
 
 
+def label_array(classes: list[Label]) -> Array:
+    """The classes as an array. numpy's own string type would drop a trailing NUL, and pad every label."""
+    return np.array(classes, dtype=object if isinstance(classes[0], str) else None)
+
+
 def in_class_order(costs: dict[str, float] | None, classes: list[Label]) -> list[float] | None:
     """The cost of each class. One that is not named costs 1."""
     return [costs.get(label_text(label), 1) for label in classes] if costs else None
