@@ -35,13 +35,13 @@ class Draws(NamedTuple):
     """Whether a feature is a number, and so none of these."""
 
 
-def train(params: NaiveBayes, problem: TrainingSet) -> Fit:
-    x, y, features, count = problem.x, problem.y, problem.features, len(problem.classes)
+def train(params: NaiveBayes, data: TrainingSet) -> Fit:
+    x, y, features, count = data.x, data.y, data.features, len(data.classes)
     sizes = np.bincount(y, minlength=count)
     means = np.array([x[y == label].sum(axis=0) for label in range(count)]) / np.maximum(sizes, 1)[:, None]
-    draws = _draws(problem, means, sizes, params.alpha)
+    draws = _draws(data, means, sizes, params.alpha)
     numeric = np.flatnonzero(draws.gaussian)
-    stock = _gaussian(params, problem, numeric)
+    stock = _gaussian(params, data, numeric)
     gaussians, priors = Gaussians(stock.theta_, np.sqrt(stock.var_)), sizes / len(y)
 
     def reference(x: Array) -> Batch:
@@ -58,8 +58,8 @@ def train(params: NaiveBayes, problem: TrainingSet) -> Fit:
         joint = graph.op.Sum(*terms)
         return softmax_head(graph, affine(graph, joint, np.array([-1, 1]), 0) if count == 2 else joint)
 
-    names = [label_text(label) for label in problem.classes]
-    typical = as_inputs(problem, means)
+    names = [label_text(label) for label in data.classes]
+    typical = as_inputs(data, means)
     return Fit(
         reference=reference,
         builders=[build],
@@ -72,18 +72,18 @@ def train(params: NaiveBayes, problem: TrainingSet) -> Fit:
     )
 
 
-def _gaussian(params: NaiveBayes, problem: TrainingSet, numeric: Array) -> GaussianNB:
-    stock = GaussianNB(var_smoothing=params.var_smoothing or (0.05 if problem.signature.image else 1e-9))
+def _gaussian(params: NaiveBayes, data: TrainingSet, numeric: Array) -> GaussianNB:
+    stock = GaussianNB(var_smoothing=params.var_smoothing or (0.05 if data.signature.image else 1e-9))
     if not len(numeric):
-        stock.theta_ = stock.var_ = np.zeros((len(problem.classes), 0))
+        stock.theta_ = stock.var_ = np.zeros((len(data.classes), 0))
         return stock
-    stock.fit(problem.x[:, numeric], problem.y)
+    stock.fit(data.x[:, numeric], data.y)
     stock.var_[:, ~stock.var_.all(axis=0)] = 1  # where no number varies, smoothing adds nothing
     return stock
 
 
-def _draws(problem: TrainingSet, means: Array, sizes: Array, alpha: float) -> Draws:
-    features = problem.features
+def _draws(data: TrainingSet, means: Array, sizes: Array, alpha: float) -> Draws:
+    features = data.features
     shift, scale = features.scaling
     counts = (means * scale + shift) * sizes[:, None]
     weights, low, high = np.zeros((3, *means.shape))

@@ -23,19 +23,19 @@ MIN_ROWS_OF_A_COMPONENT = 5
 FEW_VALUES = 20
 
 
-def train(params: GaussianMixture, problem: TrainingSet) -> Fit:
-    x, details = problem.x, dict[str, Any]()
-    floor = _variance_floor(params, problem)
+def train(params: GaussianMixture, data: TrainingSet) -> Fit:
+    x, details = data.x, dict[str, Any]()
+    floor = _variance_floor(params, data)
     if count := params.components:
         check_different(x, count, "components")
-        model = _fit(params, problem, x, count, floor)
+        model = _fit(params, data, x, count, floor)
     else:
-        sample = x[some_rows(len(x), SEARCH_ROWS, problem.seed)]
-        model, details["bic_by_components"] = _search(params, problem, sample, floor)
+        sample = x[some_rows(len(x), SEARCH_ROWS, data.seed)]
+        model, details["bic_by_components"] = _search(params, data, sample, floor)
         if len(sample) < len(x):
-            _improve(model, x, params, problem)
+            _improve(model, x, params, data)
     if not model.converged_:
-        warn_not_converged(problem, "Raise `params.max_iterations`.")
+        warn_not_converged(data, "Raise `params.max_iterations`.")
     gaussians = _largest_first(model)
 
     def build(graph: Graph, x: Value) -> dict[str, Value]:
@@ -50,7 +50,7 @@ def train(params: GaussianMixture, problem: TrainingSet) -> Fit:
         details={
             "components": len(model.weights_),
             "weights": model.weights_.tolist(),
-            "means": as_inputs(problem, model.means_),
+            "means": as_inputs(data, model.means_),
             "covariance": model.covariance_type,
             "bic": float(model.bic(x)),
             "converged": bool(model.converged_),
@@ -66,35 +66,35 @@ def train(params: GaussianMixture, problem: TrainingSet) -> Fit:
     )
 
 
-def _variance_floor(params: GaussianMixture, problem: TrainingSet) -> float:
+def _variance_floor(params: GaussianMixture, data: TrainingSet) -> float:
     """A component on one value of a column has no variance there, and so any density that it likes."""
-    x = problem.x[some_rows(len(problem.x), SEARCH_ROWS, problem.seed)]
+    x = data.x[some_rows(len(data.x), SEARCH_ROWS, data.seed)]
     variances = x.var(axis=0)
-    if problem.signature.image:
+    if data.signature.image:
         return float((params.var_smoothing or 0.01) * (variances.mean() or 1))
     discrete = any(len(np.unique(column)) <= min(FEW_VALUES, len(x) / 2) for column in x.T)
-    for group in problem.features.one_hot:
+    for group in data.features.one_hot:
         variances[group] = 1
     least = min(variances[variances > 0], default=1)  # so that a column in small units is not drowned
     return float((params.var_smoothing or (0.01 if discrete else 1e-6)) * least)
 
 
-def _fit(params: GaussianMixture, problem: TrainingSet, x: Array, count: int, floor: float) -> Any:
+def _fit(params: GaussianMixture, data: TrainingSet, x: Array, count: int, floor: float) -> Any:
     restarts = params.restarts or (3 if count > 1 and x.size * count <= 200_000 else 1)
-    state, best = np.random.RandomState(problem.seed), None
+    state, best = np.random.RandomState(data.seed), None
     for _ in range(restarts):
-        if best is not None and problem.monitor.out_of_time():
+        if best is not None and data.monitor.out_of_time():
             break
         trial = mixture.GaussianMixture(
             count, covariance_type=params.form(x.shape[1]), reg_covar=floor, tol=1e-4, random_state=state
         )
-        _improve(trial, x, params, problem)
+        _improve(trial, x, params, data)
         if best is None or trial.lower_bound_ > best.lower_bound_:
             best = trial
     return best
 
 
-def _improve(model: Any, x: Array, params: GaussianMixture, problem: TrainingSet) -> None:
+def _improve(model: Any, x: Array, params: GaussianMixture, data: TrainingSet) -> None:
     """Expectation-maximisation, from the model's components if it has any."""
 
     def iterate(count: int) -> bool:
@@ -106,7 +106,7 @@ def _improve(model: Any, x: Array, params: GaussianMixture, problem: TrainingSet
     ) * model.n_components
     try:
         with threads_for(x.size):
-            in_strides(iterate, params.max_iterations, work, problem.monitor)
+            in_strides(iterate, params.max_iterations, work, data.monitor)
     except ValueError as error:
         if "ill-defined" not in str(error):
             raise
@@ -118,21 +118,21 @@ def _improve(model: Any, x: Array, params: GaussianMixture, problem: TrainingSet
 
 
 def _search(
-    params: GaussianMixture, problem: TrainingSet, x: Array, floor: float
+    params: GaussianMixture, data: TrainingSet, x: Array, floor: float
 ) -> tuple[Any, dict[str, float]]:
     most = count_different(x, min(MAX_COMPONENTS, max(len(x) // MIN_ROWS_OF_A_COMPONENT, 1)))
     best: Any = None
     criteria: dict[str, float] = {}
     for count in range(1, most + 1):
-        model = _fit(params, problem, x, count, floor)
+        model = _fit(params, data, x, count, floor)
         criterion = float(model.bic(x))
         # A component on too few rows to have a covariance wins any criterion, and describes nothing.
         needed = x.shape[1] + 1 if model.covariance_type == "full" else 2
         if best is None or model.weights_.min() * len(x) > needed - 0.5:
             best = model if criterion < min(criteria.values(), default=np.inf) else best
             criteria[str(count)] = criterion
-        problem.monitor.progress(count / most)
-        if count - best.n_components >= PATIENCE or (count < most and problem.monitor.out_of_time()):
+        data.monitor.progress(count / most)
+        if count - best.n_components >= PATIENCE or (count < most and data.monitor.out_of_time()):
             break
     return best, criteria
 

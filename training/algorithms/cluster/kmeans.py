@@ -20,14 +20,14 @@ from modelkiln.training.graph.distances import squared_distances
 LARGE = 10_000_000  # rows × features × clusters
 
 
-def train(params: Kmeans, problem: TrainingSet) -> Fit:
-    x = problem.x
+def train(params: Kmeans, data: TrainingSet) -> Fit:
+    x = data.x
     count = params.clusters or count_different(x, 8)
     check_different(x, count, "clusters")
     with threads_for(x.size * count):
-        best, converged = _best_start(params, problem, count)
+        best, converged = _best_start(params, data, count)
     if not converged:
-        warn_not_converged(problem, "Raise `params.max_iterations`.")
+        warn_not_converged(data, "Raise `params.max_iterations`.")
     sizes = np.bincount(best.labels_, minlength=count)
     order = np.argsort(-sizes, kind="stable")
     centres = best.cluster_centers_ = best.cluster_centers_[order]
@@ -52,7 +52,7 @@ def train(params: Kmeans, problem: TrainingSet) -> Fit:
         builders=[build],
         portable=best,
         details={
-            "centers": as_inputs(problem, centres),
+            "centers": as_inputs(data, centres),
             "sizes": sizes[order].tolist(),
             "inertia": float(best.inertia_),
             "converged": converged,
@@ -61,22 +61,20 @@ def train(params: Kmeans, problem: TrainingSet) -> Fit:
     )
 
 
-def _best_start(params: Kmeans, problem: TrainingSet, count: int) -> tuple[KMeans, bool]:
+def _best_start(params: Kmeans, data: TrainingSet, count: int) -> tuple[KMeans, bool]:
     """The fit of least inertia, and whether it converged."""
-    work = problem.x.size * count
+    work = data.x.size * count
     restarts = params.restarts or min(max(10 * LARGE // work, 1), 10)
-    state, best = np.random.RandomState(problem.seed), None
+    state, best = np.random.RandomState(data.seed), None
     for start in range(restarts):
         # With no tolerance it goes on until no row moves, so that each centre is the mean of its rows.
         trial = KMeans(count, n_init=1, tol=1e-4 * (work > LARGE), random_state=state)
-        settled = in_strides(
-            partial(_iterate, trial, problem.x), params.max_iterations, work, problem.monitor
-        )
+        settled = in_strides(partial(_iterate, trial, data.x), params.max_iterations, work, data.monitor)
         # Threads add up in any order, so an equal solution can seem better in its last digit.
         if best is None or trial.inertia_ < best.inertia_ * (1 - 1e-12):
             best, converged = trial, settled
-        problem.monitor.progress((start + 1) / restarts)
-        if start + 1 < restarts and problem.monitor.out_of_time():
+        data.monitor.progress((start + 1) / restarts)
+        if start + 1 < restarts and data.monitor.out_of_time():
             break
     return best, converged
 

@@ -23,17 +23,17 @@ BATCH_ROWS, JUDGED_ROWS = 256, 1000
 LEARNING_SWEEPS, CODING_SWEEPS = 30, 100_000  # of coordinate descent: rough codes teach the same atoms
 
 
-def train(params: Dictionary, problem: TrainingSet) -> Fit:
-    x = problem.x
+def train(params: Dictionary, data: TrainingSet) -> Fit:
+    x = data.x
     if not np.ptp(x, axis=0).any():
         raise Invalid("All training rows are the same, so there is no atom to learn.")
     # One scale for all features, so that the penalties mean the same in any units.
     scaling = Scaling(x.mean(axis=0), np.full(x.shape[1], np.sqrt(x.var(axis=0).mean())))
     with POOLS.limit(limits=1):  # rows are coded one by one
-        learner = _learn(params, problem, scaling)
+        learner = _learn(params, data, scaling)
     atoms = learner.components_
     coder = make_pipeline(scaling.scaler(), learner)
-    codes = coder.transform(x[some_rows(len(x), JUDGED_ROWS, problem.seed)])
+    codes = coder.transform(x[some_rows(len(x), JUDGED_ROWS, data.seed)])
     if not codes.any():
         raise Invalid("Every code is zero. Lower `params.transform_alpha`.")
 
@@ -46,14 +46,14 @@ def train(params: Dictionary, problem: TrainingSet) -> Fit:
         return {PROJECTION: codes, RECONSTRUCTION: affine(graph, codes, atoms * scaling.scale, scaling.shift)}
 
     details: dict[str, Any] = {"atoms": len(atoms), "atoms_per_row": np.count_nonzero(codes) / len(codes)}
-    if problem.features.names:
-        details["loadings"] = by_name(problem.features.names, atoms)
+    if data.features.names:
+        details["loadings"] = by_name(data.features.names, atoms)
     # Where a row's atoms are nearly dependent, both solvers creep, and very different codes fit it alike.
     return Fit(reference, [build], portable=coder, details=details, tolerance=1e-3, allowed_flips=0.01)
 
 
-def _learn(params: Dictionary, problem: TrainingSet, scaling: Scaling) -> MiniBatchDictionaryLearning:
-    x, rng = problem.x, np.random.default_rng(problem.seed)
+def _learn(params: Dictionary, data: TrainingSet, scaling: Scaling) -> MiniBatchDictionaryLearning:
+    x, rng = data.x, np.random.default_rng(data.seed)
     learner = MiniBatchDictionaryLearning(
         params.atoms or min(x.shape[1], 64, len(x) // 2),
         alpha=params.alpha,
@@ -61,12 +61,12 @@ def _learn(params: Dictionary, problem: TrainingSet, scaling: Scaling) -> MiniBa
         transform_algorithm="lasso_cd",
         transform_alpha=params.transform_alpha,
         transform_max_iter=LEARNING_SWEEPS,
-        random_state=problem.seed,
+        random_state=data.seed,
     )
     for step in range(1, params.steps + 1):
         batch = x[rng.choice(len(x), min(len(x), BATCH_ROWS), replace=False)]
         learner.partial_fit((batch - scaling.shift) / scaling.scale)
-        problem.monitor.progress(step / params.steps)
-        if step < params.steps and problem.monitor.out_of_time():
+        data.monitor.progress(step / params.steps)
+        if step < params.steps and data.monitor.out_of_time():
             break
     return learner.set_params(transform_max_iter=CODING_SWEEPS)

@@ -48,8 +48,8 @@ class Factors(NamedTuple):
 class Cells:
     """The features that hold values, beside those that flag gaps."""
 
-    def __init__(self, problem: TrainingSet) -> None:
-        features, self.width = problem.features, problem.x.shape[1]
+    def __init__(self, data: TrainingSet) -> None:
+        features, self.width = data.features, data.x.shape[1]
         self._gaps, self._groups, self._words = features.gaps, features.one_hot, features.words
         self.places = np.delete(np.arange(self.width), self._gaps)
 
@@ -86,13 +86,13 @@ class Cells:
         return wide
 
 
-def train(params: LowRank, problem: TrainingSet) -> Fit:
-    cells = Cells(problem)
-    values, seen = cells.split(problem.x)
+def train(params: LowRank, data: TrainingSet) -> Fit:
+    cells = Cells(data)
+    values, seen = cells.split(data.x)
     params.check(Size(len(values), values.shape[1], classes=0))
-    model, converged = _fit(params, problem, values, seen)
+    model, converged = _fit(params, data, values, seen)
     if not converged:
-        warn_not_converged(problem, "Raise `params.max_iterations`, or lower `params.components`.")
+        warn_not_converged(data, "Raise `params.max_iterations`, or lower `params.components`.")
     # Orthogonal factors, the longest first, so that the projections are comparable with those of `pca`.
     turn, lengths, axes = np.linalg.svd(model.factors, full_matrices=False)
     axes = svd_flip(turn, axes, u_based_decision=False)[1]
@@ -106,7 +106,7 @@ def train(params: LowRank, problem: TrainingSet) -> Fit:
     def build(graph: Graph, x: Value) -> dict[str, Value]:
         op, factors = graph.op, model.factors
         centred = op.Sub(graph.columns(x, cells.places.tolist()), graph.constant(model.mean))
-        if problem.signature.image:  # no gaps, so one matrix solves every row
+        if data.signature.image:  # no gaps, so one matrix solves every row
             z = op.MatMul(centred, graph.constant(factors.T / (lengths**2 + model.noise)))
         else:
             seen = cells.build_seen(graph, x)
@@ -126,19 +126,19 @@ def train(params: LowRank, problem: TrainingSet) -> Fit:
         "missing_share": float(1 - seen.mean()),
         "converged": converged,
     }
-    if names := problem.features.names:
+    if names := data.features.names:
         details["loadings"] = by_name([names[i] for i in cells.places], axes)
     return Fit(reference, [build], portable=model._asdict() | {"cells": cells.places}, details=details)
 
 
-def _fit(params: LowRank, problem: TrainingSet, values: Array, seen: Array) -> tuple[Factors, bool]:
+def _fit(params: LowRank, data: TrainingSet, values: Array, seen: Array) -> tuple[Factors, bool]:
     count = params.components or min(2, *values.shape)
     mean = (values * seen).sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
     centred = (values - mean) * seen
     if not np.ptp(values, axis=0).any():
         raise Invalid("All training rows are the same, so there is no direction to project on.")
     variance = np.square(centred).sum() / seen.sum()
-    _, lengths, axes = randomized_svd(centred, count, random_state=problem.seed)
+    _, lengths, axes = randomized_svd(centred, count, random_state=data.seed)
     left = (variance * values.size - np.square(lengths).sum()) / max(values.size - count * len(values), 1)
     noise = max(left, 1e-3 * variance)
     model, before = (
@@ -147,9 +147,9 @@ def _fit(params: LowRank, problem: TrainingSet, values: Array, seen: Array) -> t
     )
     for iteration in range(1, params.max_iterations + 1):
         model, loss = _improve(model, centred, seen, LEAST_NOISE * variance)
-        problem.monitor.record(epoch=iteration, loss=loss)
-        problem.monitor.progress(iteration / params.max_iterations)
-        if (converged := before - loss < TOLERANCE) or problem.monitor.out_of_time():
+        data.monitor.record(epoch=iteration, loss=loss)
+        data.monitor.progress(iteration / params.max_iterations)
+        if (converged := before - loss < TOLERANCE) or data.monitor.out_of_time():
             break
         before = loss
     return model._replace(mean=model.mean + mean), converged

@@ -17,13 +17,13 @@ from modelkiln.training.graph.affine import affine
 DOMINANT_SHARE = 0.9
 
 
-def train(params: Pca, problem: TrainingSet) -> Fit:
-    x = problem.x
+def train(params: Pca, data: TrainingSet) -> Fit:
+    x = data.x
     components = params.components or min(2, *x.shape)
     params.check(Size(len(x), x.shape[1], classes=0))  # the split may have left out some categories
     extent = Extent.of(x)
-    pca = fit_pca(x, extent, components, whiten=params.whiten, seed=problem.seed)
-    _warn_of_a_dominant_column(problem, np.square(extent.deviation / extent.deviation.max()))
+    pca = fit_pca(x, extent, components, whiten=params.whiten, seed=data.seed)
+    _warn_of_a_dominant_column(data, np.square(extent.deviation / extent.deviation.max()))
     if params.whiten and pca.explained_variance_[-1] < 1e-14 * pca.explained_variance_[0]:
         raise Invalid("The last components have no variance to whiten. Ask for fewer `params.components`.")
     stretch = np.sqrt(pca.explained_variance_)[:, None] if params.whiten else 1
@@ -43,16 +43,16 @@ def train(params: Pca, problem: TrainingSet) -> Fit:
         "explained_variance": pca.explained_variance_.tolist(),
         "explained_variance_ratio": pca.explained_variance_ratio_.tolist(),
     }
-    if problem.features.names:
-        details["loadings"] = by_name(problem.features.names, pca.components_)
+    if data.features.names:
+        details["loadings"] = by_name(data.features.names, pca.components_)
     return Fit(reference=reference, builders=[build], portable=pca, details=details)
 
 
-def _warn_of_a_dominant_column(problem: TrainingSet, variances: Array) -> None:
+def _warn_of_a_dominant_column(data: TrainingSet, variances: Array) -> None:
     share = variances.max() / variances.sum()
-    if len(problem.features.names) > 1 and share > DOMINANT_SHARE:
-        name = problem.features.names[variances.argmax()]
-        problem.monitor.warn(
+    if len(data.features.names) > 1 and share > DOMINANT_SHARE:
+        name = data.features.names[variances.argmax()]
+        data.monitor.warn(
             "dominant_column",
             f"{quote(name)} holds {share:.0%} of the variance, perhaps only through its units. To weigh the "
             'columns equally, set `preprocess` to {"scale": "standard"}.',

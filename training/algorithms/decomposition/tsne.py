@@ -29,20 +29,20 @@ SHARPNESS = 8  # with even weights, a row whose neighbours are in two clusters l
 RANGE = 1e20  # of distances, so that their powers stay finite
 
 
-def train(params: Tsne, problem: TrainingSet) -> Fit:
-    x = problem.x[some_rows(len(problem.x), params.max_rows, problem.seed)]
-    if len(x) < len(problem.x):
-        problem.monitor.warn(
+def train(params: Tsne, data: TrainingSet) -> Fit:
+    x = data.x[some_rows(len(data.x), params.max_rows, data.seed)]
+    if len(x) < len(data.x):
+        data.monitor.warn(
             "approximate",
-            f"Only {len(x):,} of the {len(problem.x):,} rows were mapped; the others are placed by their "
+            f"Only {len(x):,} of the {len(data.x):,} rows were mapped; the others are placed by their "
             "neighbours. Raise `params.max_rows` to map more.",
         )
     x = x[np.sort(np.unique(x, axis=0, return_index=True)[1])]  # equal rows get one place
     params.check(Size(len(x), x.shape[1], classes=0))
-    x, solver = _map_in_time(params, problem, x)
+    x, solver = _map_in_time(params, data, x)
     spread, places = _spread(x), solver.embedding_.astype(float)
     # Categories and whole numbers tie for the last neighbour, and rounding must not choose among them.
-    anchors = x + np.random.default_rng(problem.seed).normal(scale=JITTER * spread, size=x.shape)
+    anchors = x + np.random.default_rng(data.seed).normal(scale=JITTER * spread, size=x.shape)
     count = min(params.neighbors, len(x))
     near, far = spread / RANGE, spread * RANGE
     steps = methodcaller("clip", near, far), partial(np.divide, spread), methodcaller("__pow__", SHARPNESS)
@@ -64,7 +64,7 @@ def train(params: Tsne, problem: TrainingSet) -> Fit:
         total, weight = (op.ReduceSum(each, graph.indexes([1]), keepdims=0) for each in (weighted, weights))
         return {PROJECTION: op.Div(total, weight)}
 
-    judged = some_rows(len(x), JUDGED_ROWS, problem.seed)
+    judged = some_rows(len(x), JUDGED_ROWS, data.seed)
     trust = trustworthiness(x[judged], places[judged], n_neighbors=min(5, (len(judged) - 1) // 2))
     return Fit(
         reference=lambda x: {PROJECTION: placer.predict(x)},
@@ -98,17 +98,17 @@ def _map(params: Tsne, x: Array, steps: int, seed: int) -> TSNE:
         return solver.fit((x - x.mean(axis=0)) / _spread(x))
 
 
-def _map_in_time(params: Tsne, problem: TrainingSet, x: Array) -> tuple[Array, TSNE]:
+def _map_in_time(params: Tsne, data: TrainingSet, x: Array) -> tuple[Array, TSNE]:
     """The rows that were mapped, and their map.
 
     The solver cannot be interrupted. Under a time limit, each map's duration tells how large the next may be:
     first in rows, and once all are mapped, in steps.
     """
-    monitor, asked = problem.monitor, (len(x), max(params.steps, MIN_STEPS))
+    monitor, asked = data.monitor, (len(x), max(params.steps, MIN_STEPS))
     rows, steps = (min(len(x), TRIAL_ROWS), MIN_STEPS) if math.isfinite(monitor.deadline) else asked
     while True:
-        before, mapped = monitor.seconds_left, x[some_rows(len(x), rows, problem.seed)]
-        solver = _map(params, mapped, steps, problem.seed)
+        before, mapped = monitor.seconds_left, x[some_rows(len(x), rows, data.seed)]
+        solver = _map(params, mapped, steps, data.seed)
         if (rows, steps) == asked:
             return mapped, solver
         left = monitor.seconds_left

@@ -29,35 +29,35 @@ OVERESTIMATE, SHORT_SECONDS = 2, 4
 
 
 def with_kernel(
-    params: Params, problem: TrainingSet, *, exactly: Solver[Params], approximately: Solver[Params]
+    params: Params, data: TrainingSet, *, exactly: Solver[Params], approximately: Solver[Params]
 ) -> Fit:
-    size = Size(len(problem.x), problem.x.shape[1], len(problem.classes))
-    params = _affordable(params, size, problem.monitor)
+    size = Size(len(data.x), data.x.shape[1], len(data.classes))
+    params = _affordable(params, size, data.monitor)
     solve = exactly if params.is_exact(size.rows, size.classes) else approximately
     if params.kernel != "ard":
-        kernel = Kernel.choose(params, problem.x)
-        kernel.check_range(problem.x)
-        fit = solve(params, problem, kernel)
+        kernel = Kernel.choose(params, data.x)
+        kernel.check_range(data.x)
+        fit = solve(params, data, kernel)
         return replace(
             fit, details=fit.details | ({} if kernel.kernel == "linear" else {"gamma": kernel.gamma})
         )
-    units, names = problem.features.scaling.scale, problem.features.names
+    units, names = data.features.scaling.scale, data.features.names
     details: dict[str, Any] = {}
     build_map: Callable[[Graph, Value], Value]
     if params.covariance:
-        _check_count(len(params.covariance), "covariance", problem)
+        _check_count(len(params.covariance), "covariance", data)
         # With Σ = L Lᵀ, the exponent is the squared length of L⁻¹ (x − z).
         matrix = np.linalg.inv(np.linalg.cholesky(params.covariance / units / units[:, None])).T
         step = FunctionTransformer(methodcaller("dot", matrix))
         build_map = lambda graph, x: graph.op.MatMul(x, graph.constant(matrix))  # noqa: E731
     else:
-        scales = _length_scales(params, problem)
+        scales = _length_scales(params, data)
         scaling = Scaling(np.zeros(len(scales)), scales)
         step, build_map = scaling.scaler(), scaling.apply
         own = (scales * units).tolist()
         details["length_scales"] = dict(zip(names, own, strict=True)) if names else own
-    check_size(mapped := step.transform(problem.x))
-    fit = solve(params, replace(problem, x=mapped), Kernel("rbf", 0.5, params.degree, 0))
+    check_size(mapped := step.transform(data.x))
+    fit = solve(params, replace(data, x=mapped), Kernel("rbf", 0.5, params.degree, 0))
 
     def build(inner: Builder, graph: Graph, x: Value) -> dict[str, Value]:
         return inner(graph, build_map(graph, x))
@@ -91,33 +91,31 @@ def _affordable(params: Params, size: Size, monitor: Monitor) -> Params:
     return cheaper
 
 
-def _length_scales(params: KernelMethod, problem: TrainingSet) -> Array:
+def _length_scales(params: KernelMethod, data: TrainingSet) -> Array:
     """In the units of the scaled features."""
-    given, units, names = params.length_scales, problem.features.scaling.scale, problem.features.names
+    given, units, names = params.length_scales, data.features.scaling.scale, data.features.names
     if given is None:
-        scales = learn_length_scales(problem) if params.supervised() else starting_scales(problem.x)
+        scales = learn_length_scales(data) if params.supervised() else starting_scales(data.x)
         # A process pairs long scales with a large signal, which a machine's C does not follow.
-        reach = np.hypot.reduce(problem.x.std(axis=0) / scales, initial=0) or 1
+        reach = np.hypot.reduce(data.x.std(axis=0) / scales, initial=0) or 1
         return np.asarray(scales * min(reach, 1)) if isinstance(params, Svm) else scales
     if isinstance(given, list):
-        _check_count(len(given), "length_scales", problem)
+        _check_count(len(given), "length_scales", data)
         return np.asarray(given / units)
-    scales = starting_scales(problem.x)
+    scales = starting_scales(data.x)
     for name, length in given.items():
         if name not in names:
-            cure = did_you_mean(name, names) or _features(problem)
+            cure = did_you_mean(name, names) or _features(data)
             raise Invalid(f"`params.length_scales`: there is no feature {quote(name)}.{cure}")
         scales[names.index(name)] = length / units[names.index(name)]
     return scales
 
 
-def _check_count(count: int, field: str, problem: TrainingSet) -> None:
-    if count != (wanted := problem.x.shape[1]):
-        raise Invalid(
-            f"`params.{field}` is for {count} features, and there are {wanted}.{_features(problem)}"
-        )
+def _check_count(count: int, field: str, data: TrainingSet) -> None:
+    if count != (wanted := data.x.shape[1]):
+        raise Invalid(f"`params.{field}` is for {count} features, and there are {wanted}.{_features(data)}")
 
 
-def _features(problem: TrainingSet) -> str:
-    names = problem.features.names
+def _features(data: TrainingSet) -> str:
+    names = data.features.names
     return f" The features are {listing(names, 20)}." if names else " The features are pixels, row by row."

@@ -16,10 +16,10 @@ from modelkiln.training.graph import Graph, Value
 from modelkiln.training.graph.kernels import Kernel
 
 
-def train(params: KernelPca, problem: TrainingSet) -> Fit:
-    if not np.ptp(problem.x, axis=0).any():
+def train(params: KernelPca, data: TrainingSet) -> Fit:
+    if not np.ptp(data.x, axis=0).any():
         raise Invalid("All training rows are the same, so there is no direction to project on.")
-    return with_kernel(params, problem, exactly=_solve, approximately=_approximate)
+    return with_kernel(params, data, exactly=_solve, approximately=_approximate)
 
 
 def _too_few(params: KernelPca, found: str) -> Invalid:
@@ -34,12 +34,12 @@ def _check_rank(params: KernelPca, eigenvalues: Array) -> None:
         raise _too_few(params, f"only {rank}")
 
 
-def _solve(params: KernelPca, problem: TrainingSet, kernel: Kernel) -> Fit:
-    rows = len(problem.x)
+def _solve(params: KernelPca, data: TrainingSet, kernel: Kernel) -> Fit:
+    rows = len(data.x)
     solver = "arpack" if rows > 500 and params.components < rows / 50 else "dense"
-    model = KernelPCA(params.components, **kernel.arguments(), eigen_solver=solver, random_state=problem.seed)
+    model = KernelPCA(params.components, **kernel.arguments(), eigen_solver=solver, random_state=data.seed)
     try:
-        model.fit(problem.x)
+        model.fit(data.x)
     except ValueError as error:
         if "negative" not in str(error):
             raise
@@ -51,18 +51,18 @@ def _solve(params: KernelPca, problem: TrainingSet, kernel: Kernel) -> Fit:
     bias = -model._centerer.K_fit_rows_ @ weights
 
     def build(graph: Graph, x: Value) -> dict[str, Value]:
-        return {PROJECTION: kernel.expansion(graph, x, problem.x, weights, bias, np.float64)}
+        return {PROJECTION: kernel.expansion(graph, x, data.x, weights, bias, np.float64)}
 
     details = {"eigenvalues": model.eigenvalues_.tolist()}
     return Fit(lambda x: {PROJECTION: model.transform(x)}, [build], portable=model, details=details)
 
 
-def _approximate(params: KernelPca, problem: TrainingSet, kernel: Kernel) -> Fit:
+def _approximate(params: KernelPca, data: TrainingSet, kernel: Kernel) -> Fit:
     """Plain PCA of the Nyström features, whose scatter matrix has the centred Gram matrix's eigenvalues."""
-    basis, rows = Basis.approximate(params, problem, kernel), len(problem.x)
-    near_mean = basis.features(problem.x[:: rows // 1000 + 1]).mean(axis=0)  # or the sums would cancel
+    basis, rows = Basis.approximate(params, data, kernel), len(data.x)
+    near_mean = basis.features(data.x[:: rows // 1000 + 1]).mean(axis=0)  # or the sums would cancel
     scatter, total = np.zeros((len(near_mean),) * 2), np.zeros(len(near_mean))
-    for _, features in basis.pieces(problem.x, problem.monitor):
+    for _, features in basis.pieces(data.x, data.monitor):
         features -= near_mean
         scatter += features.T @ features
         total += features.sum(axis=0)

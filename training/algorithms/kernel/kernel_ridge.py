@@ -23,24 +23,24 @@ TRIAL_ROWS, TRIAL_LANDMARKS, FOLDS = 5000, 1000, 3
 LEAST_RIDGE = 1e-12  # of the Gram matrix's trace: any less is lost in its rounding
 
 
-def train(params: KernelRidge, problem: TrainingSet) -> Fit:
-    return with_kernel(params, problem, exactly=_solve, approximately=_approximate)
+def train(params: KernelRidge, data: TrainingSet) -> Fit:
+    return with_kernel(params, data, exactly=_solve, approximately=_approximate)
 
 
-def _ridge(params: KernelRidge, problem: TrainingSet, kernel: Kernel) -> float:
-    rows = some_rows(len(problem.x), TRIAL_ROWS, problem.seed)
-    x, y, ties = problem.x[rows], problem.y[rows], problem.ties.take(rows)
-    vectors = x[some_rows(len(x), TRIAL_LANDMARKS, problem.seed)]
+def _ridge(params: KernelRidge, data: TrainingSet, kernel: Kernel) -> float:
+    rows = some_rows(len(data.x), TRIAL_ROWS, data.seed)
+    x, y, ties = data.x[rows], data.y[rows], data.ties.take(rows)
+    vectors = x[some_rows(len(x), TRIAL_LANDMARKS, data.seed)]
     size = float(np.abs(np.diag(gram := kernel.matrix(vectors, vectors))).mean()) or 1
-    least = LEAST_RIDGE * size * len(problem.x)
+    least = LEAST_RIDGE * size * len(data.x)
     if params.ridge is not None:
         return max(params.ridge, least)
     if kernel.kernel == "sigmoid":  # the ridge has to outweigh its negative eigenvalues
-        least = max(least, -2 * np.linalg.eigvalsh(gram)[0] * len(problem.x) / len(vectors))
+        least = max(least, -2 * np.linalg.eigvalsh(gram)[0] * len(data.x) / len(vectors))
     ridges = np.maximum(RIDGES * 10 ** np.round(np.log10(size)), least)
     features = Basis.whitened(kernel, vectors).features(x)
     # A row that is left out alone is given away by the rest of its group, or by its neighbours in time.
-    if ties.units is not None and (parts := ties.folds(np.zeros(len(y), int), FOLDS, problem.seed)):
+    if ties.units is not None and (parts := ties.folds(np.zeros(len(y), int), FOLDS, data.seed)):
         errors = np.sum([_held_out(features, y, ridges, *part) for part in parts], axis=0)
     else:
         errors = _leave_one_out(features, y - y.mean(), ridges)
@@ -63,30 +63,30 @@ def _leave_one_out(features: Array, target: Array, ridges: Array) -> Array:
     return np.asarray(np.square(residuals / (1 - np.square(turned) @ shrinkage).clip(1e-12)).sum(axis=0))
 
 
-def _solve(params: KernelRidge, problem: TrainingSet, kernel: Kernel) -> Fit:
-    ridge = _ridge(params, problem, kernel)
+def _solve(params: KernelRidge, data: TrainingSet, kernel: Kernel) -> Fit:
+    ridge = _ridge(params, data, kernel)
     machine = kernel_ridge.KernelRidge(ridge, **kernel.arguments())
     scaled = TransformedTargetRegressor(machine, transformer=StandardScaler(), check_inverse=False)
     with warnings.catch_warnings():  # the sigmoid kernel is not positive definite; least squares takes over
         warnings.simplefilter("ignore", LinAlgWarning)
         warnings.filterwarnings("ignore", "Singular matrix")
-        scaled.fit(problem.x, problem.y)
+        scaled.fit(data.x, data.y)
     weights = scaled.regressor_.dual_coef_ * scaled.transformer_.scale_
 
     def build(graph: Graph, x: Value) -> dict[str, Value]:
         return {
-            PREDICTION: kernel.expansion(graph, x, problem.x, weights, scaled.transformer_.mean_, np.float64)
+            PREDICTION: kernel.expansion(graph, x, data.x, weights, scaled.transformer_.mean_, np.float64)
         }
 
     return Fit(lambda x: {PREDICTION: scaled.predict(x)}, [build], portable=scaled, details={"ridge": ridge})
 
 
-def _approximate(params: KernelRidge, problem: TrainingSet, kernel: Kernel) -> Fit:
+def _approximate(params: KernelRidge, data: TrainingSet, kernel: Kernel) -> Fit:
     """The normal equations are summed piece by piece, so the features are never held."""
-    ridge, basis = _ridge(params, problem, kernel), Basis.approximate(params, problem, kernel)
-    width, mean = basis.mix.shape[1], float(problem.y.mean())
+    ridge, basis = _ridge(params, data, kernel), Basis.approximate(params, data, kernel)
+    width, mean = basis.mix.shape[1], float(data.y.mean())
     gram, pull = ridge * np.eye(width), np.zeros(width)
-    for rows, features in basis.pieces(problem.x, problem.monitor):
+    for rows, features in basis.pieces(data.x, data.monitor):
         gram += features.T @ features
-        pull += (problem.y[rows] - mean) @ features
+        pull += (data.y[rows] - mean) @ features
     return basis.regression(np.linalg.solve(gram, pull), mean, {"ridge": ridge} | basis.details)

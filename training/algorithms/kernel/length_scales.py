@@ -41,12 +41,12 @@ def evidence(logs: Array, x: Array, targets: Array) -> tuple[float, Array]:
     return float(value), np.r_[by_scale, pull.sum() / 2, noise * np.trace(slack) / 2]
 
 
-def learn_length_scales(problem: TrainingSet) -> Array:
-    rows, start = some_rows(len(problem.x), MAX_ROWS, problem.seed), starting_scales(problem.x)
-    if problem.signature.image:  # a pixel that hardly varies is not thereby more telling
-        start[:] = np.sqrt(problem.x.var(axis=0).sum() / 2) or 1
-    x, y = (problem.x[rows] - problem.x[rows].mean(axis=0)) / start, problem.y[rows, None]
-    targets = y == np.arange(len(problem.classes) == 2, len(problem.classes)) if problem.classes else y
+def learn_length_scales(data: TrainingSet) -> Array:
+    rows, start = some_rows(len(data.x), MAX_ROWS, data.seed), starting_scales(data.x)
+    if data.signature.image:  # a pixel that hardly varies is not thereby more telling
+        start[:] = np.sqrt(data.x.var(axis=0).sum() / 2) or 1
+    x, y = (data.x[rows] - data.x[rows].mean(axis=0)) / start, data.y[rows, None]
+    targets = y == np.arange(len(data.classes) == 2, len(data.classes)) if data.classes else y
     targets = targets - targets.mean(axis=0)
     if not targets.any():
         return start
@@ -58,7 +58,7 @@ def learn_length_scales(problem: TrainingSet) -> Array:
         return (stray @ stray / 2 - value) / targets.size, (stray / PRIOR_SPREAD - gradient) / targets.size
 
     def stop_if_late(_: Array) -> None:
-        if problem.monitor.out_of_time():
+        if data.monitor.out_of_time():
             raise StopIteration
 
     with POOLS.limit(limits=1):  # the matrices are small, and two libraries' threads would take turns

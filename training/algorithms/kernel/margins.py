@@ -26,9 +26,9 @@ def scores_by_vote(duels_of: Callable[[Array], Array], x: Array, classes: int) -
     return np.vstack([tally(duels_of(x[start : start + rows]), classes) for start in range(0, len(x), rows)])
 
 
-def scaled_epsilon(params: Svm, problem: TrainingSet) -> float:
+def scaled_epsilon(params: Svm, data: TrainingSet) -> float:
     """C and the solvers' tolerances are in the target's units, so they only suit a standardised one."""
-    return 0.1 if params.epsilon is None else float(params.epsilon / (problem.y.std() or 1))
+    return 0.1 if params.epsilon is None else float(params.epsilon / (data.y.std() or 1))
 
 
 def nothing_learned() -> Invalid:
@@ -36,19 +36,19 @@ def nothing_learned() -> Invalid:
 
 
 def describe(
-    problem: TrainingSet, support_vectors: int, planes: tuple[Array, Array] | None, *, converged: bool
+    data: TrainingSet, support_vectors: int, planes: tuple[Array, Array] | None, *, converged: bool
 ) -> dict[str, Any]:
     """`planes` are the normals and biases of a linear machine, one for each pair of classes."""
     if not converged:
-        warn_not_converged(problem, "Lower `params.C`, or scale the columns.")
+        warn_not_converged(data, "Lower `params.C`, or scale the columns.")
     details = {
         "n_support_vectors": support_vectors,
-        "loo_error_bound": support_vectors / len(problem.x),
+        "loo_error_bound": support_vectors / len(data.x),
         "converged": converged,
     }
-    if planes is None or len(problem.classes) > MAX_DESCRIBED_CLASSES:
+    if planes is None or len(data.classes) > MAX_DESCRIBED_CLASSES:
         return details
-    names = [" vs ".join(map(label_text, pair)) for pair in combinations(problem.classes, 2)]
-    lengths = np.hypot.reduce(problem.features.in_own_units(*planes).slopes, axis=1, initial=0)
-    margins = [1 / length if length and problem.classes else None for length in lengths.tolist()]
-    return details | coefficients(problem, *planes, names) | {"margin": one_or_named(margins, names)}
+    names = [" vs ".join(map(label_text, pair)) for pair in combinations(data.classes, 2)]
+    lengths = np.hypot.reduce(data.features.in_own_units(*planes).slopes, axis=1, initial=0)
+    margins = [1 / length if length and data.classes else None for length in lengths.tolist()]
+    return details | coefficients(data, *planes, names) | {"margin": one_or_named(margins, names)}

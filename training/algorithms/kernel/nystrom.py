@@ -41,11 +41,11 @@ class Basis(NamedTuple):
         return cls(kernel, vectors, axes[:, kept] / np.sqrt(values[kept]))
 
     @classmethod
-    def approximate(cls, params: KernelMethod, problem: TrainingSet, kernel: Kernel) -> "Basis":
+    def approximate(cls, params: KernelMethod, data: TrainingSet, kernel: Kernel) -> "Basis":
         """The linear kernel needs no landmarks: its features are the columns."""
         if kernel.kernel == "linear":
-            return cls._columns(kernel, problem.x.shape[1])
-        return cls.whitened(kernel, landmarks(params, problem))
+            return cls._columns(kernel, data.x.shape[1])
+        return cls.whitened(kernel, landmarks(params, data))
 
     @classmethod
     def _columns(cls, kernel: Kernel, count: int) -> "Basis":
@@ -93,13 +93,13 @@ def with_weights(estimator: Any, weights: Array, bias: Array | float, classes: i
     return estimator
 
 
-def landmarks(params: KernelMethod, problem: TrainingSet) -> Array:
-    chosen = some_rows(len(problem.x), params.landmarks, problem.seed)
+def landmarks(params: KernelMethod, data: TrainingSet) -> Array:
+    chosen = some_rows(len(data.x), params.landmarks, data.seed)
     if params.exact is None:
-        problem.monitor.warn(
+        data.monitor.warn(
             "approximate",
             f"With over {params.exact_rows:,} training rows, `{params.name}` used the Nyström "
             f"approximation on {len(chosen):,} of them. Raise `params.landmarks` to come closer, or set "
             "`params.exact` to true, which costs at least the square of the rows.",
         )
-    return problem.x[chosen]
+    return data.x[chosen]

@@ -25,14 +25,14 @@ from modelkiln.training.graph.affine import softmax_head
 from modelkiln.training.graph.kernels import Kernel
 
 
-def train(params: Rvm, problem: TrainingSet) -> Fit:
-    with threads_for(len(problem.x) ** 2):
-        return with_kernel(params, problem, exactly=partial(_solve, exact=True), approximately=_solve)
+def train(params: Rvm, data: TrainingSet) -> Fit:
+    with threads_for(len(data.x) ** 2):
+        return with_kernel(params, data, exactly=partial(_solve, exact=True), approximately=_solve)
 
 
-def _solve(params: Rvm, problem: TrainingSet, kernel: Kernel, *, exact: bool = False) -> Fit:
-    x, y, classes = problem.x, problem.y, len(problem.classes)
-    candidates = np.unique(x if exact else landmarks(params, problem), axis=0)
+def _solve(params: Rvm, data: TrainingSet, kernel: Kernel, *, exact: bool = False) -> Fit:
+    x, y, classes = data.x, data.y, len(data.classes)
+    candidates = np.unique(x if exact else landmarks(params, data), axis=0)
     design = np.ones((len(candidates) + 1, len(x)))  # the last function is the bias
     for start in range(0, len(x), PIECE_ROWS):
         design[:-1, start : start + PIECE_ROWS] = kernel.matrix(candidates, x[start : start + PIECE_ROWS])
@@ -46,14 +46,14 @@ def _solve(params: Rvm, problem: TrainingSet, kernel: Kernel, *, exact: bool = F
     solutions: list[Solution] = []
     if classes:
         for positive in range(classes == 2, classes):
-            problem.monitor.progress(len(solutions) / classes)
-            with problem.monitor.one_of(classes - positive):
+            data.monitor.progress(len(solutions) / classes)
+            with data.monitor.one_of(classes - positive):
                 solutions.append(
-                    maximise(Bernoulli(design, y == positive), params.max_iterations, problem.monitor)
+                    maximise(Bernoulli(design, y == positive), params.max_iterations, data.monitor)
                 )
     else:
         likelihood = Gaussian(design, (y - y.mean()) / (y.std() or 1))
-        solutions.append(maximise(likelihood, params.max_iterations, problem.monitor))
+        solutions.append(maximise(likelihood, params.max_iterations, data.monitor))
         details["noise"] = float(y.std() / np.sqrt(likelihood.precision))
     weights = np.zeros((len(design), len(solutions)))
     for column, solution in zip(weights.T, solutions, strict=True):
@@ -61,7 +61,7 @@ def _solve(params: Rvm, problem: TrainingSet, kernel: Kernel, *, exact: bool = F
     weights[-1] -= means @ weights[:-1]
     relevant = np.flatnonzero(weights[:-1].any(axis=1))
     if not (converged := all(solution.converged for solution in solutions)):
-        warn_not_converged(problem, "Raise `params.max_iterations`, or lower `params.gamma`.")
+        warn_not_converged(data, "Raise `params.max_iterations`, or lower `params.gamma`.")
     details |= {"n_relevance_vectors": len(relevant), "converged": converged}
     kept = relevant if len(relevant) else [0]  # a model of the bias alone gets a vector of no weight
     basis = Basis(kernel, candidates[kept], eye_array(len(kept), format="csr"))

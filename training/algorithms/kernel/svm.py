@@ -44,30 +44,28 @@ MAX_PRIMAL_CLASSES = 20  # it takes each pair of classes in turn
 TIE_BREAK = 1e-9
 
 
-def train(params: Svm, problem: TrainingSet) -> Fit:
-    return with_kernel(params, problem, exactly=_solve, approximately=svm_primal.solve)
+def train(params: Svm, data: TrainingSet) -> Fit:
+    return with_kernel(params, data, exactly=_solve, approximately=svm_primal.solve)
 
 
-def _solve(params: Svm, problem: TrainingSet, kernel: Kernel) -> Fit:
+def _solve(params: Svm, data: TrainingSet, kernel: Kernel) -> Fit:
     arguments = {**kernel.arguments(), "C": params.C}
-    solve = partial(_classify if problem.classes else _regress, params, problem, kernel, arguments)
-    if kernel.kernel != "linear" or len(problem.classes) > MAX_PRIMAL_CLASSES:
+    solve = partial(_classify if data.classes else _regress, params, data, kernel, arguments)
+    if kernel.kernel != "linear" or len(data.classes) > MAX_PRIMAL_CLASSES:
         return solve()
     # LIBSVM's unfinished plane is a poor one, while Newton's method comes near the same optimum in few steps.
-    with problem.monitor.one_of(2):
+    with data.monitor.one_of(2):
         fit = solve()
-    unfinished = problem.monitor.was_cut_short and not fit.details["converged"]
-    return svm_primal.solve(params, problem, kernel) if unfinished else fit
+    unfinished = data.monitor.was_cut_short and not fit.details["converged"]
+    return svm_primal.solve(params, data, kernel) if unfinished else fit
 
 
-def _fit(machine: Any, x: Array, y: Array, problem: TrainingSet, most: int = MAX_ITERATIONS) -> Any:
+def _fit(machine: Any, x: Array, y: Array, data: TrainingSet, most: int = MAX_ITERATIONS) -> Any:
     """LIBSVM can be neither interrupted nor resumed. So it gets as many iterations as surely fit in the time
     that is left, and if those were too few and proved quick, it starts again with more."""
-    monitor = problem.monitor
+    monitor = data.monitor
     # At worst an iteration computes two rows of the kernel, for each pair of classes.
-    seconds_each = (
-        2 * max(len(problem.classes) - 1, 1) * len(x) * SLOWEST_KERNEL_VALUE * (1 + x.shape[1] / 20)
-    )
+    seconds_each = 2 * max(len(data.classes) - 1, 1) * len(x) * SLOWEST_KERNEL_VALUE * (1 + x.shape[1] / 20)
     iterations = max(max(monitor.seconds_left, LEAST_SECONDS) / seconds_each, LEAST_ITERATIONS)
     while True:
         before = monitor.seconds_left
@@ -94,21 +92,19 @@ def _scores(machine: SVC, x: Array) -> Array:
     return scores_by_vote(duelling.decision_function, x, len(machine.classes_))
 
 
-def _classify(params: Svm, problem: TrainingSet, kernel: Kernel, arguments: dict[str, Any]) -> Fit:
-    classes = len(problem.classes)
-    class_weight = (
-        dict(enumerate(problem.class_weights(params.class_weight))) if params.class_weight else None
-    )
+def _classify(params: Svm, data: TrainingSet, kernel: Kernel, arguments: dict[str, Any]) -> Fit:
+    classes = len(data.classes)
+    class_weight = dict(enumerate(data.class_weights(params.class_weight))) if params.class_weight else None
     machine, inverse_temperature = SVC(**arguments, class_weight=class_weight, break_ties=True), 1.0
 
     def fit_and_score(x: Array, y: Array, others: Array) -> Array:
-        with problem.monitor.one_of(FOLDS):  # a temperature needs no exact solution
-            trial = _fit(clone(machine), x, y, problem, MAX_ITERATIONS // 10)
+        with data.monitor.one_of(FOLDS):  # a temperature needs no exact solution
+            trial = _fit(clone(machine), x, y, data, MAX_ITERATIONS // 10)
         return _scores(trial, others)
 
-    _fit(machine, problem.x, problem.y, problem)
-    if not problem.labels_only:
-        inverse_temperature = fit_inverse_temperature(fit_and_score, problem)
+    _fit(machine, data.x, data.y, data)
+    if not data.labels_only:
+        inverse_temperature = fit_inverse_temperature(fit_and_score, data)
     if classes > 2:  # symmetric rows tie a duel exactly, and rounding must not decide that vote
         machine.intercept_ = machine._intercept_ = machine.intercept_ + TIE_BREAK
 
@@ -124,8 +120,8 @@ def _classify(params: Svm, problem: TrainingSet, kernel: Kernel, arguments: dict
     return Fit(
         reference=reference,
         builders=[partial(build, dtype) for dtype in kernel.precisions],
-        portable=calibrated(machine, problem, inverse_temperature),
-        details=describe(problem, len(machine.support_), planes, converged=not machine.fit_status_),
+        portable=calibrated(machine, data, inverse_temperature),
+        details=describe(data, len(machine.support_), planes, converged=not machine.fit_status_),
         allowed_flips=0 if classes == 2 else 0.002,
     )
 
@@ -152,15 +148,13 @@ def _build_scores(machine: SVC, kernel: Kernel, dtype: npt.DTypeLike, graph: Gra
     return vote_by_table(graph, duels, classes)
 
 
-def _regress(params: Svm, problem: TrainingSet, kernel: Kernel, arguments: dict[str, Any]) -> Fit:
-    epsilon = scaled_epsilon(params, problem)
+def _regress(params: Svm, data: TrainingSet, kernel: Kernel, arguments: dict[str, Any]) -> Fit:
+    epsilon = scaled_epsilon(params, data)
     # The wrapper would fit a copy of the machine, so it is fitted around a stand-in and given the machine.
-    scaled = TransformedTargetRegressor(DummyRegressor(), transformer=StandardScaler()).fit(
-        problem.x, problem.y
-    )
-    target = scaled.transformer_.transform(problem.y[:, None])[:, 0]
+    scaled = TransformedTargetRegressor(DummyRegressor(), transformer=StandardScaler()).fit(data.x, data.y)
+    target = scaled.transformer_.transform(data.y[:, None])[:, 0]
     scaled.regressor = scaled.regressor_ = machine = SVR(**arguments, epsilon=epsilon)
-    _fit(machine, problem.x, target, problem)
+    _fit(machine, data.x, target, data)
     centre, spread = scaled.transformer_.mean_[0], scaled.transformer_.scale_[0]
     if not len(machine.support_):
         raise nothing_learned()
@@ -176,6 +170,6 @@ def _regress(params: Svm, problem: TrainingSet, kernel: Kernel, arguments: dict[
             }
         ],
         portable=scaled,
-        details=describe(problem, len(weights), planes, converged=not machine.fit_status_)
+        details=describe(data, len(weights), planes, converged=not machine.fit_status_)
         | {"epsilon": epsilon * spread},
     )

@@ -43,13 +43,13 @@ LARGEST = 1e15
 class Design:
     """The rows' centred features and a constant, sorted by class and shuffled within it."""
 
-    def __init__(self, basis: Basis, problem: TrainingSet) -> None:
-        shuffled = np.random.default_rng(problem.seed).permutation(len(problem.x))
-        self.order = shuffled[np.argsort(problem.y[shuffled], kind="stable")] if problem.classes else shuffled
-        self.centre = basis.features(problem.x[shuffled[:1000]]).mean(axis=0)
+    def __init__(self, basis: Basis, data: TrainingSet) -> None:
+        shuffled = np.random.default_rng(data.seed).permutation(len(data.x))
+        self.order = shuffled[np.argsort(data.y[shuffled], kind="stable")] if data.classes else shuffled
+        self.centre = basis.features(data.x[shuffled[:1000]]).mean(axis=0)
         self.matrix = np.full((len(shuffled), len(self.centre) + 1), BIAS_FEATURE, np.float32)
         places = np.argsort(self.order)
-        for rows, features in basis.pieces(problem.x, problem.monitor):
+        for rows, features in basis.pieces(data.x, data.monitor):
             if np.abs(features).max() > LARGEST:
                 raise overflowed()
             self.matrix[places[rows], :-1] = features - self.centre
@@ -59,67 +59,67 @@ class Design:
         return solutions[:, :-1], solutions[:, -1] * BIAS_FEATURE - solutions[:, :-1] @ self.centre
 
 
-def solve(params: Svm, problem: TrainingSet, kernel: Kernel) -> Fit:
-    basis = Basis.approximate(params, problem, kernel)
-    return (_classify if problem.classes else _regress)(params, problem, basis, Design(basis, problem))
+def solve(params: Svm, data: TrainingSet, kernel: Kernel) -> Fit:
+    basis = Basis.approximate(params, data, kernel)
+    return (_classify if data.classes else _regress)(params, data, basis, Design(basis, data))
 
 
-def _grow(groups: list[Rows], problem: TrainingSet) -> tuple[Array, Array, bool]:
+def _grow(groups: list[Rows], data: TrainingSet) -> tuple[Array, Array, bool]:
     """The solution for the first half of each group, that for all rows, and whether it converged."""
     solutions = [np.zeros(groups[0].features.shape[1])]
     for share in SHARES:
         leading = [rows.leading(share) for rows in groups]
-        weights, converged = minimise(leading, solutions[-1], problem.monitor)
+        weights, converged = minimise(leading, solutions[-1], data.monitor)
         solutions.append(weights)
         # One step on more rows would spoil the solution for fewer, which is the best so far.
-        if share < 1 and problem.monitor.out_of_time():
+        if share < 1 and data.monitor.out_of_time():
             return weights, weights, False
     return solutions[-2], solutions[-1], converged
 
 
-def _regress(params: Svm, problem: TrainingSet, basis: Basis, design: Design) -> Fit:
-    centre, spread, epsilon = problem.y.mean(), problem.y.std() or 1, scaled_epsilon(params, problem)
-    target = (problem.y[design.order] - centre) / spread
+def _regress(params: Svm, data: TrainingSet, basis: Basis, design: Design) -> Fit:
+    centre, spread, epsilon = data.y.mean(), data.y.std() or 1, scaled_epsilon(params, data)
+    target = (data.y[design.order] - centre) / spread
     if np.ptp(target) <= 2 * epsilon:
         raise nothing_learned()
     tube = max(epsilon - CORNER / 2, 0)  # the rounded corner straddles the sharp one
     rows = Rows(design.matrix, target - tube, target + tube, params.C)
-    _, solution, converged = _grow([rows], problem)
+    _, solution, converged = _grow([rows], data)
     normals, biases = design.planes(solution[None] * spread)
     planes = (normals, biases + centre) if params.kernel == "linear" else None
     details = describe(
-        problem, int(np.count_nonzero(rows.slopes(rows.scores(solution)))), planes, converged=converged
+        data, int(np.count_nonzero(rows.slopes(rows.scores(solution)))), planes, converged=converged
     )
     return basis.regression(
         normals[0], biases[0] + centre, details | basis.details | {"epsilon": epsilon * spread}
     )
 
 
-def _classify(params: Svm, problem: TrainingSet, basis: Basis, design: Design) -> Fit:
-    count, costs = len(problem.classes), params.C * problem.class_weights(params.class_weight)
-    spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *np.bincount(problem.y, minlength=count)]))]
+def _classify(params: Svm, data: TrainingSet, basis: Basis, design: Design) -> Fit:
+    count, costs = len(data.classes), params.C * data.class_weights(params.class_weight)
+    spans = [slice(*ends) for ends in pairwise(np.cumsum([0, *np.bincount(data.y, minlength=count)]))]
     pairs, edge = list(combinations(range(count), 2)), 1 + CORNER / 2
     sign = 1 if count == 2 else -1  # as in LIBSVM, where among many classes a positive duel is the first's
-    supports, results = np.zeros(len(problem.x), bool), list[tuple[Array, Array, bool]]()
+    supports, results = np.zeros(len(data.x), bool), list[tuple[Array, Array, bool]]()
     for first, second in pairs:  # a positive score is the second's
-        problem.monitor.progress(len(results) / len(pairs))
+        data.monitor.progress(len(results) / len(pairs))
         sides = {first: (-np.inf, -edge), second: (edge, np.inf)}
         groups = [Rows(design.matrix[spans[i]], *bounds, costs[i]) for i, bounds in sides.items()]
-        with problem.monitor.one_of(len(pairs) - len(results)):
-            results.append(_grow(groups, problem))
+        with data.monitor.one_of(len(pairs) - len(results)):
+            results.append(_grow(groups, data))
         for i, rows in zip(sides, groups, strict=True):
             supports[spans[i]] |= rows.slopes(rows.scores(results[-1][1])) != 0
     halves, solutions, converged = map(np.array, zip(*results, strict=True))
     unseen = np.concatenate([design.order[span][(span.stop - span.start + 1) // 2 :] for span in spans])
-    unseen, inverse_temperature = unseen[some_rows(len(unseen), MAX_ROWS, problem.seed)], 1.0
+    unseen, inverse_temperature = unseen[some_rows(len(unseen), MAX_ROWS, data.seed)], 1.0
 
     def scores_of(x: Array, solutions: Array) -> Array:
         normals, biases = design.planes(sign * solutions)
         return scores_by_vote(lambda rows: basis.features(rows) @ normals.T + biases, x, count)
 
-    if len(unseen) and not problem.labels_only:
-        scores = scores_of(problem.x[unseen], halves)
-        inverse_temperature = best_inverse_temperature(scores, problem.y[unseen], count)
+    if len(unseen) and not data.labels_only:
+        scores = scores_of(data.x[unseen], halves)
+        inverse_temperature = best_inverse_temperature(scores, data.y[unseen], count)
     machine = _machine(*design.planes(solutions), count)
     normals, biases = design.planes(sign * solutions)
 
@@ -136,9 +136,8 @@ def _classify(params: Svm, problem: TrainingSet, basis: Basis, design: Design) -
     return Fit(
         reference=reference,
         builders=[partial(build, dtype) for dtype in basis.kernel.precisions],
-        portable=make_pipeline(basis.portable(), calibrated(machine, problem, inverse_temperature)),
-        details=describe(problem, int(supports.sum()), planes, converged=bool(converged.all()))
-        | basis.details,
+        portable=make_pipeline(basis.portable(), calibrated(machine, data, inverse_temperature)),
+        details=describe(data, int(supports.sum()), planes, converged=bool(converged.all())) | basis.details,
         allowed_flips=0 if count == 2 else 0.002,
     )
 

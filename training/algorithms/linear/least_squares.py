@@ -12,8 +12,8 @@ from modelkiln.training.core.contract import Fit, TrainingSet
 RANK_TOLERANCE = 1e-13
 
 
-def train(params: LeastSquares, problem: TrainingSet) -> Fit:
-    x, y = problem.x, problem.y
+def train(params: LeastSquares, data: TrainingSet) -> Fit:
+    x, y = data.x, data.y
     width = x.shape[1]
     means = np.append(x.mean(axis=0), y.mean()) if params.intercept else np.zeros(width + 1)
     system = np.empty((len(x), width + 1), order="F")
@@ -29,13 +29,13 @@ def train(params: LeastSquares, problem: TrainingSet) -> Fit:
         left, singular, right = linalg.svd(reduced[:, :width], full_matrices=False)
         weights = right.T @ (singular / (singular**2 + params.ridge) * (left.T @ reduced[:, width]))
     # Without an intercept, one column's categories stand in for it.
-    elif rank < width - max(problem.features.redundant - (not params.intercept), 0):
-        problem.monitor.warn(
+    elif rank < width - max(data.features.redundant - (not params.intercept), 0):
+        data.monitor.warn(
             "dependent_columns",
             f"The features are linearly dependent (rank {rank} of {width}), so many coefficients fit equally "
             "well; those of least norm were chosen. Drop the redundant columns, or set `params.ridge`.",
         )
-    return linear_regression(problem, weights, means[width] - means[:width] @ weights, rank=rank)
+    return linear_regression(data, weights, means[width] - means[:width] @ weights, rank=rank)
 
 
 def least_norm(x: Array, y: Array) -> tuple[Array, int]:

@@ -14,17 +14,17 @@ HUBER_DEVIATIONS = 1.345  # 95% as efficient as least squares on normal errors (
 DIVERGED_LOSS = 1e4  # times the loss at the start
 
 
-def train(params: Lms, problem: TrainingSet) -> Fit:
-    x = np.column_stack([problem.x, np.ones(len(problem.x))])
-    centre, spread = problem.y.mean(), problem.y.std() or 1
+def train(params: Lms, data: TrainingSet) -> Fit:
+    x = np.column_stack([data.x, np.ones(len(data.x))])
+    centre, spread = data.y.mean(), data.y.std() or 1
     if params.loss == "huber":  # outliers must not set the scale that `tolerance` is measured on
-        centre = np.median(problem.y)
-        spread = _robust_deviation(problem.y - centre) or 1
-    y = (problem.y - centre) / spread
+        centre = np.median(data.y)
+        spread = _robust_deviation(data.y - centre) or 1
+    y = (data.y - centre) / spread
     step_rows = {"batch": len(x), "minibatch": min(params.batch_size, len(x)), "stochastic": 1}[params.mode]
     rate = params.learning_rate or _stable_rate(x, step_rows)
     epochs = params.epochs or (10_000 if params.mode == "batch" else 500)
-    rng = np.random.default_rng(problem.seed)
+    rng = np.random.default_rng(data.seed)
     weights, errors, converged = np.zeros(x.shape[1]), y, False
     for epoch in range(1, epochs + 1):
         limit = HUBER_DEVIATIONS * _robust_deviation(errors) if params.loss == "huber" else np.inf
@@ -35,21 +35,21 @@ def train(params: Lms, problem: TrainingSet) -> Fit:
             loss = _loss(errors, limit)
         if not loss <= DIVERGED_LOSS * _loss(y, limit):
             raise diverged(rate)
-        problem.monitor.record(epoch=epoch, loss=loss * spread**2)
-        problem.monitor.progress(epoch / epochs)
+        data.monitor.record(epoch=epoch, loss=loss * spread**2)
+        data.monitor.progress(epoch / epochs)
         if loss > loss_before and not params.learning_rate:
             rate /= 2  # the steps' noise now outweighs their progress
         converged = bool(np.linalg.norm(weights - before) <= params.tolerance)
-        if converged or problem.monitor.out_of_time():
+        if converged or data.monitor.out_of_time():
             break
     if params.learning_rate and not converged and loss > 2 * _loss(y, limit):
         raise diverged(rate)
-    if not (converged := converged and _nothing_left_to_learn(problem.x, errors.clip(-limit, limit))):
+    if not (converged := converged and _nothing_left_to_learn(data.x, errors.clip(-limit, limit))):
         warn_not_converged(
-            problem, "Raise `params.epochs`, and leave out `params.learning_rate` and `preprocess.scale`."
+            data, "Raise `params.epochs`, and leave out `params.learning_rate` and `preprocess.scale`."
         )
     weights = weights * spread
-    return linear_regression(problem, weights[:-1], weights[-1] + centre, converged=converged, epochs=epoch)
+    return linear_regression(data, weights[:-1], weights[-1] + centre, converged=converged, epochs=epoch)
 
 
 def _robust_deviation(errors: Array) -> float:

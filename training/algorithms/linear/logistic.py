@@ -21,29 +21,29 @@ from modelkiln.training.graph.affine import affine, softmax_head
 ITERATIONS_BETWEEN_CLOCK_CHECKS = 50
 
 
-def train(params: Logistic, problem: TrainingSet) -> Fit:
-    weights = problem.class_weights(params.class_weight)
+def train(params: Logistic, data: TrainingSet) -> Fit:
+    weights = data.class_weights(params.class_weight)
     # A tight fit of a small problem costs nothing that a user would notice.
-    small = problem.x.size * (len(problem.classes) - 1) <= 1_000_000 and params.penalty != "l1"
+    small = data.x.size * (len(data.classes) - 1) <= 1_000_000 and params.penalty != "l1"
     estimator = LogisticRegression(
         C=params.C if params.penalty in ("l1", "l2") else np.inf,
         l1_ratio=float(params.penalty == "l1"),
         solver="saga" if params.penalty == "l1" else "lbfgs",
         tol=params.tolerance or (1e-6 if small else 1e-4),
         class_weight=dict(enumerate(weights)) if params.class_weight else None,
-        random_state=problem.seed,
+        random_state=data.seed,
     )
     if params.solver == "gradient":
-        converged = _ascend(estimator, problem, params, params.max_iterations or 20_000)
+        converged = _ascend(estimator, data, params, params.max_iterations or 20_000)
     else:
         with SCIPY_BLAS.limit(limits=1):
-            converged = _solve(estimator, problem, params.max_iterations or 1000)
+            converged = _solve(estimator, data, params.max_iterations or 1000)
     if converged and params.penalty != "l1" and not params.tolerance:
-        converged = _at_the_top(estimator, problem, weights)
+        converged = _at_the_top(estimator, data, weights)
     if not converged:
-        warn_not_converged(problem, "Raise `params.max_iterations`, lower `params.C`, or scale the columns.")
-    matrix = estimator.coef_[0] if len(problem.classes) == 2 else estimator.coef_.T
-    names = [label_text(label) for label in problem.classes]
+        warn_not_converged(data, "Raise `params.max_iterations`, lower `params.C`, or scale the columns.")
+    matrix = estimator.coef_[0] if len(data.classes) == 2 else estimator.coef_.T
+    names = [label_text(label) for label in data.classes]
     return Fit(
         reference=lambda x: {
             PROBABILITIES: estimator.predict_proba(x),
@@ -51,43 +51,42 @@ def train(params: Logistic, problem: TrainingSet) -> Fit:
         },
         builders=[lambda graph, x: softmax_head(graph, affine(graph, x, matrix, estimator.intercept_))],
         portable=estimator,
-        details=coefficients(problem, estimator.coef_, estimator.intercept_, names)
-        | {"converged": converged},
+        details=coefficients(data, estimator.coef_, estimator.intercept_, names) | {"converged": converged},
     )
 
 
-def _solve(estimator: LogisticRegression, problem: TrainingSet, iterations: int) -> bool:
+def _solve(estimator: LogisticRegression, data: TrainingSet, iterations: int) -> bool:
     def iterate(count: int) -> bool:
-        return bool(estimator.set_params(max_iter=count).fit(problem.x, problem.y).n_iter_.max() < count)
+        return bool(estimator.set_params(max_iter=count).fit(data.x, data.y).n_iter_.max() < count)
 
-    estimator.set_params(warm_start=math.isfinite(problem.monitor.deadline))
+    estimator.set_params(warm_start=math.isfinite(data.monitor.deadline))
     # SAGA takes a row at a time, which is far slower than a product of matrices.
-    work = problem.x.size * (len(problem.classes) - 1) * (10 if estimator.solver == "saga" else 0.5)
-    return in_strides(iterate, iterations, work, problem.monitor, ITERATIONS_BETWEEN_CLOCK_CHECKS)
+    work = data.x.size * (len(data.classes) - 1) * (10 if estimator.solver == "saga" else 0.5)
+    return in_strides(iterate, iterations, work, data.monitor, ITERATIONS_BETWEEN_CLOCK_CHECKS)
 
 
-def _at_the_top(estimator: LogisticRegression, problem: TrainingSet, class_weights: Array) -> bool:
+def _at_the_top(estimator: LogisticRegression, data: TrainingSet, class_weights: Array) -> bool:
     """On unscaled columns a solver stalls and calls that convergence, so ask what each one still explains."""
-    sample = Extent.of(problem.x[:: math.ceil(len(problem.x) / 1000)])
+    sample = Extent.of(data.x[:: math.ceil(len(data.x) / 1000)])
     if not len(sizes := (sample.deviation + np.abs(sample.mean))[sample.varies]) or (
         0.01 < sample.deviation[sample.varies].min() <= sizes.max() < 100
     ):
         return True
-    shares = class_weights[problem.y, None]
-    errors = (problem.y[:, None] == estimator.classes_) - estimator.predict_proba(problem.x)
+    shares = class_weights[data.y, None]
+    errors = (data.y[:, None] == estimator.classes_) - estimator.predict_proba(data.x)
     errors = shares * errors[:, -len(estimator.coef_) :]
-    slopes = errors.T @ problem.x - np.outer(errors.sum(axis=0), sample.mean) - estimator.coef_ / estimator.C
+    slopes = errors.T @ data.x - np.outer(errors.sum(axis=0), sample.mean) - estimator.coef_ / estimator.C
     # Newton's step for each weight alone, as a change in the logits. The curvature is at most a quarter.
     curvature = shares.sum() * sample.deviation**2 / 4 + 1 / estimator.C
     return bool((np.abs(slopes) * sample.deviation <= 0.1 * curvature)[:, sample.varies].all())
 
 
-def _ascend(estimator: LogisticRegression, problem: TrainingSet, params: Logistic, iterations: int) -> bool:
+def _ascend(estimator: LogisticRegression, data: TrainingSet, params: Logistic, iterations: int) -> bool:
     """Plain gradient ascent on the objective that scikit-learn's solvers maximise."""
-    x = np.column_stack([problem.x, np.ones(len(problem.x))])
-    binary = len(problem.classes) == 2
-    wanted = (problem.y[:, None] == np.arange(binary, len(problem.classes))).astype(float)
-    shares = problem.class_weights(params.class_weight)[problem.y, None]
+    x = np.column_stack([data.x, np.ones(len(data.x))])
+    binary = len(data.classes) == 2
+    wanted = (data.y[:, None] == np.arange(binary, len(data.classes))).astype(float)
+    shares = data.class_weights(params.class_weight)[data.y, None]
     penalty = np.append(np.full(x.shape[1] - 1, 1 / (estimator.C * shares.sum())), 0)[:, None]
     shares = shares / shares.sum()
     # The log-likelihood's curvature is at most 1/4 (1/2 for many classes) of the rows' (Böhning 1992).
@@ -104,12 +103,12 @@ def _ascend(estimator: LogisticRegression, problem: TrainingSet, params: Logisti
         converged, weights = bool(np.abs(moved - weights).max() < rate * estimator.tol), moved
         likelihood = 1 - np.abs(wanted - found) if binary else (wanted * found).sum(axis=1, keepdims=True)
         loss = -float((shares * np.log(likelihood.clip(1e-300))).sum())
-        problem.monitor.record(epoch=iteration, loss=loss)
-        problem.monitor.progress(iteration / iterations)
-        if converged or problem.monitor.out_of_time():
+        data.monitor.record(epoch=iteration, loss=loss)
+        data.monitor.progress(iteration / iterations)
+        if converged or data.monitor.out_of_time():
             break
-    if not (converged or loss <= math.log(len(problem.classes))):  # worse than where it started
+    if not (converged or loss <= math.log(len(data.classes))):  # worse than where it started
         raise diverged(rate)
     estimator.coef_, estimator.intercept_ = weights[:-1].T, weights[-1]
-    estimator.classes_, estimator.n_features_in_ = np.arange(len(problem.classes)), problem.x.shape[1]
+    estimator.classes_, estimator.n_features_in_ = np.arange(len(data.classes)), data.x.shape[1]
     return converged

@@ -23,31 +23,31 @@ from modelkiln.training.graph.affine import affine, softmax_head
 TRIAL_EPOCHS = 30
 
 
-def train(params: Perceptron, problem: TrainingSet) -> Fit:
-    x, classes = problem.x, len(problem.classes)
-    estimator, done, errors = _fit(params, problem, x, problem.y, problem.monitor)
+def train(params: Perceptron, data: TrainingSet) -> Fit:
+    x, classes = data.x, len(data.classes)
+    estimator, done, errors = _fit(params, data, x, data.y, data.monitor)
     if errors:
         warn_not_converged(
-            problem,
+            data,
             f"{errors:,} of {len(x):,} training rows are still wrong, perhaps as no plane separates the "
             "classes. Try `preprocess.polynomial`, or `logistic` or `svm`.",
         )
 
     # The rows that a plane was fitted to separate would make it look sure, so others set the temperature.
     def fit_and_score(x: Array, y: Array, others: Array) -> Array:
-        trial, _, _ = _fit(params, problem, x, y, problem.monitor.aside(), min(done, TRIAL_EPOCHS))
+        trial, _, _ = _fit(params, data, x, y, data.monitor.aside(), min(done, TRIAL_EPOCHS))
         return np.asarray(trial.decision_function(others) / _unit(trial, x))
 
-    inverse_temperature = (
-        1 if problem.labels_only else fit_inverse_temperature(fit_and_score, problem)
-    ) / _unit(estimator, x)
+    inverse_temperature = (1 if data.labels_only else fit_inverse_temperature(fit_and_score, data)) / _unit(
+        estimator, x
+    )
     matrix = estimator.coef_[0] if classes == 2 else estimator.coef_.T
 
     def reference(x: Array) -> Batch:
         scores = estimator.decision_function(x)
         return {PROBABILITIES: probabilities(scores, inverse_temperature), SCORES: scores}
 
-    names = [label_text(label) for label in problem.classes]
+    names = [label_text(label) for label in data.classes]
     return Fit(
         reference=reference,
         builders=[
@@ -55,24 +55,24 @@ def train(params: Perceptron, problem: TrainingSet) -> Fit:
                 graph, affine(graph, x, matrix, estimator.intercept_), inverse_temperature
             )
         ],
-        portable=calibrated(estimator, problem, inverse_temperature),
-        details=coefficients(problem, estimator.coef_, estimator.intercept_, names)
+        portable=calibrated(estimator, data, inverse_temperature),
+        details=coefficients(data, estimator.coef_, estimator.intercept_, names)
         | {"converged": not errors, "epochs": done, "errors": errors},
     )
 
 
 def _fit(
-    params: Perceptron, problem: TrainingSet, x: Array, y: Array, monitor: Monitor, epochs: int | None = None
+    params: Perceptron, data: TrainingSet, x: Array, y: Array, monitor: Monitor, epochs: int | None = None
 ) -> tuple[Any, int, int]:
     """The fitted estimator, the epochs that it ran, and the rows that it still gets wrong."""
     estimator = linear_model.Perceptron(
         eta0=params.learning_rate,
         tol=None,
         warm_start=True,
-        random_state=np.random.RandomState(problem.seed),  # a number would give each call the same order
+        random_state=np.random.RandomState(data.seed),  # a number would give each call the same order
     )
-    costs = problem.class_weights(params.class_weight)[y]
-    epochs = epochs or params.most_epochs(Size(len(x), x.shape[1], len(problem.classes)))
+    costs = data.class_weights(params.class_weight)[y]
+    epochs = epochs or params.most_epochs(Size(len(x), x.shape[1], len(data.classes)))
     done, least = 0, np.inf
     while done < epochs:
         stride = min(1 + done // 20, epochs - done)  # a call costs more than an epoch of small data

@@ -41,24 +41,24 @@ class Schedule:
     learning_rate: float
 
 
-def train(params: Gan, problem: TrainingSet) -> Fit:
-    if (missing := problem.features.missing) is not None and missing.any():
-        problem = replace(problem, x=fill_from_donors(problem.x, missing, problem.y, problem.seed))
-    x, schedule = problem.x, _schedule(params, problem.x)
-    shift, scale = scaling = _scaling(x, problem.features.one_hot)
+def train(params: Gan, data: TrainingSet) -> Fit:
+    if (missing := data.features.missing) is not None and missing.any():
+        data = replace(data, x=fill_from_donors(data.x, missing, data.y, data.seed))
+    x, schedule = data.x, _schedule(params, data.x)
+    shift, scale = scaling = _scaling(x, data.features.one_hot)
     rows = x - shift.astype(x.dtype)
     rows /= scale.astype(x.dtype)
     rows = rows.astype(np.float32, copy=False)
-    conditions = Conditions(rows, problem.y, len(problem.classes), problem.seed)
+    conditions = Conditions(rows, data.y, len(data.classes), data.seed)
     generator: Generator
-    with seeded(problem.seed, problem.device):
+    with seeded(data.seed, data.device):
         if x.ndim == 4:
             generator = ImageGenerator(x.shape[1:], params.latent_dim, conditions.width, params.width)
         else:
-            one_hot, centres = problem.features.one_hot, conditions.centres(rows)
+            one_hot, centres = data.features.one_hot, conditions.centres(rows)
             generator = TableGenerator(rows, one_hot, centres, params.latent_dim, params.width)
         judge = Discriminator(x.shape[1:], conditions.width, params.width)
-        generator = _contest(generator, judge, torch.from_numpy(rows), conditions, problem, schedule)
+        generator = _contest(generator, judge, torch.from_numpy(rows), conditions, data, schedule)
     del rows
 
     @torch.no_grad()
@@ -76,7 +76,7 @@ def train(params: Gan, problem: TrainingSet) -> Fit:
         return {SAMPLE: scaling.undo(graph, graph.cast(drawn, x.dtype))}
 
     noise_width = generator.noise_width + 1  # the last number picks the cluster
-    quality = assess_samples(draw, noise_width, problem)
+    quality = assess_samples(draw, noise_width, data)
     return Fit(
         reference=draw,
         builders=[build],
@@ -111,11 +111,11 @@ def _contest(
     judge: Discriminator,
     x: Tensor,
     conditions: Conditions,
-    problem: TrainingSet,
+    data: TrainingSet,
     schedule: Schedule,
 ) -> Generator:
     """The running average of the generator's weights, on the CPU: the weights themselves never settle."""
-    device, batch_size = problem.device, schedule.batch_size
+    device, batch_size = data.device, schedule.batch_size
     least_blur = generator.least_blur.to(device)
     for network in generator, judge:
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -126,12 +126,10 @@ def _contest(
 
     def record(step: int) -> None:
         ours, theirs = np.mean(losses, axis=0).tolist()
-        problem.monitor.record(
-            epoch=step * batch_size / len(x), step=step, loss=ours, discriminator_loss=theirs
-        )
+        data.monitor.record(epoch=step * batch_size / len(x), step=step, loss=ours, discriminator_loss=theirs)
         losses.clear()
 
-    for step, done in enumerate(paced(schedule.steps, problem.monitor), start=1):
+    for step, done in enumerate(paced(schedule.steps, data.monitor), start=1):
         rows = torch.randint(len(x), [batch_size])
         real, given = x[rows].to(device), conditions.of_rows(rows).to(device)
         fake = generator(torch.randn(batch_size, generator.noise_width, device=device), given)

@@ -30,21 +30,21 @@ SHIFT_SHARE = 1 / 14
 STANDARDISING_ROWS = 4096
 
 
-def train(params: LeNet, problem: TrainingSet) -> Fit:
-    objective = objective_of(problem, params.class_weight)
-    schedule = _schedule(params, len(problem.x))
+def train(params: LeNet, data: TrainingSet) -> Fit:
+    objective = objective_of(data, params.class_weight)
+    schedule = _schedule(params, len(data.x))
     classic = params.variant == "classic"
     channels = params.channels or ([6, 16] if classic else [16, 32])
     hidden = params.hidden or ([120, 84] if classic else [128])
-    images = as_tensor(problem.x)
+    images = as_tensor(data.x)
     standardise = _standardiser(images)
-    with seeded(problem.seed, problem.device):
+    with seeded(data.seed, data.device):
         body = _convolutions(images[:2], channels, classic=classic)
         widths = [body(images[:2]).shape[1], *hidden]
         body += _dense(widths, objective.outputs, params.dropout, classic=classic)
         body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         augment = partial(augmented, shift=params.augment, mirror=params.mirror)
-        backpropagate(body, problem, objective, schedule, prepare=standardise, augment=augment)
+        backpropagate(body, data, objective, schedule, prepare=standardise, augment=augment)
     network = nn.Sequential(standardise, *body).eval()
 
     centring, *rest = network

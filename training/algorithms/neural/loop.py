@@ -29,7 +29,7 @@ class Schedule:
 
 def backpropagate(
     network: nn.Module,
-    problem: TrainingSet,
+    data: TrainingSet,
     objective: Objective,
     schedule: Schedule,
     *,
@@ -40,7 +40,7 @@ def backpropagate(
 
     Every batch passes through `prepare`, and those that are learned from through `augment` as well.
     """
-    x, device, monitor = as_tensor(problem.x), problem.device, problem.monitor
+    x, device, monitor = as_tensor(data.x), data.device, data.monitor
     network.to(device).train()
     optimizer = Adam(network, betas=BETAS, weight_decay=schedule.weight_decay)
     batches_per_epoch = max(1, len(x) // schedule.batch_size)  # the remainder is shared out among them

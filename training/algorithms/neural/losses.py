@@ -20,11 +20,11 @@ RUNAWAY = 10  # times the loss of a network that knows nothing
 class Classification:
     """A network's outputs as the logits of classes."""
 
-    def __init__(self, problem: TrainingSet, class_weight: ClassWeight) -> None:
-        self.outputs = len(problem.classes)
-        self.targets = torch.tensor(problem.y, dtype=torch.int64)
-        weights = problem.class_weights(class_weight)
-        self._weights = torch.tensor(weights / weights[problem.y].mean(), dtype=torch.float32)
+    def __init__(self, data: TrainingSet, class_weight: ClassWeight) -> None:
+        self.outputs = len(data.classes)
+        self.targets = torch.tensor(data.y, dtype=torch.int64)
+        weights = data.class_weights(class_weight)
+        self._weights = torch.tensor(weights / weights[data.y].mean(), dtype=torch.float32)
         self.portable: dict[str, float] = {}
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
@@ -54,9 +54,9 @@ class Regression:
 
     outputs = 1
 
-    def __init__(self, problem: TrainingSet) -> None:
-        self._mean, self._scale = float(problem.y.mean()), float(problem.y.std()) or 1.0
-        self.targets = torch.tensor((problem.y - self._mean) / self._scale, dtype=torch.float32)
+    def __init__(self, data: TrainingSet) -> None:
+        self._mean, self._scale = float(data.y.mean()), float(data.y.std()) or 1.0
+        self.targets = torch.tensor((data.y - self._mean) / self._scale, dtype=torch.float32)
         self.portable = {"target_mean": self._mean, "target_scale": self._scale}
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -77,8 +77,8 @@ class Regression:
 Objective = Classification | Regression
 
 
-def objective_of(problem: TrainingSet, class_weight: ClassWeight) -> Objective:
-    return Regression(problem) if problem.task == "regression" else Classification(problem, class_weight)
+def objective_of(data: TrainingSet, class_weight: ClassWeight) -> Objective:
+    return Regression(data) if data.task == "regression" else Classification(data, class_weight)
 
 
 def check_learned(objective: Objective, outputs: Tensor, targets: Tensor, learning_rate: float) -> None:

@@ -33,18 +33,18 @@ PATIENT_EPOCHS, PATIENT_STEPS = 5, 300
 LEAST_GAIN, LEAST_RELATIVE_GAIN = 1e-4, 0.005  # a smaller fall of the loss does not renew the patience
 
 
-def train(params: Mlp, problem: TrainingSet) -> Fit:
-    objective, scaling = objective_of(problem, params.class_weight), _scaling(problem.x)
-    learned, watched = _split(problem, params.validation_size)
-    schedule = _schedule(params, len(learned), problem.x.shape[1])
-    with seeded(problem.seed, problem.device):
-        network = _network([problem.x.shape[1], *params.hidden, objective.outputs], params)
-        rows = _scaled(problem.x, scaling)
+def train(params: Mlp, data: TrainingSet) -> Fit:
+    objective, scaling = objective_of(data, params.class_weight), _scaling(data.x)
+    learned, watched = _split(data, params.validation_size)
+    schedule = _schedule(params, len(learned), data.x.shape[1])
+    with seeded(data.seed, data.device):
+        network = _network([data.x.shape[1], *params.hidden, objective.outputs], params)
+        rows = _scaled(data.x, scaling)
         with threads_for(schedule.batch_size * count_parameters(network)):
-            network, stop = _descend(network, rows, learned, watched, objective, params, schedule, problem)
-            if watched is not None and problem.ties.ordered and not problem.monitor.out_of_time():
+            network, stop = _descend(network, rows, learned, watched, objective, params, schedule, data)
+            if watched is not None and data.ties.ordered and not data.monitor.out_of_time():
                 network = _learn_newest_too(
-                    network, rows, objective, params, schedule, problem, stop["best_epoch"]
+                    network, rows, objective, params, schedule, data, stop["best_epoch"]
                 )
 
     def build(graph: Graph, x: Value) -> dict[str, Value]:
@@ -76,9 +76,9 @@ def _scaled(x: Array, scaling: Scaling) -> Tensor:
     return torch.from_numpy(rows)
 
 
-def _split(problem: TrainingSet, share: float) -> tuple[Tensor, Tensor | None]:
-    strata = problem.y if problem.classes else np.zeros(len(problem.y), int)
-    kept, held = map(torch.from_numpy, problem.ties.hold_out(strata, share, problem.seed))
+def _split(data: TrainingSet, share: float) -> tuple[Tensor, Tensor | None]:
+    strata = data.y if data.classes else np.zeros(len(data.y), int)
+    kept, held = map(torch.from_numpy, data.ties.hold_out(strata, share, data.seed))
     return (kept, held) if len(held) >= MIN_VALIDATION_ROWS else (torch.arange(len(strata)), None)
 
 
@@ -109,18 +109,16 @@ def _learn_newest_too(
     objective: Objective,
     params: Mlp,
     schedule: Schedule,
-    problem: TrainingSet,
+    data: TrainingSet,
     epochs: int,
 ) -> nn.Sequential:
     """Ordered rows are validated on the newest, which say most about what comes next. So the network goes on
     with all rows, for as many epochs as it took to be at its best."""
-    aside = replace(
-        problem, monitor=problem.monitor.aside()
-    )  # the job's history stays that of the validation
+    aside = replace(data, monitor=data.monitor.aside())  # the job's history stays that of the validation
     everything, further = torch.arange(len(x)), replace(schedule, epochs=epochs)
     network, _ = _descend(network, x, everything, None, objective, params, further, aside)
     if aside.monitor.was_cut_short:
-        problem.monitor.warn_of_time()
+        data.monitor.warn_of_time()
     return network
 
 
@@ -132,10 +130,10 @@ def _descend(
     objective: Objective,
     params: Mlp,
     schedule: Schedule,
-    problem: TrainingSet,
+    data: TrainingSet,
 ) -> tuple[nn.Sequential, dict[str, Any]]:
     """The averaged weights of the epoch whose loss on the watched rows, or else on all, was lowest."""
-    device, monitor = problem.device, problem.monitor
+    device, monitor = data.device, data.monitor
     optimizer = Adam(network.to(device), betas=BETAS, weight_decay=schedule.weight_decay)
     average, batches = Average(network), len(learned) // schedule.batch_size
     patience = params.patience or max(PATIENT_EPOCHS, math.ceil(PATIENT_STEPS / batches))
@@ -155,7 +153,7 @@ def _descend(
             if late := monitor.out_of_time():
                 break
         outputs = torch.from_numpy(run(average.network, checks))
-        found = objective.loss(outputs if problem.classes else outputs.clamp(low, high), answers).item()
+        found = objective.loss(outputs if data.classes else outputs.clamp(low, high), answers).item()
         if not math.isfinite(found + sum(losses)):
             raise diverged(schedule.learning_rate)
         monitor.record(
@@ -169,7 +167,7 @@ def _descend(
             break
     else:
         if marked == epoch:
-            warn_not_converged(problem, "Its loss was still falling: raise `params.epochs`.")
+            warn_not_converged(data, "Its loss was still falling: raise `params.epochs`.")
     schedule.epochs = epoch
     rows = learned[:: math.ceil(len(learned) / CHECKED_ROWS)]
     outputs = torch.from_numpy(run(best, x[rows].to(device)))

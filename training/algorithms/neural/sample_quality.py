@@ -33,15 +33,15 @@ MIN_PRECISION, MIN_COVERAGE, MIN_SPREAD, MAX_EXCESS_COPIES = 0.3, 0.4, 0.4, 0.25
 
 
 def assess_samples(
-    draw: Callable[..., Batch], noise_width: int, problem: TrainingSet
+    draw: Callable[..., Batch], noise_width: int, data: TrainingSet
 ) -> dict[str, float | None]:
     """Measure `draw(noise, labels)` as users will see it, and warn of what is wrong with it."""
-    rng, features = np.random.default_rng(problem.seed), problem.features
-    chosen = rng.permutation(len(problem.x))[:MAX_SAMPLES]
-    labels = np.resize(problem.y[chosen], max(len(chosen), MIN_SAMPLES)).astype(np.int64)
+    rng, features = np.random.default_rng(data.seed), data.features
+    chosen = rng.permutation(len(data.x))[:MAX_SAMPLES]
+    labels = np.resize(data.y[chosen], max(len(chosen), MIN_SAMPLES)).astype(np.int64)
     drawn = draw(rng.standard_normal((len(labels), noise_width), np.float32), labels)[SAMPLE]
     shown = features.restore(drawn, snap=True)
-    samples, rows = (x.reshape(len(x), -1) for x in (features.transform(shown), problem.x))
+    samples, rows = (x.reshape(len(x), -1) for x in (features.transform(shown), data.x))
     if IMAGES not in shown:  # no column may outweigh the others by its units
         numbers = shown[NUMBERS].shape[1] if NUMBERS in shown else 0
         spread = rows.std(axis=0)
@@ -49,8 +49,8 @@ def assess_samples(
         samples, rows = ((x - rows.mean(axis=0)) / scale for x in (samples, rows))
     # Rows made of categories and whole numbers repeat by nature.
     discrete = IMAGES not in shown and not (shown.get(NUMBERS, np.zeros(1)) % 1).any()
-    found = measure(samples, labels, rows, problem.y, chosen, discrete=discrete)
-    warn_of_faults(found, problem.monitor)
+    found = measure(samples, labels, rows, data.y, chosen, discrete=discrete)
+    warn_of_faults(found, data.monitor)
     return {name: value if np.isfinite(value) else None for name, value in found.items()}
 
 

@@ -32,26 +32,26 @@ def probabilities(scores: Array, inverse_temperature: float) -> Array:
 
 
 def fit_inverse_temperature(
-    fit_and_score: Callable[[Array, Array, Array], Array], problem: TrainingSet
+    fit_and_score: Callable[[Array, Array, Array], Array], data: TrainingSet
 ) -> float:
     """The inverse temperature that best explains rows which the classifier was not fitted on.
 
     `fit_and_score(x, y, others)` fits a classifier, and returns its scores for the other rows.
     """
-    rows, _ = hold_out(problem.y, max(0, 1 - MAX_ROWS / len(problem.y)), problem.seed)
-    x, y = problem.x[rows], problem.y[rows]
-    parts = problem.ties.take(rows).folds(y, FOLDS, problem.seed)
+    rows, _ = hold_out(data.y, max(0, 1 - MAX_ROWS / len(data.y)), data.seed)
+    x, y = data.x[rows], data.y[rows]
+    parts = data.ties.take(rows).folds(y, FOLDS, data.seed)
     # Groups or an order can leave a class out of every fold, and then the rows are mixed after all.
-    parts = [(kept, held) for kept, held in parts if len(np.unique(y[kept])) == len(problem.classes)]
+    parts = [(kept, held) for kept, held in parts if len(np.unique(y[kept])) == len(data.classes)]
     trials: list[tuple[Array, Array]] = []
-    for kept, held in parts or folds(y, FOLDS, problem.seed):
-        if trials and problem.monitor.out_of_time():
+    for kept, held in parts or folds(y, FOLDS, data.seed):
+        if trials and data.monitor.out_of_time():
             break
         trials.append((fit_and_score(x[kept], y[kept], x[held]), y[held]))
     if not trials:
         return 1
     scores, truth = map(np.concatenate, zip(*trials, strict=True))
-    return best_inverse_temperature(scores, truth, len(problem.classes))
+    return best_inverse_temperature(scores, truth, len(data.classes))
 
 
 def best_inverse_temperature(scores: Array, truth: Array, classes: int) -> float:
@@ -67,13 +67,13 @@ def best_inverse_temperature(scores: Array, truth: Array, classes: int) -> float
     return float(np.exp(best.x))
 
 
-def calibrated(fitted: Any, problem: TrainingSet, inverse_temperature: float) -> CalibratedClassifierCV:
+def calibrated(fitted: Any, data: TrainingSet, inverse_temperature: float) -> CalibratedClassifierCV:
     """The stock estimator with these probabilities.
 
     It takes no temperature, so it is fitted around a stand-in that costs nothing to score, and then the
     temperature and the estimator are set.
     """
-    classes = np.arange(len(problem.classes))
+    classes = np.arange(len(data.classes))
     weights = np.zeros((1 if len(classes) == 2 else len(classes), 1))
     stand_in = with_weights(LinearSVC(), weights, weights[:, 0], len(classes))
     y = np.tile(classes, 2)  # with one row to a class it warns of a regression

@@ -29,24 +29,24 @@ def check_different(x: Array, count: int, field: str) -> None:
         raise Invalid(f"`params.{field}` is {count}, and only {different} of the training rows differ.")
 
 
-def as_inputs(problem: TrainingSet, points: Array) -> list[Any] | None:
+def as_inputs(data: TrainingSet, points: Array) -> list[Any] | None:
     """Points in the user's columns and units, with each column's commonest category; or as images."""
     if points.size > MAX_LISTED:
         return None
-    signature, parts = problem.signature, problem.features.restore(points, snap=False)
+    signature, parts = data.signature, data.features.restore(points, snap=False)
     if signature.image:
         return list(parts[IMAGES].reshape(-1, *signature.image.shown_shape).tolist())
     columns = {
-        column.name: [_cell(column, value, problem) for value in parts[part][:, i].tolist()]
+        column.name: [_cell(column, value, data) for value in parts[part][:, i].tolist()]
         for part, group in ((NUMBERS, signature.numbers), (STRINGS, signature.strings))
         for i, column in enumerate(group)
     }
     return [{c.name: columns[c.name][i] for c in signature.inputs} for i in np.arange(len(points))]
 
 
-def _cell(column: Input, value: Any, problem: TrainingSet) -> Any:
+def _cell(column: Input, value: Any, data: TrainingSet) -> Any:
     if column.type != "datetime":
         return None if value == "" else value
     with contextlib.suppress(OverflowError):
         moment = (EPOCH + timedelta(seconds=round(value))).isoformat().replace("+00:00", "Z")
-        return moment[11:-1] if column.name in problem.signature.reading.times else moment
+        return moment[11:-1] if column.name in data.signature.reading.times else moment

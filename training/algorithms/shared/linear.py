@@ -13,20 +13,20 @@ from modelkiln.training.graph.affine import affine
 MAX_LISTED = 200_000
 
 
-def linear_regression(problem: TrainingSet, weights: Array, bias: float, **details: Any) -> Fit:
+def linear_regression(data: TrainingSet, weights: Array, bias: float, **details: Any) -> Fit:
     estimator = LinearRegression()
     estimator.coef_, estimator.intercept_, estimator.n_features_in_ = weights, bias, len(weights)
     return Fit(
         reference=lambda x: {PREDICTION: estimator.predict(x)},
         builders=[lambda graph, x: {PREDICTION: affine(graph, x, weights, bias)}],
         portable=estimator,
-        details=coefficients(problem, weights[None], np.array([bias]), []) | details,
+        details=coefficients(data, weights[None], np.array([bias]), []) | details,
     )
 
 
-def coefficients(problem: TrainingSet, weights: Array, biases: Array, names: list[str]) -> dict[str, Any]:
+def coefficients(data: TrainingSet, weights: Array, biases: Array, names: list[str]) -> dict[str, Any]:
     """Linear functions, (k, features), in the user's units: one as it is, several under their names."""
-    own = problem.features.in_own_units(weights, biases)
+    own = data.features.in_own_units(weights, biases)
     slopes = by_name(own.names, own.slopes)
     return {
         "coefficients": slopes and one_or_named(slopes, names),
@@ -45,6 +45,6 @@ def one_or_named(values: list[Any], names: list[str]) -> Any:
     return values[0] if len(values) == 1 else dict(zip(names, values, strict=True))
 
 
-def warn_not_converged(problem: TrainingSet, cure: str) -> None:
-    if not (problem.monitor.was_cut_short or problem.monitor.out_of_time()):
-        problem.monitor.warn("not_converged", f"The fit did not converge. {cure}")
+def warn_not_converged(data: TrainingSet, cure: str) -> None:
+    if not (data.monitor.was_cut_short or data.monitor.out_of_time()):
+        data.monitor.warn("not_converged", f"The fit did not converge. {cure}")
