@@ -160,7 +160,9 @@ class Unsupervised(Task):
         return [SCORES] if self.name == "clustering" else []
 
     def evaluate(self, target: "Target", outputs: Batch, costs: Costs = None) -> Scores:
-        return {"rows": len(target)} | {"mean_score": float(outputs[name].mean()) for name in self.outputs}
+        if self.name == "clustering":
+            return {"rows": len(target), "mean_score": float(outputs[SCORES].mean())}
+        return {"rows": len(target)}
 
 
 def make_task(name: TaskName, classes: Sequence[Label] | None = None) -> Task:
