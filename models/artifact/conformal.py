@@ -13,14 +13,14 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.labels import Costs, choose_classes
-from modelkiln.models.common.types import Array, Strict
+from modelkiln.models.common.types import Array, Record
 
 MOST_KEPT = 1000
 # A row alone and in a batch can differ in their last digits, and rows tied with the limit must pass it.
 SLACK = 1e-4
 
 
-class Calibration(Strict):
+class Calibration(Record):
     rows: PositiveInt
     misses: list[float] = Field(min_length=1, max_length=MOST_KEPT)
     """Ascending. Number i of m, counted from 1, has the rank ⌈i × rows / m⌉."""

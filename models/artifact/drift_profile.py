@@ -11,21 +11,21 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, Input, Signature
-from modelkiln.models.common.types import Array, Batch, Strict
+from modelkiln.models.common.types import Array, Batch, Record
 
 MISSING, UNSEEN, FIRST_MARK, MOST_MARKS = 0, 1, 2, 12
 EVENTS = FIRST_MARK + MOST_MARKS
 IMAGE_MEASURES = [Input(name=name, type="number") for name in ("brightness", "contrast")]
 
 
-class ColumnProfile(Strict):
+class ColumnProfile(Record):
     cuts: list[float] = Field(default_factory=list)
     categories: list[str] = Field(default_factory=list)
     counts: list[NonNegativeInt] = Field(max_length=EVENTS)
     """Of the events, in their order."""
 
 
-class Profile(Strict):
+class Profile(Record):
     rows: PositiveInt
     columns: list[ColumnProfile]
     """In the order of `watched`."""

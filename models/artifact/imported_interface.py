@@ -1,4 +1,4 @@
-"""What a foreign graph takes and gives, as found when it was imported.
+"""What an imported graph takes and gives, as found when it was imported.
 
 Its batches hold the graph's own inputs, under their own names, each with the rows on its first axis.
 """
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from modelkiln.models.common.types import Array, Label, Strict
+from modelkiln.models.common.types import Array, Label, Record
 
 COLUMNS_KEY, CLASSES_KEY = "modelkiln.columns", "modelkiln.classes"
 """JSON lists in a file's metadata, for what a graph cannot say."""
@@ -17,7 +17,7 @@ FURTHER = "prediction:"
 """Before its own name, the role of an output that has no other. It is run whenever `prediction` is."""
 
 
-class Tensor(Strict):
+class Tensor(Record):
     name: str
     dtype: str
     """As NumPy names it; `object` for strings."""
@@ -54,7 +54,7 @@ class GraphOutput(Tensor):
     """Whether its one column is answered as a vector, as scikit-learn does."""
 
 
-class Foreign(Strict):
+class ImportedGraph(Record):
     inputs: list[GraphInput]
     outputs: list[GraphOutput]
     batch: int | None

@@ -1,4 +1,4 @@
-"""Checks the indexes in a foreign graph that is to run on a GPU.
+"""Checks the indexes in an imported graph that is to run on a GPU.
 
 On the CPU, ONNX Runtime refuses an index past the end of a table. Its CUDA `Gather` answers with zeros.
 """
@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from modelkiln.models.imported.screening import parts
+from modelkiln.models.artifact.onnx_walk import walk
 
 INDEXING = {"Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"}
 PREFIX = "modelkiln.in_range"
@@ -24,12 +24,12 @@ def with_index_checks(data: bytes) -> tuple[bytes, list[str]] | None:
     """
     model = onnx.ModelProto.FromString(data)
     graph = model.graph
-    if any(node.op_type in INDEXING for each in model.functions for node in parts(each, onnx.NodeProto)):
+    if any(node.op_type in INDEXING for each in model.functions for node in walk(each, onnx.NodeProto)):
         return None
     from_request = {value.name for value in graph.input} - {value.name for value in graph.initializer}
     gathers = []
     for node in _in_order(graph):
-        _, *inner = parts(node, onnx.NodeProto)
+        _, *inner = walk(node, onnx.NodeProto)
         if any(each.op_type in INDEXING for each in inner):
             return None
         if node.op_type in INDEXING and node.input[1] in from_request:

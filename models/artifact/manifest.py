@@ -1,19 +1,20 @@
 """Everything known about a model. It travels in the metadata of the model's ONNX file."""
 
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, model_validator
 
 from modelkiln.models.artifact.census import Census
 from modelkiln.models.artifact.conformal import Calibration
 from modelkiln.models.artifact.drift_profile import Profile, watched
-from modelkiln.models.artifact.imported_interface import Foreign
+from modelkiln.models.artifact.imported_interface import ImportedGraph
 from modelkiln.models.artifact.signature import Signature
-from modelkiln.models.common.errors import Notice
+from modelkiln.models.common.errors import Conflict, Notice, quote
 from modelkiln.models.common.labels import in_class_order
-from modelkiln.models.common.types import Label, Operation, Strict, Task
+from modelkiln.models.common.types import Label, Operation, Record, Task
 
 METADATA_KEY = "modelkiln"
+FORMAT_VERSION = 1
 
 # The graph's inputs and outputs, beside those of `signature`.
 NOISE, LABEL = "noise", "label"
@@ -75,22 +76,25 @@ class Lineage(BaseModel):
     libraries: dict[str, str]
 
 
-class Sampler(Strict):
+class Sampler(Record):
     noise: int
     """The width of the graph's input of standard normal noise."""
     class_shares: list[float] | None
     """How often each class occurred in training, for a model that is conditional."""
 
 
-class Manifest(Strict):
-    format_version: Literal[1] = 1
+class Manifest(Record, serialize_by_alias=True):
+    """A model's description. Unknown fields are ignored, so a release may add one that older servers can
+    do without. A change that would make them answer wrongly needs a new `FORMAT_VERSION`."""
+
+    format_version: int = FORMAT_VERSION
     algorithm: str
     task: Task | None
-    """None for a foreign graph that is not plainly a classifier."""
+    """None for an imported graph that is not plainly a classifier."""
     operations: list[Operation]
     params: dict[str, Any]
     signature: Signature
-    foreign: Foreign | None = Field(None, exclude_if=lambda foreign: foreign is None)
+    imported: ImportedGraph | None = Field(None, alias="foreign", exclude_if=lambda graph: graph is None)
     """For a graph that was made elsewhere, which has neither `parity` nor `lineage`."""
     target: str | None
     classes: list[Label] | None
@@ -128,10 +132,22 @@ class Manifest(Strict):
         tested = self.metrics.test["rows"] if self.refit and self.metrics.test else 0
         return int(self.metrics.train.get("rows", 0) + tested)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_other_formats(cls, data: Any) -> Any:
+        """Check the format first, since another one may lack or redefine any field."""
+        if isinstance(data, dict) and data.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+            raise Conflict(
+                f"The model has `format_version` {quote(data['format_version'])}, and this release of "
+                f"modelkiln reads {FORMAT_VERSION}. Upgrade modelkiln to use it.",
+                code="unsupported_format",
+            )
+        return data
+
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        if self.profile and (self.foreign or len(self.profile.columns) != len(watched(self.signature))):
+        if self.profile and (self.imported or len(self.profile.columns) != len(watched(self.signature))):
             raise ValueError("the `profile` is not that of the `signature`")
-        if self.calibration and (self.foreign or self.task not in ("classification", "regression")):
+        if self.calibration and (self.imported or self.task not in ("classification", "regression")):
             raise ValueError("only a supervised model of modelkiln's has a `calibration`")
         return self

@@ -1,10 +1,10 @@
 """How a file is to be read: what the user settled, and what training found."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, field_validator
 
-from modelkiln.models.common.types import ColumnType, Strict
+from modelkiln.models.common.types import ColumnType, Record, Strict
 
 Mark = Literal[".", ","]
 
@@ -36,7 +36,7 @@ class ReadOptions(Strict):
     """The types of columns, by name."""
 
 
-class Notation(Strict):
+class Notation(Record):
     """How a column writes its values. The defaults are those of a column that has no entry."""
 
     latest_year: int = 2068
@@ -51,7 +51,7 @@ class Notation(Strict):
     """Whether its free text is read with accents joined to their letters (NFC), and with plain spaces."""
 
 
-class Reading(Strict):
+class Reading(Record):
     """How the training file was read. It is kept with the model, for the files and rows that it scores."""
 
     options: ReadOptions = ReadOptions()
@@ -81,3 +81,11 @@ class Reading(Strict):
     """The height and width of the dataset's images, which a model may have shrunk."""
     pictures: bool = False
     """Whether the images came from picture files, stretched to that size, and not from arrays."""
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _drop_unknown_options(cls, options: Any) -> Any:
+        """`ReadOptions` refuses a user's unknown field, but stored ones may be from a later release."""
+        if not isinstance(options, dict):
+            return options
+        return {name: value for name, value in options.items() if name in ReadOptions.model_fields}

@@ -38,7 +38,7 @@ class ReportData(BaseModel, arbitrary_types_allowed=True):
         return file.getvalue()
 
 
-def load_evidence(path: Path) -> ReportData:
+def load_report_data(path: Path) -> ReportData:
     with np.load(path) as file:
         arrays = dict(file)
     notes, y = Notes.model_validate_json(arrays.pop("notes").tobytes()), arrays.pop("y")

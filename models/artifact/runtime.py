@@ -15,9 +15,9 @@ from modelkiln.models.common.settings import MIB
 from modelkiln.models.common.types import Batch, Device, count_rows, take_rows
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-PIECE_BYTES = 2 * MIB  # the tensors of a piece stay in the processor's cache
-MIN_PIECE_ROWS = 32  # with fewer, reading the weights costs more than multiplying by them
-MAX_PIECE_BYTES = 32 * MIB
+CHUNK_BYTES = 2 * MIB  # the tensors of a chunk stay in the processor's cache
+MIN_CHUNK_ROWS = 32  # with fewer, reading the weights costs more than multiplying by them
+MAX_CHUNK_BYTES = 32 * MIB
 SMALL_MODEL_BYTES = MIB  # copying to a GPU and back costs more than using so few weights once
 CUDA_OPTIONS = {
     "use_tf32": 0,  # TF32 keeps 10 bits of a float32, too few for the parity that was checked on the CPU
@@ -79,10 +79,10 @@ def choose_provider(setting: Device, model_bytes: int = 0, *, convolves: bool = 
     return CUDA if setting == "cuda" or (gains and cuda_works()) else CPU
 
 
-def piece_rows(row_bytes: int, threads: int) -> int:
+def chunk_rows(row_bytes: int, threads: int) -> int:
     """How many rows are run at once."""
-    wanted = max(MIN_PIECE_ROWS, threads * PIECE_BYTES // row_bytes)
-    return max(1, min(wanted, MAX_PIECE_BYTES // row_bytes))
+    wanted = max(MIN_CHUNK_ROWS, threads * CHUNK_BYTES // row_bytes)
+    return max(1, min(wanted, MAX_CHUNK_BYTES // row_bytes))
 
 
 class Runtime:
@@ -90,7 +90,7 @@ class Runtime:
         """It runs on the CPU, unless it is given another `session` of the model."""
         self._session = session or open_session(model, CPU, threads)
         self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
-        self.piece_rows = piece_rows(row_bytes, threads)
+        self.chunk_rows = chunk_rows(row_bytes, threads)
         self._no_rows = self.blank(0)
 
     def blank(self, rows: int) -> Batch:
@@ -101,14 +101,14 @@ class Runtime:
             for name, (dtype, shape) in types.items()
         }
 
-    def pieces(self, batch: Batch) -> Iterator[Batch]:
-        for start in range(0, count_rows(batch), self.piece_rows):
-            yield take_rows(batch, slice(start, start + self.piece_rows))
+    def chunks(self, batch: Batch) -> Iterator[Batch]:
+        for start in range(0, count_rows(batch), self.chunk_rows):
+            yield take_rows(batch, slice(start, start + self.chunk_rows))
 
     def run(self, batch: Batch, outputs: list[str] | None = None) -> Batch:
         """For any number of rows, in bounded memory. The inputs of another operation get no rows."""
-        if count_rows(batch) > self.piece_rows:
-            return join_batches([self.run(piece, outputs) for piece in self.pieces(batch)])
+        if count_rows(batch) > self.chunk_rows:
+            return join_batches([self.run(chunk, outputs) for chunk in self.chunks(batch)])
         outputs = outputs or self.outputs
         return dict(zip(outputs, self._session.run(outputs, self._no_rows | batch), strict=True))
 

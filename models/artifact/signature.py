@@ -15,7 +15,7 @@ from pydantic import Field, PositiveInt
 
 from modelkiln.models.artifact.read_options import Reading
 from modelkiln.models.common.errors import listing
-from modelkiln.models.common.types import Array, Batch, ColumnType, Strict
+from modelkiln.models.common.types import Array, Batch, ColumnType, Record
 
 NUMBERS, STRINGS, IMAGES = "numbers", "strings", "images"
 STRING_TYPES = ("category", "text")
@@ -23,7 +23,7 @@ _OTHER_UNITS = 8
 """Pixel ranges are measured, so they differ a little between files. Past this factor, the units differ."""
 
 
-class Input(Strict):
+class Input(Record):
     name: str
     type: ColumnType
     categories: list[str] | None = None
@@ -127,7 +127,7 @@ class TableInput(InputKind):
         return "its inputs are in another order" if now != before else None
 
 
-class ImageInput(Strict, InputKind):
+class ImageInput(Record, InputKind):
     shape: tuple[PositiveInt, PositiveInt, PositiveInt]
     """Height, width and channels."""
     pixel_range: tuple[float, float]
@@ -175,7 +175,7 @@ class ImageInput(Strict, InputKind):
         return f"its pixels run from {low:g} to {high:g}, not from {old_low:g} to {old_high:g}"
 
 
-class Signature(Strict):
+class Signature(Record):
     inputs: list[Input] = Field(default_factory=list)
     """A table's columns, in the order of a row sent as a list. Empty for images."""
     image: ImageInput | None = None

@@ -19,12 +19,24 @@ Batch = dict[str, Array]
 """Arrays under the names of an ONNX graph's inputs or outputs, all with the same number of rows."""
 
 
-class Strict(BaseModel):
-    """What comes from outside: unknown fields, NaN and Infinity are refused."""
+class Record(BaseModel):
+    """Immutable, validated data without NaN or Infinity. A field that a later release adds is ignored."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+        frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
+
+    @classmethod
+    def parse(cls, data: object, *, within: str | None = None) -> Self:
+        """Validate a user's data, which stood under the field `within` if that is given."""
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise invalid_fields(error.errors(), within=within) from None
+
+
+class Strict(Record, extra="forbid"):
+    """What a user sends: an unknown field is refused, as it is likely a typing error."""
 
     @model_validator(mode="before")
     @classmethod
@@ -35,14 +47,6 @@ class Strict(BaseModel):
                 cure = f" The fields are {listing(known, 30)}." if known else " There are none."
                 raise ValueError(f"unknown field {quote(name)}.{did_you_mean(str(name), known) or cure}")
         return data
-
-    @classmethod
-    def parse(cls, data: object, *, within: str | None = None) -> Self:
-        """Validate a user's data, which stood under the field `within` if that is given."""
-        try:
-            return cls.model_validate(data)
-        except ValidationError as error:
-            raise invalid_fields(error.errors(), within=within) from None
 
 
 def invalid_fields(errors: Sequence[Mapping[str, Any]], *, within: str | None = None) -> Invalid:

@@ -7,8 +7,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from modelkiln.models.artifact.imported_interface import CLASSES_KEY
+from modelkiln.models.artifact.onnx_walk import walk
 from modelkiln.models.common.errors import Invalid
-from modelkiln.models.imported.screening import parts
 
 
 def listed(node: onnx.NodeProto, *prefixes: str) -> list[Any]:
@@ -74,7 +74,7 @@ def _name_locale(model: onnx.ModelProto) -> bool:
     """Without one, StringNormalizer asks for en_US, which slim images lack."""
     nodes = [
         node
-        for node in parts(model, onnx.NodeProto)
+        for node in walk(model, onnx.NodeProto)
         if node.op_type == "StringNormalizer" and all(each.name != "locale" for each in node.attribute)
     ]
     for node in nodes:

@@ -1,4 +1,4 @@
-"""A caller's values as one input of a foreign graph, changed by nothing but rounding to its float type."""
+"""A caller's values as one input of an imported graph, changed by nothing but rounding to its float type."""
 
 import math
 from typing import Any

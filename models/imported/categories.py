@@ -1,4 +1,4 @@
-"""Finds the values that each column of a foreign graph knows. Its encoders may fail on any other."""
+"""Finds the values that each column of an imported graph knows. Its encoders may fail on any other."""
 
 import contextlib
 from typing import Any

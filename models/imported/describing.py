@@ -1,4 +1,4 @@
-"""The manifest of a foreign graph."""
+"""The manifest of an imported graph."""
 
 import math
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from modelkiln.models.artifact.imported_interface import COLUMNS_KEY, Foreign, GraphInput, GraphOutput
+from modelkiln.models.artifact.imported_interface import COLUMNS_KEY, GraphInput, GraphOutput, ImportedGraph
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, SCORES, Manifest, Metrics
 from modelkiln.models.artifact.signature import Input, Signature
 from modelkiln.models.common.errors import Invalid
@@ -24,10 +24,10 @@ INNER_TENSORS = 8  # a guess at how much larger than its inputs and outputs a gr
 
 def describe(model: onnx.ModelProto, session: Any, limits: Limits) -> Manifest:
     probe = Probe(model, session)
-    foreign = probe.foreign()
-    outputs, classes = _with_roles(foreign, probe.results, model)
-    signature = _signature(foreign.inputs, probe.categories, stated(model, COLUMNS_KEY, (str,)), limits)
-    sizes = [math.prod(tensor.trial_shape) for tensor in foreign.inputs]
+    graph = probe.graph()
+    outputs, classes = _with_roles(graph, probe.results, model)
+    signature = _signature(graph.inputs, probe.categories, stated(model, COLUMNS_KEY, (str,)), limits)
+    sizes = [math.prod(tensor.trial_shape) for tensor in graph.inputs]
     sizes += [values.size for values in probe.results.values()]
     return Manifest(
         algorithm=ALGORITHM,
@@ -35,18 +35,18 @@ def describe(model: onnx.ModelProto, session: Any, limits: Limits) -> Manifest:
         operations=["predict"],
         params={},
         signature=signature,
-        foreign=foreign.model_copy(update={"outputs": outputs}),
+        foreign=graph.model_copy(update={"outputs": outputs}),
         target=None,
         classes=classes,
         sampler=None,
         row_bytes=4 * INNER_TENSORS * max(sizes),
-        example=_example(foreign.inputs, signature),
+        example=_example(graph.inputs, signature),
         metrics=Metrics(train={}, test=None, baseline=None),
         details={
             "producer": f"{model.producer_name} {model.producer_version}".strip()[:200] or None,
             "outputs": [{"name": output.name, "shape": output.row_shape} for output in outputs],
-            "fixed_batch": foreign.batch,
-            "independent_rows": foreign.independent,
+            "fixed_batch": graph.batch,
+            "independent_rows": graph.independent,
         },
         parity=None,
         lineage=None,
@@ -54,14 +54,14 @@ def describe(model: onnx.ModelProto, session: Any, limits: Limits) -> Manifest:
 
 
 def _with_roles(
-    foreign: Foreign, results: Batch, model: onnx.ModelProto
+    graph: ImportedGraph, results: Batch, model: onnx.ModelProto
 ) -> tuple[list[GraphOutput], list[Any] | None]:
     """The first output is the prediction. A label before a column for each class makes a classifier."""
-    first, *rest = foreign.outputs
+    first, *rest = graph.outputs
     flattened = first.row_shape == (1,) and model.producer_name == "skl2onnx"
     first = first.model_copy(update={"role": PREDICTION, "flattened": flattened})
     classes = class_labels(model)
-    if not (classes and foreign.independent and first.width == 1 and rest):
+    if not (classes and graph.independent and first.width == 1 and rest):
         return [first, *rest], None
     if rest[0].row_shape != (len(classes),) or not set(results[first.name].ravel().tolist()) <= set(classes):
         return [first, *rest], None

@@ -1,4 +1,4 @@
-"""Learns how a foreign graph treats its rows, by running it. What a file declares is often not all true."""
+"""Learns how an imported graph treats its rows, by running it. What a file declares is often not all true."""
 
 import itertools
 from typing import Any
@@ -6,12 +6,18 @@ from typing import Any
 import numpy as np
 import onnx
 
-from modelkiln.models.artifact.imported_interface import FURTHER, Foreign, GraphInput, GraphOutput, Tensor
+from modelkiln.models.artifact.imported_interface import (
+    FURTHER,
+    GraphInput,
+    GraphOutput,
+    ImportedGraph,
+    Tensor,
+)
+from modelkiln.models.artifact.onnx_walk import walk
 from modelkiln.models.common.errors import Invalid, quote
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.models.imported.categories import Categories, find_categories
 from modelkiln.models.imported.runtime import TRIAL_ROWS, run_graph
-from modelkiln.models.imported.screening import parts
 
 NUMBER_TYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)] + ["float16", "bool"]
 DTYPES = {f"tensor({name})": name for name in NUMBER_TYPES} | {
@@ -31,19 +37,19 @@ class Probe:
         self._outputs = [node for node in session.get_outputs() if node.type in DTYPES]
         if not self._outputs or not session.get_inputs():
             raise Invalid("The graph needs an input, and an output that is a tensor of numbers or strings.")
-        self._loops = any(node.op_type == "Loop" for node in parts(model, onnx.NodeProto))
+        self._loops = any(node.op_type == "Loop" for node in walk(model, onnx.NodeProto))
         declared, self._batch = _declared_inputs(model, session)
         self.categories: Categories = find_categories(model, declared, self._batch or 1)
         self._inputs = self._runnable(declared)
         self.results = self._run(self._trial_rows(self._batch or TRIAL_ROWS))
         """The outputs for one run on made-up rows."""
 
-    def foreign(self) -> Foreign:
+    def graph(self) -> ImportedGraph:
         """Every output's role is still a further one."""
         fixed = all(None not in tensor.row_shape for tensor in self._inputs)
         independent = self._batch == 1 or (self._independent() and not any(map(self._swayed, SPREADS)))
         outputs = [self._output(node, fixed and independent) for node in self._outputs]
-        return Foreign(
+        return ImportedGraph(
             inputs=self._inputs,
             outputs=outputs,
             batch=self._batch,

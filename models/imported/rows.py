@@ -1,4 +1,4 @@
-"""A request's rows, tensors or table as the inputs of a foreign graph."""
+"""A request's rows, tensors or table as the inputs of an imported graph."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import MAGIC_PREFIX
 
-from modelkiln.models.artifact.imported_interface import Foreign, Tensor
+from modelkiln.models.artifact.imported_interface import ImportedGraph, Tensor
 from modelkiln.models.artifact.signature import NUMBERS, STRINGS, Signature
 from modelkiln.models.common.errors import Fault, Invalid, Notice, did_you_mean, invalid_rows, listing, quote
 from modelkiln.models.common.settings import Limits
@@ -21,13 +21,13 @@ def column_type(tensor: Tensor) -> ColumnType:
     return "text" if tensor.dtype == "object" else "boolean" if tensor.dtype == "bool" else "number"
 
 
-class ForeignRows:
-    def __init__(self, foreign: Foreign, signature: Signature) -> None:
-        self._inputs, self._signature = foreign.inputs, signature
-        self._names = [tensor.name for tensor in foreign.inputs]
+class ImportedRows:
+    def __init__(self, graph: ImportedGraph, signature: Signature) -> None:
+        self._inputs, self._signature = graph.inputs, signature
+        self._names = [tensor.name for tensor in graph.inputs]
         self.names = frozenset(self._names)
         self._columns = [column.name for column in signature.inputs]
-        ends = list(accumulate(tensor.width or 0 for tensor in foreign.inputs))
+        ends = list(accumulate(tensor.width or 0 for tensor in graph.inputs))
         self._spans = list(map(slice, [0, *ends], ends))
 
     def rows(self, inputs: list[Any] | dict[str, Any]) -> Batch:

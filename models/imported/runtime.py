@@ -1,4 +1,4 @@
-"""Runs a foreign graph on any number of rows."""
+"""Runs an imported graph on any number of rows."""
 
 import re
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from modelkiln.models.artifact.imported_interface import Foreign
-from modelkiln.models.artifact.runtime import CPU, join_batches, open_session, piece_rows
+from modelkiln.models.artifact.imported_interface import ImportedGraph
+from modelkiln.models.artifact.runtime import CPU, chunk_rows, join_batches, open_session
 from modelkiln.models.common.errors import Invalid, Unavailable, quote
 from modelkiln.models.common.types import Array, Batch, count_rows, take_rows
 
@@ -38,26 +38,26 @@ def run_graph(session: Any, outputs: list[str], feeds: Batch) -> list[Array]:
         raise Invalid(f"The model failed on these inputs: {reason}.", code="model_failed") from None
 
 
-class ForeignRuntime:
+class ImportedRuntime:
     def __init__(
-        self, model: bytes, foreign: Foreign, *, row_bytes: int, threads: int = 1, session: Any = None
+        self, model: bytes, graph: ImportedGraph, *, row_bytes: int, threads: int = 1, session: Any = None
     ) -> None:
         """It runs on the CPU, unless it is given another `session` of the model."""
-        self._session, self._foreign = session or open_session(model, CPU, threads), foreign
-        self._outputs = {output.role: output for output in foreign.outputs}
-        self._whole = [tensor.name for tensor in foreign.inputs if not tensor.stacked]
-        self._piece_rows = foreign.batch or piece_rows(row_bytes, threads)
+        self._session, self._graph = session or open_session(model, CPU, threads), graph
+        self._outputs = {output.role: output for output in graph.outputs}
+        self._whole = [tensor.name for tensor in graph.inputs if not tensor.stacked]
+        self._chunk_rows = graph.batch or chunk_rows(row_bytes, threads)
 
     def blank(self, rows: int) -> Batch:
         """Rows that it is known to run on."""
-        rows = rows if self._foreign.independent else self._foreign.batch or TRIAL_ROWS
-        return {tensor.name: tensor.trial(rows) for tensor in self._foreign.inputs}
+        rows = rows if self._graph.independent else self._graph.batch or TRIAL_ROWS
+        return {tensor.name: tensor.trial(rows) for tensor in self._graph.inputs}
 
     def run(self, batch: Batch, outputs: list[str] | None = None) -> Batch:
         """`outputs` are roles."""
-        roles, rows, size = outputs or list(self._outputs), count_rows(batch), self._piece_rows
-        if not self._foreign.independent:
-            if self._foreign.batch not in (None, rows):
+        roles, rows, size = outputs or list(self._outputs), count_rows(batch), self._chunk_rows
+        if not self._graph.independent:
+            if self._graph.batch not in (None, rows):
                 raise Invalid(
                     f"The model takes exactly {size} rows, and its answer for each depends on the others. "
                     f"Send {size}, not {rows}.",
@@ -65,20 +65,20 @@ class ForeignRuntime:
                 )
             return self._run(batch, roles)
         if rows <= size:
-            return self._run_piece(batch, roles)
+            return self._run_chunk(batch, roles)
         starts = range(0, rows, size)
-        pieces = [self._run_piece(take_rows(batch, slice(at, at + size)), roles) for at in starts]
+        chunks = [self._run_chunk(take_rows(batch, slice(at, at + size)), roles) for at in starts]
         try:
-            return join_batches(pieces)
+            return join_batches(chunks)
         except ValueError:
             raise Invalid(
                 "The model's answers for these rows differ in shape. Send one row at a time.",
                 code="wrong_shape",
             ) from None
 
-    def _run_piece(self, batch: Batch, roles: list[str]) -> Batch:
+    def _run_chunk(self, batch: Batch, roles: list[str]) -> Batch:
         rows = count_rows(batch)
-        size = self._foreign.batch or rows
+        size = self._graph.batch or rows
         if size > rows:  # copies of the last row, since zeros may be values that the graph refuses
             batch = take_rows(batch, np.minimum(np.arange(size), rows - 1))
         results = self._run(batch, roles)

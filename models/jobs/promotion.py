@@ -107,7 +107,7 @@ def _promised_operations(live: Manifest) -> list[Operation]:
 
 
 def what_would_break(new: Manifest, live: Manifest) -> str | None:
-    if (new.foreign and new.foreign.promise()) != (live.foreign and live.foreign.promise()):
+    if (new.imported and new.imported.promise()) != (live.imported and live.imported.promise()):
         return "its graph's inputs or outputs have other names, types or shapes"
     if new.task != live.task:
         return f"its task is {new.task}, not {live.task}"

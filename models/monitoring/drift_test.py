@@ -46,7 +46,7 @@ class Drift(BaseModel):
         return f"The last {self.rows:,} rows {'have drifted' if self.drifted else 'show no drift'}."
 
 
-def judge(signature: Signature, profile: Profile, window: list[Slice]) -> Drift:
+def detect_drift(signature: Signature, profile: Profile, window: list[Slice]) -> Drift:
     trained, rows = profile.counts(), sum(each.rows for each in window)
     counts = sum((each.counts.astype(int) for each in window), np.zeros_like(trained))
     # The rows that each event is counted among, and whether a rise or a fall in its share is a change.

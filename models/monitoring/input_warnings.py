@@ -29,7 +29,7 @@ def _rows(flags: Array) -> str:
     return f"row{'s' * (len(rows) > 1)} {listing(rows, 5)}"
 
 
-class Cautions:
+class InputChecker:
     def __init__(self, signature: Signature, *, quotes_ranges: bool = True) -> None:
         self._signature, self._quotes_ranges = signature, quotes_ranges
         ranges = [column.range or (-np.inf, np.inf) for column in signature.numbers]

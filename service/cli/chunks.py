@@ -30,7 +30,7 @@ from modelkiln.models.data.inputs.json import reader_for
 from modelkiln.models.data.read import read_inputs
 from modelkiln.models.data.values.cells import BadCell
 from modelkiln.models.monitoring.drift_window import WINDOW_ROWS
-from modelkiln.models.monitoring.input_warnings import Cautions
+from modelkiln.models.monitoring.input_warnings import InputChecker
 from modelkiln.service.cli import terminal
 from modelkiln.service.http.bodies import CSV, JSON
 from modelkiln.service.inference.encoding import csv_cell
@@ -87,7 +87,7 @@ class Pieces:
         # Found here, since the server would number the rows of each piece from 0. It names no rows for a
         # foreign graph, which is a version without lineage, and it alone knows what was withheld.
         if self._version["lineage"] and not self._withheld:
-            notices += Cautions(self._signature).check(self._batch)
+            notices += InputChecker(self._signature).check(self._batch)
         self._warnings = [notice.model_dump() for notice in notices]
         return True
 

@@ -16,7 +16,7 @@ from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.models.imported.adapting import adapt
 from modelkiln.models.imported.describing import describe
 from modelkiln.models.imported.runtime import runtime_message
-from modelkiln.models.imported.screening import screen
+from modelkiln.models.imported.safety import parse_safely
 from modelkiln.models.jobs.job import Promotion
 from modelkiln.models.store.records.registry import Files, Version
 from modelkiln.service.http.bodies import CSV, JSON
@@ -31,12 +31,12 @@ DOWNLOAD_AGAIN = "Download the artifact again, or take the `modelkiln` entry out
 
 def examine(path: Path, settings: Settings) -> Manifest:
     """A foreign file that had to be adapted is written back."""
-    model = screen(data := path.read_bytes())
+    model = parse_safely(data := path.read_bytes())
     onnxruntime.set_default_logger_severity(4)
     if texts := [entry.value for entry in model.metadata_props if entry.key == METADATA_KEY]:
         with _refusing("The file's manifest is not valid", DOWNLOAD_AGAIN, "invalid_manifest"):
             manifest = Manifest.parse(parse_json(texts[-1].encode(), settings))
-            if manifest.foreign or not (manifest.task and manifest.operations):
+            if manifest.imported or not (manifest.task and manifest.operations):
                 raise Invalid("it needs a `task` and `operations`, and may not have `foreign`")
         with _refusing("The file's manifest does not fit its graph", DOWNLOAD_AGAIN, "invalid_manifest"):
             _rehearse_operations(_load(manifest, data, settings))

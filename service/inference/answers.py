@@ -47,7 +47,7 @@ class Result(NamedTuple):
                 fields["scores"] = writable(self.scores())
             if work.allowed_miss is not None:
                 fields |= {"sets": self._sets()} if self.manifest.classes else {"intervals": self.covered()}
-            if self.manifest.foreign and (further := self._further()):
+            if self.manifest.imported and (further := self._further()):
                 fields["outputs"] = {name: writable(values) for name, values in further.items()}
         elif self.route == "project":
             fields["projections"] = outputs[names.PROJECTION]

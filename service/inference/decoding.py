@@ -29,8 +29,8 @@ from modelkiln.models.data.images.pixels import image_shapes
 from modelkiln.models.data.inputs.json import RowDecoder
 from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.source import Source
-from modelkiln.models.imported.rows import ForeignRows
-from modelkiln.models.monitoring.input_warnings import Cautions
+from modelkiln.models.imported.rows import ImportedRows
+from modelkiln.models.monitoring.input_warnings import InputChecker
 from modelkiln.service.inference.parsing import fields_with_array, question_and_inputs
 from modelkiln.service.inference.schemas import Question, Route, SampleRequest
 from modelkiln.service.processes.dataset_upload import read_options
@@ -73,11 +73,11 @@ class Reader:
     def __init__(self, manifest: Manifest, limits: Limits) -> None:
         self.manifest, self.limits = manifest, limits
         self._signature = signature = manifest.signature
-        self.foreign = foreign = ForeignRows(manifest.foreign, signature) if manifest.foreign else None
+        self.foreign = foreign = ImportedRows(manifest.imported, signature) if manifest.imported else None
         self._decoder = foreign or RowDecoder(signature, limits)
         self.names = [column.name for column in signature.inputs]
         self.all_numbers = all(column.type == "number" for column in signature.inputs)
-        self.cautions = foreign or Cautions(signature)
+        self.cautions = foreign or InputChecker(signature)
         self._block_rows: set[tuple[int, ...]] = set()
         if signature.image:
             self._block_rows = image_shapes(signature.image)

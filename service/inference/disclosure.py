@@ -49,7 +49,7 @@ class Disclosure:
         census = manifest.census or _census_from_profile(manifest)
         self.common = {name: frozenset(values) for name, values in census.common.items()}
         self.sparse = frozenset(census.sparse)
-        self.has_few_rows = not manifest.foreign and manifest.learned_rows < MIN_ROWS
+        self.has_few_rows = not manifest.imported and manifest.learned_rows < MIN_ROWS
 
     @cached_property
     def rare_classes(self) -> list[bool]:
@@ -98,7 +98,7 @@ class Disclosure:
         return {c.name: row[c.name] if self._shows(c, row[c.name]) else None for c in signature.inputs}
 
     def example(self) -> Any:
-        if foreign := self._manifest.foreign:
+        if foreign := self._manifest.imported:
             # A graph is tried on 0, 1 or a word of ours, except where an encoder names its categories.
             numbers = {value for t in foreign.inputs if t.dtype != "object" for value in t.trial_values}
             encodes = any(column.categories for column in self._manifest.signature.inputs) or any(

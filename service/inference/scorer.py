@@ -13,7 +13,7 @@ from modelkiln.models.common.errors import Invalid, TooLarge, quote
 from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.common.types import Batch, count_rows, take_rows
-from modelkiln.models.imported.runtime import ForeignRuntime
+from modelkiln.models.imported.runtime import ImportedRuntime
 from modelkiln.models.monitoring.drift_window import Recent
 from modelkiln.models.store.records.registry import Version
 from modelkiln.service.inference.answers import Result
@@ -46,9 +46,9 @@ class Scorer:
         threads, self._gpu = thread_count(settings) if all_cores else 1, None
         if not all_cores and _planned_provider(version, settings) == CUDA:
             fall_back = settings.provider == "auto"
-            self._gpu = GpuSession(onnx, threads, fall_back=fall_back, imported=bool(manifest.foreign))
-        runtime = partial(ForeignRuntime, foreign=manifest.foreign) if manifest.foreign else Runtime
-        self._runtime: Runtime | ForeignRuntime = runtime(
+            self._gpu = GpuSession(onnx, threads, fall_back=fall_back, imported=bool(manifest.imported))
+        runtime = partial(ImportedRuntime, graph=manifest.imported) if manifest.imported else Runtime
+        self._runtime: Runtime | ImportedRuntime = runtime(
             onnx, row_bytes=manifest.row_bytes, threads=threads, session=self._gpu
         )
         self.trial_outputs = self._runtime.run(self._runtime.blank(1))
@@ -62,7 +62,7 @@ class Scorer:
     def cost(self) -> Cost:
         """The best of a few trials, since other work can only add to one."""
         one, many = (min(self._trial(rows) for _ in range(3)) for rows in (1, TRIAL_ROWS))
-        if (foreign := self.manifest.foreign) and not (foreign.independent and foreign.steady):
+        if (foreign := self.manifest.imported) and not (foreign.independent and foreign.steady):
             return Cost(1, 1)  # so high that each request runs by itself, off the event loop
         per_row = max((many - one) / (TRIAL_ROWS - 1), one / 1000)
         return Cost(max(one, LEAST_GPU_SECONDS) if self.on_gpu else one, per_row)
@@ -132,8 +132,8 @@ def provider_of(version: Version, settings: Settings, loaded: Iterable[Scorer]) 
 
 def _planned_provider(version: Version, settings: Settings) -> str:
     manifest = version.manifest
-    if manifest.foreign:  # rows of three axes or more are pictures, or stacks of them
-        convolves = any(len(tensor.row_shape) >= 3 for tensor in manifest.foreign.inputs)
+    if manifest.imported:  # rows of three axes or more are pictures, or stacks of them
+        convolves = any(len(tensor.row_shape) >= 3 for tensor in manifest.imported.inputs)
     else:
         entry = CATALOG.get(manifest.algorithm)
         convolves = bool(entry and entry.convolves and manifest.signature.image)

@@ -14,7 +14,7 @@ from modelkiln.models.artifact.manifest import LABEL, NOISE, RECONSTRUCTION, SAM
 from modelkiln.models.artifact.signature import NUMBERS, STRINGS
 from modelkiln.models.common.errors import Forbidden, Notice, listing, quote
 from modelkiln.models.common.types import Array, Batch
-from modelkiln.models.monitoring.input_warnings import Cautions
+from modelkiln.models.monitoring.input_warnings import InputChecker
 from modelkiln.service.inference.answers import Result
 from modelkiln.service.inference.decoding import DecodedRequest
 from modelkiln.service.inference.disclosure import Disclosure
@@ -89,7 +89,7 @@ def screen_result(scorer: Scorer, result: Result) -> Result:
     if not signature.inputs:
         return result
     if work.warnings and any(warning.code == "out_of_range" for warning in work.warnings):
-        work.warnings = [*work.skipped, *Cautions(signature, quotes_ranges=False).check(work.batch)]
+        work.warnings = [*work.skipped, *InputChecker(signature, quotes_ranges=False).check(work.batch)]
     if not (work.reconstruct or NOISE in work.batch):
         return result
     known, outputs, blanked = _about(scorer), dict(result.outputs), list[str]()

@@ -264,7 +264,7 @@ class Call:
         self.screen(served, work)
         outputs = await batcher.run(work, rows)
         result = self.result(served, work, outputs)
-        if served.scorer.manifest.foreign:  # its rows may be of any size
+        if served.scorer.manifest.imported:  # its rows may be of any size
             values = sum(output.size for output in outputs.values())
         if media != PNG and (
             values <= INLINE_CELLS or (values <= INLINE_ARRAY_VALUES and not result.has_cells(media == CSV))

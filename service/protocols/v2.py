@@ -63,7 +63,7 @@ class V2Decoder(Decoder):
         return body[: int(length)], memoryview(body)[int(length) :]
 
     def _work(self, reader: Reader, request: InferRequest, tensors: Batch) -> DecodedRequest:
-        writer, foreign = _writer(request), reader.manifest.foreign
+        writer, foreign = _writer(request), reader.manifest.imported
         if self._route == "sample":
             work = reader.noise(_sample_request(tensors))
         else:
@@ -148,7 +148,7 @@ def _writer(request: InferRequest) -> Writer:
 
 def _outputs(result: Result) -> Batch:
     """A foreign graph's have the names and shapes that it gives them."""
-    if not (foreign := result.manifest.foreign):
+    if not (foreign := result.manifest.imported):
         return result.outputs
     outputs = {}
     for output in foreign.outputs:

@@ -15,8 +15,8 @@ COLUMN_DATATYPES = {"number": "FP64", "boolean": "BOOL"}
 
 
 def inputs_of(manifest: Manifest) -> list[TensorMetadata]:
-    if manifest.foreign:
-        return [_of_graph(tensor, manifest) for tensor in manifest.foreign.inputs]
+    if manifest.imported:
+        return [_of_graph(tensor, manifest) for tensor in manifest.imported.inputs]
     if main_route(manifest.operations) == "sample":
         fields = {"n": "INT64", "seed": "INT64"} | ({"label": "BYTES"} if manifest.classes else {})
         return [TensorMetadata(name=name, datatype=datatype, shape=[1]) for name, datatype in fields.items()]
@@ -31,8 +31,8 @@ def inputs_of(manifest: Manifest) -> list[TensorMetadata]:
 def outputs_of(scorer: Scorer) -> list[TensorMetadata]:
     """Those of a request that names none."""
     manifest = scorer.manifest
-    if manifest.foreign:
-        return [_of_graph(tensor, manifest) for tensor in manifest.foreign.outputs]
+    if manifest.imported:
+        return [_of_graph(tensor, manifest) for tensor in manifest.imported.outputs]
     names = scorer.outputs_for(main_route(manifest.operations), DecodedRequest({}))
     return [
         TensorMetadata(name=name, datatype=DATATYPES[values.dtype], shape=[ANY, *values.shape[1:]])
@@ -42,8 +42,8 @@ def outputs_of(scorer: Scorer) -> list[TensorMetadata]:
 
 
 def _of_graph(tensor: Tensor, manifest: Manifest) -> TensorMetadata:
-    assert manifest.foreign is not None
-    rows = None if manifest.foreign.independent else manifest.foreign.batch
+    assert manifest.imported is not None
+    rows = None if manifest.imported.independent else manifest.imported.batch
     shape = [rows] * tensor.stacked + list(tensor.row_shape)
     return TensorMetadata(
         name=tensor.name,

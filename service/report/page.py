@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from modelkiln.models.artifact.manifest import Manifest
-from modelkiln.models.artifact.report_data import Notes, load_evidence
+from modelkiln.models.artifact.report_data import Notes, load_report_data
 from modelkiln.models.store.records.registry import Version
 from modelkiln.service.report import POLICY
 from modelkiln.service.report.curves import loss_panels, validation_panels
@@ -29,7 +29,7 @@ def render(version: Version, onnx: Path, evidence_file: Path | None) -> str:
     """An imported version has no evidence, and gets what its manifest alone can show."""
     manifest, notes, panels = version.manifest, None, list[Panel]()
     if evidence_file:
-        evidence = load_evidence(evidence_file)
+        evidence = load_report_data(evidence_file)
         trial, notes = Trial(manifest, onnx, evidence), evidence.notes
         if manifest.task in ("classification", "regression"):
             panels += supervised_panels(trial)

@@ -15,7 +15,7 @@ REFITTED = "It was then fitted again on all rows, the test rows too. These figur
 
 
 def summarise(manifest: Manifest) -> list[str]:
-    if manifest.foreign:
+    if manifest.imported:
         return ["This graph was made elsewhere. modelkiln checked that it runs, but has not measured it."]
     test, baseline = manifest.metrics.test, manifest.metrics.baseline
     if manifest.task not in ("classification", "regression"):

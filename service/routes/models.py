@@ -74,8 +74,8 @@ class VersionView(BaseModel):
 
 def _inputs(manifest: Manifest) -> list[InputView]:
     signature = manifest.signature
-    if manifest.foreign and (signature.unnamed or not signature.inputs):
-        tensors = manifest.foreign.inputs
+    if manifest.imported and (signature.unnamed or not signature.inputs):
+        tensors = manifest.imported.inputs
         return [
             InputView(name=each.name, type=column_type(each), shape=list(each.row_shape)) for each in tensors
         ]

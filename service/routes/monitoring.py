@@ -7,7 +7,7 @@ from fastapi.responses import HTMLResponse
 
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.names import Reference
-from modelkiln.models.monitoring.drift_test import Drift, judge
+from modelkiln.models.monitoring.drift_test import Drift, detect_drift
 from modelkiln.service.context import Shared
 from modelkiln.service.report import POLICY
 from modelkiln.service.routes.models import Number
@@ -31,4 +31,4 @@ async def get_drift(name: str, number: Number, context: Shared) -> Drift:
         raise Invalid(f"This version has no drift, since {cause}.", code="unsupported_operation")
     await context.siblings.ask_all("traffic")
     drift = await asyncio.to_thread(context.store.traffic.drift, name, number)
-    return drift or await asyncio.to_thread(judge, manifest.signature, manifest.profile, [])
+    return drift or await asyncio.to_thread(detect_drift, manifest.signature, manifest.profile, [])

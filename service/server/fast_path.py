@@ -35,7 +35,7 @@ def take(context: Context, exchange: Exchange, start: Start) -> bool:
         call.key = context.gate.key_of(call.headers)
         served, work = call.work_at_once(bytes(exchange.body))
         call.screen(served, work)
-        foreign = served.scorer.manifest.foreign  # its answers may be of any size
+        foreign = served.scorer.manifest.imported  # its answers may be of any size
         batcher, rows = served.batcher(call.route, work), count_rows(work.batch)
         if foreign or not batcher.joins(rows) or rows * batcher.row_values > INLINE_CELLS:
             raise NotAtOnce

@@ -21,8 +21,8 @@ from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.models.data.read import read_inputs
 from modelkiln.models.imported.describing import describe
-from modelkiln.models.imported.rows import ForeignRows
-from modelkiln.models.imported.runtime import ForeignRuntime
+from modelkiln.models.imported.rows import ImportedRows
+from modelkiln.models.imported.runtime import ImportedRuntime
 from modelkiln.training.conversion.columns import Column, columns_of, made_up_rows, with_gaps
 from modelkiln.training.conversion.graph import to_onnx
 
@@ -124,10 +124,10 @@ def _answers(estimator: Any, frame: pd.DataFrame, columns: list[Column]) -> Batc
 def _served_answers(model: onnx.ModelProto, frame: pd.DataFrame) -> Batch:
     data = model.SerializeToString()
     manifest = describe(model, open_session(data, CPU, 1), Limits())
-    assert manifest.foreign is not None
+    assert manifest.imported is not None
     rows = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
-    batch = ForeignRows(manifest.foreign, manifest.signature).rows(rows)
-    return ForeignRuntime(data, manifest.foreign, row_bytes=manifest.row_bytes).run(batch)
+    batch = ImportedRows(manifest.imported, manifest.signature).rows(rows)
+    return ImportedRuntime(data, manifest.imported, row_bytes=manifest.row_bytes).run(batch)
 
 
 def _differing_rows(found: Batch, expected: Batch) -> Array:

@@ -75,7 +75,7 @@ def _scores(model: Model, runtime: Runtime, examples: Examples, split: Split) ->
         return {"rows": len(examples), "mean_score": float(runtime.run(examples.inputs)[SCORES].mean())}
     if "reconstruct" not in entry.operations:
         return {"rows": len(examples)}
-    pieces = runtime.pieces(examples.inputs)
+    pieces = runtime.chunks(examples.inputs)
     errors = np.concatenate([reconstruction_rmse(split.signature, p, runtime.run(p)) for p in pieces])
     errors = errors[~np.isnan(errors)]
     rmse = float(np.hypot.reduce(errors) / math.sqrt(len(errors))) if len(errors) else None

@@ -41,7 +41,7 @@ def choose_signature(data: Dataset, order: JobSpec, monitor: Monitor) -> Signatu
 def live_inputs(order: JobSpec) -> dict[str, Input]:
     """The live version's columns in order, if this job trains the same kind of model again."""
     live = order.rival and order.rival.manifest
-    if not live or live.foreign or (live.task, live.target) != (order.plan.task, order.plan.target):
+    if not live or live.imported or (live.task, live.target) != (order.plan.task, order.plan.target):
         return {}
     return {column.name: column for column in live.signature.inputs}
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, delete, insert, select
 
 from modelkiln.models.artifact.drift_profile import EVENTS
 from modelkiln.models.common.names import Reference
-from modelkiln.models.monitoring.drift_test import Drift, judge
+from modelkiln.models.monitoring.drift_test import Drift, detect_drift
 from modelkiln.models.monitoring.drift_window import Slice, latest
 from modelkiln.models.store.database import Database
 from modelkiln.models.store.records.registry import Version, get_version
@@ -28,7 +28,7 @@ class Traffic:
             if stored := connection.execute(delete(traffic).filter_by(**key).returning(traffic)).first():
                 slices = [*_window(stored), *slices]
             window = latest(slices)
-            drift = judge(manifest.signature, manifest.profile, window)
+            drift = detect_drift(manifest.signature, manifest.profile, window)
             connection.execute(
                 insert(traffic).values(
                     slices=[(each.time, each.rows) for each in window],
@@ -62,4 +62,4 @@ def _verdict(connection: Connection, stored: Row[Any]) -> Drift:
     # An older store's verdict took later dates for drift, so it is made again from the counts.
     manifest = get_version(connection, Reference(stored.model, stored.number)).manifest
     assert manifest.profile is not None
-    return judge(manifest.signature, manifest.profile, _window(stored))
+    return detect_drift(manifest.signature, manifest.profile, _window(stored))

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, ImageInput, Input, Signature
-from modelkiln.models.monitoring.drift_test import judge
+from modelkiln.models.monitoring.drift_test import detect_drift
 from modelkiln.models.monitoring.drift_window import SLICE_ROWS, WINDOW_ROWS, Recent, Slice, latest
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.export.drift_profile import profile_of
@@ -26,7 +26,7 @@ def watch(trained, *traffic, text=False, numbers="number"):
     for batch in traffic:
         recent.add(batch)
         window = latest(window + recent.take())
-    return judge(signature, profile, window)
+    return detect_drift(signature, profile, window)
 
 
 def moved(drift):
@@ -157,4 +157,4 @@ def test_an_unused_column_does_not_drift():
     signature = Signature(inputs=[Input(name="same", type="number", unused=True)])
     recent = Recent(signature, profile := profile_of(signature, {NUMBERS: np.zeros((100, 1))}))
     recent.add({NUMBERS: np.ones((100, 1))})
-    assert judge(signature, profile, recent.take()).columns[0].score == 0
+    assert detect_drift(signature, profile, recent.take()).columns[0].score == 0

@@ -4,7 +4,7 @@ import pytest
 from modelkiln.models.artifact.signature import ImageInput, Input, Signature
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.data.inputs.json import RowDecoder
-from modelkiln.models.monitoring.input_warnings import Cautions, contrast
+from modelkiln.models.monitoring.input_warnings import InputChecker, contrast
 
 MASS = Input(name="mass", type="number", range=(10, 20))
 ISLAND = Input(name="island", type="category", categories=["", "Dream"])
@@ -15,7 +15,7 @@ LIGHT_ON_DARK = np.pad(np.full((2, 2), 255), 1)
 
 def check(rows, *inputs, image=None):
     signature = Signature(inputs=list(inputs), image=image)
-    return Cautions(signature).check(RowDecoder(signature, Limits()).rows(rows))
+    return InputChecker(signature).check(RowDecoder(signature, Limits()).rows(rows))
 
 
 def test_usual_rows_give_no_warning():

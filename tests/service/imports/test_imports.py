@@ -123,7 +123,7 @@ def test_a_function_is_as_good_as_its_operators(tmp_path):
         model.opset_import.append(helper.make_opsetid("my", 1))
         return model
 
-    assert examined(calling("Neg"), tmp_path)[0].foreign.independent
+    assert examined(calling("Neg"), tmp_path)[0].imported.independent
     assert refusal(calling("com.example.Magic"), tmp_path).code == "custom_operator"
 
 
@@ -144,7 +144,6 @@ def test_a_graph_that_cannot_be_served_says_why(tmp_path):
     "change",
     [
         {"format_version": 2},
-        {"surprise": 1},
         {"row_bytes": 0},
         {"classes": ["one"]},
         {"classes": None},

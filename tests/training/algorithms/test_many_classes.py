@@ -8,7 +8,7 @@ import pytest
 from sklearn.multiclass import _ovr_decision_function
 from sklearn.svm import SVC
 
-from modelkiln.models.artifact.runtime import MAX_PIECE_BYTES, piece_rows
+from modelkiln.models.artifact.runtime import MAX_CHUNK_BYTES, chunk_rows
 from modelkiln.models.catalog.kernels import Svm
 from modelkiln.training.graph.one_vs_one import tally
 from support.fits import dataset, train
@@ -89,5 +89,5 @@ def test_low_rank_grows_with_the_categories_and_not_their_product_with_the_colum
 
 
 def test_rows_with_large_tensors_are_run_a_few_at_a_time():
-    assert piece_rows(8_000_000, threads=4) * 8_000_000 <= MAX_PIECE_BYTES
-    assert piece_rows(10 * MAX_PIECE_BYTES, threads=1) == 1
+    assert chunk_rows(8_000_000, threads=4) * 8_000_000 <= MAX_CHUNK_BYTES
+    assert chunk_rows(10 * MAX_CHUNK_BYTES, threads=1) == 1

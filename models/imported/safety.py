@@ -1,11 +1,9 @@
-"""What is refused in an ONNX file before anything runs it. Ours and other people's are held to the same."""
-
-from collections.abc import Iterator
-from typing import TypeVar
+"""Checks an uploaded ONNX file, ours or anyone's, before anything runs it."""
 
 import onnx
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 
+from modelkiln.models.artifact.onnx_walk import walk
 from modelkiln.models.common.errors import Invalid, UnsupportedMedia, listing, quote
 
 STANDARD_DOMAINS = {"": "", "ai.onnx": "", "ai.onnx.ml": "ai.onnx.ml"}
@@ -13,22 +11,9 @@ STANDARD_DOMAINS = {"": "", "ai.onnx": "", "ai.onnx.ml": "ai.onnx.ml"}
 TOKENIZER = ("com.microsoft", "Tokenizer")
 _PICKLE = b"\x80"
 
-Part = TypeVar("Part", bound=Message)
 
-
-def parts(message: Message, kind: type[Part]) -> Iterator[Part]:
-    """All that it holds of a kind, however deep: in branches, loops, functions and attributes too."""
-    if isinstance(message, kind):
-        yield message
-    if isinstance(message, onnx.TensorProto):  # listing its fields would copy its bytes
-        return
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            for part in [value] if isinstance(value, Message) else value:
-                yield from parts(part, kind)
-
-
-def screen(data: bytes) -> onnx.ModelProto:
+def parse_safely(data: bytes) -> onnx.ModelProto:
+    """Parse an uploaded file, refusing pickles, external data and custom operators."""
     # ONNX Runtime reads a file with this mark in a format of its own, which nothing here has looked at.
     if data.startswith(_PICKLE) or data[4:8] == b"ORTM":
         raise _not_onnx(data)
@@ -59,7 +44,7 @@ def _not_onnx(data: bytes) -> UnsupportedMedia:
 
 
 def _refuse_external_data(model: onnx.ModelProto) -> None:
-    for tensor in parts(model, onnx.TensorProto):
+    for tensor in walk(model, onnx.TensorProto):
         if tensor.data_location == onnx.TensorProto.EXTERNAL or tensor.external_data:
             raise Invalid(
                 f"The tensor {quote(tensor.name)} is external data: it is kept in another file, which the "
@@ -70,7 +55,7 @@ def _refuse_external_data(model: onnx.ModelProto) -> None:
 
 
 def _refuse_custom_operators(model: onnx.ModelProto) -> None:
-    used = {(node.domain, node.op_type) for node in parts(model, onnx.NodeProto)}
+    used = {(node.domain, node.op_type) for node in walk(model, onnx.NodeProto)}
     # A function is made of nodes, which are checked like the rest. In `com.microsoft` and its like,
     # the runtime's own operator of that name would run in its place.
     own = {(each.domain, each.name) for each in model.functions if "com.m" not in str(each.domain)}
