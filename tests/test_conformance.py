@@ -112,8 +112,8 @@ CASES = [
     Case(name, task, kind)
     for name, entry in CATALOG.items()
     for task in entry.tasks
-    for kind in ["table"] * entry.takes_tables
-    + ["images"] * (task == entry.tasks[0] or not entry.takes_tables)
+    for kind in ["table"] * entry().feature_spec.takes_tables
+    + ["images"] * (task == entry.tasks[0] or not entry().feature_spec.takes_tables)
 ]
 pytestmark = pytest.mark.parametrize("case", CASES, ids=str)
 

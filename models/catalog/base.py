@@ -1,5 +1,6 @@
-"""What every entry of the catalog has."""
+"""The base classes and parameter types of the catalog's entries."""
 
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
@@ -11,7 +12,7 @@ SUPERVISED: tuple[Task, ...] = ("classification", "regression")
 
 
 def either(wanted: str) -> WrapValidator:
-    """For a union: one sentence in place of pydantic's error for each of its members."""
+    """A validator that reports a wrong value for a union in one sentence, not one for each member."""
 
     def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
         try:
@@ -37,25 +38,48 @@ ClassWeight = Annotated[
 
 
 class Size(NamedTuple):
-    """How large a training problem is once its columns are encoded."""
+    """How large a training set is once its columns are encoded."""
 
     rows: int
     features: int
     classes: int
     variance: float = 1
-    """Of all the features' values together. It is known only to a search, which scales its space by it."""
+    """Of all the features' values together. Only a search knows it, and scales its grid by it."""
 
     @property
     def decomposition_bytes(self) -> int:
-        """The rows twice over, and the factors and workspace of their singular value decomposition."""
+        """The memory of a singular value decomposition: the rows twice, the factors and the workspace."""
         return 8 * (5 * self.rows * self.features + 6 * min(self.rows, self.features) ** 2)
 
     def check_components(self, count: float | None, field: str) -> None:
-        if count and count > (most := min(self.rows, self.features)):
+        most = min(self.rows, self.features)
+        if count and count > most:
             raise Invalid(
                 f"`{field}` is {count}, but {self.rows:,} training rows of {self.features:,} features have "
                 f"at most {most:,} components."
             )
+
+
+@dataclass(frozen=True)
+class FeatureSpec:
+    """What an algorithm is fed. Equal specs, under the same `preprocess`, give the same features."""
+
+    takes_tables: bool = True
+    """Whether it takes a table as well as images."""
+    convolves: bool = False
+    """Whether images arrive as (n, h, w, c) in float32, and not as flat rows in float64."""
+    scale: Literal["standard", "centre"] = "standard"
+    """What `preprocess.scale: auto` does to a table's numbers."""
+    origin: Literal["matters", "ignored", "fixed"] = "matters"
+    """`ignored`: adding a constant to a column changes no answer. `fixed`: scaling must leave 0 at 0."""
+    gaps: Literal["filled", "flagged"] = "filled"
+    """A missing number is the column's mean. With `flagged`, the trainer is told too: see `Features.gaps`."""
+    derived: bool = False
+    """Whether frequent gaps and the cycles of dates get features of their own."""
+    sampled: bool = False
+    """Whether the model draws rows, for which it must know which numbers were whole or missing."""
+    unlabelled_rows: bool = False
+    """Whether the rows with a blank target follow the others."""
 
 
 class Algorithm(Strict):
@@ -66,38 +90,25 @@ class Algorithm(Strict):
     operations: ClassVar[tuple[Operation, ...]] = ("predict",)
     trainer: ClassVar[str]
     """`module:function`, imported by the worker alone."""
-    takes_tables: ClassVar[bool] = True
-    convolves: ClassVar[bool] = False
-    """Whether images arrive as (n, h, w, c) in float32 and not as flat rows in float64."""
-    standardises: ClassVar[bool] = True
-    """Whether `preprocess.scale: auto` standardises a table's columns."""
+    default_features: ClassVar[FeatureSpec] = FeatureSpec()
+    """The part of `feature_spec` that does not depend on the parameters."""
     is_network: ClassVar[bool] = False
     """Whether PyTorch trains it: on `device`, with all the threads, and able to stop at any time."""
     calibrates: ClassVar[bool] = False
     """Whether its probabilities take further fits, which a trial skips: see `TrainingSet.labels_only`."""
-    sees_gaps: ClassVar[bool] = False
-    """Whether the trainer is told which cells of a table were missing: see `Features.gaps`."""
 
     @classmethod
     def supervised(cls) -> bool:
         return cls.tasks[0] in SUPERVISED
 
     @property
-    def keeps_origin(self) -> bool:
-        """Whether scaling must leave zero at zero."""
-        return False
-
-    @property
-    def ignores_origin(self) -> bool:
-        """Whether adding a constant to a column would leave the model's answers as they are."""
-        return False
-
-    @property
-    def takes_unlabelled(self) -> bool:
-        return False
+    def feature_spec(self) -> FeatureSpec:
+        """What the algorithm is fed with these parameters."""
+        # Unsupervised models give their features back as columns, which derived ones would only blur.
+        return replace(self.default_features, derived=self.supervised(), sampled="sample" in self.operations)
 
     def check(self, size: Size) -> None:
-        """Raise `Invalid` if these parameters cannot work on a problem of this size."""
+        """Raise `Invalid` if these parameters cannot work on data of this size."""
         if getattr(self, "class_weight", None) and not size.classes:
             raise Invalid("`params.class_weight` weighs classes, and this is a regression. Leave it out.")
 
@@ -126,8 +137,8 @@ class Classifier(Algorithm):
     """Also learn from the rows whose target is blank, by adopting the model's own confident answers."""
 
     @property
-    def takes_unlabelled(self) -> bool:
-        return self.self_training
+    def feature_spec(self) -> FeatureSpec:
+        return replace(super().feature_spec, unlabelled_rows=self.self_training)
 
     def check(self, size: Size) -> None:
         super().check(size)

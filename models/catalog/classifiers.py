@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from modelkiln.models.catalog.base import Classifier, ClassWeight, Count, Grid, Positive, Size
+from modelkiln.models.catalog.base import Classifier, ClassWeight, Count, FeatureSpec, Grid, Positive, Size
 
 
 class Perceptron(Classifier):
@@ -40,15 +40,12 @@ class NaiveBayes(Classifier):
     tasks = ("classification",)
     operations = ("predict", "sample")
     trainer = "modelkiln.training.algorithms.naive_bayes:train"
+    default_features = FeatureSpec(origin="ignored")
 
     var_smoothing: Positive | None = None
     """The share of the largest variance that is added to each. Left out, 1e-9, or 0.05 for pixels."""
     alpha: Positive = 1
     """The count that every category starts with in every class."""
-
-    @property
-    def ignores_origin(self) -> bool:
-        return True
 
     def seconds(self, size: Size) -> float:
         return 2e-8 * size.rows * size.features

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from modelkiln.models.catalog.base import Algorithm, Count, Positive, Size
+from modelkiln.models.catalog.base import Algorithm, Count, FeatureSpec, Positive, Size
 from modelkiln.models.common.errors import Invalid
 
 Groups = Annotated[int, Field(ge=1, le=10_000)]
@@ -23,6 +23,7 @@ class Kmeans(Algorithm):
     tasks = ("clustering",)
     operations = ("predict", "project")
     trainer = "modelkiln.training.algorithms.cluster.kmeans:train"
+    default_features = FeatureSpec(origin="ignored")
 
     clusters: Groups | None = None
     """Left out, 8, or as many as there are different rows."""
@@ -30,10 +31,6 @@ class Kmeans(Algorithm):
     """The best of this many k-means++ starts is kept. Left out, 10, or down to 1 for large data."""
     max_iterations: Count = 300
     """For each start."""
-
-    @property
-    def ignores_origin(self) -> bool:
-        return True
 
     def check(self, size: Size) -> None:
         _check_count(self.clusters, "clusters", size)
@@ -49,6 +46,7 @@ class GaussianMixture(Algorithm):
     tasks = ("clustering",)
     operations = ("predict", "sample")
     trainer = "modelkiln.training.algorithms.cluster.gaussian_mixture:train"
+    default_features = FeatureSpec(origin="ignored")
 
     components: Groups | None = None
     """Left out, the count up to 20 with the least Bayesian information criterion (BIC)."""
@@ -61,10 +59,6 @@ class GaussianMixture(Algorithm):
     """The best of this many k-means starts is kept. Left out, 3, or 1 for large data."""
     max_iterations: Count = 500
     """For each start."""
-
-    @property
-    def ignores_origin(self) -> bool:
-        return True
 
     def form(self, features: int) -> str:
         return self.covariance or ("full" if features <= 100 else "diag")

@@ -1,5 +1,6 @@
 """Kernel methods."""
 
+from dataclasses import replace
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from modelkiln.models.catalog.base import (
     Classifier,
     ClassWeight,
     Count,
+    FeatureSpec,
     Grid,
     NonNegative,
     Positive,
@@ -23,8 +25,12 @@ Length = Annotated[float, Field(gt=0, le=1e100)]
 
 
 class KernelMethod(Algorithm):
+    """The parameters that all kernel methods share."""
+
     exact_rows: ClassVar[int]
     """The most rows that are solved exactly unless `exact` says otherwise."""
+    shift_invariant_kernels: ClassVar[tuple[str, ...]] = ("rbf", "ard")
+    """The kernels under which adding a constant to a column changes no answer."""
 
     kernel: Literal["linear", "poly", "rbf", "sigmoid", "ard"] = "rbf"
     """x·z, (γ x·z + coef0)^degree, exp(−γ |x − z|²), tanh(γ x·z + coef0) or exp(−½ (x − z)ᵀ Σ⁻¹ (x − z))."""
@@ -47,7 +53,7 @@ class KernelMethod(Algorithm):
     """The rows that the Nyström approximation is built on."""
 
     @model_validator(mode="after")
-    def _one_metric(self) -> Self:
+    def _check_ard_parameters(self) -> Self:
         given = [name for name in ("length_scales", "covariance") if getattr(self, name) is not None]
         if given and self.kernel != "ard":
             raise ValueError(f'`{given[0]}` belongs to the `ard` kernel. Set `kernel` to "ard"')
@@ -60,10 +66,12 @@ class KernelMethod(Algorithm):
         return self
 
     @property
-    def ignores_origin(self) -> bool:
-        return self.kernel in ("rbf", "ard")
+    def feature_spec(self) -> FeatureSpec:
+        ignored = self.kernel in self.shift_invariant_kernels
+        return replace(super().feature_spec, origin="ignored" if ignored else "matters")
 
     def is_exact(self, rows: int, classes: int = 0) -> bool:
+        """Whether a fit of this size uses the whole kernel matrix, and not the Nyström approximation."""
         return rows <= self.exact_rows if self.exact is None else self.exact
 
     def basis_size(self, size: Size) -> int:
@@ -75,7 +83,8 @@ class KernelMethod(Algorithm):
     def check(self, size: Size) -> None:
         super().check(size)
         for name in "length_scales", "covariance":
-            if isinstance(given := getattr(self, name), list) and len(given) > size.features:
+            given = getattr(self, name)
+            if isinstance(given, list) and len(given) > size.features:
                 raise Invalid(f"`params.{name}` is for {len(given)} features, and there are {size.features}.")
 
     def memory(self, size: Size) -> int:
@@ -83,11 +92,12 @@ class KernelMethod(Algorithm):
 
     def seconds(self, size: Size) -> float:
         basis = self.basis_size(size)
-        return size.rows * basis * (2e-8 + 1e-10 * (size.features + basis)) + 2 * self._learns_scales
+        return size.rows * basis * (2e-8 + 1e-10 * (size.features + basis)) + self._length_scale_seconds
 
     @property
-    def _learns_scales(self) -> bool:
-        return self.kernel == "ard" and not (self.length_scales or self.covariance)
+    def _length_scale_seconds(self) -> float:
+        learned = self.kernel == "ard" and not (self.length_scales or self.covariance)
+        return 2 if learned else 0
 
     def search_space(self, size: Size) -> Grid:
         if self.kernel == "rbf":
@@ -103,9 +113,8 @@ def _is_covariance(rows: list[list[float]]) -> bool:
     deviations = np.sqrt(np.diag(rows))
     with np.errstate(all="ignore"):
         matrix = np.array(rows) / deviations / deviations[:, None]
-    return bool(np.abs(matrix).max() < 2 and np.allclose(matrix, matrix.T)) and bool(
-        np.linalg.eigvalsh(matrix)[0] > 1e-12
-    )
+    symmetric = np.abs(matrix).max() < 2 and np.allclose(matrix, matrix.T)
+    return bool(symmetric and np.linalg.eigvalsh(matrix)[0] > 1e-12)
 
 
 class Svm(Classifier, KernelMethod):
@@ -116,6 +125,7 @@ class Svm(Classifier, KernelMethod):
     trainer = "modelkiln.training.algorithms.kernel.svm:train"
     calibrates = True
     exact_rows = 20_000
+    shift_invariant_kernels = ("rbf", "ard", "linear")
 
     C: Positive = 1
     """The cost of a row inside the margin; a large one gives the hard margin."""
@@ -123,13 +133,9 @@ class Svm(Classifier, KernelMethod):
     """The error that regression ignores, in the target's units. Left out, a tenth of its deviation."""
     class_weight: ClassWeight = None
 
-    @property
-    def ignores_origin(self) -> bool:
-        return self.kernel == "linear" or super().ignores_origin
-
     def is_exact(self, rows: int, classes: int = 0) -> bool:
-        """The exact machine has a weight for each row and class, and the approximate one for each landmark
-        and pair of classes. With many classes the exact one is thus the smaller, and the quicker to fit."""
+        # The exact machine has a weight for each row and class, and the approximate one for each landmark
+        # and pair of classes. With many classes the exact one is thus the smaller, and the quicker to fit.
         smaller = self.kernel != "linear" and 2 * rows <= self.landmarks * classes
         return super().is_exact(rows) or (self.exact is None and smaller)
 
@@ -144,7 +150,7 @@ class Svm(Classifier, KernelMethod):
         if not self.is_exact(size.rows, size.classes):
             return 2 * super().seconds(size) + pairs
         solving: float = size.rows**2 * (2e-8 + 1e-9 * size.features) * max(self.C, 1) ** 0.3
-        return solving + 1e-6 * pairs * size.rows + 2 * self._learns_scales
+        return solving + 1e-6 * pairs * size.rows + self._length_scale_seconds
 
     def search_space(self, size: Size) -> Grid:
         if self.kernel == "linear":
@@ -168,7 +174,8 @@ class KernelRidge(KernelMethod):
     """The penalty. Left out, the power of √10 with the least cross-validated error."""
 
     def seconds(self, size: Size) -> float:
-        return super().seconds(size) + (self.ridge is None) * 2e-9 * min(size.rows, 1000) ** 3
+        choosing_ridge = 2e-9 * min(size.rows, 1000) ** 3 if self.ridge is None else 0
+        return super().seconds(size) + choosing_ridge
 
     def search_space(self, size: Size) -> Grid:
         return super().search_space(size) or {"ridge": [100, 10, 1, 0.1, 0.01, 0.001]}
@@ -209,18 +216,16 @@ class KernelPca(KernelMethod):
     tasks = ("projection",)
     operations = ("project",)
     trainer = "modelkiln.training.algorithms.kernel.kernel_pca:train"
+    shift_invariant_kernels = ("rbf", "ard", "linear")
     exact_rows = 5000
 
     components: Count = 2
     """How many coordinates each row gets."""
 
-    @property
-    def ignores_origin(self) -> bool:
-        return self.kernel == "linear" or super().ignores_origin
-
     def check(self, size: Size) -> None:
         super().check(size)
-        if self.components > (most := self.basis_size(size)):
+        most = self.basis_size(size)
+        if self.components > most:
             raise Invalid(
                 f"`params.components` is {self.components}, and there are at most {most:,}: as many as rows "
                 "or, under the Nyström approximation, `params.landmarks`."

@@ -1,5 +1,6 @@
 """Models that are linear in their features."""
 
+from dataclasses import replace
 from typing import Literal, Self
 
 from modelkiln.models.catalog.base import (
@@ -7,6 +8,7 @@ from modelkiln.models.catalog.base import (
     Classifier,
     ClassWeight,
     Count,
+    FeatureSpec,
     Grid,
     NonNegative,
     Positive,
@@ -51,8 +53,8 @@ class LeastSquares(Algorithm):
     """Whether to fit a constant term."""
 
     @property
-    def keeps_origin(self) -> bool:
-        return not self.intercept
+    def feature_spec(self) -> FeatureSpec:
+        return replace(super().feature_spec, origin="matters" if self.intercept else "fixed")
 
     def memory(self, size: Size) -> int:
         return size.decomposition_bytes
@@ -74,6 +76,7 @@ class Logistic(Classifier):
     name = "logistic"
     tasks = ("classification",)
     trainer = "modelkiln.training.algorithms.linear.logistic:train"
+    default_features = FeatureSpec(origin="ignored")
 
     C: Positive = 1
     """The inverse of the penalty's strength."""
@@ -88,10 +91,6 @@ class Logistic(Classifier):
     """1,000 for `lbfgs` and 20,000 for `gradient` when left out."""
     tolerance: Positive | None = None
     """Stop when the gradient is smaller. Left out, 1e-6, or 1e-4 for `l1` and for large problems."""
-
-    @property
-    def ignores_origin(self) -> bool:
-        return True
 
     def memory(self, size: Size) -> int:
         remembered = 30 * 8 * size.features * size.classes  # L-BFGS keeps its last steps and gradients

@@ -16,7 +16,7 @@ def refreshed(page: str) -> str:
     lines = [page.partition(MARKER)[0] + MARKER, "", "## Reference", ""]
     lines += [_row("Algorithm", "Tasks", "Operations", "Data"), _row(*["---"] * 4)]
     for name, entry in CATALOG.items():
-        data = "tables, images" if entry.takes_tables else "images"
+        data = "tables, images" if entry().feature_spec.takes_tables else "images"
         lines.append(_row(f"[`{name}`](#{name})", ", ".join(entry.tasks), ", ".join(entry.operations), data))
     for name, entry in CATALOG.items():
         schema = entry.model_json_schema()

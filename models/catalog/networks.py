@@ -11,6 +11,7 @@ from modelkiln.models.catalog.base import (
     Classifier,
     ClassWeight,
     Count,
+    FeatureSpec,
     Grid,
     Positive,
     Size,
@@ -37,6 +38,7 @@ class Mlp(Classifier):
     name = "mlp"
     tasks = SUPERVISED
     trainer = "modelkiln.training.algorithms.neural.mlp:train"
+    default_features = FeatureSpec(origin="ignored")
     is_network = True
 
     hidden: list[Width] = Field([128, 64], min_length=1, max_length=8)
@@ -58,10 +60,6 @@ class Mlp(Classifier):
     patience: Count | None = None
     """The epochs to wait for a lower loss. Left out, 5, or as many as make 300 steps."""
     class_weight: ClassWeight = None
-
-    @property
-    def ignores_origin(self) -> bool:
-        return True
 
     def _weights(self, size: Size) -> int:
         return sum(a * b for a, b in pairwise([size.features, *self.hidden, max(size.classes, 1)]))
@@ -91,9 +89,8 @@ class LeNet(Classifier):
     name = "lenet"
     tasks = SUPERVISED
     trainer = "modelkiln.training.algorithms.neural.lenet:train"
+    default_features = FeatureSpec(takes_tables=False, convolves=True)
     is_network = True
-    takes_tables = False
-    convolves = True
 
     variant: Literal["modern", "classic"] = "modern"
     """`modern` has ReLU, max pooling and batch normalisation; `classic` is the tanh LeNet-5."""
@@ -134,8 +131,8 @@ class Gan(Algorithm):
     tasks = ("generation",)
     operations = ("sample",)
     trainer = "modelkiln.training.algorithms.neural.gan:train"
+    default_features = FeatureSpec(convolves=True)
     is_network = True
-    convolves = True
 
     steps: Count | None = None
     """Updates of each network. Left out, 1,500 for images and 4,000 for tables."""

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from modelkiln.models.catalog.base import Algorithm, Count, Positive, Size, either
+from modelkiln.models.catalog.base import Algorithm, Count, FeatureSpec, Positive, Size, either
 from modelkiln.models.common.errors import Invalid
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
@@ -17,7 +17,7 @@ class Pca(Algorithm):
     tasks = ("projection",)
     operations = ("project", "reconstruct")
     trainer = "modelkiln.training.algorithms.decomposition.pca:train"
-    standardises = False
+    default_features = FeatureSpec(scale="centre")
 
     components: Annotated[Count | Fraction | None, either("a count, or a fraction between 0 and 1")] = None
     """A count, or the fraction of the variance to keep. Left out, 2."""
@@ -45,6 +45,7 @@ class Tsne(Algorithm):
     tasks = ("projection",)
     operations = ("project",)
     trainer = "modelkiln.training.algorithms.decomposition.tsne:train"
+    default_features = FeatureSpec(origin="ignored")
 
     components: int = Field(2, ge=1, le=3)
     """The map's dimensions."""
@@ -57,12 +58,9 @@ class Tsne(Algorithm):
     max_rows: int = Field(10_000, ge=4, le=1_000_000)
     """Past this, a random sample is mapped, and the other rows are placed like new ones."""
 
-    @property
-    def ignores_origin(self) -> bool:
-        return True
-
     def check(self, size: Size) -> None:
-        if (rows := min(size.rows, self.max_rows)) < 4:
+        rows = min(size.rows, self.max_rows)
+        if rows < 4:
             raise Invalid(f"`tsne` needs at least 4 different rows, and there are {rows}.")
         if self.perplexity and self.perplexity >= rows:
             raise Invalid(
@@ -80,6 +78,7 @@ class Dictionary(Algorithm):
     tasks = ("projection",)
     operations = ("project", "reconstruct")
     trainer = "modelkiln.training.algorithms.decomposition.dictionary:train"
+    default_features = FeatureSpec(origin="ignored")
 
     atoms: Annotated[int, Field(ge=1, le=2048)] | None = None
     """Left out, as many as features, up to 64 and to half of the rows."""
@@ -90,10 +89,6 @@ class Dictionary(Algorithm):
     steps: Count = 100
     """Updates of the atoms, each from 256 rows."""
 
-    @property
-    def ignores_origin(self) -> bool:
-        return True
-
 
 class LowRank(Algorithm):
     """A low-rank approximation of a matrix with gaps. Reconstruction fills each from the rest of its row."""
@@ -102,16 +97,12 @@ class LowRank(Algorithm):
     tasks = ("projection",)
     operations = ("project", "reconstruct")
     trainer = "modelkiln.training.algorithms.decomposition.low_rank:train"
-    sees_gaps = True
+    default_features = FeatureSpec(origin="ignored", gaps="flagged")
 
     components: Annotated[int, Field(ge=1, le=200)] | None = None
     """The rank. Left out, 2."""
     max_iterations: Count = 200
     """Rounds of expectation-maximisation."""
-
-    @property
-    def ignores_origin(self) -> bool:
-        return True
 
     def check(self, size: Size) -> None:
         size.check_components(self.components, "params.components")

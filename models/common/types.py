@@ -1,6 +1,6 @@
 """The types that the rest of the package is written in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy.typing as npt
@@ -66,6 +66,12 @@ def invalid_fields(errors: Sequence[Mapping[str, Any]], *, within: str | None = 
 
 def count_rows(batch: Batch) -> int:
     return len(next(iter(batch.values())))
+
+
+def row_chunks(rows: int, width: int) -> Iterator[slice]:
+    """Slices of so few rows that temporaries stay in the processor's cache, and add no peak memory."""
+    step = max((1 << 18) // width, 16)
+    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 def take_rows(batch: Batch, rows: slice | Array) -> Batch:

@@ -64,7 +64,7 @@ def plan_training(recipe: Recipe, data: DatasetSummary, test: DatasetSummary | N
     warnings += columns.warnings
     image_shape = _image_shape(recipe, entry, data, columns.features)
     test_size = _test_size(recipe, entry, rows, test)
-    fitted_rows = data.rows if entry.takes_unlabelled else rows
+    fitted_rows = data.rows if entry.feature_spec.unlabelled_rows else rows
     if not _may_refit(recipe, data):
         fitted_rows -= round(rows * test_size)
 
@@ -181,7 +181,7 @@ def _image_shape(
         shrink = min(1, MAX_IMAGE_SIDE / max(height, width))
         return max(1, round(height * shrink)), max(1, round(width * shrink)), channels
     if not asked:
-        if not entry.takes_tables:
+        if not entry.feature_spec.takes_tables:
             raise Invalid(
                 f"`{entry.name}` takes images. To read this table's columns as pixels, give `image_shape`, "
                 "such as [28, 28]."

@@ -46,10 +46,11 @@ def table_width(columns: list[ColumnSummary], rows: int, *, supervised: bool) ->
 def check_size(entry: Algorithm, preprocess: Preprocess, size: Size, memory: int) -> None:
     """`size` is the problem before `preprocess.pca` and `preprocess.polynomial`."""
     degree, needed = preprocess.polynomial or 1, 0
-    if (entry.convolves or entry.sees_gaps) and (preprocess.pca or degree > 1):
+    spec = entry.feature_spec
+    if (spec.convolves or spec.gaps == "flagged") and (preprocess.pca or degree > 1):
         raise Invalid(f"`{entry.name}` takes neither `preprocess.pca` nor `preprocess.polynomial`.")
     if preprocess.pca:
-        if entry.keeps_origin:
+        if entry.feature_spec.origin == "fixed":
             raise Invalid("`preprocess.pca` centres the rows, which needs `params.intercept`.")
         size.check_components(preprocess.pca, "preprocess.pca")
         needed, size = size.decomposition_bytes, size._replace(features=preprocess.pca)

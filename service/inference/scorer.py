@@ -136,7 +136,7 @@ def _planned_provider(version: Version, settings: Settings) -> str:
         convolves = any(len(tensor.row_shape) >= 3 for tensor in manifest.imported.inputs)
     else:
         entry = CATALOG.get(manifest.algorithm)
-        convolves = bool(entry and entry.convolves and manifest.signature.image)
+        convolves = bool(entry and entry().feature_spec.convolves and manifest.signature.image)
     return choose_provider(settings.provider, version.files.onnx_bytes, convolves=convolves)
 
 

@@ -86,14 +86,14 @@ class Trained:
 
 def record_problems(monkeypatch):
     """A list that fills with the problem of every fit: each fold's, and then the final one."""
-    problems, solve = [], fitting.solve
+    problems, run_trainer = [], fitting.run_trainer
 
     def recording(entry, problem):
         problems.append(problem)
-        return solve(entry, problem)
+        return run_trainer(entry, problem)
 
     for module in fitting, validation:
-        monkeypatch.setattr(module, "solve", recording)
+        monkeypatch.setattr(module, "run_trainer", recording)
     return problems
 
 

@@ -1,4 +1,4 @@
-"""What a trainer gets and what it gives back: `train(params, problem) -> Fit`."""
+"""What a trainer gets and what it gives back: `train(params, training_set) -> Fit`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -14,11 +14,13 @@ from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.splits import Splitter
 from modelkiln.training.core.targets import label_text
 from modelkiln.training.features.base import Features
-from modelkiln.training.graph import Value
+from modelkiln.training.graph import Tensors
 
 
 @dataclass
 class TrainingSet:
+    """The rows that a trainer learns from, and the settings of the fit."""
+
     x: Array
     """The preprocessed rows: (n, features) in float64, or (n, h, w, c) in float32 for a convolution."""
     y: Array
@@ -32,8 +34,8 @@ class TrainingSet:
     device: str
     """`cpu` or `cuda`."""
     monitor: Monitor
-    ties: Splitter
-    """A trainer that holds rows out does so by these."""
+    splitter: Splitter
+    """What a trainer holds rows out with, so that groups and time order are respected."""
     labels_only: bool = False
     """Whether calibrating can be skipped: nobody reads the probabilities, or they are calibrated later."""
 
@@ -45,12 +47,12 @@ class TrainingSet:
         names = [label_text(label) for label in self.classes]
         for name in asked or ():
             if name not in names:
-                cure = did_you_mean(name, names) or f" The classes are {listing(names)}."
-                raise Invalid(f"`params.class_weight`: there is no class {quote(name)}.{cure}")
+                hint = did_you_mean(name, names) or f" The classes are {listing(names)}."
+                raise Invalid(f"`params.class_weight`: there is no class {quote(name)}.{hint}")
         return np.array([(asked or {}).get(name, 1.0) for name in names])
 
 
-Builder = Callable[..., dict[str, Value]]
+Builder = Callable[..., Tensors]
 
 
 @dataclass
@@ -84,10 +86,12 @@ class Fit:
 
     @property
     def generator(self) -> "Fit | None":
+        """The fit that draws samples: this one, its `sampler`, or none."""
         return self if self.noise else self.sampler
 
 
 def diverged(rate: float) -> Invalid:
+    """The error for a loss that grew without bound at this learning rate."""
     return Invalid(
         f"The fit diverged: its loss grew without bound at a `learning_rate` of {rate:g}. "
         "Lower `params.learning_rate`, or leave it out.",

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from modelkiln.models.common.types import Array
-from modelkiln.training.features.scaling import pieces
+from modelkiln.models.common.types import Array, row_chunks
 
 
 def fingerprints(parts: Iterable[Array]) -> Array:
@@ -15,6 +14,6 @@ def fingerprints(parts: Iterable[Array]) -> Array:
     for values in parts:
         values = values.reshape(len(values), -1)
         factors = rng.integers(2**63, size=values.shape[1], dtype=np.uint64) * 2 + 1
-        cells = (pd.util.hash_array(values[rows].ravel()) for rows in pieces(*values.shape))
+        cells = (pd.util.hash_array(values[rows].ravel()) for rows in row_chunks(*values.shape))
         hashes.append(np.concatenate([piece.reshape(-1, len(factors)) @ factors for piece in cells]))
     return np.asarray(np.sum(hashes, axis=0))

@@ -7,9 +7,8 @@ import numpy as np
 
 from modelkiln.models.artifact.runtime import join_batches
 from modelkiln.models.artifact.signature import STRINGS, Signature
-from modelkiln.models.common.types import Array, Batch, Label, take_rows
+from modelkiln.models.common.types import Array, Batch, Label, row_chunks, take_rows
 from modelkiln.training.core.splits import Splitter, hold_out
-from modelkiln.training.features.scaling import pieces
 
 
 @dataclass
@@ -60,7 +59,7 @@ class Examples:
 def _moved_up(values: Array, rows: Array) -> Array:
     """`rows` ascend, so none is overwritten before it has moved."""
     kept = values[: len(rows)]
-    for piece in pieces(len(rows), values[0].size):
+    for piece in row_chunks(len(rows), values[0].size):
         kept[piece] = values[rows[piece]]
     return kept
 

@@ -26,7 +26,7 @@ def warn_of_fit(model: Model, runtime: Runtime, train: Examples, metrics: Metric
     own = f"`{name}` is {metrics.train[name]:.3g} on the training rows"
     unseen = metrics.test or metrics.validation
     if _misses_a_pattern(model, runtime, train):
-        cures = [*["`preprocess.polynomial`"] * (not entry.convolves), "another algorithm"]
+        cures = [*["`preprocess.polynomial`"] * (not entry.feature_spec.convolves), "another algorithm"]
         monitor.warn(
             "underfit",
             f"The model underfits: {own} themselves, and similar rows have similar errors, so it misses a "

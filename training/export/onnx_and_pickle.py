@@ -11,22 +11,10 @@ import onnx
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from modelkiln.models.artifact.manifest import (
-    LABEL,
-    METADATA_KEY,
-    NOISE,
-    PREDICTION,
-    PROBABILITIES,
-    RECONSTRUCTION,
-    SAMPLE,
-    Manifest,
-    Parity,
-    restored,
-)
+from modelkiln.models.artifact.manifest import METADATA_KEY, Manifest, Parity
 from modelkiln.models.artifact.runtime import Runtime
 from modelkiln.models.common.errors import Invalid, Unavailable
 from modelkiln.models.common.types import Batch
-from modelkiln.training.core.contract import Builder
 from modelkiln.training.core.targets import label_array
 from modelkiln.training.export.parity import check_parity
 from modelkiln.training.fitting.fitter import Model
@@ -36,6 +24,8 @@ from modelkiln.training.graph import Graph
 
 @dataclass
 class Export:
+    """A model's graph, loaded in ONNX Runtime and checked against the fit."""
+
     proto: onnx.ModelProto
     row_bytes: int
     runtime: Runtime
@@ -55,8 +45,10 @@ def export_checked(model: Model, inputs: Batch, *, threads: int) -> Export:
             "data, and leave `preprocess.scale` and `params` at their defaults.",
             code="diverged",
         )
-    for builder in model.fit.builders:
-        proto, row_bytes = _build(model, builder)
+    for variant in range(len(model.fit.builders)):
+        graph = Graph()
+        proto = graph.finish(model.build(graph, model.declare_inputs(graph), variant))
+        row_bytes = graph.row_bytes()
         runtime = Runtime(proto.SerializeToString(), row_bytes=row_bytes, threads=threads)
         parity = check_parity(runtime, inputs, expected, model)
         if parity.passed:
@@ -68,40 +60,13 @@ def export_checked(model: Model, inputs: Batch, *, threads: int) -> Export:
     )
 
 
-def _build(model: Model, builder: Builder) -> tuple[onnx.ModelProto, int]:
-    graph = Graph()
-    outputs = {} if model.fit.noise else builder(graph, model.features.build(graph))
-    if generator := model.fit.generator:
-        # The runtime shares buffers between tensors whose axes have the same names.
-        rows = "samples" if outputs else "rows"
-        arguments = [graph.input(NOISE, np.float32, generator.noise, rows=rows)]
-        arguments += [graph.input(LABEL, np.int64, rows=rows)] if model.classes else []
-        outputs |= (generator.builders[0] if outputs else builder)(graph, *arguments)
-    if PROBABILITIES in outputs:
-        labels = label_array(model.classes)
-        if model.recalibration:
-            outputs[PROBABILITIES] = model.recalibration.build(graph, outputs[PROBABILITIES])
-        weighed = outputs[PROBABILITIES]
-        if model.costs:
-            weighed = graph.op.Mul(weighed, graph.constant(model.costs))
-        best = graph.op.ArgMax(weighed, axis=1, keepdims=0)
-        outputs = {PREDICTION: graph.op.Gather(graph.constant(labels, labels.dtype), best)} | outputs
-    for name in RECONSTRUCTION, SAMPLE:
-        if name in outputs:
-            parts = model.features.build_restore(graph, outputs.pop(name), snap=name == SAMPLE)
-            outputs |= {restored(name, part): values for part, values in parts.items()}
-    return graph.finish(outputs), graph.row_bytes()
-
-
 def portable_pickle(model: Model) -> bytes:
-    """Nothing in it refers to this package."""
+    """The model as a pickle of stock scikit-learn and NumPy objects, with no reference to this package."""
     preprocessing, fitted = model.features.portable(), model.fit.portable
     if isinstance(fitted, dict):
         extras = {"calibration": model.recalibration and vars(model.recalibration), "costs": model.costs}
         extras = {name: value for name, value in extras.items() if value}
-        return pickle.dumps(
-            {"preprocess": preprocessing, "classes": model.classes or None, **fitted, **extras}
-        )
+        return pickle.dumps({"preprocess": preprocessing, "classes": model.classes or None} | fitted | extras)
     *steps, (_, fitted) = fitted.steps if isinstance(fitted, Pipeline) else [("model", fitted)]
     if model.recalibration:
         *calibrating, (_, fitted) = model.recalibration.portable_steps(fitted)

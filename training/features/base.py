@@ -1,32 +1,79 @@
-"""What all features have in common.
+"""The interface of all preprocessing: rows to features in NumPy, in scikit-learn and in ONNX, and back.
 
 Preprocessing is applied by stock scikit-learn transformers, which the pickle holds. The graph is written
 from their fitted values, and the parity check holds the two together.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
 
 from modelkiln.models.common.types import Array, Batch
-from modelkiln.training.features.scaling import Linear, Scaling
-from modelkiln.training.graph import Graph, Value
+from modelkiln.training.features.scaling import Scaling
+from modelkiln.training.graph import Graph, Tensors, Value
+
+FeatureKind = Literal["number", "boolean", "gap", "category", "word"]
+
+
+class Feature(NamedTuple):
+    """One column of the matrix that a trainer gets."""
+
+    name: str
+    column: str | None
+    """The user's column that it comes from; None if it mixes several."""
+    kind: FeatureKind = "number"
+
+
+class Linear(NamedTuple):
+    """k linear functions: slopes (k, terms) and intercepts (k,). Pixels have no names."""
+
+    names: list[str]
+    slopes: Array
+    intercepts: Array
 
 
 class Features(ABC):
-    names: list[str]
-    """What each feature is called; empty for pixels."""
-    one_hot: list[slice]
-    """The features of each category column."""
-    flags: Sequence[int] = ()
-    """The other features that are yes or no."""
-    words: Sequence[slice] = ()
-    """The features of each text column."""
-    gaps = slice(0, 0)
-    """For an algorithm that `sees_gaps`: whether each number is missing. A blank category is all zeros."""
-    missing: Array | None = None
-    """For a generator's table: which numbers of the fitted rows were missing, (rows, numbers)."""
+    """A model's preprocessing. `fit_transform` sets the attributes."""
+
+    layout: list[Feature]
+    """The features in their order; empty for pixels."""
     scaling: Scaling
+    missing: Array | None = None
+    """Under `FeatureSpec.sampled`, which numbers of the fitted rows were missing: (rows, numbers)."""
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.layout]
+
+    @cached_property
+    def one_hot(self) -> list[slice]:
+        """The features of each category column."""
+        return self._slices_by_column("category")
+
+    @property
+    def words(self) -> list[slice]:
+        """The features of each text column."""
+        return self._slices_by_column("word")
+
+    @property
+    def flags(self) -> list[int]:
+        """The features that are yes or no, other than categories."""
+        return [i for i, feature in enumerate(self.layout) if feature.kind in ("boolean", "gap")]
+
+    @property
+    def gaps(self) -> slice:
+        """The features that say whether a number is missing.
+
+        Under `FeatureSpec(gaps="flagged")` there is one for each number, and a blank category is all zeros.
+        """
+        found = self._slices_by_column("gap")
+        return slice(found[0].start, found[-1].stop) if found else slice(0, 0)
+
+    def _slices_by_column(self, kind: FeatureKind) -> list[slice]:
+        positions = [i for i, feature in enumerate(self.layout) if feature.kind == kind]
+        runs = [list(run) for _, run in groupby(positions, lambda i: self.layout[i].column)]
+        return [slice(run[0], run[-1] + 1) for run in runs]
 
     @property
     def redundant(self) -> int:
@@ -48,15 +95,16 @@ class Features(ABC):
         """One scikit-learn step from the model's inputs, in their order, to the features."""
 
     @abstractmethod
-    def build(self, graph: Graph) -> Value:
-        """Add the graph's inputs, and return the features."""
+    def build(self, graph: Graph, inputs: Tensors) -> Value:
+        """`transform` in ONNX operators."""
 
     @abstractmethod
     def restore(self, features: Array, *, snap: bool) -> Batch:
-        """Features back as inputs. With `snap`, they are like real ones: in range, whole if those were."""
+        """Turn features back into inputs. `snap` makes them like real ones: in range, whole if those were."""
 
     @abstractmethod
-    def build_restore(self, graph: Graph, features: Value, *, snap: bool) -> dict[str, Value]: ...
+    def build_restore(self, graph: Graph, features: Value, *, snap: bool) -> Tensors:
+        """`restore` in ONNX operators."""
 
     def in_own_units(self, weights: Array, biases: Array) -> Linear:
         """Linear functions of the features, (k, features) and (k,), as functions of the user's values."""

@@ -12,10 +12,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures
 
 from modelkiln.models.common.errors import Invalid
-from modelkiln.models.common.types import Array, Batch
-from modelkiln.training.features.base import Features
-from modelkiln.training.features.scaling import Extent, Linear, Method, Scaling, check_size, pieces
-from modelkiln.training.graph import Graph, Value
+from modelkiln.models.common.types import Array, Batch, row_chunks
+from modelkiln.training.features.base import Feature, Features, Linear
+from modelkiln.training.features.scaling import Extent, Method, Scaling, check_size
+from modelkiln.training.graph import Graph, Tensors, Value
 from modelkiln.training.graph.affine import affine
 
 EXACT_SVD_WORK = 3e9  # rows × features × the smaller of the two: about a second
@@ -25,12 +25,12 @@ Term = tuple[int, ...]
 
 
 def fit_pca(x: Array, extent: Extent, components: float, *, whiten: bool, seed: int) -> PCA:
-    """scikit-learn fixes the signs too: each component's largest loading is positive."""
-    if not (varying := extent.varies).any():
+    """Fit PCA by the quickest solver that is accurate here. Each component's largest loading is positive."""
+    if not extent.varies.any():
         raise Invalid("All training rows are the same, so there is no direction to project on.")
     rows, width = x.shape
     # Forming XᵀX is quickest, but it loses a column that is far from zero or dwarfed by another.
-    sizes = np.maximum(np.abs(extent.mean).max(), extent.deviation.max()) / extent.deviation[varying]
+    sizes = np.maximum(np.abs(extent.mean).max(), extent.deviation.max()) / extent.deviation[extent.varies]
     if sizes.max() < 1e5 and rows >= width and rows * width**2 <= 100 * EXACT_SVD_WORK and width <= 2000:
         solver = "covariance_eigh"
     elif rows * width * min(x.shape) <= EXACT_SVD_WORK or not 1 <= components < min(x.shape) / 4:
@@ -40,40 +40,40 @@ def fit_pca(x: Array, extent: Extent, components: float, *, whiten: bool, seed: 
     return PCA(components, whiten=whiten, svd_solver=solver, random_state=seed).fit(x)
 
 
-class Components(Features):
+class PrincipalComponents(Features):
     """The coordinates along the leading principal components."""
 
     def __init__(self, inner: Features, count: int, seed: int) -> None:
         self._inner, self._count, self._seed = inner, count, seed
-        self.one_hot = []
 
     def fit_transform(self, batch: Batch) -> Array:
         x = self._inner.fit_transform(batch)
         check_size(x)
         count = min(self._count, *x.shape)  # a fold has fewer rows, and may lack a category
         self._pca = fit_pca(x, Extent.of(x), count, whiten=False, seed=self._seed)
-        self.names, self.scaling = [f"pc{i + 1}" for i in range(count)], Scaling.none(count)
+        self.layout = [Feature(f"pc{i + 1}", None) for i in range(count)]
+        self.scaling = Scaling.none(count)
         return np.asarray(self._pca.transform(x))
 
     def transform(self, batch: Batch) -> Array:
         return np.asarray(self._pca.transform(self._inner.transform(batch)))
 
     def treatments(self) -> dict[str, str]:
-        step = f"; then mixed into {len(self.names)} principal components"
+        step = f"; then mixed into {len(self.layout)} principal components"
         return {name: text + step for name, text in self._inner.treatments().items()}
 
     def portable(self) -> Any:
         return make_pipeline(self._inner.portable(), self._pca)
 
-    def build(self, graph: Graph) -> Value:
-        centred = graph.op.Sub(self._inner.build(graph), graph.constant(self._pca.mean_))
+    def build(self, graph: Graph, inputs: Tensors) -> Value:
+        centred = graph.op.Sub(self._inner.build(graph, inputs), graph.constant(self._pca.mean_))
         projected: Value = graph.op.MatMul(centred, graph.constant(self._pca.components_.T))
         return projected
 
     def restore(self, features: Array, *, snap: bool) -> Batch:
         return self._inner.restore(self._pca.inverse_transform(features), snap=snap)
 
-    def build_restore(self, graph: Graph, features: Value, *, snap: bool) -> dict[str, Value]:
+    def build_restore(self, graph: Graph, features: Value, *, snap: bool) -> Tensors:
         inner = affine(graph, graph.cast(features, np.float64), self._pca.components_, self._pca.mean_)
         return self._inner.build_restore(graph, inner, snap=snap)
 
@@ -82,12 +82,11 @@ class Components(Features):
         return self._inner.in_own_units(slopes, biases - slopes @ self._pca.mean_)
 
 
-class Products(Features):
+class Polynomial(Features):
     """The powers and products of the features up to a degree, scaled again. The features themselves lead."""
 
     def __init__(self, inner: Features, degree: int, method: Method, *, keep_origin: bool) -> None:
         self._inner, self._degree, self._method, self._keep_origin = inner, degree, method, keep_origin
-        self.one_hot = []
 
     @property
     def redundant(self) -> int:
@@ -102,7 +101,7 @@ class Products(Features):
         terms = [term for k in degrees for term in combinations_with_replacement(range(self._width), k)]
         kept = self._informative(terms)
         self._terms = [terms[i] for i in kept]
-        self.names = [self._name(term) for term in self._terms] if self._inner.names else []
+        self.layout = [self._feature(term) for term in self._terms] if self._inner.layout else []
         self._multiply = make_pipeline(
             PolynomialFeatures(self._degree, include_bias=False),
             FunctionTransformer(partial(np.take, indices=np.array(kept), axis=1)),
@@ -113,19 +112,25 @@ class Products(Features):
         return np.asarray(self.scaling.scaler().transform(products, copy=False))
 
     def _informative(self, terms: list[Term]) -> list[int]:
-        """A flag's square is the flag, and the product of two categories of one column is zero."""
+        """The positions of the terms to keep.
+
+        A flag's square is the flag, and the product of two categories of one column is zero.
+        """
         groups = {i: i for i in self._inner.flags}
         groups |= {i: group.start for group in self._inner.one_hot for i in range(group.start, group.stop)}
         touched = ([groups[i] for i in term if i in groups] for term in terms)
         return [i for i, each in enumerate(touched) if len(each) == len(set(each))]
 
-    def _name(self, term: Term) -> str:
-        return "*".join(self._inner.names[i] + f"^{k}" * (k > 1) for i, k in Counter(term).items())
+    def _feature(self, term: Term) -> Feature:
+        factors = [(self._inner.layout[i], power) for i, power in Counter(term).items()]
+        name = "*".join(factor.name if power == 1 else f"{factor.name}^{power}" for factor, power in factors)
+        columns = {factor.column for factor, _ in factors}
+        return Feature(name, columns.pop() if len(columns) == 1 else None)
 
     def _products(self, x: Array) -> Array:
         products = np.empty((len(x), len(self._terms)))
         with np.errstate(over="ignore", invalid="ignore"):
-            for rows in pieces(len(x), self._multiply[0].n_output_features_):
+            for rows in row_chunks(len(x), self._multiply[0].n_output_features_):
                 products[rows] = self._multiply.transform(x[rows])
         return products
 
@@ -141,8 +146,9 @@ class Products(Features):
     def portable(self) -> Any:
         return make_pipeline(self._inner.portable(), *self._multiply, self.scaling.scaler())
 
-    def build(self, graph: Graph) -> Value:
-        levels = [x := self._inner.build(graph)]
+    def build(self, graph: Graph, inputs: Tensors) -> Value:
+        x = self._inner.build(graph, inputs)
+        levels = [x]
         by_degree = [list(terms) for _, terms in groupby(self._terms, len)]
         for lower, terms in pairwise(by_degree):
             places = {term: i for i, term in enumerate(lower)}
@@ -154,12 +160,12 @@ class Products(Features):
         products = features * self.scaling.scale + self.scaling.shift
         return self._inner.restore(products[:, : self._width], snap=snap)
 
-    def build_restore(self, graph: Graph, features: Value, *, snap: bool) -> dict[str, Value]:
+    def build_restore(self, graph: Graph, features: Value, *, snap: bool) -> Tensors:
         products = self.scaling.undo(graph, graph.cast(features, np.float64))
         return self._inner.build_restore(graph, graph.columns(products, list(range(self._width))), snap=snap)
 
     def in_own_units(self, weights: Array, biases: Array) -> Linear:
-        """Each product of (value − shift) ÷ scale is multiplied out into products of the values."""
+        # Each product of (value − shift) ÷ scale is multiplied out into products of the values.
         weights, biases = self.scaling.unscale(weights, biases)
         shifts, scales = (values.tolist() for values in self._inner.scaling)
         expansions: dict[Term, dict[Term, float]] = {(): {(): 1}}

@@ -1,4 +1,4 @@
-"""How a table's columns become features. Each way is a fitted scikit-learn step with its ONNX twin."""
+"""The encoders of a table's columns. Each is a fitted scikit-learn step, and the same in ONNX operators."""
 
 from abc import ABC, abstractmethod
 from functools import partial
@@ -11,8 +11,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from modelkiln.models.artifact.signature import NUMBERS, STRINGS, Input
+from modelkiln.models.catalog.base import FeatureSpec
 from modelkiln.models.common.types import Array
-from modelkiln.training.features.scaling import Scaling
+from modelkiln.training.features.base import Feature
+from modelkiln.training.features.scaling import IN_WORDS, Extent, Method, Scaling
 from modelkiln.training.graph import Graph, Value
 
 DAY = 86_400
@@ -21,21 +23,28 @@ CYCLES = [("day", DAY, 2), ("week", 7 * DAY, 3), ("year", 365.2425 * DAY, 2)]
 MIN_DATED_ROWS, MIN_MOMENTS = 30, 20
 
 
-class Block(ABC):
+class Encoder(ABC):
+    """Turns some of a table's columns into features. Its constructor fits it."""
+
     source = NUMBERS
+    """The graph input that holds its columns."""
     columns: list[Input]
+    layout: list[Feature]
     transformer: Any
-    names: list[str]
 
     @abstractmethod
     def build(self, graph: Graph, values: Value) -> Value:
-        """The features in float64, from the block's own columns."""
+        """The features in float64, from the encoder's own columns."""
 
-    def fill(self, features: Array, values: Array) -> None:
+    @abstractmethod
+    def treatment(self, position: int) -> str:
+        """What is done to one of its columns, in words."""
+
+    def transform_into(self, features: Array, values: Array) -> None:
         features[:] = self.transformer.transform(values)
 
     def scaling(self) -> Scaling:
-        return Scaling.none(len(self.names))
+        return Scaling.none(len(self.layout))
 
 
 def _imputer(means: Array) -> SimpleImputer:
@@ -47,19 +56,29 @@ def _impute(graph: Graph, values: Value, imputer: SimpleImputer) -> Value:
     return filled
 
 
-class Numbers(Block):
+class Numbers(Encoder):
     """Numbers, booleans and the elapsed time of dates, with gaps filled by the mean, then scaled."""
 
-    def __init__(self, columns: list[Input], means: Array, scaling: Scaling) -> None:
-        self.columns, self._scaling = columns, scaling
-        self.names = [column.name for column in columns]
+    def __init__(self, columns: list[Input], extent: Extent, method: Method, spec: FeatureSpec) -> None:
+        self.columns, self._method = columns, method
+        self.layout = [
+            Feature(c.name, c.name, "boolean" if c.type == "boolean" else "number") for c in columns
+        ]
+        self._scaling = Scaling.choose(extent, method, keep_origin=spec.origin == "fixed")
+        self._filled = extent.gaps if spec.gaps == "filled" else np.zeros(len(columns))
         # The imputer has copied the rows already.
-        self.transformer = make_pipeline(_imputer(means), scaling.scaler().set_params(copy=False))
+        self.transformer = make_pipeline(_imputer(extent.mean), self._scaling.scaler().set_params(copy=False))
+
+    def treatment(self, position: int) -> str:
+        steps = {"datetime": ["elapsed time"], "boolean": ["0 or 1"]}.get(self.columns[position].type, [])
+        if gaps := int(self._filled[position]):
+            steps.append(f"{gaps:,} {'gap' if gaps == 1 else 'gaps'} filled with the mean")
+        return ", ".join([*steps, IN_WORDS[self._method]])
 
     def scaling(self) -> Scaling:
         return self._scaling
 
-    def fill(self, features: Array, values: Array) -> None:
+    def transform_into(self, features: Array, values: Array) -> None:
         imputer, scaler = self.transformer
         features[:] = values
         if np.isnan(features.min()):  # the imputer takes longer than all the rest
@@ -71,23 +90,26 @@ class Numbers(Block):
         return self.scaling().apply(graph, _impute(graph, values, self.transformer[0]))
 
 
-class Gaps(Block):
+class Gaps(Encoder):
     """Whether a number is missing, which often says something of its own."""
 
     def __init__(self, columns: list[Input]) -> None:
         self.columns = columns
-        self.names = [f"{column.name} is missing" for column in columns]
+        self.layout = [Feature(f"{column.name} is missing", column.name, "gap") for column in columns]
         self.transformer = MissingIndicator(features="all", sparse=False).fit(np.zeros((1, len(columns))))
+
+    def treatment(self, position: int) -> str:
+        return "being missing is a feature too"
 
     def build(self, graph: Graph, values: Value) -> Value:
         return graph.cast(graph.op.IsNaN(values), np.float64)
 
 
-class Cycles(Block):
+class Cycles(Encoder):
     """A date's place in the day, the week and the year, as sines and cosines."""
 
     def __init__(self, column: Input, seconds: Array, mean: float) -> None:
-        self.columns, self.names = [column], []
+        self.columns, self.layout = [column], []
         moments = np.unique(seconds[~np.isnan(seconds)])
         waves = []
         for name, period, harmonics in CYCLES:
@@ -97,11 +119,14 @@ class Cycles(Block):
             points = len(np.unique(moments % period))
             for harmonic in range(1, min(harmonics, (points - 1) // 2) + 1):
                 for wave, phase in ("sin", 0), ("cos", np.pi / 2):
-                    self.names.append(f"{column.name}: {wave} {harmonic}/{name}")
+                    self.layout.append(Feature(f"{column.name}: {wave} {harmonic}/{name}", column.name))
                     waves.append((2 * np.pi * harmonic / period, phase))
         self._frequencies, self._phases = np.reshape(waves, (-1, 2)).T
         steps = partial(np.multiply, self._frequencies), partial(np.add, self._phases), np.sin
         self.transformer = make_pipeline(_imputer(np.array([mean])), *map(FunctionTransformer, steps))
+
+    def treatment(self, position: int) -> str:
+        return f"{len(self.layout)} waves for its place in the day, week or year"
 
     def build(self, graph: Graph, values: Value) -> Value:
         turns = graph.op.Mul(_impute(graph, values, self.transformer[0]), graph.constant(self._frequencies))
@@ -109,20 +134,23 @@ class Cycles(Block):
         return waves
 
 
-class Categories(Block):
-    """A feature for each category. An unseen one has them all at zero."""
+class Categories(Encoder):
+    """One-hot encoding: a feature for each category. An unseen one has them all at zero."""
 
     source = STRINGS
 
     def __init__(self, columns: list[Input], categories: list[list[str]]) -> None:
         self.columns, self.categories = columns, categories
-        self.names = [
-            f"{column.name}={category}" if category else f"{column.name} is missing"
-            for column, known in zip(columns, categories, strict=True)
+        self.layout = [
+            Feature(f"{c.name}={category}" if category else f"{c.name} is missing", c.name, "category")
+            for c, known in zip(columns, categories, strict=True)
             for category in known
         ]
         self.transformer = OneHotEncoder(categories=categories, handle_unknown="ignore", sparse_output=False)
         self.transformer.fit(np.array([[known[0] for known in categories]], object))
+
+    def treatment(self, position: int) -> str:
+        return f"a feature for each of {len(self.categories[position]):,} categories"
 
     def build(self, graph: Graph, values: Value) -> Value:
         # One dictionary for all columns keeps this at four nodes, however many there are.

@@ -1,28 +1,29 @@
 """Pixels as features."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from modelkiln.models.artifact.signature import IMAGES, ImageInput
-from modelkiln.models.catalog.base import Algorithm
+from modelkiln.models.catalog.base import FeatureSpec
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.training.features.base import Features
 from modelkiln.training.features.scaling import IN_WORDS, Extent, Method, Scaling
-from modelkiln.training.graph import Graph, Value
+from modelkiln.training.graph import Graph, Tensors, Value
 
 
 class ImageFeatures(Features):
-    def __init__(self, image: ImageInput, method: Method, entry: Algorithm) -> None:
-        self.image, self._method, self._keep_origin = image, method, entry.keeps_origin
-        self.names, self.one_hot = [], []
-        self._pixels = math.prod(image.shape)
-        self._dtype = np.float32 if entry.convolves else np.float64
-        self._row_shape = image.shape if entry.convolves else (self._pixels,)
+    """Scaled pixels: flat rows, or whole images for a convolution."""
+
+    def __init__(self, image: ImageInput, method: Method, spec: FeatureSpec) -> None:
+        self.image, self._method, self._keep_origin = image, method, spec.origin == "fixed"
+        self.layout = []
+        self._pixels = image.row_size
+        self._dtype = np.float32 if spec.convolves else np.float64
+        self._row_shape = image.shape if spec.convolves else (self._pixels,)
 
     def _flat(self, images: Array) -> Array:
-        """A copy, which the scaler may overwrite."""
+        """The images as flat rows, in a copy that the scaler may overwrite."""
         return images.reshape(len(images), -1).astype(self._dtype)
 
     def fit_transform(self, batch: Batch) -> Array:
@@ -45,21 +46,18 @@ class ImageFeatures(Features):
     def portable(self) -> Any:
         return self.scaling.scaler()
 
-    def build(self, graph: Graph) -> Value:
-        pixels = graph.reshape_rows(graph.input(IMAGES, np.float32, *self.image.shape), self._pixels)
-        return graph.reshape_rows(
-            self.scaling.apply(graph, graph.cast(pixels, self._dtype)), *self._row_shape
-        )
+    def build(self, graph: Graph, inputs: Tensors) -> Value:
+        pixels = graph.cast(graph.reshape_rows(inputs[IMAGES], self._pixels), self._dtype)
+        return graph.reshape_rows(self.scaling.apply(graph, pixels), *self._row_shape)
 
     def restore(self, features: Array, *, snap: bool) -> Batch:
         images = self.portable().inverse_transform(self._flat(features), copy=False)
         images = images.reshape(-1, *self.image.shape)
         return {IMAGES: images.clip(*self.image.pixel_range) if snap else images}
 
-    def build_restore(self, graph: Graph, features: Value, *, snap: bool) -> dict[str, Value]:
+    def build_restore(self, graph: Graph, features: Value, *, snap: bool) -> Tensors:
         pixels = graph.cast(self.scaling.undo(graph, graph.reshape_rows(features, self._pixels)), np.float32)
         if snap:
-            pixels = graph.op.Clip(
-                pixels, *(graph.constant(end, np.float32) for end in self.image.pixel_range)
-            )
+            black, white = (graph.constant(end, np.float32) for end in self.image.pixel_range)
+            pixels = graph.op.Clip(pixels, black, white)
         return {IMAGES: graph.reshape_rows(pixels, *self.image.shape)}

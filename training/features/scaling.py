@@ -1,13 +1,13 @@
-"""Shifting and stretching each column."""
+"""Column statistics, and the scaling that is chosen from them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Literal, NamedTuple, cast
 
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
 from modelkiln.models.common.errors import Invalid
-from modelkiln.models.common.types import Array
+from modelkiln.models.common.types import Array, row_chunks
 from modelkiln.training.graph import Graph, Value
 
 Method = Literal["standard", "minmax", "symmetric", "centre", "centre_if_far", "none"]
@@ -20,17 +20,12 @@ IN_WORDS: dict[Method, str] = {
     "none": "not scaled",
 }
 
-PIECE_CELLS = 1 << 18  # temporaries stay in the processor's cache, and never add to the peak memory
 FAR_FROM_ZERO = 1000  # deviations
 LARGEST = 1e100  # sums of squares stay finite
 
 
-def pieces(rows: int, width: int) -> Iterator[slice]:
-    step = max(PIECE_CELLS // width, 16)
-    return (slice(start, start + step) for start in range(0, rows, step))
-
-
 def check_size(features: Array) -> None:
+    """Raise `Invalid` if any feature is too large to compute with."""
     if not -LARGEST < float(features.min()) <= float(features.max()) < LARGEST:
         raise Invalid(
             f"Some features are past {LARGEST:g}, too large to compute with. Set `preprocess.scale` to "
@@ -39,16 +34,8 @@ def check_size(features: Array) -> None:
         )
 
 
-class Linear(NamedTuple):
-    """k functions: slopes (k, terms) and intercepts (k,). Pixels have no names."""
-
-    names: list[str]
-    slopes: Array
-    intercepts: Array
-
-
 class Extent(NamedTuple):
-    """Of each column, once its gaps are filled with its mean. An empty column counts as zeros."""
+    """Statistics of each column, once its gaps are filled with its mean. An empty column counts as zeros."""
 
     low: Array
     high: Array
@@ -61,26 +48,29 @@ class Extent(NamedTuple):
         low, high = (np.nan_to_num(end.reduce(values).astype(float)) for end in (np.fmin, np.fmax))
         width = np.where(high > low, high - low, 1)
         total, squares, present = np.zeros((3, values.shape[1]))
-        for rows in pieces(*values.shape):
+        for rows in row_chunks(*values.shape):
             # From the lowest value, so that the digits which all timestamps share cost no precision.
             above = values[rows] - low
             present += len(above) - _zero_the_gaps(above)
             total += above.sum(axis=0)
         mean = low + total / np.maximum(present, 1)
-        for rows in pieces(*values.shape):
-            _zero_the_gaps(errors := values[rows] - mean)
+        for rows in row_chunks(*values.shape):
+            errors = values[rows] - mean
+            _zero_the_gaps(errors)
             errors /= width  # the squares of very large or very small numbers would not be representable
             squares += np.einsum("ij,ij->j", errors, errors)
         return cls(low, high, mean, width * np.sqrt(squares / len(values)), len(values) - present)
 
     @property
     def varies(self) -> Array:
-        """By more than its rounding."""
+        """Whether each column varies by more than its rounding error."""
         return np.asarray(self.high - self.low > 2 * np.spacing(np.maximum(-self.low, self.high)))
 
 
 def _zero_the_gaps(values: Array) -> Array | int:
-    if not (gaps := np.isnan(values)).any():
+    """Write 0 over each NaN, and return how many each column had."""
+    gaps = np.isnan(values)
+    if not gaps.any():
         return 0
     values[gaps] = 0
     return np.asarray(gaps.sum(axis=0))
@@ -98,7 +88,10 @@ class Scaling(NamedTuple):
 
     @classmethod
     def choose(cls, extent: Extent, method: Method, *, keep_origin: bool) -> "Scaling":
-        """scikit-learn's own scalers take a column in small units, or far from zero, for a constant."""
+        """The scaling that a method gives these columns.
+
+        scikit-learn's own scalers would take a column in small units, or far from zero, for a constant.
+        """
         low, high, mean, deviation, _ = extent
         if method == "none" or (method == "centre" and keep_origin):
             return cls.none(len(low))

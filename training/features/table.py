@@ -1,21 +1,20 @@
 """A table's columns as features."""
 
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
 
-from modelkiln.models.artifact.signature import NUMBERS, STRING_TYPES, STRINGS, Signature
-from modelkiln.models.catalog.base import Algorithm
-from modelkiln.models.common.types import Array, Batch, count_rows
+from modelkiln.models.artifact.signature import NUMBERS, STRING_TYPES, STRINGS, Input, Signature
+from modelkiln.models.catalog.base import FeatureSpec
+from modelkiln.models.common.types import Array, Batch, count_rows, row_chunks
 from modelkiln.models.jobs.sizing import category_limit, gaps_matter
 from modelkiln.training.features.base import Features
-from modelkiln.training.features.encoders import Block, Categories, Cycles, Gaps, Numbers
-from modelkiln.training.features.scaling import IN_WORDS, Extent, Method, Scaling, pieces
+from modelkiln.training.features.encoders import Categories, Cycles, Encoder, Gaps, Numbers
+from modelkiln.training.features.scaling import Extent, Method, Scaling
 from modelkiln.training.features.tfidf import Words
-from modelkiln.training.graph import Graph, Value
+from modelkiln.training.graph import Graph, Tensors, Value
 
 
 def commonest(values: Array) -> list[str]:
@@ -32,162 +31,137 @@ def in_use(signature: Signature) -> Signature:
 
 
 class TableFeatures(Features):
-    """The numbers come first, in their order, and the categories last."""
+    """The features of a table's encoders side by side: the numbers first, in order, and categories last."""
 
-    def __init__(self, signature: Signature, method: Method, entry: Algorithm) -> None:
-        self._signature, self._method, self._entry = in_use(signature), method, entry
-        self._inputs = signature.inputs
-        self._parts = {NUMBERS: signature.numbers, STRINGS: signature.strings}
-        self._places = {c.name: i for group in self._parts.values() for i, c in enumerate(group)}
+    def __init__(self, signature: Signature, method: Method, spec: FeatureSpec) -> None:
+        self._inputs, self._used, self._method, self._spec = signature.inputs, in_use(signature), method, spec
+        self._places = {
+            c.name: i for part in (signature.numbers, signature.strings) for i, c in enumerate(part)
+        }
         self._ticked_boxes = 0
 
     @property
     def redundant(self) -> int:
-        """A column of one value and gaps is a constant once it is filled."""
+        # A column of one value and gaps is a constant once it is filled.
         return super().redundant + self._ticked_boxes
 
     def fit_transform(self, batch: Batch) -> Array:
-        self._blocks = self._number_blocks(self._numbers(batch)) if self._signature.numbers else []
-        strings = [
-            (column, batch[STRINGS][:, self._places[column.name]]) for column in self._signature.strings
-        ]
-        self._blocks += [Words(column, values) for column, values in strings if column.type == "text"]
-        self._named = [column for column, _ in strings if column.type == "category"]
-        self._categories = [
-            sorted(commonest(values)) for column, values in strings if column.type == "category"
-        ]
-        if self._entry.sees_gaps:
-            self._categories = [[each for each in known if each] or known for known in self._categories]
-        if self._categories:
-            self._blocks.append(Categories(self._named, self._categories))
-        self.names = [name for block in self._blocks for name in block.names]
-        scalings = (block.scaling() for block in self._blocks)
+        self._encoders = self._fit_numbers(batch) + self._fit_strings(batch)
+        self.layout = [feature for encoder in self._encoders for feature in encoder.layout]
+        scalings = (encoder.scaling() for encoder in self._encoders)
         self.scaling = Scaling(*map(np.concatenate, zip(*scalings, strict=True)))
-        spans = pairwise(accumulate((len(block.names) for block in self._blocks), initial=0))
-        self.words = [slice(*at) for b, at in zip(self._blocks, spans, strict=True) if isinstance(b, Words)]
-        sizes = [len(known) for known in self._categories]
-        ends = accumulate(sizes, initial=len(self.names) - sum(sizes))
-        self.one_hot = [slice(*pair) for pair in pairwise(ends)]
         return self.transform(batch)
 
-    def _numbers(self, batch: Batch) -> Array:
-        """The number columns in use, with no copy where those are all."""
-        positions = [self._places[column.name] for column in self._signature.numbers]
-        return batch[NUMBERS] if len(positions) == batch[NUMBERS].shape[1] else batch[NUMBERS][:, positions]
-
-    def _number_blocks(self, values: Array) -> list[Block]:
-        columns = self._signature.numbers
+    def _fit_numbers(self, batch: Batch) -> list[Encoder]:
+        columns, spec = self._used.numbers, self._spec
+        if not columns:
+            return []
+        values = batch[NUMBERS][:, self._index(columns, batch[NUMBERS])]
         self._extent = extent = Extent.of(values)
-        self.missing = np.isnan(values) if "generation" in self._entry.tasks else None
-        self._whole = np.ones(len(columns), bool)
-        if "sample" in self._entry.operations:
-            self._whole = ((values == values.round()) | np.isnan(values)).all(axis=0)
-        scaling = Scaling.choose(extent, self._method, keep_origin=self._entry.keeps_origin)
-        blocks: list[Block] = [Numbers(columns, extent.mean, scaling)]
-        self.flags = [i for i, column in enumerate(columns) if column.type == "boolean"]
-        if self._entry.sees_gaps:
-            self.gaps = slice(len(columns), 2 * len(columns))
-            blocks.append(Gaps(columns))
-        # The other algorithms give features back as columns, which derived features would only blur.
-        if not self._entry.supervised():
-            return blocks
-        often = np.array([gaps_matter(gaps, len(values)) for gaps in extent.gaps])
-        self._ticked_boxes = int((often & ~extent.varies).sum())
-        if gappy := [columns[i] for i in np.flatnonzero(often)]:
-            blocks.append(Gaps(gappy))
-            self.flags += range(len(columns), len(columns) + len(gappy))
-        blocks += [
-            Cycles(c, values[:, i], extent.mean[i]) for i, c in enumerate(columns) if c.type == "datetime"
-        ]
-        return [block for block in blocks if block.names]
+        if spec.sampled:
+            self.missing = np.isnan(values)
+            self._whole = ((values == values.round()) | self.missing).all(axis=0)
+        encoders: list[Encoder] = [Numbers(columns, extent, self._method, spec)]
+        if spec.gaps == "flagged":
+            encoders.append(Gaps(columns))
+        if spec.derived:
+            frequent = np.array([gaps_matter(gaps, len(values)) for gaps in extent.gaps])
+            self._ticked_boxes = int((frequent & ~extent.varies).sum())
+            if frequent.any():
+                encoders.append(Gaps([columns[i] for i in np.flatnonzero(frequent)]))
+            dates = [i for i, column in enumerate(columns) if column.type == "datetime"]
+            encoders += [Cycles(columns[i], values[:, i], extent.mean[i]) for i in dates]
+        return [encoder for encoder in encoders if encoder.layout]
 
-    def _positions(self, block: Block) -> list[int]:
-        return [self._places[column.name] for column in block.columns]
+    def _fit_strings(self, batch: Batch) -> list[Encoder]:
+        encoders: list[Encoder] = []
+        categorical, self._categories = [], []
+        for column in self._used.strings:
+            values = batch[STRINGS][:, self._places[column.name]]
+            if column.type == "text":
+                encoders.append(Words(column, values))
+                continue
+            known = sorted(commonest(values))
+            if self._spec.gaps == "flagged" and any(known):
+                known = [category for category in known if category]
+            categorical.append(column)
+            self._categories.append(known)
+        return [*encoders, Categories(categorical, self._categories)] if categorical else encoders
+
+    def _positions(self, columns: list[Input]) -> list[int]:
+        return [self._places[column.name] for column in columns]
+
+    def _index(self, columns: list[Input], values: Array) -> slice | list[int]:
+        """Where the columns are in `values`. If they are all of them, a slice spares a copy."""
+        return slice(None) if len(columns) == values.shape[1] else self._positions(columns)
 
     def transform(self, batch: Batch) -> Array:
-        features, start = np.empty((count_rows(batch), len(self.names))), 0
-        for block in self._blocks:
-            values, own = batch[block.source], slice(start, start + len(block.names))
-            positions = slice(None) if len(block.columns) == values.shape[1] else self._positions(block)
-            for rows in pieces(len(values), len(block.names)):
-                block.fill(features[rows, own], values[rows, positions])
-            start = own.stop
+        features, start = np.empty((count_rows(batch), len(self.layout))), 0
+        for encoder in self._encoders:
+            values, width = batch[encoder.source], len(encoder.layout)
+            columns = self._index(encoder.columns, values)
+            for rows in row_chunks(len(values), width):
+                encoder.transform_into(features[rows, start : start + width], values[rows, columns])
+            start += width
         return features
 
     def treatments(self) -> dict[str, str]:
         steps: dict[str, list[str]] = {column.name: [] for column in self._inputs}
-        for block in self._blocks:
-            for position, column in enumerate(block.columns):
-                steps[column.name].append(self._treatment(block, position))
+        for encoder in self._encoders:
+            for position, column in enumerate(encoder.columns):
+                steps[column.name].append(encoder.treatment(position))
         return {name: "; ".join(each) or "not used" for name, each in steps.items()}
 
-    def _treatment(self, block: Block, position: int) -> str:
-        match block:
-            case Numbers():
-                kind = {"datetime": "elapsed time, ", "boolean": "0 or 1, "}.get(
-                    block.columns[position].type, ""
-                )
-                gaps = 0 if self._entry.sees_gaps else int(self._extent.gaps[position])
-                filled = f"{gaps:,} gap{'s' * (gaps > 1)} filled with the mean, " if gaps else ""
-                return f"{kind}{filled}{IN_WORDS[self._method]}"
-            case Gaps():
-                return "being missing is a feature too"
-            case Categories():
-                return f"a feature for each of {len(block.categories[position]):,} categories"
-            case Cycles():
-                return f"{len(block.names)} waves for its place in the day, week or year"
-        return f"the TF-IDF weights of {len(block.names):,} words"
-
     def portable(self) -> Any:
-        inputs = self._inputs
-        if len(self._blocks) == 1 and len(self._blocks[0].columns) == len(inputs):
-            return self._blocks[0].transformer
-        order = {column.name: position for position, column in enumerate(inputs)}
+        inputs, encoders = self._inputs, self._encoders
+        if len(encoders) == 1 and len(encoders[0].columns) == len(inputs):
+            return encoders[0].transformer
+        positions = {column.name: i for i, column in enumerate(inputs)}
         steps = [
-            (f"{type(block).__name__.lower()}_{i}", block.transformer, [order[c.name] for c in block.columns])
-            for i, block in enumerate(self._blocks)
+            (
+                f"{type(each).__name__.lower()}_{i}",
+                each.transformer,
+                [positions[c.name] for c in each.columns],
+            )
+            for i, each in enumerate(encoders)
         ]
-        # It only fits clones, so they are fitted on a made-up row and then replaced by the real steps.
+        # A ColumnTransformer only fits clones, so fit it on a made-up row and then put the real steps in.
         row = ["made up" if column.type in STRING_TYPES else 0.0 for column in inputs]
         transformer = ColumnTransformer(steps).fit(np.array([row], object))
         transformer.transformers_ = steps
         return transformer
 
-    def build(self, graph: Graph) -> Value:
-        inputs = {
-            part: graph.input(part, np.float64 if part == NUMBERS else object, len(columns))
-            for part, columns in self._parts.items()
-            if columns
-        }
-        return graph.side_by_side(
-            [b.build(graph, graph.columns(inputs[b.source], self._positions(b))) for b in self._blocks]
-        )
+    def build(self, graph: Graph, inputs: Tensors) -> Value:
+        parts = [
+            encoder.build(graph, graph.columns(inputs[encoder.source], self._positions(encoder.columns)))
+            for encoder in self._encoders
+        ]
+        return graph.side_by_side(parts)
 
     def _choices(self) -> list[tuple[list[str], slice]]:
         """Each string column's values, and the features that choose among them. Text comes back blank."""
         groups = zip(self._categories, self.one_hot, strict=True)
-        return [([""], slice(0, 1)) if c.type == "text" else next(groups) for c in self._signature.strings]
+        return [([""], slice(0, 1)) if c.type == "text" else next(groups) for c in self._used.strings]
 
     def restore(self, features: Array, *, snap: bool) -> Batch:
         restored = {}
-        if width := len(self._signature.numbers):
-            scaler = self._blocks[0].transformer[-1]
+        if width := len(self._used.numbers):
+            scaler = self._encoders[0].transformer[-1]
             values = scaler.inverse_transform(features[:, :width].astype(np.float64))
             if snap:
-                values = np.where(self._whole, values.round(), values).clip(
-                    self._extent.low, self._extent.high
-                )
+                values = np.where(self._whole, values.round(), values)
+                values = values.clip(self._extent.low, self._extent.high)
             restored[NUMBERS] = values
         if choices := self._choices():
             chosen = [np.array(known, object)[features[:, group].argmax(axis=1)] for known, group in choices]
             restored[STRINGS] = np.stack(chosen, axis=1)
         return restored
 
-    def build_restore(self, graph: Graph, features: Value, *, snap: bool) -> dict[str, Value]:
+    def build_restore(self, graph: Graph, features: Value, *, snap: bool) -> Tensors:
         op, restored = graph.op, {}
         features = graph.cast(features, np.float64)
-        if width := len(self._signature.numbers):
-            values = self._blocks[0].scaling().undo(graph, graph.columns(features, list(range(width))))
+        if width := len(self._used.numbers):
+            values = self._encoders[0].scaling().undo(graph, graph.columns(features, list(range(width))))
             if snap:
                 values = op.Where(graph.constant(self._whole, bool), op.Round(values), values)
                 low, high = graph.constant(self._extent.low), graph.constant(self._extent.high)

@@ -16,7 +16,8 @@ from modelkiln.models.artifact.signature import STRINGS, Input
 from modelkiln.models.common.errors import Invalid, quote
 from modelkiln.models.common.types import Array
 from modelkiln.models.jobs.sizing import word_limit
-from modelkiln.training.features.encoders import Block
+from modelkiln.training.features.base import Feature
+from modelkiln.training.features.encoders import Encoder
 from modelkiln.training.graph import Graph, Value
 
 LETTERS_END = 0x32400  # Unicode has none past this
@@ -51,8 +52,8 @@ def _lower_case() -> dict[int, str]:
     return {ord(letter): lower[0] for letter in letters if (lower := letter.lower()) != letter}
 
 
-class Words(Block):
-    """Each row's weights have a length of 1. Words that training did not see count for nothing."""
+class Words(Encoder):
+    """A text column's TF-IDF weights, of length 1 in each row. Unseen words count for nothing."""
 
     source = STRINGS
 
@@ -71,9 +72,12 @@ class Words(Block):
                 "category in `types`."
             ) from None
         self._words = self._weights.get_feature_names_out().tolist()
-        self.names = [f"{column.name}: {word}" for word in self._words]
+        self.layout = [Feature(f"{column.name}: {word}", column.name, "word") for word in self._words]
         flat, dense = FunctionTransformer(np.ravel), FunctionTransformer(methodcaller("toarray"))
         self.transformer = make_pipeline(flat, self._weights, dense)
+
+    def treatment(self, position: int) -> str:
+        return f"the TF-IDF weights of {len(self._words):,} words"
 
     def build(self, graph: Graph, values: Value) -> Value:
         op = graph.op

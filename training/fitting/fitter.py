@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from modelkiln.models.artifact.manifest import (
@@ -28,45 +29,87 @@ from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Examples
 from modelkiln.training.core.targets import label_array
 from modelkiln.training.features.base import Features
-from modelkiln.training.features.derived import Components, Products
-from modelkiln.training.features.images import ImageFeatures
-from modelkiln.training.features.scaling import Method, check_size
-from modelkiln.training.features.table import TableFeatures, in_use
+from modelkiln.training.features.factory import make_features
+from modelkiln.training.features.scaling import check_size
+from modelkiln.training.features.table import in_use
 from modelkiln.training.fitting.recalibration import Recalibration
 from modelkiln.training.fitting.self_training import self_train
+from modelkiln.training.graph import Graph, Tensors
 
 
 @dataclass
 class Model:
+    """A fitted algorithm with its preprocessing and calibration: everything from inputs to outputs."""
+
     entry: Algorithm
+    signature: Signature
     features: Features
     fit: Fit
     classes: list[Label]
     target_deviation: float
-    """Of a regression's target; otherwise 0."""
+    """The standard deviation of a regression's target; otherwise 0."""
     recalibration: Recalibration | None = None
     costs: Costs = None
 
     def answer(self, inputs: Batch) -> Batch:
-        """What the whole graph has to give for these inputs."""
+        """The model's outputs, with which its graph has to agree."""
         outputs = {} if self.fit.noise else self.fit.reference(self.features.transform(inputs))
-        if NOISE in inputs and (generator := self.fit.generator):
-            outputs |= generator.reference(*(inputs[name] for name in (NOISE, LABEL) if name in inputs))
+        if NOISE in inputs and self.fit.generator:
+            outputs |= self.fit.generator.reference(
+                *(inputs[name] for name in (NOISE, LABEL) if name in inputs)
+            )
         if PROBABILITIES in outputs:
             if self.recalibration:
                 outputs[PROBABILITIES] = self.recalibration.apply(outputs[PROBABILITIES])
-            outputs[PREDICTION] = label_array(self.classes)[
-                choose_classes(outputs[PROBABILITIES], self.costs)
-            ]
-        for name in {RECONSTRUCTION, SAMPLE} & outputs.keys():
-            parts = self.features.restore(outputs.pop(name), snap=name == SAMPLE)
-            outputs |= {restored(name, part): values for part, values in parts.items()}
+            best = choose_classes(outputs[PROBABILITIES], self.costs)
+            outputs[PREDICTION] = label_array(self.classes)[best]
+        for name in RECONSTRUCTION, SAMPLE:
+            if name in outputs:
+                parts = self.features.restore(outputs.pop(name), snap=name == SAMPLE)
+                outputs |= {restored(name, part): values for part, values in parts.items()}
+        return outputs
+
+    def declare_inputs(self, graph: Graph) -> Tensors:
+        """Add the inputs of a graph that publishes this model: rows, and a generator's noise and label."""
+        inputs = {} if self.fit.noise else graph.declare_inputs(self.signature)
+        if generator := self.fit.generator:
+            # The runtime shares buffers between tensors whose axes have the same names.
+            rows = "samples" if inputs else "rows"
+            inputs[NOISE] = graph.input(NOISE, np.float32, generator.noise, rows=rows)
+            if self.classes:
+                inputs[LABEL] = graph.input(LABEL, np.int64, rows=rows)
+        return inputs
+
+    def build(self, graph: Graph, inputs: Tensors, variant: int = 0) -> Tensors:
+        """`answer` in ONNX operators, by the builder `fit.builders[variant]`.
+
+        It declares no input and names no output, so any number of models can share a graph.
+        """
+        builder = self.fit.builders[variant]
+        draws = [inputs[name] for name in (NOISE, LABEL) if name in inputs]
+        outputs = (
+            builder(graph, *draws) if self.fit.noise else builder(graph, self.features.build(graph, inputs))
+        )
+        if draws and self.fit.sampler:
+            outputs |= self.fit.sampler.builders[0](graph, *draws)
+        if PROBABILITIES in outputs:
+            if self.recalibration:
+                outputs[PROBABILITIES] = self.recalibration.build(graph, outputs[PROBABILITIES])
+            weighted, labels = outputs[PROBABILITIES], label_array(self.classes)
+            if self.costs:
+                weighted = graph.op.Mul(weighted, graph.constant(self.costs))
+            best = graph.op.ArgMax(weighted, axis=1, keepdims=0)
+            outputs = {PREDICTION: graph.op.Gather(graph.constant(labels, labels.dtype), best)} | outputs
+        for name in RECONSTRUCTION, SAMPLE:
+            if name in outputs:
+                parts = self.features.build_restore(graph, outputs.pop(name), snap=name == SAMPLE)
+                outputs |= {restored(name, part): values for part, values in parts.items()}
         return outputs
 
 
 @dataclass
 class Fitter:
-    """What stays the same across the fits of one job."""
+    """Fits candidates, with the settings that all fits of one job share."""
 
     signature: Signature
     task: Task
@@ -74,7 +117,7 @@ class Fitter:
     seed: int
     device: str
     costs: dict[str, float] | None = None
-    """Those that the request gives."""
+    """The costs of errors that the request gives."""
     recalibrates: bool = False
     """Whether the probabilities are calibrated afterwards, from the folds, so that no trainer needs to."""
 
@@ -83,18 +126,21 @@ class Fitter:
         return in_class_order(self.costs, self.classes)
 
     def fit(self, candidate: Candidate, examples: Examples, monitor: Monitor) -> Model:
-        problem = self.prepare(candidate, examples, monitor)
-        fit = solve(candidate.entry, problem)
+        entry, data = candidate.entry, self.prepare(candidate, examples, monitor)
+        fit = run_trainer(entry, data)
         deviation = float(examples.y.std()) if self.task == "regression" else 0
         classes: list[Label] = list(range(len(fit.clusters))) if fit.clusters else self.classes
-        return Model(candidate.entry, problem.features, fit, classes, deviation, costs=self.class_costs)
+        return Model(entry, self.signature, data.features, fit, classes, deviation, costs=self.class_costs)
 
     def prepare(self, candidate: Candidate, examples: Examples, monitor: Monitor) -> TrainingSet:
-        inputs, ties = examples.inputs, examples.ties
-        if candidate.entry.takes_unlabelled and (others := examples.unlabelled):
-            inputs, ties = join_batches([inputs, others.inputs]), ties.followed_by(others.ties)
-        features = self._features(candidate)
-        check_size(x := features.fit_transform(inputs))
+        """Fit the preprocessing. Of the candidate, only `feature_spec` and `preprocess` have a say in it."""
+        spec, inputs, splitter = candidate.entry.feature_spec, examples.inputs, examples.ties
+        if spec.unlabelled_rows and examples.unlabelled:
+            inputs = join_batches([inputs, examples.unlabelled.inputs])
+            splitter = splitter.followed_by(examples.unlabelled.ties)
+        features = make_features(self.signature, spec, candidate.preprocess, self.seed)
+        x = features.fit_transform(inputs)
+        check_size(x)
         return TrainingSet(
             x=x,
             y=examples.y,
@@ -105,44 +151,14 @@ class Fitter:
             seed=self.seed,
             device=self.device,
             monitor=monitor,
-            ties=ties,
+            splitter=splitter,
             labels_only=self.recalibrates,
         )
 
-    @staticmethod
-    def preparation(candidate: Candidate) -> object:
-        """Candidates that agree on this get the same problem from the same rows."""
-        entry = candidate.entry
-        return (
-            type(entry),
-            entry.keeps_origin,
-            entry.ignores_origin,
-            entry.takes_unlabelled,
-            candidate.preprocess,
-        )
 
-    def _features(self, candidate: Candidate) -> Features:
-        entry, asked, image = candidate.entry, candidate.preprocess, self.signature.image
-        of_columns: Method = "standard" if entry.standardises else "centre"
-        of_inputs: Method = "minmax" if image else of_columns
-        if asked.scale != "auto":
-            of_columns = of_inputs = asked.scale
-        if of_inputs == "none" and entry.ignores_origin and not image and not asked.polynomial:
-            of_inputs = "centre_if_far"  # the same model, without the digits that raw timestamps would cost
-        features: Features
-        if image:
-            features = ImageFeatures(image, of_inputs, entry)
-        else:
-            features = TableFeatures(self.signature, of_inputs, entry)
-        if asked.pca:
-            features = Components(features, asked.pca, self.seed)
-        if asked.polynomial and asked.polynomial > 1:
-            features = Products(features, asked.polynomial, of_columns, keep_origin=entry.keeps_origin)
-        return features
-
-
-def solve(entry: Algorithm, problem: TrainingSet) -> Fit:
+def run_trainer(entry: Algorithm, data: TrainingSet) -> Fit:
+    """Import the entry's trainer and call it, with self-training if some rows have no target."""
     train: Callable[[TrainingSet], Fit] = partial(pkgutil.resolve_name(entry.trainer), entry)
     # Trainers tell the user in their own words.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return self_train(train, problem) if len(problem.x) > len(problem.y) else train(problem)
+        return self_train(train, data) if len(data.x) > len(data.y) else train(data)

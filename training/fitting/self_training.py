@@ -30,7 +30,9 @@ def self_train(train: Callable[[TrainingSet], Fit], problem: TrainingSet) -> Fit
             y = np.r_[problem.y, probabilities[adopted].argmax(axis=1)]
         monitor.progress(done / len(ADOPTED_SHARES), "self-training")
         own = monitor.aside()
-        latest = train(replace(problem, x=problem.x[rows], y=y, ties=problem.ties.take(rows), monitor=own))
+        latest = train(
+            replace(problem, x=problem.x[rows], y=y, splitter=problem.splitter.take(rows), monitor=own)
+        )
         if not (fit and own.was_cut_short):
             fit, kept = latest, own
             fit.details["self_training"] = {"unlabelled": unlabelled, "adopted": len(rows) - labelled}

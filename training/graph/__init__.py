@@ -11,13 +11,17 @@ from onnx_ir import Value
 from onnxscript import GraphBuilder
 
 from modelkiln.models.artifact.manifest import PREDICTION, SAMPLE
+from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, Signature
 from modelkiln.models.common.errors import Invalid
 
-__all__ = ["IR_VERSION", "OPSET", "Graph", "Value"]
+__all__ = ["IR_VERSION", "OPSET", "Graph", "Tensors", "Value"]
 
 # onnx's defaults are newer than what ONNX Runtime accepts.
 OPSET, ML_OPSET, IR_VERSION = 21, 4, 10
 MAX_WEIGHT_BYTES = 2_000_000_000  # a protobuf ends at 2 GiB
+
+Tensors = dict[str, Value]
+"""A graph's inputs or outputs by name: the counterpart of a `Batch`."""
 
 
 def element_type(dtype: npt.DTypeLike) -> ir.DataType:
@@ -25,7 +29,10 @@ def element_type(dtype: npt.DTypeLike) -> ir.DataType:
 
 
 class Graph:
-    """`graph.op.Add(a, b)` adds a node and returns its output; `graph.ml` has the `ai.onnx.ml` operators."""
+    """An ONNX graph under construction.
+
+    `graph.op.Add(a, b)` adds a node and returns its output; `graph.ml` has the `ai.onnx.ml` operators.
+    """
 
     def __init__(self) -> None:
         self._graph = ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="modelkiln")
@@ -40,6 +47,13 @@ class Graph:
 
     def input(self, name: str, dtype: npt.DTypeLike, *row_shape: int, rows: str = "rows") -> Value:
         return self.builder.input(name, element_type(dtype), [rows, *row_shape])
+
+    def declare_inputs(self, signature: Signature) -> Tensors:
+        """Add the inputs that a signature describes. Every model in the graph reads these."""
+        if signature.image:
+            return {IMAGES: self.input(IMAGES, np.float32, *signature.image.shape)}
+        parts = (NUMBERS, np.float64, signature.numbers), (STRINGS, object, signature.strings)
+        return {name: self.input(name, dtype, len(columns)) for name, dtype, columns in parts if columns}
 
     def constant(self, values: npt.ArrayLike, dtype: npt.DTypeLike = np.float64) -> Value:
         array = np.array(values, dtype=dtype, order="C")
@@ -71,6 +85,7 @@ class Graph:
         return chosen
 
     def reshape_rows(self, value: Value, *row_shape: int) -> Value:
+        """Give each row this shape; with none, each row becomes a scalar."""
         reshaped: Value = self.op.Reshape(value, self.indexes([0, *row_shape]))  # 0 keeps the rows
         return reshaped
 
@@ -87,7 +102,8 @@ class Graph:
             if value.shape and not isinstance(value.shape[0], int)
         )
 
-    def finish(self, outputs: dict[str, Value]) -> onnx.ModelProto:
+    def finish(self, outputs: Tensors) -> onnx.ModelProto:
+        """Name the outputs, and return the checked model."""
         for name, value in outputs.items():
             output = self.op.Identity(value)
             rows = "samples" if name.startswith(SAMPLE) and PREDICTION in outputs else "rows"

@@ -113,8 +113,10 @@ def _contenders(search: Search, *, pictures: bool) -> list[Algorithm]:
     task = "classification" if size.classes else "regression"
     kinds = [kind for kind in CATALOG.values() if task in kind.tasks]
     if pictures:
-        return [kind() for kind in kinds if kind.convolves]
-    entries = [entry for kind in kinds if not kind.convolves for entry in kind.contenders(size)]
+        return [kind() for kind in kinds if kind().feature_spec.convolves]
+    entries = [
+        entry for kind in kinds if not kind().feature_spec.convolves for entry in kind.contenders(size)
+    ]
     entries = [entry for entry in entries if size.rows >= MIN_NETWORK_ROWS or not entry.is_network]
     return sorted(entries, key=lambda entry: entry.seconds(size))
 

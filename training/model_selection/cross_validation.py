@@ -22,7 +22,7 @@ from modelkiln.training.core.metrics import PROBABILITY_METRICS, merit, score
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Examples
 from modelkiln.training.core.splits import Parts
-from modelkiln.training.fitting.fitter import Fitter, solve
+from modelkiln.training.fitting.fitter import Fitter, run_trainer
 from modelkiln.training.fitting.recalibration import (
     METRICS_WITH_COSTS,
     Recalibration,
@@ -90,7 +90,8 @@ class Folds:
     ) -> tuple[Trial, Batch]:
         """The trial, and its answers for the `held` rows if it has finished."""
         entry, fitter, classes = candidate.entry, self._fitter, self._fitter.classes
-        if (preparation := self._fitter.preparation(candidate)) != self._prepared_for:
+        preparation = entry.feature_spec, candidate.preprocess
+        if preparation != self._prepared_for:
             self._prepared, self._prepared_for = {}, preparation
         uncalibrated = entry.calibrates and not (
             self.metric in PROBABILITY_METRICS or fitter.costs or fitter.recalibrates
@@ -163,7 +164,7 @@ class Folds:
             present, labels = seen, [classes[i] for i in seen]
             problem = replace(problem, y=np.searchsorted(seen, problem.y), classes=labels)
             entry = _weighing_only(labels, entry)
-        fit = solve(entry, problem)
+        fit = run_trainer(entry, problem)
         seconds = time.monotonic() - start
         held_answers, fitted = (_outputs(fit, x, present, len(classes)) for x in (held_x, fitted_x))
         return _Answers(held_answers, y[held], fitted, y[kept][sample], np.isin(y[held], present), seconds)

@@ -32,7 +32,7 @@ def split_dataset(order: JobSpec, monitor: Monitor) -> Split:
     test = _read_test_dataset(order, signature, target, monitor)
     classes = _encode_targets(examples, test, target) if target and plan.task != "regression" else []
     _check_costs(order.recipe.costs or {}, classes)
-    if target and len(blank_rows) and not order.recipe.entry().takes_unlabelled:
+    if target and len(blank_rows) and not order.recipe.entry().feature_spec.unlabelled_rows:
         cure = " To learn from them too, set `params.self_training`." if plan.task == "classification" else ""
         _warn_of_blank_targets(len(blank_rows), f"{data.rows} rows", target.name, monitor, cure)
 

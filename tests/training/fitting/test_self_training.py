@@ -31,7 +31,7 @@ def test_every_classifier_takes_it(kind):
     y = np.arange(60) % 2
     x = np.random.default_rng(0).random((60, 8, 8)) + 2 * np.eye(8)[3 * y, None]
     params = {"self_training": True} | ({"epochs": 10} if "epochs" in kind.model_fields else {})
-    data = dataset(x if kind.convolves else x[:, 0], np.where(np.arange(60) < 20, y, np.nan))
+    data = dataset(x if kind().feature_spec.convolves else x[:, 0], np.where(np.arange(60) < 20, y, np.nan))
     model = train(data, algorithm=kind.name, params=params)
     assert model.details["self_training"] == {"unlabelled": 40, "adopted": 36}
     assert np.mean(model.run(data)["prediction"] == y) > 0.9
@@ -51,7 +51,7 @@ def test_unlabelled_rows_of_a_held_out_group_or_time_are_not_learned_from(monkey
         **ON,
     )
     for problem in problems:
-        labelled, unlabelled = np.split(problem.ties.units, [len(problem.y)])
+        labelled, unlabelled = np.split(problem.splitter.units, [len(problem.y)])
         assert set(unlabelled) == set(labelled)
     assert [len(problem.x) for problem in problems][-1] == 96
 

@@ -13,10 +13,9 @@ from modelkiln.models.artifact.manifest import PROJECTION, RECONSTRUCTION
 from modelkiln.models.catalog.base import Size
 from modelkiln.models.catalog.projections import LowRank
 from modelkiln.models.common.errors import Invalid
-from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.common.types import Array, Batch, row_chunks
 from modelkiln.training.algorithms.shared.linear import by_name, warn_not_converged
 from modelkiln.training.core.contract import Fit, TrainingSet
-from modelkiln.training.features.scaling import pieces
 from modelkiln.training.graph import Graph, Value
 from modelkiln.training.graph.affine import affine
 from modelkiln.training.graph.solvers import solve_positive
@@ -100,7 +99,7 @@ def train(params: LowRank, data: TrainingSet) -> Fit:
     count, wide_axes, wide_mean = len(axes), cells.widen(axes), cells.widen(model.mean)
 
     def reference(x: Array) -> Batch:
-        z = np.vstack([model.posterior(*cells.split(x[rows]))[0] for rows in pieces(len(x), count**2)])
+        z = np.vstack([model.posterior(*cells.split(x[rows]))[0] for rows in row_chunks(len(x), count**2)])
         return {PROJECTION: z * lengths, RECONSTRUCTION: z * lengths @ wide_axes + wide_mean}
 
     def build(graph: Graph, x: Value) -> dict[str, Value]:
@@ -160,7 +159,7 @@ def _improve(model: Factors, values: Array, seen: Array, least_noise: float) -> 
     count, width = model.factors.shape
     moments, targets = np.zeros((width, count + 1, count + 1)), np.zeros((width, count + 1))
     overall, loss = np.zeros((count + 1, count + 1)), 0.0
-    for rows in pieces(len(values), max(width, count**2) // 8 + 1):
+    for rows in row_chunks(len(values), max(width, count**2) // 8 + 1):
         z, covariances = model.posterior(values[rows], seen[rows])
         errors = (values[rows] - model.mean - z @ model.factors) * seen[rows]
         loss += np.square(errors).sum() / model.noise + np.square(z).sum()

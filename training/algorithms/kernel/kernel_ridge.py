@@ -29,7 +29,7 @@ def train(params: KernelRidge, data: TrainingSet) -> Fit:
 
 def _ridge(params: KernelRidge, data: TrainingSet, kernel: Kernel) -> float:
     rows = some_rows(len(data.x), TRIAL_ROWS, data.seed)
-    x, y, ties = data.x[rows], data.y[rows], data.ties.take(rows)
+    x, y, ties = data.x[rows], data.y[rows], data.splitter.take(rows)
     vectors = x[some_rows(len(x), TRIAL_LANDMARKS, data.seed)]
     size = float(np.abs(np.diag(gram := kernel.matrix(vectors, vectors))).mean()) or 1
     least = LEAST_RIDGE * size * len(data.x)

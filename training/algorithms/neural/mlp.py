@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from torch import Tensor, nn
 
 from modelkiln.models.catalog.networks import Mlp
-from modelkiln.models.common.types import Array
+from modelkiln.models.common.types import Array, row_chunks
 from modelkiln.training.algorithms.neural.activations import ACTIVATIONS, hidden_steps
 from modelkiln.training.algorithms.neural.adam import Adam
 from modelkiln.training.algorithms.neural.average import Average
@@ -22,7 +22,7 @@ from modelkiln.training.algorithms.neural.losses import Objective, check_learned
 from modelkiln.training.algorithms.neural.torch_utils import count_parameters, run, seeded, threads_for
 from modelkiln.training.algorithms.shared.linear import warn_not_converged
 from modelkiln.training.core.contract import Fit, TrainingSet, diverged
-from modelkiln.training.features.scaling import Extent, Scaling, pieces
+from modelkiln.training.features.scaling import Extent, Scaling
 from modelkiln.training.graph import Graph, Value
 
 MIN_VALIDATION_ROWS = 10  # the loss of fewer is mostly luck
@@ -42,7 +42,7 @@ def train(params: Mlp, data: TrainingSet) -> Fit:
         rows = _scaled(data.x, scaling)
         with threads_for(schedule.batch_size * count_parameters(network)):
             network, stop = _descend(network, rows, learned, watched, objective, params, schedule, data)
-            if watched is not None and data.ties.ordered and not data.monitor.out_of_time():
+            if watched is not None and data.splitter.ordered and not data.monitor.out_of_time():
                 network = _learn_newest_too(
                     network, rows, objective, params, schedule, data, stop["best_epoch"]
                 )
@@ -71,14 +71,14 @@ def _scaling(x: Array) -> Scaling:
 
 def _scaled(x: Array, scaling: Scaling) -> Tensor:
     rows = np.empty(x.shape, np.float32)
-    for piece in pieces(*x.shape):
+    for piece in row_chunks(*x.shape):
         rows[piece] = (x[piece] - scaling.shift) / scaling.scale
     return torch.from_numpy(rows)
 
 
 def _split(data: TrainingSet, share: float) -> tuple[Tensor, Tensor | None]:
     strata = data.y if data.classes else np.zeros(len(data.y), int)
-    kept, held = map(torch.from_numpy, data.ties.hold_out(strata, share, data.seed))
+    kept, held = map(torch.from_numpy, data.splitter.hold_out(strata, share, data.seed))
     return (kept, held) if len(held) >= MIN_VALIDATION_ROWS else (torch.arange(len(strata)), None)
 
 

@@ -40,7 +40,7 @@ def fit_inverse_temperature(
     """
     rows, _ = hold_out(data.y, max(0, 1 - MAX_ROWS / len(data.y)), data.seed)
     x, y = data.x[rows], data.y[rows]
-    parts = data.ties.take(rows).folds(y, FOLDS, data.seed)
+    parts = data.splitter.take(rows).folds(y, FOLDS, data.seed)
     # Groups or an order can leave a class out of every fold, and then the rows are mixed after all.
     parts = [(kept, held) for kept, held in parts if len(np.unique(y[kept])) == len(data.classes)]
     trials: list[tuple[Array, Array]] = []
