@@ -13,7 +13,6 @@ from modelkiln.models.artifact.report_data import ReportData
 from modelkiln.models.common.labels import label_text
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.models.jobs.job import Comparison
-from modelkiln.training.algorithms.neural.devices import on_device
 from modelkiln.training.core.fingerprints import fingerprints
 from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.monitor import Monitor
@@ -28,6 +27,7 @@ from modelkiln.training.export.measurement import Measurement, export_and_check,
 from modelkiln.training.export.onnx_and_pickle import Export, portable_pickle
 from modelkiln.training.export.privacy import take_census, warn_of_training_rows
 from modelkiln.training.export.report_data import gather_evidence
+from modelkiln.training.fitting.devices import on_device
 from modelkiln.training.fitting.fitter import Fitter
 from modelkiln.training.model_selection.free_text import choose_texts
 from modelkiln.training.model_selection.select import Fitted, fit_chosen, fit_on_all_rows

@@ -11,7 +11,6 @@ from multiprocessing.connection import Connection
 
 import numpy as np
 import orjson
-import torch
 from threadpoolctl import ThreadpoolController
 
 from modelkiln.models.catalog import CATALOG, Auto
@@ -29,12 +28,14 @@ from modelkiln.training.core.job_spec import (
     Outcome,
 )
 from modelkiln.training.core.monitor import Monitor
+from modelkiln.training.fitting.devices import torch_backend
 from modelkiln.training.pipeline import library_versions, train_model
 
 for entry in CATALOG.values():
     if entry is not Auto:
         pkgutil.resolve_name(entry.trainer)
 library_versions()
+torch_backend().preload()
 THREAD_POOLS = ThreadpoolController()
 gc.freeze()  # a collection in a child would otherwise copy every page that holds an imported object
 
@@ -43,7 +44,7 @@ def run(order_json: str, progress: Connection) -> None:
     become_background_child(niceness=0)  # it has the worker's
     order = JobSpec.model_validate_json(order_json)
     THREAD_POOLS.limit(limits=order.threads)
-    torch.set_num_threads(order.threads)
+    torch_backend().set_threads(order.threads)
     monitor = Monitor(
         report=lambda news: progress.send_bytes(orjson.dumps(news, option=orjson.OPT_SERIALIZE_NUMPY)),
         deadline=time.monotonic() + order.recipe.seconds,
@@ -57,7 +58,7 @@ def run(order_json: str, progress: Connection) -> None:
         outcome.manifest, outcome.comparison = artifacts.manifest, artifacts.comparison
     except KilnError as error:
         outcome.error = JobError.of(error)
-    except (MemoryError, torch.OutOfMemoryError):
+    except MemoryError:
         outcome.error = JobError.of(Invalid("The fit ran out of memory.", code="out_of_memory"))
     except Exception as error:
         logging.getLogger("modelkiln").exception("A fit failed unexpectedly")

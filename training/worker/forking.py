@@ -56,7 +56,7 @@ def _call(function: str, *arguments: object) -> None:
 def _probe(answer: Connection) -> None:
     try:
         importlib.import_module(CHILD_MODULE)
-        cuda_trains = pkgutil.resolve_name("modelkiln.training.algorithms.neural.devices:cuda_trains")
+        cuda_trains = pkgutil.resolve_name("modelkiln.training.algorithms.neural.backend:cuda_trains")
         answer.send_bytes(CUDA if cuda_trains() else b"")
     except ImportError as error:
         answer.send_bytes(str(error).encode())

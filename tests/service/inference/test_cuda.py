@@ -6,7 +6,7 @@ import torch
 from sklearn.datasets import load_digits
 
 from modelkiln.models.artifact.runtime import CPU, CUDA, cuda_works
-from modelkiln.training.algorithms.neural.devices import cuda_trains
+from modelkiln.training.algorithms.neural.backend import cuda_trains
 from support.graphs import graph, publish
 from support.service import LINE, Service, npz, refused
 

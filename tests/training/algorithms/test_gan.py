@@ -9,7 +9,7 @@ from modelkiln.models.artifact.manifest import LABEL, NOISE, SAMPLE, restored
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS
 from modelkiln.models.common.errors import Invalid
 from modelkiln.training.algorithms.neural import gan as trainer
-from modelkiln.training.algorithms.neural.sample_quality import MEASURES, measure, warn_of_faults
+from modelkiln.training.algorithms.neural.sample_quality import MEASURES, measure, warn_about_samples
 from modelkiln.training.core.monitor import Monitor
 from support.fits import dataset, train
 
@@ -160,7 +160,7 @@ def test_a_time_limit_publishes_what_there_is():
 def assess(samples, rows):
     labels, monitor = np.zeros(len(rows), int), Monitor()
     found = measure(samples, labels, rows, labels, np.arange(len(rows)), discrete=False)
-    warn_of_faults(found, monitor)
+    warn_about_samples(found, monitor)
     return found, [warning.code for warning in monitor.warnings]
 
 
@@ -186,8 +186,10 @@ def test_each_fault_gets_its_own_warning(samples, code):
 
 
 def test_missing_numbers_are_learned_from_similar_rows_and_not_as_the_mean(monkeypatch):
-    rng, learned, contest = np.random.default_rng(0), [], trainer._contest
-    monkeypatch.setattr(trainer, "_contest", lambda *given: learned.append(given[2]) or contest(*given))
+    rng, learned, fit = np.random.default_rng(0), [], trainer._train_adversarially
+    monkeypatch.setattr(
+        trainer, "_train_adversarially", lambda *given: learned.append(given[2]) or fit(*given)
+    )
     side = rng.choice([-1.0, 1.0], 200)
     x = side[:, None] + rng.normal(scale=0.05, size=(200, 2))
     x[::2, 1] = np.nan

@@ -1,4 +1,3 @@
-import copy
 import itertools
 import sys
 from types import SimpleNamespace
@@ -11,8 +10,7 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 from modelkiln.models.common.errors import Invalid
-from modelkiln.training.algorithms.neural import torch_utils as running
-from modelkiln.training.algorithms.neural.adam import Adam
+from modelkiln.training.algorithms.neural import torch_utils
 from modelkiln.training.algorithms.neural.lenet import augmented
 from modelkiln.training.core.monitor import Monitor
 from support.fits import dataset, train
@@ -170,9 +168,9 @@ def test_a_time_limit_publishes_what_there_is():
 
 @pytest.mark.parametrize(("steps", "taken", "warnings"), [(70, 70, 0), (10_000, 99, 1)])
 def test_the_schedule_reaches_its_end_by_the_deadline(monkeypatch, steps, taken, warnings):
-    monkeypatch.setattr(running, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+    monkeypatch.setattr(torch_utils, "time", SimpleNamespace(monotonic=itertools.count().__next__))
     monitor = Monitor(deadline=99.5)
-    done = list(running.paced(steps, monitor))
+    done = list(torch_utils.paced(steps, monitor))
     assert len(done) == pytest.approx(taken, abs=1)
     assert done == sorted(done)
     assert 0.98 < done[-1] < 1
@@ -183,20 +181,6 @@ def test_the_schedule_reaches_its_end_by_the_deadline(monkeypatch, steps, taken,
 def test_asking_for_a_gpu_that_is_not_there():
     with pytest.raises(Invalid, match="CUDA"):
         lenet(*bright_or_dark(4, 4), device="cuda")
-
-
-def test_adam_takes_the_steps_of_torchs_own():
-    torch.manual_seed(0)
-    ours = nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)
-    theirs, x = copy.deepcopy(ours), torch.randn(5, 3, 6, 6)
-    adam = Adam(ours, betas=(0.5, 0.9), weight_decay=0.1)
-    reference = torch.optim.AdamW(theirs.parameters(), 0.01, (0.5, 0.9), weight_decay=0.1)
-    for _ in range(5):
-        adam.descend(ours(x).square().mean(), 0.01)
-        reference.zero_grad()
-        theirs(x).square().mean().backward()
-        reference.step()
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 def test_self_training_adopts_unlabelled_images():

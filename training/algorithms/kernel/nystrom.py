@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from modelkiln.models.artifact.manifest import PREDICTION
 from modelkiln.models.catalog.kernels import KernelMethod
 from modelkiln.models.common.types import Array
+from modelkiln.training.algorithms.shared.linear import with_weights
 from modelkiln.training.algorithms.shared.sampling import some_rows
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.core.monitor import Monitor
@@ -83,14 +84,6 @@ class Basis(NamedTuple):
             portable=pipeline,
             details=details,
         )
-
-
-def with_weights(estimator: Any, weights: Array, bias: Array | float, classes: int = 0) -> Any:
-    """A stock linear estimator, as if it had been fitted. A classifier's weights are (scores, features)."""
-    estimator.coef_, estimator.intercept_, estimator.n_features_in_ = weights, bias, weights.shape[-1]
-    if classes:
-        estimator.classes_ = np.arange(classes)
-    return estimator
 
 
 def landmarks(params: KernelMethod, data: TrainingSet) -> Array:

@@ -14,10 +14,10 @@ from modelkiln.models.catalog.kernels import Rvm
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.training.algorithms.kernel.ard import with_kernel
 from modelkiln.training.algorithms.kernel.likelihoods import Bernoulli, Gaussian
-from modelkiln.training.algorithms.kernel.nystrom import PIECE_ROWS, Basis, landmarks, with_weights
+from modelkiln.training.algorithms.kernel.nystrom import PIECE_ROWS, Basis, landmarks
 from modelkiln.training.algorithms.kernel.sparse_bayes import Solution, maximise
 from modelkiln.training.algorithms.shared.calibration import probabilities
-from modelkiln.training.algorithms.shared.linear import warn_not_converged
+from modelkiln.training.algorithms.shared.linear import warn_not_converged, with_weights
 from modelkiln.training.algorithms.shared.threads import threads_for
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.graph import Graph, Value

@@ -20,13 +20,14 @@ from modelkiln.training.algorithms.kernel.margins import (
     scaled_epsilon,
     scores_by_vote,
 )
-from modelkiln.training.algorithms.kernel.nystrom import Basis, with_weights
+from modelkiln.training.algorithms.kernel.nystrom import Basis
 from modelkiln.training.algorithms.shared.calibration import (
     MAX_ROWS,
     best_inverse_temperature,
     calibrated,
     probabilities,
 )
+from modelkiln.training.algorithms.shared.linear import with_weights
 from modelkiln.training.algorithms.shared.sampling import some_rows
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.graph import Graph, Value

@@ -23,8 +23,8 @@ class Activation(NamedTuple):
     gain: float
     """The factor on the next layer's first weights that keeps the signal's size (He and others, 2015)."""
     terms: list[list[Callable[[Array], Array]]]
-    """It is the sum of these, each a chain of functions. All are numpy's: the pickle names their module,
-    and for one of scipy's it would name whichever module imported it."""
+    """The activation is the sum of these, each a chain of functions. All are numpy's: the pickle names their
+    module, and for one of scipy's it would name whichever module imported it."""
 
 
 _ABOVE, _BELOW, _SOFTPLUS = partial(np.maximum, 0), partial(np.minimum, 0), partial(np.logaddexp, 0)
@@ -41,7 +41,7 @@ ACTIVATIONS = {
 
 
 def hidden_steps(network: nn.Sequential, activation: str) -> tuple[list[Any], Array, Array]:
-    """The hidden layers as transformers, and the weights (inputs, outputs) and biases that follow them.
+    """Return the hidden layers as transformers, and the last layer's weights (inputs, outputs) and biases.
 
     An activation's terms go side by side, and the next layer's weights add them up.
     """

@@ -1,4 +1,4 @@
-"""Our `nn.Sequential` networks as ONNX operators.
+"""Translates `nn.Sequential` networks to ONNX operators.
 
 `torch.onnx.export` takes seconds to trace a network, and records the server's paths in its nodes. These
 networks are plain lists of stock layers, most of which are one operator each.
@@ -19,10 +19,10 @@ ELEMENTWISE: dict[type, str] = {nn.ReLU: "Relu", nn.Tanh: "Tanh", nn.Sigmoid: "S
 
 
 def translate(graph: Graph, network: nn.Sequential, x: Value) -> Value:
-    """What the network gives in evaluation mode, in float32. Images are (n, c, h, w), as in torch."""
+    """Add the network to the graph, in evaluation mode and float32. Images are (n, c, h, w), as in torch."""
     x = graph.cast(x, np.float32)
-    for layer in _folded(network):
-        x = _layer(graph, layer, x)
+    for layer in _fold_batch_norm(network):
+        x = _translate_layer(graph, layer, x)
     return x
 
 
@@ -42,8 +42,8 @@ def _move_channels(graph: Graph, images: Value, axis: int, order: list[int]) -> 
     return moved
 
 
-def _folded(network: nn.Sequential) -> list[nn.Module]:
-    """The same function, with each batch normalisation that allows it merged into the weights beside it."""
+def _fold_batch_norm(network: nn.Sequential) -> list[nn.Module]:
+    """Return the layers, with batch normalisation merged into the weights beside it where it can be."""
     layers: list[nn.Module] = []
     for layer in network:
         match layers, layer:
@@ -57,7 +57,7 @@ def _folded(network: nn.Sequential) -> list[nn.Module]:
             ).all():
                 layers[-2] = fuse_conv_bn_eval(filters, norm)
             case [*_, nn.BatchNorm2d(affine=False) as norm], nn.Conv2d(padding=(0, 0)) as filters:
-                layers[-1] = _normalising(filters, norm)
+                layers[-1] = _fuse_norm_into_conv(filters, norm)
             # The two commute, and the runtime applies an activation for free as it convolves.
             case [*_, nn.Conv2d(), nn.MaxPool2d()], nn.ReLU():
                 layers.insert(-1, layer)
@@ -67,8 +67,8 @@ def _folded(network: nn.Sequential) -> list[nn.Module]:
 
 
 @torch.no_grad()
-def _normalising(filters: nn.Conv2d, norm: nn.BatchNorm2d) -> nn.Conv2d:
-    """Filters that take what `norm` takes. They must not pad, since zero means another value to them."""
+def _fuse_norm_into_conv(filters: nn.Conv2d, norm: nn.BatchNorm2d) -> nn.Conv2d:
+    """Merge a normalisation into the filters after it. They must not pad, as zero changes its meaning."""
     assert norm.running_mean is not None
     assert norm.running_var is not None
     weight = filters.weight.double() / (norm.running_var.double() + norm.eps).sqrt()[:, None, None]
@@ -79,7 +79,7 @@ def _normalising(filters: nn.Conv2d, norm: nn.BatchNorm2d) -> nn.Conv2d:
     return merged
 
 
-def _layer(graph: Graph, layer: nn.Module, x: Value) -> Any:
+def _translate_layer(graph: Graph, layer: nn.Module, x: Value) -> Any:
     op = graph.op
     match layer:
         case nn.Linear():
@@ -120,7 +120,7 @@ def _layer(graph: Graph, layer: nn.Module, x: Value) -> Any:
 
 
 def _constants(graph: Graph, *tensors: Tensor | None) -> list[Value]:
-    """Only the last may be None: a bias that the layer does without."""
+    """Add tensors to the graph. Only the last may be None: a bias that the layer does without."""
     return [graph.constant(tensor.detach().numpy(), np.float32) for tensor in tensors if tensor is not None]
 
 

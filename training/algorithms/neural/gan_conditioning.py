@@ -1,4 +1,4 @@
-"""What a GAN's two networks are told about a row: its label, and which cluster of the data it is in.
+"""Conditioning both networks of a GAN on a row's label, and on its cluster.
 
 Left to itself a generator drops a small, distant cluster, since the way there leads through rows that look
 false. Told which to draw from, it cannot (Liu, Wang, Bau, Zhu and Torralba, 2020).
@@ -20,8 +20,8 @@ MAX_CLUSTERS, ROWS_PER_CLUSTER, CLUSTERED_ROWS = 32, 25, 4096
 MIN_CLUSTER = 5  # rows; a generator would learn fewer by heart
 
 
-class Conditions:
-    """Both are one-hot, side by side. A sample's cluster is picked by the last number of its noise."""
+class Conditioning:
+    """The label and the cluster, one-hot and side by side. A sample's last noise value picks its cluster."""
 
     def __init__(self, rows: Array, y: Array, classes: int, seed: int) -> None:
         y, clusters = y.astype(np.int64), _cluster(rows.reshape(len(rows), -1), seed)
@@ -35,7 +35,7 @@ class Conditions:
         self._classes, self._y, self._clusters = classes, torch.tensor(y), torch.tensor(clusters)
 
     def centres(self, rows: Array) -> Array:
-        """(width, features), such that a row's conditions times these are the mean of its cluster."""
+        """Return (width, features), such that a row's conditions times it is the mean of its cluster."""
         clusters, centres = self._clusters.numpy(), np.zeros((self.width, rows.shape[1]), np.float32)
         for cluster in np.unique(clusters):
             centres[self._classes + cluster] = rows[clusters == cluster].mean(axis=0)
@@ -52,7 +52,7 @@ class Conditions:
         return torch.cat([labels[:, None] == torch.arange(self._classes), clusters], dim=1).float()
 
     def build(self, graph: Graph, noise: Value, labels: Value | None) -> Value:
-        """`of_samples` in the graph."""
+        """Compute `of_samples` in the graph."""
         op, pick = graph.op, graph.op.Gather(noise, graph.indexes([-1]), axis=1)
         low, high = (graph.constant(edges, np.float32) for edges in (self.bounds[:, :-1], self.bounds[:, 1:]))
         parts = []
@@ -64,6 +64,7 @@ class Conditions:
 
 
 def _cluster(rows: Array, seed: int) -> Array:
+    """Return each row's k-means cluster, with the rows of tiny clusters given to the others."""
     sample = rows[np.random.default_rng(seed).permutation(len(rows))[:CLUSTERED_ROWS]]
     count = min(len(sample) // ROWS_PER_CLUSTER, MAX_CLUSTERS)
     if count < 2:

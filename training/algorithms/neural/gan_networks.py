@@ -17,32 +17,33 @@ SLOPE = 0.2
 
 
 class Generator(nn.Module, ABC):
-    """From standard normal noise and conditions to a row."""
+    """Maps standard normal noise and conditions to a row."""
 
     layers: nn.Sequential
     """They take the first `latent_dim` numbers of the noise, followed by the conditions."""
-    least_blur: Tensor
+    min_noise: Tensor
     """The instance noise that remains when the rest has been annealed away."""
 
     def __init__(self, latent_dim: int) -> None:
         super().__init__()
         self.latent_dim = self.noise_width = latent_dim
 
-    def code(self, noise: Tensor, given: Tensor) -> Tensor:
-        return torch.cat([noise[:, : self.latent_dim], given], dim=1)
+    def code(self, noise: Tensor, conditions: Tensor) -> Tensor:
+        """Return the input of `layers`."""
+        return torch.cat([noise[:, : self.latent_dim], conditions], dim=1)
 
-    def forward(self, noise: Tensor, given: Tensor) -> Tensor:
-        return self._finish(self.layers(self.code(noise, given)), noise, given)
+    def forward(self, noise: Tensor, conditions: Tensor) -> Tensor:
+        return self._finish(self.layers(self.code(noise, conditions)), noise, conditions)
 
-    def build(self, graph: Graph, noise: Value, given: Value) -> Value:
-        code = graph.side_by_side([graph.columns(noise, list(range(self.latent_dim))), given])
-        return self._build_finish(graph, translate(graph, self.layers, code), noise, given)
-
-    @abstractmethod
-    def _finish(self, outputs: Tensor, noise: Tensor, given: Tensor) -> Tensor: ...
+    def build(self, graph: Graph, noise: Value, conditions: Value) -> Value:
+        code = graph.side_by_side([graph.columns(noise, list(range(self.latent_dim))), conditions])
+        return self._build_finish(graph, translate(graph, self.layers, code), noise, conditions)
 
     @abstractmethod
-    def _build_finish(self, graph: Graph, outputs: Value, noise: Value, given: Value) -> Value: ...
+    def _finish(self, outputs: Tensor, noise: Tensor, conditions: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def _build_finish(self, graph: Graph, outputs: Value, noise: Value, conditions: Value) -> Value: ...
 
 
 def _pyramid(height: int, width: int, channels: int) -> list[tuple[int, int, int]]:
@@ -54,39 +55,39 @@ def _pyramid(height: int, width: int, channels: int) -> list[tuple[int, int, int
     ]
 
 
-def _kernel(height: int, width: int) -> tuple[int, int]:
-    """At stride 2 and padding 1, it maps a side to half of it rounded up, and back exactly."""
+def _kernel_size(height: int, width: int) -> tuple[int, int]:
+    """Return the size that halves a side, rounding up, and doubles it back, at stride 2 and padding 1."""
     return 4 - height % 2, 4 - width % 2
 
 
 class ImageGenerator(Generator):
-    """After Radford, Metz and Chintala (2016), for images of any size."""
+    """A DCGAN generator (Radford, Metz and Chintala, 2016), for images of any size."""
 
-    def __init__(self, shape: tuple[int, ...], latent_dim: int, conditions: int, channels: int) -> None:
+    def __init__(self, shape: tuple[int, ...], latent_dim: int, n_conditions: int, channels: int) -> None:
         super().__init__(latent_dim)
         height, width, colours = shape
-        self.least_blur = torch.zeros(1)
+        self.min_noise = torch.zeros(1)
         shapes = [*reversed(_pyramid(height, width, channels)), (colours, height, width)]
-        self.layers = nn.Sequential(nn.Linear(latent_dim + conditions, math.prod(shapes[0])))
+        self.layers = nn.Sequential(nn.Linear(latent_dim + n_conditions, math.prod(shapes[0])))
         self.layers.append(nn.Unflatten(1, shapes[0]))
         # The convolutions work channels-last, and an activation whose gradient is laid out otherwise is slow.
         self.layers[-1].register_forward_hook(
             lambda _, __, maps: maps.contiguous(memory_format=torch.channels_last)
         )
         for (depth, _, _), (filters, *sides) in pairwise(shapes):
-            double = nn.ConvTranspose2d(depth, filters, _kernel(*sides), stride=2, padding=1)
+            double = nn.ConvTranspose2d(depth, filters, _kernel_size(*sides), stride=2, padding=1)
             self.layers.extend([nn.BatchNorm2d(depth), nn.ReLU(inplace=True), double])
         self.layers.append(nn.Tanh())
 
-    def _finish(self, outputs: Tensor, noise: Tensor, given: Tensor) -> Tensor:
+    def _finish(self, outputs: Tensor, noise: Tensor, conditions: Tensor) -> Tensor:
         return outputs.permute(0, 2, 3, 1)
 
-    def _build_finish(self, graph: Graph, outputs: Value, noise: Value, given: Value) -> Value:
+    def _build_finish(self, graph: Graph, outputs: Value, noise: Value, conditions: Value) -> Value:
         return channels_last(graph, outputs)
 
 
 class TableGenerator(Generator):
-    """Numbers are drawn as steps from the centre of their cluster.
+    """A dense generator, which draws numbers as offsets from the centre of their cluster.
 
     A category is the largest of its column's outputs, each plus a number of the noise.
     """
@@ -97,58 +98,58 @@ class TableGenerator(Generator):
         self, rows: Array, one_hot: list[slice], centres: Array, latent_dim: int, units: int
     ) -> None:
         super().__init__(latent_dim)
-        conditions, features = centres.shape
+        n_conditions, features = centres.shape
         self._sizes = [group.stop - group.start for group in one_hot]
         self._numbers = numbers = features - sum(self._sizes)
         self.noise_width += features - numbers
         self.centres = nn.Buffer(torch.tensor(centres * (np.arange(features) < numbers)))
         # Against values that fall on a grid, such as 0 and 1, a sharp discriminator wins and teaches nothing.
-        self.least_blur = torch.full([features], 0.25)
+        self.min_noise = torch.full([features], 0.25)
         for i, values in enumerate(rows[:, :numbers].T):
             steps = np.diff(np.unique(values))
-            self.least_blur[i] *= float(np.median(steps)) if len(steps) else 1
+            self.min_noise[i] *= float(np.median(steps)) if len(steps) else 1
         last = nn.Linear(units, features)
         last.bias.data[numbers:] = torch.from_numpy(np.log(rows[:, numbers:].mean(axis=0)) / 2)
         self.layers = nn.Sequential(
-            nn.Linear(latent_dim + conditions, units), nn.ReLU(), nn.Linear(units, units), nn.ReLU(), last
+            nn.Linear(latent_dim + n_conditions, units), nn.ReLU(), nn.Linear(units, units), nn.ReLU(), last
         )
 
-    def _finish(self, outputs: Tensor, noise: Tensor, given: Tensor) -> Tensor:
-        outputs = outputs + given @ self.centres
+    def _finish(self, outputs: Tensor, noise: Tensor, conditions: Tensor) -> Tensor:
+        outputs = outputs + conditions @ self.centres
         if not self._sizes:
             return outputs
         numbers, logits = outputs[:, : self._numbers], outputs[:, self._numbers :]
         logits = logits + noise[:, self.latent_dim : self.noise_width]
         if not self.training:
             return torch.cat([numbers, logits], dim=1)
-        return torch.cat([numbers, *map(_choose, logits.split(self._sizes, dim=1))], dim=1)
+        return torch.cat([numbers, *map(_straight_through_argmax, logits.split(self._sizes, dim=1))], dim=1)
 
-    def _build_finish(self, graph: Graph, outputs: Value, noise: Value, given: Value) -> Value:
-        rows: Value = graph.op.Gemm(given, graph.constant(self.centres.numpy(), np.float32), outputs)
+    def _build_finish(self, graph: Graph, outputs: Value, noise: Value, conditions: Value) -> Value:
+        rows: Value = graph.op.Gemm(conditions, graph.constant(self.centres.numpy(), np.float32), outputs)
         if self._sizes:
             jitter = graph.columns(noise, list(range(self.latent_dim, self.noise_width)))
             rows = graph.op.Add(rows, graph.op.Pad(jitter, graph.indexes([0, self._numbers, 0, 0])))
         return rows
 
 
-def _choose(logits: Tensor) -> Tensor:
+def _straight_through_argmax(logits: Tensor) -> Tensor:
     """One-hot, with the gradient of the softmax (the straight-through estimator)."""
     soft = logits.softmax(dim=1)
     return soft - soft.detach() + nn.functional.one_hot(logits.argmax(dim=1), logits.shape[1])
 
 
-class _FlattenAsStored(nn.Module):
+class _FlattenChannelsLast(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         return maps.permute(0, 2, 3, 1).flatten(1)
 
 
 class Discriminator(nn.Module):
-    """The logit that a row is real: a verdict on the row, plus one by the head of each of its conditions.
+    """Gives the logit that a row is real: one output for the row, plus one for each of its conditions.
 
     That is Miyato and Koyama's projection (2018), whose cost hardly grows with the classes.
     """
 
-    def __init__(self, row_shape: tuple[int, ...], conditions: int, width: int) -> None:
+    def __init__(self, row_shape: tuple[int, ...], n_conditions: int, width: int) -> None:
         super().__init__()
         self.layers = nn.Sequential()
         if len(row_shape) == 1:
@@ -158,13 +159,13 @@ class Discriminator(nn.Module):
             height, across, colours = row_shape
             shapes = [(colours, height, across), *_pyramid(height, across, width)]
             for (depth, *sides), (filters, _, _) in pairwise(shapes):
-                halve = nn.Conv2d(depth, filters, _kernel(*sides), stride=2, padding=1)
+                halve = nn.Conv2d(depth, filters, _kernel_size(*sides), stride=2, padding=1)
                 self.layers.extend([halve, nn.LeakyReLU(SLOPE)])
             self.layers.extend(
-                [_FlattenAsStored(), nn.Linear(math.prod(shapes[-1]), width), nn.LeakyReLU(SLOPE)]
+                [_FlattenChannelsLast(), nn.Linear(math.prod(shapes[-1]), width), nn.LeakyReLU(SLOPE)]
             )
-        self.layers.append(nn.Linear(width, 1 + conditions))
+        self.layers.append(nn.Linear(width, 1 + n_conditions))
 
-    def forward(self, rows: Tensor, given: Tensor) -> Tensor:
-        verdicts: Tensor = self.layers(rows.permute(0, 3, 1, 2) if rows.ndim == 4 else rows)
-        return verdicts[:, 0] + (verdicts[:, 1:] * given).sum(dim=1)
+    def forward(self, rows: Tensor, conditions: Tensor) -> Tensor:
+        logits: Tensor = self.layers(rows.permute(0, 3, 1, 2) if rows.ndim == 4 else rows)
+        return logits[:, 0] + (logits[:, 1:] * conditions).sum(dim=1)

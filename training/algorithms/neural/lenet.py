@@ -9,16 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from modelkiln.models.catalog.networks import LeNet
+from modelkiln.training.algorithms.neural import torch_utils
 from modelkiln.training.algorithms.neural.export import channels_first, translate
-from modelkiln.training.algorithms.neural.loop import Schedule, backpropagate
-from modelkiln.training.algorithms.neural.losses import objective_of
-from modelkiln.training.algorithms.neural.torch_utils import (
-    as_tensor,
-    count_parameters,
-    portable,
-    run,
-    seeded,
-)
+from modelkiln.training.algorithms.neural.loop import OneCycle, fit_network
+from modelkiln.training.algorithms.neural.objectives import objective_of
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.graph import Graph, Value
 
@@ -36,18 +30,17 @@ def train(params: LeNet, data: TrainingSet) -> Fit:
     classic = params.variant == "classic"
     channels = params.channels or ([6, 16] if classic else [16, 32])
     hidden = params.hidden or ([120, 84] if classic else [128])
-    images = as_tensor(data.x)
+    images = torch_utils.as_tensor(data.x)
     standardise = _standardiser(images)
-    with seeded(data.seed, data.device):
+    with torch_utils.seeded(data.seed, data.device):
         body = _convolutions(images[:2], channels, classic=classic)
         widths = [body(images[:2]).shape[1], *hidden]
         body += _dense(widths, objective.outputs, params.dropout, classic=classic)
         body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         augment = partial(augmented, shift=params.augment, mirror=params.mirror)
-        backpropagate(body, data, objective, schedule, prepare=standardise, augment=augment)
+        rows = torch.arange(len(images))
+        fit_network(body, images, rows, objective, schedule, data, prepare=standardise, augment=augment)
     network = nn.Sequential(standardise, *body).eval()
-
-    centring, *rest = network
 
     def build(parts: list[nn.Sequential], graph: Graph, x: Value) -> dict[str, Value]:
         x = channels_first(graph, x)
@@ -56,12 +49,12 @@ def train(params: LeNet, data: TrainingSet) -> Fit:
         return objective.build(graph, x)
 
     return Fit(
-        reference=lambda x: objective.answer(run(network, as_tensor(x))),
+        reference=lambda x: objective.predict(torch_utils.infer(network, torch_utils.as_tensor(x))),
         # Centring inside the filters saves a pass, but loses digits where the pixels hardly differ.
-        builders=[partial(build, [network]), partial(build, [nn.Sequential(centring), nn.Sequential(*rest)])],
-        portable=portable(network) | objective.portable,
+        builders=[partial(build, [network]), partial(build, [nn.Sequential(standardise), body])],
+        portable=torch_utils.portable(network) | objective.portable,
         details={
-            "n_parameters": count_parameters(network),
+            "n_parameters": torch_utils.count_parameters(network),
             "channels": channels,
             "hidden": hidden,
             **asdict(schedule),
@@ -70,9 +63,9 @@ def train(params: LeNet, data: TrainingSet) -> Fit:
     )
 
 
-def _schedule(params: LeNet, rows: int) -> Schedule:
+def _schedule(params: LeNet, rows: int) -> OneCycle:
     batch_size = 16 if rows < 256 else 32 if rows < 2048 else 64 if rows < 16_384 else 128
-    return Schedule(
+    return OneCycle(
         epochs=params.epochs or min(max(round(1200 / math.sqrt(rows)), 3), 100),
         batch_size=min(params.batch_size or batch_size, rows),
         learning_rate=params.learning_rate or (3e-3 if params.variant == "classic" else 1e-2),
@@ -81,7 +74,7 @@ def _schedule(params: LeNet, rows: int) -> Schedule:
 
 
 def _standardiser(images: Tensor) -> nn.Module:
-    """A fixed layer that centres and scales each channel, whatever range the pixels come in."""
+    """Return a fixed layer that centres and scales each channel, whatever range the pixels come in."""
     variance, mean = torch.var_mean(images[:: math.ceil(len(images) / STANDARDISING_ROWS)], dim=(0, 2, 3))
     layer = nn.BatchNorm2d(len(mean), eps=1e-30, affine=False)
     # The layer scales before it subtracts, and only a power of two does that without rounding.
@@ -91,15 +84,17 @@ def _standardiser(images: Tensor) -> nn.Module:
 
 
 def _convolutions(images: Tensor, channels: list[int], *, classic: bool) -> nn.Sequential:
-    """Both stages, fitted to the size of these images. Large ones are strided, and tiny ones not pooled."""
+    """Build both stages for the size of these images: large ones are strided, tiny ones not pooled."""
     layers = nn.Sequential()
     for stage, filters in enumerate(channels):
         _, depth, height, width = layers(images).shape
         stride = math.ceil(height / MAX_FIRST_MAP), math.ceil(width / MAX_FIRST_MAP)
-        reach = max(2 if classic else 1, max(stride) - 1)
+        radius = max(2 if classic else 1, max(stride) - 1)
         # A stride that is not padded can stop short of the last pixels.
         padded = max(stride) > 1 or min(height, width) < (CLASSIC_UNPADDED if classic else UNPADDED)[stage]
-        layers.append(nn.Conv2d(depth, filters, 2 * reach + 1, stride, reach * padded, bias=classic))
+        layers.append(
+            nn.Conv2d(depth, filters, 2 * radius + 1, stride, radius if padded else 0, bias=classic)
+        )
         down, across = (_pool_size(side, last=stage == 1) for side in layers(images).shape[2:])
         if classic:
             layers.extend([nn.Tanh(), nn.AvgPool2d((down, across), ceil_mode=True)])
@@ -119,21 +114,22 @@ def _pool_size(side: int, *, last: bool) -> int:
 def _dense(widths: list[int], outputs: int, dropout: float, *, classic: bool) -> nn.Sequential:
     layers = nn.Sequential()
     for inputs, units in pairwise(widths):
-        layers.extend([nn.Dropout(dropout)] if dropout else [])
+        if dropout:
+            layers.append(nn.Dropout(dropout))
         layers.append(nn.Linear(inputs, units, bias=classic))
         layers.extend([nn.Tanh()] if classic else [nn.BatchNorm1d(units), nn.ReLU(inplace=True)])
     return layers.append(nn.Linear(widths[-1], outputs))
 
 
 def augmented(images: Tensor, *, shift: bool, mirror: bool) -> Tensor:
-    """Each image moved and flipped at random. Its edge pixels fill what a move uncovers."""
+    """Shift and flip each image at random. Its edge pixels fill what a shift uncovers."""
     if not shift and not mirror:
         return images
     count, _, height, width = images.shape
 
     def positions(side: int) -> Tensor:
-        most = max(1, round(side * SHIFT_SHARE)) if shift else 0
-        return (torch.arange(side) + torch.randint(-most, most + 1, (count, 1))).clamp(0, side - 1)
+        limit = max(1, round(side * SHIFT_SHARE)) if shift else 0
+        return (torch.arange(side) + torch.randint(-limit, limit + 1, (count, 1))).clamp(0, side - 1)
 
     rows, columns = positions(height), positions(width)
     if mirror:

@@ -1,7 +1,8 @@
-"""Supervised training: AdamW over rows held in memory, with one rise and fall of the learning rate."""
+"""The supervised training loop: AdamW over rows held in memory."""
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,67 +10,143 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
-from modelkiln.training.algorithms.neural.adam import Adam
-from modelkiln.training.algorithms.neural.losses import Objective, check_learned
-from modelkiln.training.algorithms.neural.torch_utils import as_tensor, paced, run
+from modelkiln.training.algorithms.neural.objectives import Objective
+from modelkiln.training.algorithms.neural.torch_utils import adamw, infer, moving_average, paced, take_step
 from modelkiln.training.core.contract import TrainingSet, diverged
+from modelkiln.training.core.monitor import Monitor
 
-WARM_UP = 0.2
 BETAS = 0.9, 0.99
-SETTLING_ROWS, SETTLING_BATCH = 2048, 128
+WARM_UP_SHARE = 0.2
+SAMPLE_ROWS, SAMPLE_BATCH = 2048, 128  # for the statistics and the check that follow training
+MIN_DELTA, MIN_RELATIVE_DELTA = 1e-4, 0.005  # a smaller fall of the loss does not renew the patience
+DIVERGED_LOSS = 10  # times the loss of a network that knows nothing
+
+Transform = Callable[[Tensor], Tensor]
+UNCHANGED: Transform = nn.Identity()
 
 
 @dataclass
 class Schedule:
+    """A constant learning rate, so training can stop at any step."""
+
     epochs: int
     batch_size: int
     learning_rate: float
     weight_decay: float
 
+    def rates(self, steps: int, monitor: Monitor) -> Iterator[float]:
+        """Yield each step's learning rate, while there is time."""
+        for step in range(steps):
+            if step and monitor.out_of_time():
+                return
+            monitor.progress(step / steps)
+            yield self.learning_rate
 
-def backpropagate(
-    network: nn.Module,
-    data: TrainingSet,
+
+class OneCycle(Schedule):
+    """A learning rate that rises to its peak and falls to zero, within the time limit."""
+
+    def rates(self, steps: int, monitor: Monitor) -> Iterator[float]:
+        for done in paced(steps, monitor):
+            yield self.learning_rate * min(done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE))
+
+
+class EarlyStopping:
+    """Keeps a moving average of a network's weights, and its copy from the epoch of lowest loss.
+
+    The loss is that of the `validation_rows`, or of all rows if there are none.
+    """
+
+    def __init__(self, network: nn.Sequential, validation_rows: Tensor | None, patience: int) -> None:
+        self.validation_rows, self.patience = validation_rows, patience
+        self.average = moving_average(network)
+        self.best, self.best_loss, self.best_epoch = network, math.inf, 0
+        self.epoch = self.last_improved = 0
+        self._loss_to_beat = math.inf
+
+    def end_epoch(self, loss: float) -> None:
+        self.epoch += 1
+        if loss < self.best_loss:
+            self.best = copy.deepcopy(self.average.module)  # type: ignore[assignment]
+            self.best_loss, self.best_epoch = loss, self.epoch
+        if loss < self._loss_to_beat:
+            self._loss_to_beat = loss * (1 - MIN_RELATIVE_DELTA) - MIN_DELTA
+            self.last_improved = self.epoch
+
+
+def fit_network(
+    network: nn.Sequential,
+    x: Tensor,
+    rows: Tensor,
     objective: Objective,
     schedule: Schedule,
+    data: TrainingSet,
     *,
-    prepare: Callable[[Tensor], Tensor],
-    augment: Callable[[Tensor], Tensor],
-) -> None:
-    """Train in place, and leave the network on the CPU, ready to answer.
+    stopping: EarlyStopping | None = None,
+    prepare: Transform = UNCHANGED,
+    augment: Transform = UNCHANGED,
+) -> nn.Sequential:
+    """Train on `x[rows]`, and return the network on the CPU, in evaluation mode.
 
-    Every batch passes through `prepare`, and those that are learned from through `augment` as well.
+    Every batch passes through `prepare`, and those that are trained on through `augment` first.
     """
-    x, device, monitor = as_tensor(data.x), data.device, data.monitor
+    device, monitor, targets = data.device, data.monitor, objective.targets
     network.to(device).train()
-    optimizer = Adam(network, betas=BETAS, weight_decay=schedule.weight_decay)
-    batches_per_epoch = max(1, len(x) // schedule.batch_size)  # the remainder is shared out among them
-    losses = []
-    for step, done in enumerate(paced(schedule.epochs * batches_per_epoch, monitor)):
-        epoch, place = divmod(step, batches_per_epoch)
-        if place == 0:
-            batches = torch.randperm(len(x)).tensor_split(batches_per_epoch)
-        rows = batches[place]
-        outputs = network(prepare(augment(x[rows])).to(device))
-        loss = objective.loss(outputs, objective.targets[rows].to(device))
-        losses.append(loss.item())
-        if not math.isfinite(losses[-1]):
-            raise diverged(schedule.learning_rate)
-        optimizer.descend(loss, schedule.learning_rate * min(done / WARM_UP, (1 - done) / (1 - WARM_UP)))
-        if place == batches_per_epoch - 1:
-            monitor.record(epoch=epoch + 1, loss=float(np.mean(losses)))
-            losses.clear()
-    if losses:  # the time limit came within an epoch
-        monitor.record(epoch=epoch + 1, loss=float(np.mean(losses)))
+    if stopping:
+        stopping.average.to(device)
+    optimizer = adamw(network, schedule.learning_rate, BETAS, schedule.weight_decay)
+    batches_per_epoch = max(1, len(rows) // schedule.batch_size)  # the remainder is shared out among them
+    rates = schedule.rates(schedule.epochs * batches_per_epoch, monitor)
 
-    # Batch normalisation's running averages trail the weights, badly so after few steps: measure afresh.
+    def finite(loss: Tensor) -> float:
+        if not math.isfinite(loss.item()):
+            raise diverged(schedule.learning_rate)
+        return loss.item()
+
+    for epoch in range(1, schedule.epochs + 1):
+        losses = []
+        batches = rows[torch.randperm(len(rows))].tensor_split(batches_per_epoch)
+        for batch, rate in zip(batches, rates, strict=False):
+            outputs = network(prepare(augment(x[batch])).to(device))
+            loss = objective.loss(outputs, targets[batch].to(device))
+            losses.append(finite(loss))
+            optimizer.param_groups[0]["lr"] = rate
+            take_step(optimizer, loss)
+            if stopping:
+                stopping.average.update_parameters(network)
+        if not losses:  # the time ran out
+            break
+        point = {"epoch": epoch, "loss": float(np.mean(losses))}
+        if stopping:
+            held_out = slice(None) if stopping.validation_rows is None else stopping.validation_rows
+            outputs = infer(stopping.average, prepare(x[held_out]).to(device))
+            validation_loss = finite(objective.loss(objective.clip(outputs), targets[held_out]))
+            stopping.end_epoch(validation_loss)
+            if stopping.validation_rows is not None:
+                point["validation_loss"] = validation_loss
+        monitor.record(**point)
+        if stopping and epoch - stopping.last_improved >= stopping.patience:
+            break
+
+    network = stopping.best if stopping else network
+    if any(isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) for layer in network.modules()):
+        sample = rows[torch.randperm(len(rows))[:SAMPLE_ROWS]]
+        batches = sample.tensor_split(math.ceil(len(sample) / SAMPLE_BATCH))
+        _refresh_batch_norm(network, (prepare(x[batch]) for batch in batches), device)
+    network.cpu().eval()
+
+    # Adam's steps are bounded, so far too high a rate can wreck the weights and leave them finite.
+    sample = rows[:: math.ceil(len(rows) / SAMPLE_ROWS)]
+    outputs = torch.cat([infer(network, prepare(x[batch])) for batch in sample.split(SAMPLE_BATCH)])
+    baseline = objective.loss(0 * outputs, targets[sample]).clamp(min=1)
+    if not objective.loss(outputs, targets[sample]) < DIVERGED_LOSS * baseline:
+        raise diverged(schedule.learning_rate)
+    return network
+
+
+def _refresh_batch_norm(network: nn.Module, batches: Iterator[Tensor], device: str) -> None:
+    """Measure batch normalisation's statistics afresh: its running averages trail the weights."""
     for layer in network.modules():
         if isinstance(layer, nn.Dropout):
             layer.p = 0
-    sample = torch.randperm(len(x))[:SETTLING_ROWS]
-    pieces = sample.tensor_split(math.ceil(len(sample) / SETTLING_BATCH))
-    update_bn((prepare(x[rows]) for rows in pieces), network, torch.device(device))
-    network.cpu().eval()
-
-    outputs = torch.from_numpy(run(network, prepare(x[pieces[0]])))
-    check_learned(objective, outputs, objective.targets[pieces[0]], schedule.learning_rate)
+    update_bn(batches, network, torch.device(device))

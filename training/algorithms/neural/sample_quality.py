@@ -40,63 +40,64 @@ def assess_samples(
     chosen = rng.permutation(len(data.x))[:MAX_SAMPLES]
     labels = np.resize(data.y[chosen], max(len(chosen), MIN_SAMPLES)).astype(np.int64)
     drawn = draw(rng.standard_normal((len(labels), noise_width), np.float32), labels)[SAMPLE]
-    shown = features.restore(drawn, snap=True)
-    samples, rows = (x.reshape(len(x), -1) for x in (features.transform(shown), data.x))
-    if IMAGES not in shown:  # no column may outweigh the others by its units
-        numbers = shown[NUMBERS].shape[1] if NUMBERS in shown else 0
+    restored = features.restore(drawn, snap=True)
+    samples, rows = (x.reshape(len(x), -1) for x in (features.transform(restored), data.x))
+    if IMAGES not in restored:  # no column may outweigh the others by its units
+        numbers = restored[NUMBERS].shape[1] if NUMBERS in restored else 0
         spread = rows.std(axis=0)
         scale = np.where((np.arange(len(spread)) < numbers) & (spread > 0), spread, 1)
         samples, rows = ((x - rows.mean(axis=0)) / scale for x in (samples, rows))
     # Rows made of categories and whole numbers repeat by nature.
-    discrete = IMAGES not in shown and not (shown.get(NUMBERS, np.zeros(1)) % 1).any()
-    found = measure(samples, labels, rows, data.y, chosen, discrete=discrete)
-    warn_of_faults(found, data.monitor)
-    return {name: value if np.isfinite(value) else None for name, value in found.items()}
+    discrete = IMAGES not in restored and not (restored.get(NUMBERS, np.zeros(1)) % 1).any()
+    quality = measure(samples, labels, rows, data.y, chosen, discrete=discrete)
+    warn_about_samples(quality, data.monitor)
+    return {name: value if np.isfinite(value) else None for name, value in quality.items()}
 
 
 def measure(
     samples: Array, labels: Array, rows: Array, y: Array, chosen: Array, *, discrete: bool
 ) -> dict[str, float]:
-    """Samples against `rows[chosen]` for quality and variety, and against all the rows for novelty.
+    """Compare samples with `rows[chosen]` for quality and variety, and with all the rows for novelty.
 
     What these rows leave undefined is NaN.
     """
     real = rows[chosen]
-    slack = ROUNDING * np.sqrt(real.var(axis=0).sum())
-    found = dict.fromkeys(MEASURES, np.nan) | _overlap(samples, real, slack)
+    tolerance = ROUNDING * np.sqrt(real.var(axis=0).sum())
+    quality = dict.fromkeys(MEASURES, np.nan) | _precision_and_coverage(samples, real, tolerance)
     real_spread = _spread(real, y[chosen])
-    found["spread"] = _spread(samples, labels) / real_spread if real_spread > slack else np.nan
-    if len(real) >= MIN_SPACED_ROWS and (real_spacing := _spacing(real)) > slack:
-        found["spacing"] = _spacing(samples[: len(real)]) / real_spacing
+    quality["spread"] = _spread(samples, labels) / real_spread if real_spread > tolerance else np.nan
+    real_spacing = _spacing(real) if len(real) >= MIN_SPACED_ROWS else 0
+    if real_spacing > tolerance:
+        quality["spacing"] = _spacing(samples[: len(real)]) / real_spacing
 
-    _, first, kind, repeats = np.unique(
+    _, first, inverse, repeats = np.unique(
         [hash(row.tobytes()) for row in rows], return_index=True, return_inverse=True, return_counts=True
     )
     if len(first) < 3:
-        return found
+        return quality
     first.sort()  # hashes differ from one process to the next
     index = NearestNeighbors(algorithm="brute").fit(rows[first])
     from_samples, nearest = index.kneighbors(samples, 2)
     from_real = index.kneighbors(real, 3)[0][:, 1:]  # the nearest is the row itself
     if discrete:
-        from_real[repeats[kind[chosen]] > 1, 0] = 0
+        from_real[repeats[inverse[chosen]] > 1, 0] = 0
     usual = from_real[:, 0].mean()
-    found["novelty"] = float(from_samples[:, 0].mean() / usual) if usual > 0 else np.nan
+    quality["novelty"] = float(from_samples[:, 0].mean() / usual) if usual > 0 else np.nan
     for name, distances in ("copied", from_samples), ("copied_by_chance", from_real):
-        found[name] = float(np.mean(distances[:, 0] < COPY_RATIO * distances[:, 1]))
+        quality[name] = float(np.mean(distances[:, 0] < COPY_RATIO * distances[:, 1]))
     if y.any() and not discrete:
-        found["label_agreement"] = float(np.mean(y[first[nearest[:, 0]]] == labels))
-    return found
+        quality["label_agreement"] = float(np.mean(y[first[nearest[:, 0]]] == labels))
+    return quality
 
 
-def _overlap(samples: Array, real: Array, slack: float) -> dict[str, float]:
+def _precision_and_coverage(samples: Array, real: Array, tolerance: float) -> dict[str, float]:
     """Precision (Kynkäänniemi and others, 2019) and coverage (Naeem and others, 2020).
 
     Each real row has a ball that reaches its fifth neighbour. Precision is the share of the samples that are
     in some ball, and coverage the share of the balls with a sample in them.
     """
     radii = np.sort(euclidean_distances(real), axis=1)[:, min(NEIGHBOURS, len(real) - 1)]
-    inside = euclidean_distances(samples, real) <= radii + slack
+    inside = euclidean_distances(samples, real) <= radii + tolerance
     return {"precision": float(inside.any(axis=1).mean()), "coverage": float(inside.any(axis=0).mean())}
 
 
@@ -107,28 +108,28 @@ def _spread(rows: Array, labels: Array) -> float:
 
 
 def _spacing(rows: Array) -> float:
-    """Samples that huddle in a few clumps may still be spread as widely as the real rows."""
+    """The median distance to the nearest other row. Unlike the spread, it shows a few tight clumps."""
     return float(np.median(np.partition(euclidean_distances(rows), 1, axis=1)[:, 1]))
 
 
-def warn_of_faults(found: dict[str, float], monitor: Monitor) -> None:
-    realistic = found["precision"] >= MIN_PRECISION
-    huddled = found["spread"] < MIN_SPREAD or (realistic and found["spacing"] < MIN_SPACING)
-    if huddled or (realistic and found["coverage"] < MIN_COVERAGE):
+def warn_about_samples(quality: dict[str, float], monitor: Monitor) -> None:
+    realistic = quality["precision"] >= MIN_PRECISION
+    collapsed = quality["spread"] < MIN_SPREAD or (realistic and quality["spacing"] < MIN_SPACING)
+    if collapsed or (realistic and quality["coverage"] < MIN_COVERAGE):
         monitor.warn(
             "mode_collapse",
             "The generator has collapsed: its samples vary too little, and come near only "
-            f"{found['coverage']:.0%} of the training rows. Raise `params.steps`, or lower "
+            f"{quality['coverage']:.0%} of the training rows. Raise `params.steps`, or lower "
             "`params.learning_rate`.",
         )
     elif not realistic:
         monitor.warn(
             "poor_samples",
-            f"Only {found['precision']:.0%} of the samples resemble training rows. Raise `params.steps`.",
+            f"Only {quality['precision']:.0%} of the samples resemble training rows. Raise `params.steps`.",
         )
-    if found["copied"] > found["copied_by_chance"] + MAX_EXCESS_COPIES:
+    if quality["copied"] > quality["copied_by_chance"] + MAX_EXCESS_COPIES:
         monitor.warn(
             "copies_training_rows",
-            f"{found['copied']:.0%} of the samples are near copies of training rows, so do not treat them as "
-            "new or as anonymous. Train on more rows, or lower `params.steps`.",
+            f"{quality['copied']:.0%} of the samples are near copies of training rows, so do not treat them "
+            "as new or as anonymous. Train on more rows, or lower `params.steps`.",
         )

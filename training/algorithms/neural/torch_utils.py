@@ -1,4 +1,4 @@
-"""The conditions that a network trains under, and the forms in which it leaves."""
+"""What every network uses: seeding, threads, the optimiser, weight averaging and inference."""
 
 import contextlib
 import time
@@ -7,19 +7,21 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel
 
 from modelkiln.models.common.types import Array
 from modelkiln.training.core.monitor import Monitor
 
-PIECE_VALUES = 100_000  # of input, so that the feature maps of a piece stay in the processor's cache
-MAX_PIECE_ROWS = 1024  # a few columns can feed a wide layer
-UNHURRIED_SHARE = 0.25
-SHARED_STEP_PRODUCTS = 10_000_000
+CHUNK_VALUES = 100_000  # of input, so that the feature maps of a chunk stay in the processor's cache
+MAX_CHUNK_ROWS = 1024  # a few columns can feed a wide layer
+GRACE_SHARE = 0.25  # of the time limit, before the clock may set the pace
+MIN_THREADED_PRODUCTS = 10_000_000  # in a step
+AVERAGED_SHARE = 0.05  # of the steps so far: about how many the moving average remembers
 
 
 @contextlib.contextmanager
 def seeded(seed: int, device: str) -> Iterator[None]:
-    """The same seed gives the same network, and the caller's random state is left as it was."""
+    """Make training repeatable from the seed, and restore the caller's random state afterwards."""
     gpus = [torch.cuda.current_device()] if device == "cuda" else []
     repeatable = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True)
     with torch.random.fork_rng(gpus), repeatable:
@@ -29,17 +31,41 @@ def seeded(seed: int, device: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def threads_for(step_products: int) -> Iterator[None]:
-    """One thread for small steps. More gain nothing there, and on a busy machine they wait for each other."""
+    """Use one thread for small steps: more gain nothing, and on a busy machine wait for each other."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(threads if step_products > SHARED_STEP_PRODUCTS else 1)
+    torch.set_num_threads(threads if step_products > MIN_THREADED_PRODUCTS else 1)
     try:
         yield
     finally:
         torch.set_num_threads(threads)
 
 
+def adamw(network: nn.Module, rate: float, betas: tuple[float, float], decay: float = 0) -> torch.optim.AdamW:
+    """Return an optimiser of the weights that are not frozen."""
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    return torch.optim.AdamW(weights, rate, betas, weight_decay=decay, fused=True)
+
+
+def take_step(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+    """Take one gradient step. Only the optimiser's own weights get gradients, as a GAN's loss spans two."""
+    loss.backward(inputs=[weight for group in optimizer.param_groups for weight in group["params"]])
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def moving_average(network: nn.Module) -> AveragedModel:
+    """Return a moving average of the weights, which settles where the weights themselves keep moving."""
+
+    def update(averages: Any, weights: Any, steps: Tensor | int) -> None:
+        share = 1 / (1 + AVERAGED_SHARE * int(steps))
+        for average, weight in zip(averages, weights, strict=True):
+            average.lerp_(weight, share)
+
+    return AveragedModel(network, multi_avg_fn=update).eval()
+
+
 def paced(steps: int, monitor: Monitor) -> Iterator[float]:
-    """For each step, how far training has come, between 0 and 1.
+    """Yield for each step how far training has come, between 0 and 1.
 
     Where the time limit would come first, the clock sets the pace, so that schedules still reach their end.
     The result then depends on the machine's speed, and the user is told.
@@ -48,7 +74,8 @@ def paced(steps: int, monitor: Monitor) -> Iterator[float]:
     for step in range(steps):
         done = (step + 0.5) / steps
         spent = (time.monotonic() - start) / max(monitor.deadline - start, 1e-9) if step else 0
-        if (by_the_clock := (spent - UNHURRIED_SHARE) / (1 - UNHURRIED_SHARE)) > done:
+        by_the_clock = (spent - GRACE_SHARE) / (1 - GRACE_SHARE)
+        if by_the_clock > done:
             monitor.warn("time_limit", "Training was cut short to end within `time_limit`.")
             done = by_the_clock
         if done >= 1:
@@ -58,16 +85,16 @@ def paced(steps: int, monitor: Monitor) -> Iterator[float]:
 
 
 def as_tensor(x: Array) -> Tensor:
-    """Rows in float32. Images become (n, c, h, w) but stay channels-last in memory, which is the quickest."""
+    """Convert to float32. Images become (n, c, h, w), but stay channels-last in memory, for speed."""
     rows = torch.from_numpy(x).float()
     return rows.permute(0, 3, 1, 2) if x.ndim == 4 else rows
 
 
 @torch.no_grad()
-def run(network: nn.Module, x: Tensor) -> Array:
-    """The outputs of a finished network, in bounded memory."""
-    rows = min(max(8, PIECE_VALUES // x[0].numel()), MAX_PIECE_ROWS)
-    return torch.cat([network(piece) for piece in x.split(rows)]).cpu().numpy()
+def infer(network: nn.Module, x: Tensor) -> Tensor:
+    """Return a network's outputs on the CPU, computed a chunk at a time."""
+    rows = min(max(8, CHUNK_VALUES // x[0].numel()), MAX_CHUNK_ROWS)
+    return torch.cat([network(chunk) for chunk in x.split(rows)]).cpu()
 
 
 def count_parameters(network: nn.Module) -> int:
@@ -75,6 +102,6 @@ def count_parameters(network: nn.Module) -> int:
 
 
 def portable(network: nn.Sequential) -> dict[str, Any]:
-    """Each of the `layers` is a call to a class of `torch.nn`; a `Sequential` of them takes the weights."""
+    """Return a network as plain data: its `layers` as calls to `torch.nn`, and their weights."""
     weights = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
     return {"layers": [repr(layer) for layer in network], "state_dict": weights}

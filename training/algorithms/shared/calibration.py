@@ -14,7 +14,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.svm import LinearSVC
 
 from modelkiln.models.common.types import Array
-from modelkiln.training.algorithms.kernel.nystrom import with_weights
+from modelkiln.training.algorithms.shared.linear import with_weights
 from modelkiln.training.core.contract import TrainingSet
 from modelkiln.training.core.splits import folds, hold_out
 

@@ -13,9 +13,16 @@ from modelkiln.training.graph.affine import affine
 MAX_LISTED = 200_000
 
 
+def with_weights(estimator: Any, weights: Array, bias: Array | float, classes: int = 0) -> Any:
+    """Set a stock linear estimator up as if it were fitted. A classifier's weights are (scores, features)."""
+    estimator.coef_, estimator.intercept_, estimator.n_features_in_ = weights, bias, weights.shape[-1]
+    if classes:
+        estimator.classes_ = np.arange(classes)
+    return estimator
+
+
 def linear_regression(data: TrainingSet, weights: Array, bias: float, **details: Any) -> Fit:
-    estimator = LinearRegression()
-    estimator.coef_, estimator.intercept_, estimator.n_features_in_ = weights, bias, len(weights)
+    estimator = with_weights(LinearRegression(), weights, bias)
     return Fit(
         reference=lambda x: {PREDICTION: estimator.predict(x)},
         builders=[lambda graph, x: {PREDICTION: affine(graph, x, weights, bias)}],

@@ -1,4 +1,4 @@
-"""Fills a table's missing numbers with real ones, for a generator to learn from.
+"""Hot-deck imputation: fills missing numbers with real ones, for a generator to learn from.
 
 Preprocessing fills them with their column's mean, and a generator would draw that spike as if it were data.
 """
@@ -12,23 +12,23 @@ MAX_DONORS = 1000
 JITTER = 0.01  # of a deviation: enough that rows which tie do not all get the same donor
 
 
-def fill_from_donors(x: Array, missing: Array, y: Array, seed: int) -> Array:
-    """A copy in which each gap has the value of the most similar row that has one, of its class if possible.
+def impute_from_neighbours(x: Array, missing: Array, y: Array, seed: int) -> Array:
+    """Return a copy with each gap filled from the nearest row that has a value, of its class if possible.
 
     The numbers are the first features, and `missing` is (rows, numbers).
     """
     random, filled = np.random.default_rng(seed), x.copy()
     spread = np.ones(x.shape[1])
     spread[: missing.shape[1]] = x[:, : missing.shape[1]].std(axis=0)
-    places = (x - x.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    scaled = (x - x.mean(axis=0)) / np.where(spread > 0, spread, 1)
     for column in np.flatnonzero(missing.any(axis=0) & ~missing.all(axis=0)):
-        gaps, own = missing[:, column], places[:, column].copy()
-        places[:, column] = JITTER * random.normal(size=len(x))
+        gaps, saved = missing[:, column], scaled[:, column].copy()
+        scaled[:, column] = JITTER * random.normal(size=len(x))
         for label in np.unique(y[gaps]):
             alike = ~gaps & (y == label)
             donors = random.permutation(np.flatnonzero(alike if alike.any() else ~gaps))[:MAX_DONORS]
-            takers = np.flatnonzero(gaps & (y == label))
-            nearest = pairwise_distances_argmin(places[takers], places[donors])
-            filled[takers, column] = x[donors[nearest], column]
-        places[:, column] = own
+            recipients = np.flatnonzero(gaps & (y == label))
+            nearest = pairwise_distances_argmin(scaled[recipients], scaled[donors])
+            filled[recipients, column] = x[donors[nearest], column]
+        scaled[:, column] = saved
     return filled

@@ -5,8 +5,9 @@ import torch
 
 from modelkiln.models.common.errors import Invalid, Unavailable
 from modelkiln.models.jobs.recipe import Recipe
-from modelkiln.training.algorithms.neural import devices
+from modelkiln.training.algorithms.neural import backend
 from modelkiln.training.core.monitor import Monitor
+from modelkiln.training.fitting.devices import on_device
 
 FAILURES = [
     torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB. Process 4242 has 9 GiB in use."),
@@ -19,9 +20,9 @@ FAILURES = [
 @pytest.fixture
 def gpu(monkeypatch):
     """The probe's convolution runs on the CPU."""
-    convolve = devices._convolve
+    convolve = backend._convolve
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(devices, "_convolve", lambda _: convolve("cpu"))
+    monkeypatch.setattr(backend, "_convolve", lambda _: convolve("cpu"))
 
 
 def trained_on(device, failure=None, algorithm="mlp"):
@@ -31,7 +32,7 @@ def trained_on(device, failure=None, algorithm="mlp"):
         return chosen
 
     recipe, monitor = Recipe.parse({"model": "m", "algorithm": algorithm, "device": device}), Monitor()
-    return devices.on_device(recipe, monitor, train), [warning.code for warning in monitor.warnings]
+    return on_device(recipe, monitor, train), [warning.code for warning in monitor.warnings]
 
 
 @pytest.mark.usefixtures("gpu")
@@ -46,7 +47,7 @@ def test_a_gpu_that_is_listed_but_cannot_convolve_counts_as_none(monkeypatch, fa
     def fail(_):
         raise failure
 
-    monkeypatch.setattr(devices, "_convolve", fail)
+    monkeypatch.setattr(backend, "_convolve", fail)
     assert trained_on("auto") == ("cpu", [])
     with pytest.raises(Invalid, match="no CUDA device"):
         trained_on("cuda")

@@ -1,4 +1,4 @@
-"""What a network's outputs mean: their loss, and the answers that follow from them."""
+"""A network's objective for each task: its loss, and the step from its last layer to the model's outputs."""
 
 from typing import Any
 
@@ -10,11 +10,10 @@ from torch import Tensor, nn
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, SCORES
 from modelkiln.models.catalog.base import ClassWeight
 from modelkiln.models.common.types import Array, Batch
-from modelkiln.training.core.contract import TrainingSet, diverged
+from modelkiln.training.algorithms.shared.linear import with_weights
+from modelkiln.training.core.contract import TrainingSet
 from modelkiln.training.graph import Graph, Value
 from modelkiln.training.graph.affine import softmax_head
-
-RUNAWAY = 10  # times the loss of a network that knows nothing
 
 
 class Classification:
@@ -32,10 +31,13 @@ class Classification:
         weights = self._weights.to(logits.device)
         return nn.functional.cross_entropy(logits, targets, weights, reduction="sum") / len(targets)
 
-    def answer(self, logits: Array) -> Batch:
-        logits = logits.astype(np.float64)
+    def clip(self, logits: Tensor) -> Tensor:
+        return logits
+
+    def predict(self, logits: Tensor) -> Batch:
+        logits = logits.double()
         scores = logits[:, 1] - logits[:, 0] if self.outputs == 2 else logits
-        return {PROBABILITIES: torch.from_numpy(logits).softmax(dim=1).numpy(), SCORES: scores}
+        return {PROBABILITIES: logits.softmax(dim=1).numpy(), SCORES: scores.numpy()}
 
     def build(self, graph: Graph, logits: Value) -> dict[str, Value]:
         if self.outputs == 2:
@@ -43,10 +45,10 @@ class Classification:
         return softmax_head(graph, logits)
 
     def estimator(self, weights: Array, biases: Array) -> Any:
-        """A last layer, (inputs, outputs), as a stock estimator."""
+        """Return a last layer, (inputs, outputs), as a stock estimator."""
         if self.outputs == 2:
             weights, biases = np.diff(weights), np.diff(biases)
-        return _fitted(LogisticRegression(), weights, biases)
+        return with_weights(LogisticRegression(), weights.T, biases)
 
 
 class Regression:
@@ -62,8 +64,12 @@ class Regression:
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return nn.functional.mse_loss(outputs[:, 0], targets)
 
-    def answer(self, outputs: Array) -> Batch:
-        return {PREDICTION: outputs[:, 0].astype(np.float64) * self._scale + self._mean}
+    def clip(self, outputs: Tensor) -> Tensor:
+        """Keep outputs within the targets' range, so that one outlier does not decide when to stop."""
+        return outputs.clamp(*self.targets.aminmax())
+
+    def predict(self, outputs: Tensor) -> Batch:
+        return {PREDICTION: outputs[:, 0].double().numpy() * self._scale + self._mean}
 
     def build(self, graph: Graph, outputs: Value) -> dict[str, Value]:
         standard = graph.cast(graph.reshape_rows(outputs), np.float64)
@@ -71,7 +77,8 @@ class Regression:
         return {PREDICTION: graph.op.Add(stretched, graph.constant(self._mean))}
 
     def estimator(self, weights: Array, biases: Array) -> Any:
-        return _fitted(LinearRegression(), weights[:, 0] * self._scale, biases[0] * self._scale + self._mean)
+        bias = biases[0] * self._scale + self._mean
+        return with_weights(LinearRegression(), weights[:, 0] * self._scale, bias)
 
 
 Objective = Classification | Regression
@@ -79,14 +86,3 @@ Objective = Classification | Regression
 
 def objective_of(data: TrainingSet, class_weight: ClassWeight) -> Objective:
     return Regression(data) if data.task == "regression" else Classification(data, class_weight)
-
-
-def check_learned(objective: Objective, outputs: Tensor, targets: Tensor, learning_rate: float) -> None:
-    """Adam's steps are bounded, so far too high a rate can wreck the weights and leave them finite."""
-    if not objective.loss(outputs, targets) < RUNAWAY * objective.loss(0 * outputs, targets).clamp(min=1):
-        raise diverged(learning_rate)
-
-
-def _fitted(estimator: Any, weights: Array, biases: Array) -> Any:
-    estimator.coef_, estimator.intercept_, estimator.n_features_in_ = weights.T, biases, len(weights)
-    return estimator

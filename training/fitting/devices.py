@@ -1,0 +1,52 @@
+"""Chooses where networks train: on a GPU that is seen to work, or else on the CPU."""
+
+import importlib
+import re
+from collections.abc import Callable
+from types import ModuleType
+from typing import TypeVar
+
+from modelkiln.models.common.errors import Invalid, Unavailable
+from modelkiln.models.jobs.recipe import Recipe
+from modelkiln.training.core.monitor import Monitor
+
+# cuDNN and cuBLAS raise a plain RuntimeError, so only its text tells them from a fault of ours.
+_GPU_ERROR = re.compile("cuda|cudnn|cublas|unable to find an engine", re.IGNORECASE)
+
+Result = TypeVar("Result")
+
+
+def torch_backend() -> ModuleType:
+    """Return the module that speaks to torch. Like a trainer, it is imported by name."""
+    return importlib.import_module("modelkiln.training.algorithms.neural.backend")
+
+
+def on_device(recipe: Recipe, monitor: Monitor, train: Callable[[str], Result]) -> Result:
+    """Call `train("cuda")` or `train("cpu")`, as the recipe's `device` asks.
+
+    Under `auto`, a fit that the GPU fails starts again on the CPU.
+    """
+    required = recipe.device == "cuda"
+    useful = recipe.device == "auto" and (recipe.algorithm == "auto" or recipe.entry().is_network)
+    if not (required or useful):
+        return train("cpu")
+    if not torch_backend().cuda_trains():
+        if required:
+            raise Invalid(
+                "`device` is cuda, but PyTorch finds no CUDA device on the worker that it can train on. "
+                "Use auto or cpu."
+            )
+        return train("cpu")
+    try:
+        return train("cuda")
+    except RuntimeError as error:
+        if not _GPU_ERROR.search(str(error)):
+            raise
+        # Its later sentences are advice on debugging, and name the machine's other processes.
+        first_sentence = re.split(r"\.\s|\n", str(error), maxsplit=1)[0].rstrip(".")[:200]
+        cause = f"The GPU failed during the fit: {first_sentence}."
+    if required:
+        advice = "Try again, lower `params.batch_size`, or set `device` to auto or cpu."
+        raise Unavailable(f"{cause} {advice}", code="gpu_failed")
+    monitor.warn("gpu_failed", f"{cause} The model was trained on the CPU instead.")
+    return train("cpu")
