@@ -1,10 +1,11 @@
 """A classifier's labels: how they are written as keys, and how one is chosen from the probabilities."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from modelkiln.models.common.errors import Invalid, did_you_mean, listing, quote
 from modelkiln.models.common.types import Array, Label
 
 Costs = Sequence[float] | None
@@ -19,6 +20,15 @@ def label_text(label: Label) -> str:
 def label_array(classes: list[Label]) -> Array:
     """The classes as an array. numpy's own string type would drop a trailing NUL, and pad every label."""
     return np.array(classes, dtype=object if isinstance(classes[0], str) else None)
+
+
+def check_class_names(names: Iterable[str], classes: list[Label], field: str) -> None:
+    """Refuse a request whose `field` names something that is no class."""
+    known = [label_text(label) for label in classes]
+    for name in names:
+        if name not in known:
+            hint = did_you_mean(name, known) or f" The classes are {listing(known)}."
+            raise Invalid(f"`{field}`: there is no class {quote(name)}.{hint}")
 
 
 def in_class_order(costs: dict[str, float] | None, classes: list[Label]) -> list[float] | None:

@@ -12,11 +12,13 @@ PREPROCESS = "preprocess."
 
 @dataclass
 class Candidate:
+    """An algorithm with its parameters and its preprocessing."""
+
     entry: Algorithm
     preprocess: Preprocess
 
     def value(self, name: str) -> Any:
-        """Of a parameter as a grid names it: `C`, or `preprocess.polynomial`."""
+        """The value of a parameter as a grid names it: `C`, or `preprocess.polynomial`."""
         owner = self.preprocess if name.startswith(PREPROCESS) else self.entry
         return getattr(owner, name.removeprefix(PREPROCESS))
 

@@ -20,6 +20,8 @@ _VAGUE_NAME = re.compile(r"(?i)#|key|row|index|no\.?|nr\.?|num|number")
 
 @dataclass
 class ColumnChoice:
+    """The columns that a model learns from, and warnings for those left out."""
+
     features: list[ColumnSummary] = field(default_factory=list)
     """A number column that is to be read as a category has that type here."""
     optional_texts: list[ColumnSummary] = field(default_factory=list)
@@ -35,7 +37,8 @@ def find_columns(data: DatasetSummary, names: list[str], field: str) -> list[Col
     composed = {normalize("NFC", name): column for name, column in exact.items()}
     found = {}
     for name in names:
-        if not (column := exact.get(name) or composed.get(normalize("NFC", name.strip()))):
+        column = exact.get(name) or composed.get(normalize("NFC", name.strip()))
+        if not column:
             cure = did_you_mean(name, exact) or f" The columns are {listing(exact, 20)}."
             cure = cure if exact else " These images have no labels."
             raise Invalid(f"`{field}`: there is no column {quote(name)}.{cure}", code="unknown_column")
@@ -94,7 +97,7 @@ def _useful_features(
     for column in columns:
         # A box that is ticked or left blank has one value, and says something by its gaps.
         telling_gaps = entry.supervised() and gaps_matter(column.missing, rows)
-        values = column.distinct + (column.type == "category" and column.missing > 0)
+        values = column.distinct + 1 if column.type == "category" and column.missing else column.distinct
         if column.identifier:
             reasons[column.name] = f"it identifies the rows. {USE_ANYWAY}"
         elif column is group or _names_groups(column, rows):
@@ -131,6 +134,6 @@ def _names_groups(column: ColumnSummary, rows: int) -> bool:
 
 
 def _as_learned(column: ColumnSummary) -> ColumnSummary:
-    """Store 12 is not twice store 6, so a numbered identifier is learned as a category."""
+    """The column, as a category if it is a numbered identifier: store 12 is not twice store 6."""
     numbered = column.type == "number" and _holds_identifiers(column)
     return column.model_copy(update={"type": "category"}) if numbered else column

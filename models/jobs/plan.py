@@ -4,21 +4,28 @@ import math
 
 from pydantic import BaseModel, Field
 
+from modelkiln.models.catalog import Auto
 from modelkiln.models.catalog.base import Algorithm, Size
 from modelkiln.models.common.errors import Invalid, Notice, listing, quote
 from modelkiln.models.common.types import Task
 from modelkiln.models.dataset.table import ColumnSummary, DatasetSummary
-from modelkiln.models.jobs.checks import check_ties, check_tune
+from modelkiln.models.jobs.candidates import Candidate
 from modelkiln.models.jobs.columns import choose_columns, find_columns, left_out
-from modelkiln.models.jobs.recipe import DEFAULT_METRICS, REGRESSION_METRICS, Metric, Recipe
-from modelkiln.models.jobs.sizing import table_width
+from modelkiln.models.jobs.recipe import Recipe
+from modelkiln.models.jobs.sizing import check_size, table_width
+from modelkiln.models.jobs.task import make_task
+from modelkiln.models.monitoring.metrics import METRICS, MetricName
 
 MIN_ROWS_FOR_A_TEST = 30
 MAX_CLASSES = 1000
 MAX_IMAGE_SIDE = 128
+MAX_COMBINATIONS = 500
+MAX_LEAVE_ONE_OUT = 2000  # each row left out costs a fit of every combination
 
 
 class Plan(BaseModel):
+    """What a recipe comes to for one dataset."""
+
     task: Task
     target: str | None
     features: list[str]
@@ -33,13 +40,14 @@ class Plan(BaseModel):
     order_by: str | None
     identifier: str | None = None
     """The column that groups the rows, unless they are split by `group_by` or by time."""
-    metric: Metric | None
+    metric: MetricName | None
     memory: int
     """The bytes that the fits may use together."""
     warnings: list[Notice]
 
 
 def plan_training(recipe: Recipe, data: DatasetSummary, test: DatasetSummary | None, *, memory: int) -> Plan:
+    """The plan for a recipe. Raises `Invalid` where the summaries show that it cannot work."""
     entry = recipe.entry()
     warnings = list(data.warnings)
     target = _target(recipe, entry, data)
@@ -59,7 +67,7 @@ def plan_training(recipe: Recipe, data: DatasetSummary, test: DatasetSummary | N
         None if name is None else find_columns(data, [name], field)[0]
         for field, name in (("group_by", recipe.group_by), ("order_by", recipe.order_by))
     )
-    check_ties(group, order, target.name if target else None)
+    _check_split_columns(group, order, target.name if target else None)
     columns = choose_columns(recipe, data, group)
     warnings += columns.warnings
     image_shape = _image_shape(recipe, entry, data, columns.features)
@@ -72,7 +80,7 @@ def plan_training(recipe: Recipe, data: DatasetSummary, test: DatasetSummary | N
         width = table_width(features, data.rows, supervised=entry.supervised())
         classes = target.distinct if target and task != "regression" else 0
         size = Size(fitted_rows, math.prod(image_shape) if image_shape else width, classes)
-        check_tune(recipe, size, group or order, memory)
+        _check_size_and_tune(recipe, size, group or order, memory)
         if test:
             _check_test_dataset(features, target, data, test)
 
@@ -134,6 +142,7 @@ def _task(
     data: DatasetSummary,
     warnings: list[Notice],
 ) -> Task:
+    """The task that was named, else the algorithm's only one, else the one that the target suggests."""
     if recipe.task and recipe.task not in entry.tasks:
         raise Invalid(f"`task`: `{entry.name}` does {' or '.join(entry.tasks)}, not {recipe.task}.")
     if recipe.task or target is None or len(entry.tasks) == 1:
@@ -210,10 +219,46 @@ def _test_size(recipe: Recipe, entry: Algorithm, rows: int, test: DatasetSummary
     return 0.2 if entry.supervised() and not test and rows >= MIN_ROWS_FOR_A_TEST else 0
 
 
-def _metric(recipe: Recipe, task: Task) -> Metric | None:
-    if recipe.metric and task != ("regression" if recipe.metric in REGRESSION_METRICS else "classification"):
+def _metric(recipe: Recipe, task: Task) -> MetricName | None:
+    if recipe.metric and METRICS[recipe.metric].task != task:
         raise Invalid(f"`metric`: {recipe.metric} does not measure {task}.")
-    return recipe.metric or DEFAULT_METRICS.get(task)
+    default = make_task(task).default_metric
+    return recipe.metric or (default.name if default else None)
+
+
+def _check_split_columns(
+    group: ColumnSummary | None, order: ColumnSummary | None, target: str | None
+) -> None:
+    for field, column in ("group_by", group), ("order_by", order):
+        if column and column.name == target:
+            raise Invalid(f"`{field}` names the target {quote(target)}. Name another column.")
+        if column and column.distinct < 2:
+            raise Invalid(f"`{field}`: {quote(column.name)} needs two values or more to split the rows by.")
+    if order and order.type not in ("number", "datetime"):
+        raise Invalid(
+            f"`order_by`: {quote(order.name)} is of type {order.type}, and only numbers and dates have an "
+            "order. If it holds those, say so in `types`, and list any other values in `missing`."
+        )
+
+
+def _check_size_and_tune(recipe: Recipe, size: Size, split_by: ColumnSummary | None, memory: int) -> None:
+    """Refuse a request, or any combination of its grid, that could not be trained on its own."""
+    asked, tune = Candidate(recipe.entry(), recipe.preprocess), recipe.tune
+    grid = (tune and tune.grid) or {}
+    if tune and not asked.entry.supervised():
+        raise Invalid(f"`tune` compares predictions with a target, and `{recipe.algorithm}` makes none.")
+    if grid and isinstance(asked.entry, Auto):
+        raise Invalid("`tune.grid` holds the parameters of one algorithm. Name it as `algorithm`.")
+    if (count := math.prod(map(len, grid.values()))) > MAX_COMBINATIONS:
+        raise Invalid(f"`tune.grid` has {count:,} combinations, and at most {MAX_COMBINATIONS} are tried.")
+    for candidate in asked.combinations(grid):
+        check_size(candidate.entry, candidate.preprocess, size, memory)
+    units = min(split_by.distinct + split_by.missing, size.rows) if split_by else size.rows
+    if tune and tune.folds == "loo" and units > MAX_LEAVE_ONE_OUT:
+        raise Invalid(
+            f'`tune.folds` "loo" would take {units:,} fits for each combination, and at most '
+            f"{MAX_LEAVE_ONE_OUT:,} are made. Give a number of folds, such as 10."
+        )
 
 
 def _check_test_dataset(

@@ -4,15 +4,13 @@ from modelkiln.models.artifact.manifest import Manifest
 from modelkiln.models.common.errors import listing
 from modelkiln.models.common.names import Reference
 from modelkiln.models.common.types import Operation
-from modelkiln.models.jobs.baseline import skill_of
 from modelkiln.models.jobs.job import Comparison, Promotion
 from modelkiln.models.jobs.recipe import Promote
+from modelkiln.models.jobs.task import make_task
 
-OTHER_UNITS = 8
-"""Pixel ranges are measured, so they differ a little between files in the same units."""
 MIN_COMPARED_ROWS = 30
-LEAST_SHARE_OF_ROWS = 0.25
-BEYOND_DOUBT = 3.1  # standard errors: chance stays below this 999 times in 1,000
+MIN_SHARE_OF_ROWS = 0.25
+Z_999 = 3.1  # standard errors: chance stays below this 999 times in 1,000
 
 
 def decide_promotion(
@@ -22,7 +20,8 @@ def decide_promotion(
     live: tuple[int, Manifest] | None,
     comparison: Comparison | None,
 ) -> Promotion:
-    promoted, reason = _verdict(mode, new, live, comparison)
+    """Whether a version goes live under this `promote`, and why. `live` has the live version's number."""
+    promoted, reason = _decide(mode, new, live, comparison)
     if not promoted:
         reason += (
             f" Callers can name it as {reference.model}:{reference.version}. To promote it anyway, "
@@ -31,7 +30,7 @@ def decide_promotion(
     return Promotion(promoted=promoted, reason=reason, comparison=comparison)
 
 
-def _verdict(
+def _decide(
     mode: Promote, new: Manifest, live: tuple[int, Manifest] | None, comparison: Comparison | None
 ) -> tuple[bool, str]:
     if mode == "never":
@@ -45,44 +44,42 @@ def _verdict(
     if mode == "if_compatible":
         return True, "It takes the same inputs as the version that was live."
     if mode == "unless_worse":
-        return _unless_worse(
-            new, live[1], comparison if comparison and comparison.live_version == live[0] else None
-        )
+        is_current = comparison and comparison.live_version == live[0]
+        return _unless_worse(new, live[1], comparison if is_current else None)
     if comparison is None and not new.metrics.baseline:
         return False, "It has no test rows with a target, on which to compare it with the live version."
     if comparison is None or comparison.live_version != live[0]:
         return False, "`live` moved while the job ran, so it was not compared with the version there now."
-    return comparison.better, _in_words(comparison)
+    return comparison.better, _describe(comparison)
 
 
 def _unless_worse(new: Manifest, live: Manifest, comparison: Comparison | None) -> tuple[bool, str]:
     if _lost_its_skill(new, live):
-        return (
-            False,
-            "It is not clearly better than its baseline, and the live version was better than its own.",
-        )
+        reason = "It is not clearly better than its baseline, and the live version was better than its own."
+        return False, reason
     if comparison and comparison.worse:
-        return False, f"It is worse by more than luck. {_in_words(comparison)}"
+        return False, f"It is worse by more than luck. {_describe(comparison)}"
     compared = comparison.rows if comparison and not comparison.lacking else 0
-    if compared < MIN_COMPARED_ROWS and 0 < new.learned_rows < LEAST_SHARE_OF_ROWS * live.learned_rows:
+    if compared < MIN_COMPARED_ROWS and 0 < new.learned_rows < MIN_SHARE_OF_ROWS * live.learned_rows:
         return False, (
             f"It learned from {new.learned_rows:,} rows and the live version from {live.learned_rows:,}, and "
             "too few rows are new to both to compare them. Was the data cut off?"
         )
     reason = "It is compatible with the version that was live, and not evidently worse."
-    return True, f"{reason} {_in_words(comparison)}" if comparison and comparison.rows else reason
+    return True, f"{reason} {_describe(comparison)}" if comparison and comparison.rows else reason
 
 
 def _lost_its_skill(new: Manifest, live: Manifest) -> bool:
-    ours, theirs = skill_of(new.metrics), skill_of(live.metrics)
+    """Whether the live version beat its baseline, and the new one does not clearly beat its own."""
+    ours, theirs = (each.task and make_task(each.task).skill(each.metrics) for each in (new, live))
     if not (ours and theirs and theirs.beats_baseline):
         return False
     # Shuffled labels beat the baseline once in 20 tries, but only just, and far below the live version.
-    doubtful = ours.value < BEYOND_DOUBT * ours.error and ours.value < theirs.value / 2
-    return doubtful or not ours.beats_baseline
+    marginal = ours.value < Z_999 * ours.standard_error and ours.value < theirs.value / 2
+    return marginal or not ours.beats_baseline
 
 
-def _in_words(comparison: Comparison) -> str:
+def _describe(comparison: Comparison) -> str:
     live = f"version {comparison.live_version}"
     if not comparison.rows:
         return (
@@ -101,12 +98,13 @@ def _in_words(comparison: Comparison) -> str:
 
 
 def _promised_operations(live: Manifest) -> list[Operation]:
-    """`auto` promises predictions, whatever else its winner happened to do."""
+    """The operations that callers may rely on. `auto` promises predictions, whatever else its winner does."""
     automatic = live.lineage and live.lineage.request.get("algorithm") == "auto"
     return ["predict"] if automatic else live.operations
 
 
 def what_would_break(new: Manifest, live: Manifest) -> str | None:
+    """Why the new version is not compatible with the live one, if it is not."""
     if (new.imported and new.imported.promise()) != (live.imported and live.imported.promise()):
         return "its graph's inputs or outputs have other names, types or shapes"
     if new.task != live.task:
@@ -117,14 +115,4 @@ def what_would_break(new: Manifest, live: Manifest) -> str | None:
         return f"its target is {new.target!r}, not {live.target!r}"
     if repr(new.classes) != repr(live.classes):  # unlike ==, this tells True from 1
         return f"its classes are {listing(new.classes or ())}, not {listing(live.classes or ())}"
-    images = [image and (image.shape, image.columns) for image in (new.signature.image, live.signature.image)]
-    if images[0] != images[1]:
-        return "it does not take images of the same shape"
-    if new.signature.image and live.signature.image:
-        (low, high), (was_low, was_high) = new.signature.image.pixel_range, live.signature.image.pixel_range
-        if not 1 / OTHER_UNITS <= (high - low) / (was_high - was_low) <= OTHER_UNITS:
-            return f"its pixels run from {low:g} to {high:g}, not from {was_low:g} to {was_high:g}"
-    inputs = [[(column.name, column.type) for column in each.signature.inputs] for each in (new, live)]
-    if changed := {name for name, _ in set(inputs[0]) ^ set(inputs[1])}:
-        return f"these inputs are new, gone or of another type: {listing(sorted(changed))}"
-    return "its inputs are in another order" if inputs[0] != inputs[1] else None
+    return new.signature.kind.breaking_change(live.signature.kind)

@@ -9,14 +9,12 @@ from modelkiln.models.catalog import CATALOG, Auto
 from modelkiln.models.catalog.base import Algorithm, Positive, either
 from modelkiln.models.common.errors import Invalid, did_you_mean, listing, quote
 from modelkiln.models.common.names import Name
-from modelkiln.models.common.types import Device, Strict, Task
+from modelkiln.models.common.types import Device, Strict
+from modelkiln.models.monitoring.metrics import MetricName
 
-Metric = Literal["accuracy", "balanced_accuracy", "f1_macro", "log_loss", "roc_auc", "r2", "rmse", "mae"]
 Promote = Literal["unless_worse", "if_compatible", "if_better", "always", "never"]
 Scale = Literal["auto", "standard", "minmax", "symmetric", "none"]
 
-REGRESSION_METRICS: tuple[Metric, ...] = ("r2", "rmse", "mae")
-DEFAULT_METRICS: dict[Task, Metric] = {"classification": "log_loss", "regression": "rmse"}
 AUTO_SECONDS = 60
 
 
@@ -99,7 +97,7 @@ class Recipe(Strict):
     """What it costs to miss each class, 1 if left out. The label has the largest probability × cost."""
     tune: Tune | None = None
     """Choose parameters by cross-validation on the training rows. `{}` uses the algorithm's own grid."""
-    metric: Metric | None = None
+    metric: MetricName | None = None
     """What `tune`, `auto` and promotion compare: `log_loss` or `rmse` by default."""
     promote: Promote = "unless_worse"
     """When `live` moves to the new version. `if_compatible` moves it unless that would break a caller;
@@ -115,9 +113,9 @@ class Recipe(Strict):
         return self.time_limit or (AUTO_SECONDS if self.algorithm == "auto" else math.inf)
 
     def entry(self) -> Algorithm:
-        if self.algorithm == "auto" and (
-            others := [name for name in self.params if name not in Auto.model_fields]
-        ):
+        """The catalog's entry for `algorithm`, holding the validated `params`."""
+        others = [name for name in self.params if name not in Auto.model_fields]
+        if self.algorithm == "auto" and others:
             raise Invalid(
                 f"`auto` chooses the `params` itself. To set {listing(others)}, name an `algorithm`.",
                 code="invalid_request",

@@ -1,4 +1,4 @@
-"""How large a training problem will be, and whether that fits the machine."""
+"""How large a training set will be, and whether that fits the machine."""
 
 import math
 
@@ -33,18 +33,19 @@ def table_width(columns: list[ColumnSummary], rows: int, *, supervised: bool) ->
 
     def width(column: ColumnSummary) -> int:
         if column.type == "category":
-            return min(column.distinct + bool(column.missing), category_limit(rows))
+            return min(column.distinct + 1 if column.missing else column.distinct, category_limit(rows))
         if column.type == "text":
             return min(word_limit(rows), WORDS_OF_A_TEXT * column.distinct)
         if not supervised:
             return 1
-        return (MAX_DATE_FEATURES if column.type == "datetime" else 1) + gaps_matter(column.missing, rows)
+        features = MAX_DATE_FEATURES if column.type == "datetime" else 1
+        return features + 1 if gaps_matter(column.missing, rows) else features
 
     return sum(map(width, columns))
 
 
 def check_size(entry: Algorithm, preprocess: Preprocess, size: Size, memory: int) -> None:
-    """`size` is the problem before `preprocess.pca` and `preprocess.polynomial`."""
+    """Refuse a fit that is too large. `size` is that before `preprocess.pca` and `preprocess.polynomial`."""
     degree, needed = preprocess.polynomial or 1, 0
     spec = entry.feature_spec
     if (spec.convolves or spec.gaps == "flagged") and (preprocess.pca or degree > 1):

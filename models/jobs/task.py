@@ -189,6 +189,28 @@ class Target:
     def take(self, rows: slice | Array) -> "Target":
         return replace(self, y=self.y[rows])
 
+    def followed_by(self, other: "Target") -> "Target":
+        return replace(self, y=np.r_[self.y, other.y])
+
+    @property
+    def is_learnable(self) -> bool:
+        """Whether there are two classes or more or, for a task that has none, two rows."""
+        return bool(np.ptp(self.y)) if self.task.classes else len(self) > 1
+
+    @property
+    def present_classes(self) -> Array:
+        """The indexes of the classes that occur among these rows."""
+        return np.flatnonzero(np.bincount(self.y)) if self.task.classes else np.zeros(0, int)
+
+    def with_only(self, classes: Array) -> "Target":
+        """The same rows, for a task that knows only the classes with these indexes."""
+        if len(classes) == len(self.task.classes):
+            return self
+        codes = np.full(len(self.task.classes), len(classes))
+        codes[classes] = np.arange(len(classes))
+        task = replace(self.task, classes=[self.task.classes[i] for i in classes])
+        return replace(self, task=task, y=codes[self.y])
+
     @property
     def strata(self) -> Array:
         """The group of each row whose share a split keeps: its class, if there are classes."""

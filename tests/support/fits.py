@@ -108,18 +108,18 @@ def train(data, test=None, *, threads=1, live=None, **fields):
             save_dataset(rows, path := Path(folder, name))
             return LocalDataset(path=path, sha256=name)
 
-        rival = None
+        live_version = None
         if live:
-            rival = LiveVersion(
+            live_version = LiveVersion(
                 number=1,
                 manifest=live.artifacts.manifest,
                 onnx=Path(folder, "live"),
                 seen=Path(folder, "seen.npy"),
             )
-            rival.onnx.write_bytes(live.artifacts.onnx)
-            np.save(rival.seen, live.artifacts.seen)
+            live_version.onnx.write_bytes(live.artifacts.onnx)
+            np.save(live_version.seen, live.artifacts.seen)
         order = JobSpec(
-            rival=rival,
+            live=live_version,
             recipe=recipe,
             plan=planned,
             dataset=stored(data, "train"),

@@ -11,11 +11,11 @@ from sklearn.preprocessing import FunctionTransformer
 
 from modelkiln.models.artifact.manifest import PROBABILITIES, SAMPLE, SCORES
 from modelkiln.models.catalog.classifiers import NaiveBayes
+from modelkiln.models.common.labels import label_text
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.training.algorithms.shared.centres import as_inputs
 from modelkiln.training.algorithms.shared.linear import with_weights
 from modelkiln.training.core.contract import Fit, TrainingSet
-from modelkiln.training.core.targets import label_text
 from modelkiln.training.graph import Graph, Value
 from modelkiln.training.graph.affine import affine, softmax_head
 from modelkiln.training.graph.gaussians import Gaussians

@@ -8,11 +8,12 @@ import numpy as np
 
 from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.catalog.base import ClassWeight
-from modelkiln.models.common.errors import Invalid, did_you_mean, listing, quote
-from modelkiln.models.common.types import Array, Batch, Label, Task
+from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.labels import check_class_names, label_text
+from modelkiln.models.common.types import Array, Batch, Label
+from modelkiln.models.jobs.task import Target, Task
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.splits import Splitter
-from modelkiln.training.core.targets import label_text
 from modelkiln.training.features.base import Features
 from modelkiln.training.graph import Tensors
 
@@ -23,11 +24,7 @@ class TrainingSet:
 
     x: Array
     """The preprocessed rows: (n, features) in float64, or (n, h, w, c) in float32 for a convolution."""
-    y: Array
-    """Indexes into `classes`, or a regression's target in its own units; zeros where there is no target."""
-    task: Task
-    classes: list[Label]
-    """Empty unless the model classifies or is conditional."""
+    target: Target
     signature: Signature
     features: Features
     seed: int
@@ -39,17 +36,28 @@ class TrainingSet:
     labels_only: bool = False
     """Whether calibrating can be skipped: nobody reads the probabilities, or they are calibrated later."""
 
+    @property
+    def y(self) -> Array:
+        """Indexes into `classes`, or a regression's target in its own units; zeros where there is none."""
+        return self.target.y
+
+    @property
+    def task(self) -> Task:
+        return self.target.task
+
+    @property
+    def classes(self) -> list[Label]:
+        """Empty unless the model classifies or is conditional."""
+        return self.task.classes
+
     def class_weights(self, asked: ClassWeight) -> Array:
         """A weight for each class."""
         if asked == "balanced":
             counts = np.bincount(self.y, minlength=len(self.classes))
             return np.asarray(len(self.y) / (len(counts) * np.maximum(counts, 1)))
-        names = [label_text(label) for label in self.classes]
-        for name in asked or ():
-            if name not in names:
-                hint = did_you_mean(name, names) or f" The classes are {listing(names)}."
-                raise Invalid(f"`params.class_weight`: there is no class {quote(name)}.{hint}")
-        return np.array([(asked or {}).get(name, 1.0) for name in names])
+        weights = asked or {}
+        check_class_names(weights, self.classes, "params.class_weight")
+        return np.array([weights.get(label_text(label), 1.0) for label in self.classes])
 
 
 Builder = Callable[..., Tensors]

@@ -9,9 +9,10 @@ from modelkiln.models.common.errors import Notice
 from modelkiln.models.jobs.job import Comparison, JobError
 from modelkiln.models.jobs.plan import Plan
 from modelkiln.models.jobs.recipe import Recipe
+from modelkiln.models.monitoring.metrics import METRICS, Metric
 
 ONNX_FILE, PICKLE_FILE, OUTCOME_FILE = "model.onnx", "model.pickle", "outcome.json"
-SEEN_FILE, EVIDENCE_FILE = "seen.npy", "evidence.npz"
+SEEN_FILE, REPORT_DATA_FILE = "seen.npy", "evidence.npz"
 
 
 class LocalDataset(BaseModel):
@@ -30,17 +31,26 @@ class LiveVersion(BaseModel):
 
 
 class JobSpec(BaseModel):
+    """All that a fit needs to know of its job."""
+
     recipe: Recipe
     plan: Plan
     dataset: LocalDataset
     test_dataset: LocalDataset | None
-    rival: LiveVersion | None = None
+    live: LiveVersion | None = None
     threads: int
     folder: Path
     """Where the child leaves its files, the outcome last."""
 
+    @property
+    def metric(self) -> Metric | None:
+        """What models are compared by, for a supervised task."""
+        return METRICS[self.plan.metric] if self.plan.metric else None
+
 
 class Outcome(BaseModel):
+    """How a fit ended: with a manifest, or with an error."""
+
     manifest: Manifest | None = None
     comparison: Comparison | None = None
     error: JobError | None = None

@@ -1,4 +1,4 @@
-"""What a fit tells the outside, and how long it may take."""
+"""A fit's progress, history, warnings and deadline."""
 
 import contextlib
 import math
@@ -15,6 +15,8 @@ REPORT_SECONDS = 0.2
 
 @dataclass
 class Monitor:
+    """Takes what a fit reports, and tells it when to stop."""
+
     report: Callable[[dict[str, Any]], None] = lambda _: None
     deadline: float = math.inf
     """On `time.monotonic`'s clock."""
@@ -26,7 +28,7 @@ class Monitor:
     _stride: int = 1
 
     def progress(self, fraction: float, stage: str = "fitting") -> None:
-        """Cheap enough to call on every step."""
+        """Report how far a stage has come. It is cheap enough to call on every step."""
         now = time.monotonic()
         if stage != self._stage or now - self._reported > REPORT_SECONDS:
             self._stage, self._reported = stage, now
@@ -79,10 +81,11 @@ class Monitor:
         return any(notice.code == "time_limit" for notice in self.warnings)
 
     def aside(self) -> "Monitor":
-        """For a fit that may be thrown away. If it is kept, `adopt` what it had to say."""
+        """A monitor with the same deadline, for a fit that may be thrown away. If it is kept, `adopt` it."""
         return Monitor(deadline=self.deadline)
 
     def adopt(self, other: "Monitor") -> None:
+        """Take over another monitor's history and warnings."""
         self.history = other.history
         for notice in other.warnings:
             self.warn(notice.code, notice.message, notice.column)

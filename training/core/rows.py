@@ -1,81 +1,97 @@
-"""The rows of a job, split into those to learn from and those kept for the test."""
+"""A job's rows, and their split into training rows and test rows."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 
 from modelkiln.models.artifact.runtime import join_batches
 from modelkiln.models.artifact.signature import STRINGS, Signature
-from modelkiln.models.common.types import Array, Batch, Label, row_chunks, take_rows
-from modelkiln.training.core.splits import Splitter, hold_out
+from modelkiln.models.common.types import Array, Batch, row_chunks, take_rows
+from modelkiln.models.jobs.task import Target, Task
+from modelkiln.training.core.splits import Parts, Splitter, hold_out
 
 
 @dataclass
-class Examples:
+class Rows:
+    """Some rows: their inputs, their target, and the rule by which they may be split."""
+
     inputs: Batch
-    y: Array
-    """Indexes of classes, or a regression's target; zeros where there is no target."""
-    ties: Splitter = field(default_factory=Splitter)
-    unlabelled: "Examples | None" = None
+    target: Target
+    splitter: Splitter = field(default_factory=Splitter)
+    unlabelled: "Rows | None" = None
     """Further rows, whose target is blank."""
 
     def __len__(self) -> int:
-        return len(self.y)
+        return len(self.target)
 
-    def take(self, rows: slice | Array) -> "Examples":
-        return Examples(take_rows(self.inputs, rows), self.y[rows], self.ties.take(rows))
+    def take(self, rows: slice | Array) -> "Rows":
+        return Rows(take_rows(self.inputs, rows), self.target.take(rows), self.splitter.take(rows))
 
-    def strata(self, classes: list[Label]) -> Array:
-        return self.y if classes else np.zeros(len(self), int)
+    def evenly_spaced(self, most: int) -> "Rows":
+        """Every k-th row, for the smallest k that leaves at most so many."""
+        return self.take(slice(None, None, math.ceil(len(self) / most)))
 
-    def sample(self, most: int, classes: list[Label], seed: int) -> "Examples":
+    def sample(self, most: int, seed: int) -> "Rows":
         """About `most` of the rows, with each class's share kept."""
         if len(self) <= most:
             return self
-        rows, _ = hold_out(self.strata(classes), 1 - most / len(self), seed)
-        others = self.unlabelled
-        return replace(
-            self.take(rows),
-            unlabelled=others and others.take(slice(None, None, math.ceil(len(others) / most))),
-        )
+        rows, _ = hold_out(self.target.strata, 1 - most / len(self), seed)
+        return replace(self.take(rows), unlabelled=self.unlabelled and self.unlabelled.evenly_spaced(most))
 
-    def parted(self, kept: Array, held: Array, *, consume: bool = False) -> tuple["Examples", "Examples"]:
-        """The unlabelled rows go with those kept, unless their group or time is held out.
+    def folds(self, count: int, seed: int) -> list[Parts]:
+        return self.splitter.folds(self.target.strata, count, seed)
 
-        With `consume`, the kept rows are written over these, which spares the memory of a copy.
+    def partition(self, kept: Array, held: Array, *, in_place: bool = False) -> tuple["Rows", "Rows"]:
+        """The kept rows and the held-out ones. Unlabelled rows are kept, unless their group or time is held.
+
+        With `in_place`, the kept rows are written over these, which spares the memory of a copy.
         """
         test = self.take(held)
-        if consume:
-            inputs = {name: _moved_up(values, kept) for name, values in self.inputs.items()}
-            train = Examples(inputs, self.y[kept], self.ties.take(kept))
+        if in_place:
+            inputs = {name: _compact(values, kept) for name, values in self.inputs.items()}
+            train = Rows(inputs, self.target.take(kept), self.splitter.take(kept))
         else:
             train = self.take(kept)
-        if others := self.unlabelled:
-            train.unlabelled = others.take(others.ties.apart_from(test.ties))
+        if self.unlabelled:
+            train.unlabelled = self.unlabelled.take(self.unlabelled.splitter.apart_from(test.splitter))
         return train, test
 
+    def fingerprints(self) -> Array:
+        return fingerprints(self.inputs.values())
 
-def _moved_up(values: Array, rows: Array) -> Array:
-    """`rows` ascend, so none is overwritten before it has moved."""
+
+def _compact(values: Array, rows: Array) -> Array:
+    """Move these rows to the front. `rows` ascend, so none is overwritten before it has moved."""
     kept = values[: len(rows)]
-    for piece in row_chunks(len(rows), values[0].size):
-        kept[piece] = values[rows[piece]]
+    for chunk in row_chunks(len(rows), values[0].size):
+        kept[chunk] = values[rows[chunk]]
     return kept
+
+
+def fingerprints(parts: Iterable[Array]) -> Array:
+    """A 64-bit hash of each row of these arrays side by side. Versions store them, so it must not change."""
+    hashes, rng = [], np.random.default_rng(0)
+    for values in parts:
+        values = values.reshape(len(values), -1)
+        factors = rng.integers(2**63, size=values.shape[1], dtype=np.uint64) * 2 + 1
+        cells = (pd.util.hash_array(values[rows].ravel()) for rows in row_chunks(*values.shape))
+        hashes.append(np.concatenate([chunk.reshape(-1, len(factors)) @ factors for chunk in cells]))
+    return np.asarray(np.sum(hashes, axis=0))
 
 
 @dataclass
 class Split:
+    """A job's training rows and test rows. Their task has the classes of the training rows alone."""
+
     signature: Signature
-    classes: list[Label]
-    """Those of the training rows."""
-    train: Examples
-    test: Examples | None
-    """A class that only the test rows have has the index `len(classes)`."""
-    all_classes: list[Label]
-    all_y: Array
-    """Of the training rows and then the test rows, with indexes into `all_classes`."""
-    unlabelled: Examples | None
+    train: Rows
+    test: Rows | None
+    full_target: Target
+    """That of the training rows and then the test rows, with the classes of both."""
+    unlabelled: Rows | None
     """All the rows that have no target."""
     order_by: str | None
     """The column by which the test rows are the latest, if they are."""
@@ -84,50 +100,59 @@ class Split:
     def of(
         cls,
         signature: Signature,
-        classes: list[Label],
-        train: Examples,
-        test: Examples | None,
-        unlabelled: Examples | None,
+        train: Rows,
+        test: Rows | None,
+        unlabelled: Rows | None,
         order_by: str | None,
     ) -> "Split":
-        """From rows whose targets index `classes`, some of which the training rows may lack."""
-        all_y, learned = np.r_[train.y, test.y] if test else train.y, classes
-        if test and classes and len(present := np.unique(train.y)) < len(classes):
-            codes = np.full(len(classes), len(present))
-            codes[present] = np.arange(len(present))
-            train.y, test.y, learned = codes[train.y], codes[test.y], [classes[i] for i in present]
-        return cls(signature, learned, train, test, classes, all_y, unlabelled, order_by)
+        """From rows whose task may have classes that the training rows lack."""
+        full_target = train.target
+        if test:
+            full_target = train.target.followed_by(test.target)
+            present = train.target.present_classes
+            train = replace(train, target=train.target.with_only(present))
+            test = replace(test, target=test.target.with_only(present))
+        return cls(signature, train, test, full_target, unlabelled, order_by)
 
-    def all_rows(self) -> Examples:
-        """The training rows and then the test rows, with indexes into `all_classes`."""
+    @property
+    def task(self) -> Task:
+        return self.train.target.task
+
+    def wants_refit(self, asked: bool | None) -> bool:
+        """Whether to fit again on all rows. By default that is done if the latest were held out."""
+        if asked is None:
+            asked = self.order_by is not None
+        return asked and self.test is not None
+
+    def all_rows(self) -> Rows:
+        """The training rows and then the test rows, with the classes of both."""
         assert self.test is not None
-        train, test, ties = self.train, self.test, self.test.ties
-        if train.ties.units is not None and ties.units is None:  # a test dataset's rows are groups of one
-            ties = Splitter(train.ties.units.max() + 1 + np.arange(len(test)))
-        return Examples(
-            join_batches([train.inputs, test.inputs]),
-            self.all_y,
-            train.ties.followed_by(ties),
-            self.unlabelled,
-        )
+        train, test, test_splitter = self.train, self.test, self.test.splitter
+        if train.splitter.units is not None and test_splitter.units is None:
+            # A test dataset's rows are groups of one.
+            test_splitter = Splitter(train.splitter.units.max() + 1 + np.arange(len(test)))
+        inputs = join_batches([train.inputs, test.inputs])
+        return Rows(inputs, self.full_target, train.splitter.followed_by(test_splitter), self.unlabelled)
 
-    def for_all_classes(self, values: Array, otherwise: float) -> Array:
-        """Widens the last axis from `classes` to `all_classes`."""
-        widened = np.full((*values.shape[:-1], len(self.all_classes)), float(otherwise))
-        widened[..., [self.all_classes.index(label) for label in self.classes]] = values
+    def for_all_classes(self, values: Array, fill: float) -> Array:
+        """Widen the last axis from the training rows' classes to all of them."""
+        classes = self.full_target.task.classes
+        widened = np.full((*values.shape[:-1], len(classes)), float(fill))
+        widened[..., [classes.index(label) for label in self.task.classes]] = values
         return widened
 
-    def taking(self, signature: Signature) -> "Split":
-        """For a signature that has fewer of the string columns."""
+    def with_signature(self, signature: Signature) -> "Split":
+        """The same rows, for a signature that has fewer of the string columns."""
         names = [column.name for column in self.signature.strings]
         kept = [names.index(column.name) for column in signature.strings]
 
-        def narrowed(examples: Examples) -> Examples:
-            inputs = {name: values for name, values in examples.inputs.items() if name != STRINGS}
+        def narrowed(rows: Rows) -> Rows:
+            inputs = {name: values for name, values in rows.inputs.items() if name != STRINGS}
             if kept:
-                inputs[STRINGS] = examples.inputs[STRINGS][:, kept]
-            others = examples.unlabelled
-            return replace(examples, inputs=inputs, unlabelled=others and narrowed(others))
+                inputs[STRINGS] = rows.inputs[STRINGS][:, kept]
+            return replace(rows, inputs=inputs, unlabelled=rows.unlabelled and narrowed(rows.unlabelled))
 
-        test, others = self.test and narrowed(self.test), self.unlabelled and narrowed(self.unlabelled)
-        return replace(self, signature=signature, train=narrowed(self.train), test=test, unlabelled=others)
+        test, unlabelled = self.test and narrowed(self.test), self.unlabelled and narrowed(self.unlabelled)
+        return replace(
+            self, signature=signature, train=narrowed(self.train), test=test, unlabelled=unlabelled
+        )

@@ -1,4 +1,4 @@
-"""Whether one model's figure differs from another's by more than luck."""
+"""The margin of error of a metric, which tells a real difference between models from chance."""
 
 import math
 from collections.abc import Callable
@@ -7,23 +7,21 @@ import numpy as np
 from scipy.special import stdtrit
 
 from modelkiln.models.common.types import Array
-from modelkiln.training.core.splits import Splitter
+from modelkiln.training.core.rows import Rows
 
 BLOCKS = 20
-MOST_ROWS = 20_000
+MAX_ROWS = 20_000
 
 
-def margin_of_luck(
-    statistic: Callable[[Array], float], rows: int, ties: Splitter, confidence: float
-) -> float:
-    """How far above its true value luck may put a statistic of all the rows, with that confidence.
+def margin_of_error(statistic: Callable[[Array], float], rows: Rows, confidence: float) -> float:
+    """The one-sided margin of error of a statistic of these rows, at that confidence.
 
-    By the jackknife, which suits any metric: `statistic(rows)` is computed without each block in turn.
-    Rows of one group or time err alike, so they share a block.
+    It is found by the jackknife, which suits any metric: `statistic(positions)` is computed without each
+    block in turn. Rows of one group or time err alike, so they share a block.
     """
-    order = np.random.default_rng(0).permutation(rows)[:MOST_ROWS]
-    if ties.units is not None:
-        order = order[np.argsort(ties.units[order], kind="stable")]
+    order, units = np.random.default_rng(0).permutation(len(rows))[:MAX_ROWS], rows.splitter.units
+    if units is not None:
+        order = order[np.argsort(units[order], kind="stable")]
     count = min(BLOCKS, len(order))
     if count < 2:
         return math.inf

@@ -1,4 +1,4 @@
-"""Which rows go where. Both splits keep each stratum's share, and cope with classes of a single row."""
+"""Stratified, grouped and time-ordered splits. All cope with a class of a single row."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,10 +10,10 @@ from modelkiln.models.common.types import Array
 Parts = tuple[Array, Array]
 """The rows to fit on, and the rows held out."""
 
-LEAST_HISTORY = 1 / 6  # the share of ordered rows that even the first fold is fitted on
+MIN_HISTORY = 1 / 6  # the share of ordered rows that even the first fold is fitted on
 
 
-def _dealt(strata: Array, seed: int) -> Array:
+def _shuffled_by_stratum(strata: Array, seed: int) -> Array:
     """The rows in the order of their strata, shuffled within each."""
     shuffled = np.random.default_rng(seed).permutation(len(strata))
     return shuffled[np.argsort(strata[shuffled], kind="stable")]
@@ -26,14 +26,14 @@ def hold_out(strata: Array, share: float, seed: int) -> Parts:
     quotas = np.minimum(np.diff(np.round(np.cumsum(counts) * share), prepend=0), counts - 1)
     places = np.arange(len(strata)) - np.repeat(np.cumsum(counts) - counts, counts)
     held = np.zeros(len(strata), bool)
-    held[_dealt(strata, seed)] = places < np.repeat(quotas, counts)
+    held[_shuffled_by_stratum(strata, seed)] = places < np.repeat(quotas, counts)
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
 def folds(strata: Array, count: int, seed: int) -> Iterator[Parts]:
     """Rows to fit on and rows to validate on. A stratum's only row is always fitted on, never validated."""
     fold = np.empty(len(strata), int)
-    fold[_dealt(strata, seed)] = np.arange(len(strata)) % count
+    fold[_shuffled_by_stratum(strata, seed)] = np.arange(len(strata)) % count
     fold[np.bincount(strata)[strata] == 1] = -1
     for held in np.unique(fold[fold >= 0]):
         yield np.flatnonzero(fold != held), np.flatnonzero(fold == held)
@@ -41,12 +41,17 @@ def folds(strata: Array, count: int, seed: int) -> Iterator[Parts]:
 
 @dataclass
 class Splitter:
-    """What `group_by` and `order_by` ask of every split."""
+    """Splits rows as `group_by` and `order_by` ask: at random, by whole groups, or by time."""
 
     units: Array | None = None
     """A number for each row. Rows with the same one stay together."""
     ordered: bool = False
     """Whether the rows held out must have higher numbers than those fitted on."""
+
+    @property
+    def latest(self) -> float:
+        """The highest of the units; -inf if there are none."""
+        return -np.inf if self.units is None else float(self.units.max())
 
     def take(self, rows: slice | Array) -> "Splitter":
         return self if self.units is None else Splitter(self.units[rows], self.ordered)
@@ -61,7 +66,7 @@ class Splitter:
         return np.asarray(self.units < held.units.min() if self.ordered else ~np.isin(self.units, held.units))
 
     def hold_out(self, strata: Array, share: float, seed: int) -> Parts:
-        """As near to the share as whole units allow."""
+        """The rows to keep and the rows to hold out, as near to the share as whole units allow."""
         if self.units is None:
             return hold_out(strata, share, seed)
         _, units, sizes = np.unique(self.units, return_inverse=True, return_counts=True)
@@ -72,12 +77,12 @@ class Splitter:
         return np.flatnonzero(~held), np.flatnonzero(held)
 
     def folds(self, strata: Array, count: int, seed: int) -> list[Parts]:
-        """At most `count`. Ordered rows are validated block by block, each on all that came before it."""
+        """At most `count` folds. Ordered rows are validated block by block, each on all that came before."""
         if self.units is None or (self.ordered and self.units.min() == self.units.max()):
             return list(folds(strata, count, seed))  # rows of a single time have no order
         _, units, sizes = np.unique(self.units, return_inverse=True, return_counts=True)
         if self.ordered:
-            shares = np.linspace(max(1 / (count + 1), LEAST_HISTORY), 1, count, endpoint=False)
+            shares = np.linspace(max(1 / (count + 1), MIN_HISTORY), 1, count, endpoint=False)
             blocks = np.searchsorted(_cuts(sizes, shares), units, "right")
             parts = [(blocks < block, blocks == block) for block in range(blocks.max(), 0, -1)]
         else:
@@ -93,7 +98,7 @@ def _cuts(sizes: Array, shares: Array) -> Array:
 
 
 def _rarest_strata(units: Array, strata: Array) -> Array:
-    """A group counts as its rarest class, since that is the one which a split could lose."""
+    """The stratum of each group: its rarest class, since that is the one which a split could lose."""
     ranks = np.argsort(np.argsort(-np.bincount(strata), kind="stable"))
     rarest = np.zeros(units.max() + 1, int)
     np.maximum.at(rarest, units, ranks[strata])
@@ -101,8 +106,9 @@ def _rarest_strata(units: Array, strata: Array) -> Array:
 
 
 def _held_groups(strata: Array, sizes: Array, share: float, seed: int) -> Array:
+    """Whether each group is held out, so that each stratum gives about that share of its rows."""
     held, owed = np.zeros(len(sizes), bool), 0.0
-    by_stratum = np.split(_dealt(strata, seed), np.cumsum(np.bincount(strata))[:-1])
+    by_stratum = np.split(_shuffled_by_stratum(strata, seed), np.cumsum(np.bincount(strata))[:-1])
     for groups in by_stratum:
         owed += share * sizes[groups].sum()
         for group in groups[1:]:  # the first keeps its class in training

@@ -1,6 +1,7 @@
 """Compares a new model with the live one, on test rows that neither was trained on."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,107 +12,103 @@ from modelkiln.models.artifact.signature import NUMBERS, STRINGS
 from modelkiln.models.common.types import Array, Batch, take_rows
 from modelkiln.models.jobs.job import Comparison
 from modelkiln.models.jobs.promotion import what_would_break
-from modelkiln.models.jobs.recipe import Metric
-from modelkiln.training.core.fingerprints import fingerprints
+from modelkiln.models.jobs.task import Target
+from modelkiln.models.monitoring.metrics import Metric
 from modelkiln.training.core.job_spec import JobSpec, LiveVersion
-from modelkiln.training.core.metrics import merit, score
-from modelkiln.training.core.rows import Examples, Split
-from modelkiln.training.core.significance import margin_of_luck
+from modelkiln.training.core.rows import Rows, Split
+from modelkiln.training.core.significance import margin_of_error
+from modelkiln.training.export.evaluation import Evaluation
 
-ROUNDING = 1e-9  # of the figure: a smaller gain is the same model, summed in another order
+ROUNDING = 1e-9  # of the metric: a smaller gain is the same model, summed in another order
 CONFIDENCE = 0.99
 TIE = 0.04  # of the error; half as much of its square root
 
 
 def compare_with_live(
-    order: JobSpec, manifest: Manifest, split: Split, test: Examples, answers: Batch
+    spec: JobSpec, manifest: Manifest, split: Split, evaluation: Evaluation
 ) -> Comparison | None:
-    """`answers` are those of the fit that never saw `test`. Both go by the manifest's classes."""
-    rival, metric = order.rival, order.plan.metric
-    if not (rival and rival.onnx and metric) or what_would_break(manifest, rival.manifest):
+    """Both versions' metric on the test rows; None where no fair comparison is possible or wanted."""
+    live, metric, test = spec.live, spec.metric, evaluation.rows
+    if not (live and live.onnx and metric and split.test) or what_would_break(manifest, live.manifest):
         return None
-    if order.recipe.promote == "unless_worse" and not _is_fair(manifest, split, rival):
+    if spec.recipe.promote == "unless_worse" and not _is_fair(manifest, split, live):
         return None
-    classes, live, left_out = manifest.classes or [], rival.manifest, None
-
-    def ours(rows: Array) -> Scores:
-        return score(take_rows(answers, rows), test.y[rows], classes, manifest.class_costs)
-
-    if (lacking := _lacking_columns(test, manifest, live)) and live.metrics.test:
-        # The live version cannot be run as it is meant to be, so its own test figure stands for it.
-        rows, recorded = np.arange(len(test)), live.metrics.test
-        luck = margin_of_luck(lambda some: merit(ours(some), metric), len(test), test.ties, CONFIDENCE)
-        luck *= math.sqrt(1 + len(test) / recorded["rows"])
-        return _comparison(ours(rows), recorded, luck, metric, rival, None).model_copy(
-            update={"lacking": lacking}
-        )
-
+    new_scores = partial(_evaluate, manifest, test.target, evaluation.outputs)
     rows = np.arange(len(test))
-    if rival.seen:
-        prints = (fingerprints(examples.inputs.values()) for examples in (test, split.train))
-        rows = np.flatnonzero(unseen(*prints, seen=np.load(rival.seen)))
+
+    lacking, recorded = _lacking_columns(test, manifest, live.manifest), live.manifest.metrics.test
+    if lacking and recorded:
+        # The live version cannot be run as it is meant to be, so its own test metrics stand for it.
+        margin = margin_of_error(lambda some: metric.signed(new_scores(some)), test, CONFIDENCE)
+        margin *= math.sqrt(1 + len(test) / recorded["rows"])
+        comparison = _comparison(new_scores(rows), recorded, margin, metric, live, None)
+        return comparison.model_copy(update={"lacking": lacking})
+
+    left_out = None
+    if live.seen:
+        rows = np.flatnonzero(unseen(test.fingerprints(), split.train.fingerprints(), np.load(live.seen)))
         left_out = len(test) - len(rows)
     if not len(rows):
-        return Comparison(
-            metric=metric,
-            new=None,
-            live=None,
-            better=False,
-            live_version=rival.number,
-            rows=0,
-            rows_left_out=left_out,
-        )
+        no_scores: Scores = {"rows": 0, metric.name: None}
+        return _comparison(no_scores, no_scores, math.inf, metric, live, left_out)
     fresh = test.take(rows)
-    live_answers = Runtime(rival.onnx.read_bytes(), row_bytes=live.row_bytes).run(fresh.inputs, list(answers))
-
-    def theirs(some: Array) -> Scores:
-        return score(take_rows(live_answers, some), fresh.y[some], classes, live.class_costs)
+    runtime = Runtime(live.onnx.read_bytes(), row_bytes=live.manifest.row_bytes)
+    live_scores = partial(
+        _evaluate, live.manifest, fresh.target, runtime.run(fresh.inputs, split.task.outputs)
+    )
 
     def lead_of_live(some: Array) -> float:
-        return merit(theirs(some), metric) - merit(ours(rows[some]), metric)
+        return metric.signed(live_scores(some)) - metric.signed(new_scores(rows[some]))
 
-    luck = margin_of_luck(lead_of_live, len(rows), fresh.ties, CONFIDENCE)
-    return _comparison(ours(rows), theirs(np.arange(len(rows))), luck, metric, rival, left_out)
+    margin = margin_of_error(lead_of_live, fresh, CONFIDENCE)
+    return _comparison(new_scores(rows), live_scores(np.arange(len(rows))), margin, metric, live, left_out)
+
+
+def _evaluate(manifest: Manifest, target: Target, outputs: Batch, rows: Array) -> Scores:
+    return target.take(rows).evaluate(take_rows(outputs, rows), manifest.class_costs)
 
 
 def _comparison(
-    ours: Scores, theirs: Scores, luck: float, metric: Metric, rival: LiveVersion, left_out: int | None
+    new: Scores, old: Scores, margin: float, metric: Metric, live: LiveVersion, left_out: int | None
 ) -> Comparison:
-    gain = merit(ours, metric) - merit(theirs, metric)
+    gain = metric.signed(new) - metric.signed(old)  # not a number where neither is defined
     return Comparison(
-        metric=metric,
-        new=ours[metric],
-        live=theirs[metric],
-        better=gain > ROUNDING * abs(ours[metric] or 0),
-        worse=-gain > max(luck, _negligible(theirs, metric, rival.manifest)),
-        live_version=rival.number,
-        rows=ours["rows"],
+        metric=metric.name,
+        new=new[metric.name],
+        live=old[metric.name],
+        better=gain > ROUNDING * abs(new[metric.name] or 0),
+        worse=-gain > max(margin, _tie_tolerance(old, metric, live.manifest)),
+        live_version=live.number,
+        rows=new["rows"],
         rows_left_out=left_out,
     )
 
 
-def _negligible(scores: Scores, metric: Metric, live: Manifest) -> float:
+def _tie_tolerance(scores: Scores, metric: Metric, live: Manifest) -> float:
     """The largest loss that counts as a tie. Which rows a model happened to learn from is luck too."""
-    if metric in ("rmse", "mae"):
-        # Two exact fits differ by their rounding, which is measured against the target's spread.
-        spread = (live.metrics.baseline or scores)[metric]
-        return float(TIE / 2 * scores[metric] + 1e-6 * spread)
-    error = scores[metric] if metric == "log_loss" else 1 - (scores[metric] or 0)
-    return float(TIE * error + (0.002 if live.classes else 1e-12))
+    value = scores[metric.name] or 0
+    error = value if metric.sign < 0 else 1 - value
+    if metric.task == "classification":
+        return float(TIE * error + 0.002)
+    if metric.sign > 0:
+        return float(TIE * error + 1e-12)
+    # Two exact fits differ by their rounding, which is measured against the target's spread.
+    spread = (live.metrics.baseline or scores)[metric.name] or 0
+    return float(TIE / 2 * error + 1e-6 * spread)
 
 
-def _is_fair(new: Manifest, split: Split, rival: LiveVersion) -> bool:
+def _is_fair(new: Manifest, split: Split, live: LiveVersion) -> bool:
     """Whether a loss would show that the new version is worse, and not only that the live one knew more."""
-    if not rival.seen:  # an imported version may have learned any of the rows
+    if not live.seen:  # an imported version may have learned any of the rows
         return False
-    if not (new.refit and split.order_by and split.train.ties.units is not None):
+    if not (new.refit and split.order_by):
         return True
-    ranges = {column.name: column.range[1] for column in rival.manifest.signature.inputs if column.range}
-    live_until = (ranges | rival.manifest.learned_until).get(split.order_by, -math.inf)
-    return bool(split.train.ties.units.max() >= live_until)
+    ranges = {column.name: column.range[1] for column in live.manifest.signature.inputs if column.range}
+    live_until = (ranges | live.manifest.learned_until).get(split.order_by, -math.inf)
+    return split.train.splitter.latest >= live_until
 
 
-def _lacking_columns(test: Examples, new: Manifest, live: Manifest) -> list[str]:
+def _lacking_columns(test: Rows, new: Manifest, live: Manifest) -> list[str]:
     """The columns that the live version uses, and for which the new data has no value at all."""
     signature, blank = new.signature, []
     if signature.numbers:

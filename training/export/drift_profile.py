@@ -13,7 +13,7 @@ DECILES = np.arange(1, 10) / 10
 
 
 def profile_of(signature: Signature, inputs: Batch) -> Profile:
-    """`signature` has its categories."""
+    """The drift profile of a sample of the training rows. `signature` has its categories."""
     total = count_rows(inputs)
     drawn = np.sort(np.random.default_rng(0).choice(total, min(total, SAMPLE_ROWS), replace=False))
     sample = measured(take_rows(inputs, drawn))
@@ -28,9 +28,10 @@ def profile_of(signature: Signature, inputs: Batch) -> Profile:
 
 
 def _of_numbers(column: Array) -> ColumnProfile:
-    """Cuts at the deciles and beyond both ends. Each lies between two values, so that none is a user's."""
+    """A histogram, cut at the deciles and beyond both ends. No cut is one of the user's values."""
     missing = int(np.isnan(column).sum())
-    if not len(values := np.sort(column[np.isfinite(column)])):
+    values = np.sort(column[np.isfinite(column)])
+    if not len(values):
         return ColumnProfile(counts=[missing, 0])
     low, high = values[0], values[-1]
     margin = (high - low or abs(low) or 1) / 10

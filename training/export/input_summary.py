@@ -20,6 +20,7 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def describe_inputs(signature: Signature, inputs: Batch, monitor: Monitor) -> Signature:
+    """The signature with what the training rows show: ranges and categories, or the images' contrast."""
     if signature.image:
         contrasts = contrast(_sample(inputs[IMAGES]), signature.image)
         usual = float(np.median(contrasts))
@@ -57,8 +58,9 @@ def digits_for(width: float) -> int:
 
 
 def _rounded_outwards(low: float, high: float) -> tuple[float, float]:
-    """The extremes themselves would be values from the user's rows."""
-    unit = 10.0 ** -(digits := digits_for(high - low or abs(high)))
+    """A range around these extremes, which themselves are values from the user's rows."""
+    digits = digits_for(high - low or abs(high))
+    unit = 10.0**-digits
     return round(math.floor(low / unit) * unit, digits), round(math.ceil(high / unit) * unit, digits)
 
 
@@ -81,7 +83,8 @@ def make_example(signature: Signature, inputs: Batch) -> Any:
 
 
 def _typical_number(column: Input, values: Array, *, clock: bool) -> Any:
-    if not len(values := values[~np.isnan(values)]):
+    values = values[~np.isnan(values)]
+    if not len(values):
         return None
     middle = float(values.mean())
     if column.type == "boolean":

@@ -14,11 +14,11 @@ from sklearn.preprocessing import FunctionTransformer
 from modelkiln.models.artifact.manifest import METADATA_KEY, Manifest, Parity
 from modelkiln.models.artifact.runtime import Runtime
 from modelkiln.models.common.errors import Invalid, Unavailable
+from modelkiln.models.common.labels import label_array
 from modelkiln.models.common.types import Batch
-from modelkiln.training.core.targets import label_array
+from modelkiln.training.core.estimators import linear_classifier
 from modelkiln.training.export.parity import check_parity
 from modelkiln.training.fitting.fitter import Model
-from modelkiln.training.fitting.recalibration import linear_classifier
 from modelkiln.training.graph import Graph
 
 

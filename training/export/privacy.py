@@ -11,12 +11,12 @@ from modelkiln.models.catalog.kernels import KernelMethod
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.models.jobs.sizing import word_limit
 from modelkiln.training.core.monitor import Monitor
-from modelkiln.training.core.rows import Examples
+from modelkiln.training.core.rows import Rows
 from modelkiln.training.export.input_summary import SAMPLE_ROWS
 from modelkiln.training.features.tfidf import word_pattern
 from modelkiln.training.fitting.fitter import Model
 
-MOST_TEXTS = 20_000
+MAX_TEXTS = 20_000
 
 
 def take_census(signature: Signature, inputs: Batch) -> Census:
@@ -40,7 +40,7 @@ def take_census(signature: Signature, inputs: Batch) -> Census:
 def _common_words(texts: Array) -> list[str]:
     """Counted in a sample, where a word can only seem rarer than it is."""
     find_words, counts = re.compile(word_pattern()).findall, Counter[str]()
-    for text in texts[:: len(texts) // MOST_TEXTS + 1].tolist():
+    for text in texts[:: len(texts) // MAX_TEXTS + 1].tolist():
         counts.update(set(find_words(text.lower())))
     commonest = sorted(counts, key=lambda word: (-counts[word], word))[: word_limit(len(texts))]
     return sorted(word for word in commonest if counts[word] >= MIN_ROWS)
@@ -57,7 +57,7 @@ def _count_values(column: Array) -> tuple[int, int]:
     return int(counts.sum()), int(counts.sum() - counts.max(initial=0))
 
 
-def warn_of_training_rows(model: Model, learned: Examples, monitor: Monitor) -> None:
+def warn_of_training_rows(model: Model, learned: Rows, monitor: Monitor) -> None:
     """Say so when rows that the model was fitted on can be read from its artifact."""
     if held := _rows_held(model, learned):
         monitor.warn(
@@ -67,7 +67,7 @@ def warn_of_training_rows(model: Model, learned: Examples, monitor: Monitor) -> 
         )
 
 
-def _rows_held(model: Model, learned: Examples) -> str | None:
+def _rows_held(model: Model, learned: Rows) -> str | None:
     entry, rows = model.entry, len(learned)
     if isinstance(entry, KernelMethod):
         if entry.name == "rvm":
@@ -81,7 +81,7 @@ def _rows_held(model: Model, learned: Examples) -> str | None:
         return "those on its map"
     if model.fit.clusters and min(filter(None, model.fit.clusters)) * rows < 1.5:
         return "the centre of a cluster of one row is that row"
-    if entry.name == "naive_bayes" and 1 in np.bincount(learned.y):
+    if entry.name == "naive_bayes" and 1 in np.bincount(learned.target.y):
         return "the mean of a class of one row is that row"
     if entry.name == "dictionary" and rows < MIN_ROWS * model.fit.details["atoms"]:
         return "with so few rows for each atom, an atom can be one row"

@@ -21,13 +21,12 @@ from modelkiln.models.artifact.manifest import (
 from modelkiln.models.artifact.runtime import join_batches
 from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.catalog.base import Algorithm
-from modelkiln.models.common.labels import Costs, choose_classes, in_class_order
-from modelkiln.models.common.types import Batch, Label, Task
+from modelkiln.models.common.labels import Costs, choose_classes, in_class_order, label_array
+from modelkiln.models.common.types import Batch, Label
 from modelkiln.models.jobs.candidates import Candidate
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.core.monitor import Monitor
-from modelkiln.training.core.rows import Examples
-from modelkiln.training.core.targets import label_array
+from modelkiln.training.core.rows import Rows
 from modelkiln.training.features.base import Features
 from modelkiln.training.features.factory import make_features
 from modelkiln.training.features.scaling import check_size
@@ -112,8 +111,6 @@ class Fitter:
     """Fits candidates, with the settings that all fits of one job share."""
 
     signature: Signature
-    task: Task
-    classes: list[Label]
     seed: int
     device: str
     costs: dict[str, float] | None = None
@@ -121,31 +118,26 @@ class Fitter:
     recalibrates: bool = False
     """Whether the probabilities are calibrated afterwards, from the folds, so that no trainer needs to."""
 
-    @property
-    def class_costs(self) -> Costs:
-        return in_class_order(self.costs, self.classes)
-
-    def fit(self, candidate: Candidate, examples: Examples, monitor: Monitor) -> Model:
-        entry, data = candidate.entry, self.prepare(candidate, examples, monitor)
+    def fit(self, candidate: Candidate, rows: Rows, monitor: Monitor) -> Model:
+        entry, data = candidate.entry, self.prepare(candidate, rows, monitor)
         fit = run_trainer(entry, data)
-        deviation = float(examples.y.std()) if self.task == "regression" else 0
-        classes: list[Label] = list(range(len(fit.clusters))) if fit.clusters else self.classes
-        return Model(entry, self.signature, data.features, fit, classes, deviation, costs=self.class_costs)
+        deviation = float(data.y.std()) if data.task.name == "regression" else 0
+        classes: list[Label] = list(range(len(fit.clusters))) if fit.clusters else data.classes
+        costs = in_class_order(self.costs, data.classes)
+        return Model(entry, self.signature, data.features, fit, classes, deviation, costs=costs)
 
-    def prepare(self, candidate: Candidate, examples: Examples, monitor: Monitor) -> TrainingSet:
+    def prepare(self, candidate: Candidate, rows: Rows, monitor: Monitor) -> TrainingSet:
         """Fit the preprocessing. Of the candidate, only `feature_spec` and `preprocess` have a say in it."""
-        spec, inputs, splitter = candidate.entry.feature_spec, examples.inputs, examples.ties
-        if spec.unlabelled_rows and examples.unlabelled:
-            inputs = join_batches([inputs, examples.unlabelled.inputs])
-            splitter = splitter.followed_by(examples.unlabelled.ties)
+        spec, inputs, splitter = candidate.entry.feature_spec, rows.inputs, rows.splitter
+        if spec.unlabelled_rows and rows.unlabelled:
+            inputs = join_batches([inputs, rows.unlabelled.inputs])
+            splitter = splitter.followed_by(rows.unlabelled.splitter)
         features = make_features(self.signature, spec, candidate.preprocess, self.seed)
         x = features.fit_transform(inputs)
         check_size(x)
         return TrainingSet(
             x=x,
-            y=examples.y,
-            task=self.task,
-            classes=self.classes,
+            target=rows.target,
             signature=in_use(self.signature),
             features=features,
             seed=self.seed,

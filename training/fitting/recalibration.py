@@ -1,4 +1,4 @@
-"""Makes a classifier's probabilities mean what they say, and chooses the costs that suit a metric."""
+"""Calibrates a classifier's probabilities, and chooses the costs that suit a metric."""
 
 import math
 from dataclasses import dataclass
@@ -8,26 +8,26 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
-from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import FunctionTransformer
 
 from modelkiln.models.common.labels import choose_classes
 from modelkiln.models.common.types import Array
-from modelkiln.models.jobs.recipe import Metric
-from modelkiln.training.core.metrics import label_metrics
+from modelkiln.models.monitoring.metrics import Metric
+from modelkiln.training.core.estimators import linear_classifier
 from modelkiln.training.graph import Graph, Value
 
 FLOOR = 1e-300  # keeps the logarithm of a probability finite
 LOG_SLOPES = (-8, 5)
 # The deviations of Gaussian priors. They keep a few rows without an error from claiming certainty.
 LOG_SLOPE_DEVIATION, BIAS_DEVIATION = 1.5, 1.5
-METRICS_WITH_COSTS: tuple[Metric, ...] = ("balanced_accuracy", "f1_macro")
 
 
 @dataclass
 class Recalibration:
-    """softmax(slope × log p + biases): Platt's scaling for two classes, and for more a temperature with a
-    bias for each (Alexandari, Kundaje and Shrikumar, 2020).
+    """A correction of probabilities: softmax(slope × log p + biases).
+
+    For two classes that is Platt's scaling, and for more a temperature with a bias for each class
+    (Alexandari, Kundaje and Shrikumar, 2020).
     """
 
     slope: float
@@ -55,16 +55,6 @@ class Recalibration:
             ("logarithm", FunctionTransformer(np.log)),
             ("model", linear_classifier(self.slope * np.eye(len(self.biases)), self.biases)),
         ]
-
-
-def linear_classifier(weights: Array, biases: Array) -> LogisticRegression:
-    """A stock estimator with these logits. `weights` is (classes, features)."""
-    estimator = LogisticRegression()
-    estimator.classes_, estimator.n_features_in_ = np.arange(len(biases)), weights.shape[1]
-    if len(biases) == 2:
-        weights, biases = np.diff(weights, axis=0), np.diff(biases)
-    estimator.coef_, estimator.intercept_ = weights, biases
-    return estimator
 
 
 def _logarithms(probabilities: Array) -> Array:
@@ -101,7 +91,7 @@ def fit_recalibration(probabilities: Array, y: Array) -> Recalibration | None:
 
 
 def choose_costs(probabilities: Array, y: Array, metric: Metric) -> list[float] | None:
-    """The costs under which these answers score best on a metric that counts every class alike.
+    """The costs under which these probabilities score best on a metric that counts every class alike.
 
     Each class costs a power of its rarity. The power 1 is best for the balanced accuracy of calibrated
     probabilities, and F1 wants less. A tie goes to the lower power.
@@ -110,6 +100,6 @@ def choose_costs(probabilities: Array, y: Array, metric: Metric) -> list[float] 
     counts = np.bincount(y, minlength=classes).clip(1)
     options = [np.round((counts.max() / counts) ** power, 3).tolist() for power in np.linspace(0, 1, 9)]
     best: list[float] = max(
-        options, key=lambda costs: label_metrics(choose_classes(probabilities, costs), y, classes)[metric]
+        options, key=lambda costs: metric.function(y, choose_classes(probabilities, costs)) or 0
     )
     return best if max(best) > 1 else None

@@ -17,22 +17,21 @@ from modelkiln.training.core.contract import Fit, TrainingSet
 ADOPTED_SHARES = 0, 0.25, 0.5, 0.75, 0.9
 
 
-def self_train(train: Callable[[TrainingSet], Fit], problem: TrainingSet) -> Fit:
-    """`problem.x` has the labelled rows first, and then those that `problem.y` does not reach."""
-    labelled, monitor = len(problem.y), problem.monitor
-    unlabelled = len(problem.x) - labelled
-    fit, rows, y = None, np.arange(labelled), problem.y
+def self_train(train: Callable[[TrainingSet], Fit], data: TrainingSet) -> Fit:
+    """Fit round by round. `data.x` has the labelled rows first, and then those that have no target."""
+    labelled, monitor = len(data.y), data.monitor
+    unlabelled = len(data.x) - labelled
+    fit, rows, y = None, np.arange(labelled), data.y
     for done, share in enumerate(ADOPTED_SHARES):
         if fit:
-            probabilities = fit.reference(problem.x[labelled:])[PROBABILITIES]
-            adopted = _surest(probabilities, share)
+            probabilities = fit.reference(data.x[labelled:])[PROBABILITIES]
+            adopted = _most_confident(probabilities, share)
             rows = np.r_[:labelled, labelled + adopted]
-            y = np.r_[problem.y, probabilities[adopted].argmax(axis=1)]
+            y = np.r_[data.y, probabilities[adopted].argmax(axis=1)]
         monitor.progress(done / len(ADOPTED_SHARES), "self-training")
         own = monitor.aside()
-        latest = train(
-            replace(problem, x=problem.x[rows], y=y, splitter=problem.splitter.take(rows), monitor=own)
-        )
+        target, splitter = replace(data.target, y=y), data.splitter.take(rows)
+        latest = train(replace(data, x=data.x[rows], target=target, splitter=splitter, monitor=own))
         if not (fit and own.was_cut_short):
             fit, kept = latest, own
             fit.details["self_training"] = {"unlabelled": unlabelled, "adopted": len(rows) - labelled}
@@ -43,8 +42,8 @@ def self_train(train: Callable[[TrainingSet], Fit], problem: TrainingSet) -> Fit
     return fit
 
 
-def _surest(probabilities: Array, share: float) -> Array:
-    """That share of the rows that each class was given."""
+def _most_confident(probabilities: Array, share: float) -> Array:
+    """The most confident share of the rows that each class was given."""
     # The runner-up still tells rows apart when the best probability has rounded to 1.
     ranked = np.argsort(np.partition(probabilities, -2, axis=1)[:, -2], kind="stable")
     labels = probabilities.argmax(axis=1)[ranked]

@@ -1,5 +1,6 @@
 """Cross-validation on the training rows, with the preprocessing fitted again in each fold."""
 
+import math
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -10,25 +11,20 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import ThreadpoolController
 
-from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, Scores
+from modelkiln.models.artifact.manifest import PROBABILITIES, Scores
+from modelkiln.models.artifact.runtime import join_batches
 from modelkiln.models.catalog.base import Algorithm
 from modelkiln.models.common.errors import Invalid
-from modelkiln.models.common.labels import Costs, label_text
+from modelkiln.models.common.labels import Costs, in_class_order, label_text
 from modelkiln.models.common.types import Array, Batch, Label
 from modelkiln.models.jobs.candidates import Candidate
-from modelkiln.models.jobs.recipe import Metric
+from modelkiln.models.monitoring.metrics import Metric
 from modelkiln.training.core.contract import Fit, TrainingSet
-from modelkiln.training.core.metrics import PROBABILITY_METRICS, merit, score
 from modelkiln.training.core.monitor import Monitor
-from modelkiln.training.core.rows import Examples
+from modelkiln.training.core.rows import Rows
 from modelkiln.training.core.splits import Parts
 from modelkiln.training.fitting.fitter import Fitter, run_trainer
-from modelkiln.training.fitting.recalibration import (
-    METRICS_WITH_COSTS,
-    Recalibration,
-    choose_costs,
-    fit_recalibration,
-)
+from modelkiln.training.fitting.recalibration import Recalibration, choose_costs, fit_recalibration
 
 SCORED_FOLDS, SCORED_ROWS = 5, 500  # the training error is measured on this many rows of so many folds
 CACHE_BYTES = 256 * 2**20
@@ -36,40 +32,41 @@ CACHE_BYTES = 256 * 2**20
 
 @dataclass(eq=False)
 class Trial:
+    """One candidate's cross-validation."""
+
     candidate: Candidate
     validation: Scores | None = None
-    """Of all the folds' answers together. None if a fold failed, or was not begun in time."""
+    """Of all the out-of-fold predictions together. None if a fold failed, or was not begun in time."""
     train: Scores | None = None
-    merit: float = -np.inf
+    objective: float = -np.inf
+    """The validation metric, signed so that higher is better."""
     seconds: float = 0
     """Of one fit."""
     error: Invalid | None = None
     recalibration: Recalibration | None = None
     costs: Costs = None
-    """What the figures were measured with, and the final fit is to get."""
+    """Like `recalibration`: what the metrics were measured with, and the final fit is to get."""
 
 
 @dataclass
-class _Answers:
-    held: Array
-    held_y: Array
-    fitted: Array
-    fitted_y: Array
+class _FoldResult:
+    held_outputs: Batch
+    train_outputs: Batch
+    train_rows: Array
+    """The sample of the fold's training rows that `train_outputs` are for."""
     learnable: Array
-    """Whether each held row's class was among those fitted."""
+    """Whether each held-out row's class was among those fitted."""
     seconds: float
 
 
-class Folds:
-    def __init__(self, fitter: Fitter, examples: Examples, parts: list[Parts], metric: Metric) -> None:
-        self._fitter, self._examples, self.metric = fitter, examples, metric
+class CrossValidator:
+    """Tries candidates on the same folds."""
+
+    def __init__(self, fitter: Fitter, rows: Rows, parts: list[Parts], metric: Metric) -> None:
+        self._fitter, self._rows, self.task, self.metric = fitter, rows, rows.target.task, metric
         # Groups or an order can leave a fold with a single class or row, from which nothing is learned.
-        self._parts = [
-            (kept, held)
-            for kept, held in parts
-            if (np.ptp(examples.y[kept]) if fitter.classes else len(kept) > 1)
-        ]
-        self.rows = max((len(kept) for kept, _ in self._parts), default=0)
+        self._parts = [(kept, held) for kept, held in parts if rows.target.take(kept).is_learnable]
+        self.fold_rows = max((len(kept) for kept, _ in self._parts), default=0)
         self._prepared: dict[int, tuple[TrainingSet, Array]] = {}
         self._prepared_for: object = None
         self._pools = ThreadpoolController()
@@ -78,120 +75,110 @@ class Folds:
         return len(self._parts)
 
     @property
-    def held(self) -> Examples:
-        """The rows that the folds hold out, in the order of their answers."""
-        return self._examples.take(np.concatenate([held for _, held in self._parts]))
+    def held(self) -> Array:
+        """The positions of the held-out rows, in the order of the out-of-fold predictions."""
+        return np.concatenate([held for _, held in self._parts])
 
-    def run(self, candidate: Candidate, monitor: Monitor, *, deadline: float, workers: int) -> Trial:
-        return self.run_with_answers(candidate, monitor, deadline=deadline, workers=workers)[0]
-
-    def run_with_answers(
+    def run(
         self, candidate: Candidate, monitor: Monitor, *, deadline: float, workers: int
     ) -> tuple[Trial, Batch]:
-        """The trial, and its answers for the `held` rows if it has finished."""
-        entry, fitter, classes = candidate.entry, self._fitter, self._fitter.classes
-        preparation = entry.feature_spec, candidate.preprocess
-        if preparation != self._prepared_for:
-            self._prepared, self._prepared_for = {}, preparation
-        uncalibrated = entry.calibrates and not (
-            self.metric in PROBABILITY_METRICS or fitter.costs or fitter.recalibrates
-        )
-        monitors = [Monitor(deadline=deadline) for _ in self._parts]
-        answer = partial(self._answer, candidate, uncalibrated)
+        """A candidate's trial and, if it has finished, its out-of-fold predictions."""
+        fitter, metric = self._fitter, self.metric
+        reads_probabilities = metric.needs_probabilities or fitter.costs or fitter.recalibrates
+        uncalibrated = candidate.entry.calibrates and not reads_probabilities
         try:
-            if entry.is_network:
-                answers = list(map(answer, range(len(self)), monitors))
-            else:
-                # With one thread to a fit, the result does not depend on how many run at once. The filters
-                # of warnings are the process's, and overlapping fits would restore them in the wrong order.
-                with (
-                    self._pools.limit(limits=1),
-                    warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
-                    ThreadPoolExecutor(workers, initializer=partial(self._pools.limit, limits=1)) as pool,
-                ):
-                    answers = list(pool.map(answer, range(len(self)), monitors))
+            results = self._run_folds(candidate, uncalibrated, monitor, deadline, workers)
         except Invalid as error:
             return Trial(candidate, error=error), {}
+        if len(results) < len(self):
+            return Trial(candidate), {}
+        held_target, held = self._rows.target.take(self.held), join_batches([r.held_outputs for r in results])
+        train_target = self._rows.target.take(np.concatenate([r.train_rows for r in results[:SCORED_FOLDS]]))
+        train = join_batches([r.train_outputs for r in results[:SCORED_FOLDS]])
+
+        trial = Trial(candidate, seconds=max(r.seconds for r in results))
+        trial.costs = in_class_order(fitter.costs, self.task.classes)
+        if fitter.recalibrates:
+            learnable = np.concatenate([r.learnable for r in results])
+            trial.recalibration = fit_recalibration(held[PROBABILITIES][learnable], held_target.y[learnable])
+            if trial.recalibration:
+                held, train = (
+                    {PROBABILITIES: trial.recalibration.apply(p[PROBABILITIES])} for p in (held, train)
+                )
+            if metric.balanced and not trial.costs:
+                trial.costs = choose_costs(held[PROBABILITIES], held_target.y, metric)
+        unknown = {each.name: None for each in self.task.metrics if uncalibrated and each.needs_probabilities}
+        trial.validation = held_target.evaluate(held, trial.costs) | unknown
+        trial.train = train_target.evaluate(train, trial.costs) | unknown
+        trial.objective = metric.signed(trial.validation)
+        return trial, held
+
+    def _run_folds(
+        self, candidate: Candidate, uncalibrated: bool, monitor: Monitor, deadline: float, workers: int
+    ) -> list[_FoldResult]:
+        """The results of the folds that were begun in time."""
+        preparation = candidate.entry.feature_spec, candidate.preprocess
+        if preparation != self._prepared_for:
+            self._prepared, self._prepared_for = {}, preparation
+        monitors = [Monitor(deadline=deadline) for _ in self._parts]
+        run_fold = partial(self._run_fold, candidate, uncalibrated)
+        if candidate.entry.is_network:
+            results = list(map(run_fold, range(len(self)), monitors))
+        else:
+            # With one thread to a fit, the result does not depend on how many run at once. The filters
+            # of warnings are the process's, and overlapping fits would restore them in the wrong order.
+            with (
+                self._pools.limit(limits=1),
+                warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+                ThreadPoolExecutor(workers, initializer=partial(self._pools.limit, limits=1)) as pool,
+            ):
+                results = list(pool.map(run_fold, range(len(self)), monitors))
         if any(each.was_cut_short for each in monitors):
             monitor.warn_of_time()
-        if len(done := [each for each in answers if each]) < len(self):
-            return Trial(candidate), {}
-        held, held_y = (
-            np.concatenate([each.held for each in done]),
-            np.concatenate([each.held_y for each in done]),
-        )
-        first = done[:SCORED_FOLDS]
-        fitted, fitted_y = (
-            np.concatenate([each.fitted for each in first]),
-            np.concatenate([each.fitted_y for each in first]),
-        )
-        recalibration, costs = None, fitter.class_costs
-        if fitter.recalibrates:
-            learnable = np.concatenate([each.learnable for each in done])
-            recalibration = fit_recalibration(held[learnable], held_y[learnable])
-            if recalibration:
-                held, fitted = recalibration.apply(held), recalibration.apply(fitted)
-            if not costs and self.metric in METRICS_WITH_COSTS:
-                costs = choose_costs(held, held_y, self.metric)
-        name = PROBABILITIES if classes else PREDICTION
-        unknown = dict.fromkeys(PROBABILITY_METRICS if classes and uncalibrated else ())
-        validation = score({name: held}, held_y, classes, costs) | unknown
-        train = score({name: fitted}, fitted_y, classes, costs) | unknown
-        seconds = max(each.seconds for each in done)
-        trial = Trial(
-            candidate,
-            validation,
-            train,
-            merit(validation, self.metric),
-            seconds,
-            recalibration=recalibration,
-            costs=costs,
-        )
-        return trial, {name: held}
+        return [result for result in results if result]
 
-    def _answer(
+    def _run_fold(
         self, candidate: Candidate, uncalibrated: bool, fold: int, monitor: Monitor
-    ) -> _Answers | None:
+    ) -> _FoldResult | None:
         if monitor.out_of_time():
             return None
-        start, (kept, held), classes = time.monotonic(), self._parts[fold], self._fitter.classes
-        problem, held_x = self._prepared.get(fold) or self._prepare(candidate, fold)
-        sample = slice(None, len(kept), -(-len(kept) // SCORED_ROWS) if fold < SCORED_FOLDS else len(kept))
-        fitted_x, entry, y = problem.x[sample].copy(), candidate.entry, self._examples.y
-        problem = replace(problem, monitor=monitor, labels_only=uncalibrated or problem.labels_only)
-        present = np.arange(len(classes))
-        if classes and len(seen := np.unique(problem.y)) < len(classes):
-            present, labels = seen, [classes[i] for i in seen]
-            problem = replace(problem, y=np.searchsorted(seen, problem.y), classes=labels)
-            entry = _weighing_only(labels, entry)
-        fit = run_trainer(entry, problem)
+        start, (kept, held) = time.monotonic(), self._parts[fold]
+        data, held_x = self._prepared.get(fold) or self._prepare(candidate, fold)
+        step = math.ceil(len(kept) / SCORED_ROWS) if fold < SCORED_FOLDS else len(kept)
+        train_x, present = data.x[: len(kept) : step].copy(), data.target.present_classes
+        target = data.target.with_only(present)
+        data = replace(data, target=target, monitor=monitor, labels_only=uncalibrated or data.labels_only)
+        entry = candidate.entry if target.task == self.task else _weighing_only(data.classes, candidate.entry)
+        fit = run_trainer(entry, data)
         seconds = time.monotonic() - start
-        held_answers, fitted = (_outputs(fit, x, present, len(classes)) for x in (held_x, fitted_x))
-        return _Answers(held_answers, y[held], fitted, y[kept][sample], np.isin(y[held], present), seconds)
+        held_outputs, train_outputs = (self._predict(fit, x, present) for x in (held_x, train_x))
+        learnable = np.isin(self._rows.target.y[held], present)
+        return _FoldResult(held_outputs, train_outputs, kept[::step], learnable, seconds)
 
     def _prepare(self, candidate: Candidate, fold: int) -> tuple[TrainingSet, Array]:
-        train, held = self._examples.parted(*self._parts[fold])
-        problem = self._fitter.prepare(candidate, train, Monitor())
-        prepared = problem, problem.features.transform(held.inputs)
-        if problem.x.nbytes * len(self) <= CACHE_BYTES:  # the next trial mostly differs in `params` alone
+        train, held = self._rows.partition(*self._parts[fold])
+        data = self._fitter.prepare(candidate, train, Monitor())
+        prepared = data, data.features.transform(held.inputs)
+        if data.x.nbytes * len(self) <= CACHE_BYTES:  # the next trial mostly differs in `params` alone
             self._prepared[fold] = prepared
         return prepared
 
+    def _predict(self, fit: Fit, x: Array, present: Array) -> Batch:
+        """The task's outputs. A class that the fold's training rows lack has a probability of 0."""
+        outputs = {name: values for name, values in fit.reference(x).items() if name in self.task.outputs}
+        if not all(np.isfinite(values).all() for values in outputs.values()):
+            raise Invalid("The fit gave answers that are not finite numbers.", code="diverged")
+        if PROBABILITIES in outputs:
+            probabilities = np.zeros((len(x), len(self.task.classes)))
+            probabilities[:, present] = outputs[PROBABILITIES]
+            outputs[PROBABILITIES] = probabilities
+        return outputs
+
 
 def _weighing_only(labels: list[Label], entry: Algorithm) -> Algorithm:
-    if not isinstance(weights := getattr(entry, "class_weight", None), dict):
+    """The entry without the `class_weight` of any other class."""
+    weights = getattr(entry, "class_weight", None)
+    if not isinstance(weights, dict):
         return entry
     names = {label_text(label) for label in labels}
     return entry.model_copy(update={"class_weight": {name: weights[name] for name in names & weights.keys()}})
-
-
-def _outputs(fit: Fit, x: Array, present: Array, classes: int) -> Array:
-    """A class that the fold's training rows lack has a probability of 0."""
-    outputs = fit.reference(x)
-    if not np.isfinite(found := outputs[PROBABILITIES if classes else PREDICTION]).all():
-        raise Invalid("The fit gave answers that are not finite numbers.", code="diverged")
-    if not classes:
-        return found
-    probabilities = np.zeros((len(x), classes))
-    probabilities[:, present] = found
-    return probabilities

@@ -7,13 +7,14 @@ from modelkiln.training.model_selection.budget import Choice, Search, best_of
 
 
 def _own_space(candidate: Candidate, search: Search) -> Grid:
-    """What `params` sets stays as it is."""
+    """The algorithm's search space, less the parameters that `params` sets."""
     entry = candidate.entry
     space = entry.search_space(search.size)
     return {name: values for name, values in space.items() if name not in entry.model_fields_set}
 
 
 def tune(asked: Candidate, grid: Grid | None, search: Search) -> Choice:
+    """The best combination of the grid or, without one, of the algorithm's own search space."""
     if not len(search.folds):
         raise Invalid(
             "`tune` finds no rows to validate on. It needs a class with two training rows, or with two "

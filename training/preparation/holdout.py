@@ -5,119 +5,114 @@ from dataclasses import replace
 import numpy as np
 
 from modelkiln.models.artifact.signature import NUMBERS, Signature
-from modelkiln.models.common.errors import Invalid, did_you_mean, listing, quote
-from modelkiln.models.common.labels import label_text
-from modelkiln.models.common.types import Array, Label
+from modelkiln.models.common.errors import Invalid, quote
+from modelkiln.models.common.labels import check_class_names
+from modelkiln.models.common.types import Array
 from modelkiln.models.data.values.totals import total_rows, totals_notice
 from modelkiln.models.dataset.storage import load_dataset
 from modelkiln.models.dataset.table import Column, Dataset
 from modelkiln.models.jobs.plan import MIN_ROWS_FOR_A_TEST, Plan
+from modelkiln.models.jobs.task import Target, make_task
 from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.monitor import Monitor
-from modelkiln.training.core.rows import Examples, Split
+from modelkiln.training.core.rows import Rows, Split
 from modelkiln.training.core.splits import Parts
-from modelkiln.training.core.targets import conform_target, encode_classes, has_value
 from modelkiln.training.preparation.inputs import choose_signature, read_rows
-from modelkiln.training.preparation.ordering import find_date_order, ties_of
+from modelkiln.training.preparation.ordering import find_date_order, make_splitter
+from modelkiln.training.preparation.targets import conform_target, encode_classes, has_value
 
-LARGEST_INPUT, LARGEST_TARGET = 1e300, 1e100  # sums of the one and squares of the other stay finite
+MAX_INPUT, MAX_TARGET = 1e300, 1e100  # sums of the one and squares of the other stay finite
 
 
-def split_dataset(order: JobSpec, monitor: Monitor) -> Split:
-    """The test rows are a test dataset, a zip's test folder, the latest rows, whole groups or any rows."""
-    plan, data = order.plan, load_dataset(order.dataset.path)
-    signature = choose_signature(data, order, monitor)
+def split_dataset(spec: JobSpec, monitor: Monitor) -> Split:
+    """Read a job's rows, and set the test rows apart.
+
+    Those are a test dataset, a zip's test folder, the latest rows, whole groups or a random draw.
+    """
+    plan, data = spec.plan, load_dataset(spec.dataset.path)
+    signature = choose_signature(data, spec, monitor)
     target = data.column(plan.target) if plan.target else None
-    examples, rows, blank_rows = _read(data, signature, target, plan, monitor)
-    test = _read_test_dataset(order, signature, target, monitor)
-    classes = _encode_targets(examples, test, target) if target and plan.task != "regression" else []
-    _check_costs(order.recipe.costs or {}, classes)
-    if target and len(blank_rows) and not order.recipe.entry().feature_spec.unlabelled_rows:
+    rows, labelled, blank = _read(data, signature, target, plan, monitor)
+    test = _read_test_dataset(spec, signature, target, monitor)
+    if target and plan.task != "regression":
+        _encode_classes(rows, test, target)
+    check_class_names(spec.recipe.costs or (), rows.target.task.classes, "costs")
+    if target and len(blank) and not spec.recipe.entry().feature_spec.unlabelled_rows:
         cure = " To learn from them too, set `params.self_training`." if plan.task == "classification" else ""
-        _warn_of_blank_targets(len(blank_rows), f"{data.rows} rows", target.name, monitor, cure)
+        _warn_of_blank_targets(len(blank), f"{data.rows} rows", target.name, monitor, cure)
 
     order_by = plan.order_by
-    if plan.test_size and not (order_by or plan.group_by or order.recipe.shuffle):
-        order_by = find_date_order(data, rows, examples.y, plan)
+    if plan.test_size and not (order_by or plan.group_by or spec.recipe.shuffle):
+        order_by = find_date_order(data, labelled, rows.target.y, plan)
     group_by = plan.group_by or (None if order_by else plan.identifier)
-    ties = ties_of(data, group_by, order_by, monitor)
-    examples.ties = ties.take(rows)
-    if examples.unlabelled:
-        examples.unlabelled.ties = ties.take(blank_rows)
+    splitter = make_splitter(data, group_by, order_by, monitor)
+    rows.splitter = splitter.take(labelled)
+    if rows.unlabelled:
+        rows.unlabelled.splitter = splitter.take(blank)
     _say_how_split(plan, group_by, order_by, monitor)
 
-    parts = _folder_parts(data, rows, order, monitor) or _random_or_tied_parts(
-        examples, classes, order, monitor
-    )
+    parts = _folder_parts(data, labelled, spec, monitor) or _held_out_parts(rows, spec, monitor)
     if not parts:
-        return Split.of(signature, classes, examples, test, examples.unlabelled, None)
-    train, test = examples.parted(*parts, consume=True)
-    split = Split.of(signature, classes, train, test, examples.unlabelled, order_by)
-    if len(train) < 2 or len(split.classes) == 1:
+        return Split.of(signature, rows, test, rows.unlabelled, None)
+    train, test = rows.partition(*parts, in_place=True)
+    if not train.target.is_learnable:
         raise Invalid(
             "Once the test rows are set apart by `group_by`, `order_by` or their folder, a single class or "
             "row is left to learn from. Set `test_size`, or split by another column."
         )
-    return split
+    return Split.of(signature, train, test, rows.unlabelled, order_by)
 
 
 def _read(
     data: Dataset, signature: Signature, target: Column | None, plan: Plan, monitor: Monitor
-) -> tuple[Examples, Array, Array]:
+) -> tuple[Rows, Array, Array]:
     """The rows to learn from; their places in the dataset; and the places of those without a target."""
     usable = np.ones(data.rows, bool)
     if len(totals := total_rows(data)):
         usable[totals] = False
-        if (notice := totals_notice(totals)) not in plan.warnings:
+        notice = totals_notice(totals)
+        if notice not in plan.warnings:
             monitor.warnings.append(notice)
-    labelled = has_value(target) if target else usable
-    rows, blank_rows = np.flatnonzero(usable & labelled), np.flatnonzero(usable & ~labelled)
-    if not len(rows):
+    filled = has_value(target) if target else usable
+    labelled, blank = np.flatnonzero(usable & filled), np.flatnonzero(usable & ~filled)
+    if not len(labelled):
         raise Invalid(f"`test_dataset` has no value in the target {quote(plan.target)}.")
-    examples = Examples(read_rows(data, signature), target.values if target else np.zeros(data.rows))
-    if len(rows) < data.rows:
-        examples = replace(
-            examples.take(rows), unlabelled=examples.take(blank_rows) if len(blank_rows) else None
-        )
-    _check_magnitudes(examples, signature, plan)
-    return examples, rows, blank_rows
+    y = target.values if target else np.zeros(data.rows)
+    rows = Rows(read_rows(data, signature), Target(make_task(plan.task), y))
+    if len(labelled) < data.rows:
+        rows = replace(rows.take(labelled), unlabelled=rows.take(blank) if len(blank) else None)
+    _check_magnitudes(rows, signature, plan)
+    return rows, labelled, blank
 
 
 def _read_test_dataset(
-    order: JobSpec, signature: Signature, target: Column | None, monitor: Monitor
-) -> Examples | None:
-    if not order.test_dataset:
+    spec: JobSpec, signature: Signature, target: Column | None, monitor: Monitor
+) -> Rows | None:
+    if not spec.test_dataset:
         return None
-    data = load_dataset(order.test_dataset.path)
-    answers = None
+    data = load_dataset(spec.test_dataset.path)
+    conformed = None
     if target:
         labels = data.column(target.name)
         if labels.values.dtype == object:  # the word "Total" is no label
             labels = replace(labels, values=labels.values.copy())
             labels.values[total_rows(data)] = ""
-        answers, notices = conform_target(labels, target, classes=order.plan.task != "regression")
+        conformed, notices = conform_target(labels, target, classes=spec.plan.task != "regression")
         monitor.warnings += notices
-    test, _, blank_rows = _read(data, signature, answers, order.plan, monitor)
-    if target and len(blank_rows):
-        _warn_of_blank_targets(len(blank_rows), f"{data.rows} test rows", target.name, monitor)
+    test, _, blank = _read(data, signature, conformed, spec.plan, monitor)
+    if target and len(blank):
+        _warn_of_blank_targets(len(blank), f"{data.rows} test rows", target.name, monitor)
     return test
 
 
-def _encode_targets(examples: Examples, test: Examples | None, target: Column) -> list[Label]:
-    """Replace the targets by their indexes among the classes, and return the classes."""
-    codes, classes = encode_classes(np.r_[examples.y, test.y] if test else examples.y, target)
+def _encode_classes(train: Rows, test: Rows | None, column: Column) -> None:
+    """Replace the rows' labels by their indexes among the classes, and give the task those classes."""
+    labels = train.target.followed_by(test.target) if test else train.target
+    codes, classes = encode_classes(labels.y, column)
+    task = replace(labels.task, classes=classes)
+    train.target = Target(task, codes[: len(train)])
     if test:
-        test.y = codes[len(examples) :]
-    examples.y = codes[: len(examples)]
-    return classes
-
-
-def _check_costs(costs: dict[str, float], classes: list[Label]) -> None:
-    names = [label_text(label) for label in classes]
-    for name in costs:
-        if name not in names:
-            cure = did_you_mean(name, names) or f" The classes are {listing(names)}."
-            raise Invalid(f"`costs`: there is no class {quote(name)}.{cure}")
+        test.target = Target(task, codes[len(train) :])
 
 
 def _say_how_split(plan: Plan, group_by: str | None, order_by: str | None, monitor: Monitor) -> None:
@@ -135,14 +130,14 @@ def _say_how_split(plan: Plan, group_by: str | None, order_by: str | None, monit
         monitor.warn("split_by_group", message, group_by)
 
 
-def _folder_parts(data: Dataset, rows: Array, order: JobSpec, monitor: Monitor) -> Parts | None:
+def _folder_parts(data: Dataset, rows: Array, spec: JobSpec, monitor: Monitor) -> Parts | None:
     """The pictures outside and inside a zip's test folder, unless the request asks for another split."""
     if not data.test_folder:
         return None
     held, folder = np.isin(rows, data.test_folder.rows), quote(data.test_folder.name)
     if held.all() or not held.any():
         return None
-    if order.test_dataset or order.recipe.test_size is not None or order.recipe.shuffle:
+    if spec.test_dataset or spec.recipe.test_size is not None or spec.recipe.shuffle:
         message = f"The request sets the split, so the pictures in the folder {folder} count like any others."
         monitor.warn("split_by_folder", message)
         return None
@@ -154,18 +149,15 @@ def _folder_parts(data: Dataset, rows: Array, order: JobSpec, monitor: Monitor) 
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
-def _random_or_tied_parts(
-    examples: Examples, classes: list[Label], order: JobSpec, monitor: Monitor
-) -> Parts | None:
-    plan, flattered = order.plan, "The training metrics flatter the model."
+def _held_out_parts(rows: Rows, spec: JobSpec, monitor: Monitor) -> Parts | None:
+    """The rows to train on and the `test_size` to hold out, if any can be."""
+    plan, flattered = spec.plan, "The training metrics flatter the model."
     if not plan.test_size:
-        too_few = len(examples) < MIN_ROWS_FOR_A_TEST and order.recipe.test_size is None
-        if too_few and plan.metric and not order.test_dataset:
-            monitor.warn(
-                "no_test_rows", f"With only {len(examples)} rows, none was kept for a test. {flattered}"
-            )
+        too_few = len(rows) < MIN_ROWS_FOR_A_TEST and spec.recipe.test_size is None
+        if too_few and rows.target.task.supervised and not spec.test_dataset:
+            monitor.warn("no_test_rows", f"With only {len(rows)} rows, none was kept for a test. {flattered}")
         return None
-    kept, held = examples.ties.hold_out(examples.strata(classes), plan.test_size, order.recipe.seed)
+    kept, held = rows.splitter.hold_out(rows.target.strata, plan.test_size, spec.recipe.seed)
     if not len(held):
         message = "No row was kept for a test, since that would have taken a class out of training."
         monitor.warn("no_test_rows", f"{message} {flattered}")
@@ -179,12 +171,10 @@ def _warn_of_blank_targets(blank: int, rows: str, target: str, monitor: Monitor,
     )
 
 
-def _check_magnitudes(examples: Examples, signature: Signature, plan: Plan) -> None:
-    checks = [(examples.y[:, None], [plan.target], LARGEST_TARGET)] if plan.task == "regression" else []
+def _check_magnitudes(rows: Rows, signature: Signature, plan: Plan) -> None:
+    checks = [(rows.target.y[:, None], [plan.target], MAX_TARGET)] if plan.task == "regression" else []
     if signature.numbers:
-        checks.append(
-            (examples.inputs[NUMBERS], [column.name for column in signature.numbers], LARGEST_INPUT)
-        )
+        checks.append((rows.inputs[NUMBERS], [column.name for column in signature.numbers], MAX_INPUT))
     for values, names, limit in checks:
         if max(np.fmax.reduce(values, axis=None), -np.fmin.reduce(values, axis=None)) > limit:
             row, place = np.argwhere(np.abs(values) > limit)[0]
@@ -192,5 +182,5 @@ def _check_magnitudes(examples: Examples, signature: Signature, plan: Plan) -> N
                 f"{quote(names[place])} holds {values[row, place]:g}, which is too large to compute with. "
                 "If it marks a missing value, list it in `missing`; if not, use larger units."
             )
-    if plan.task == "regression" and 0 < np.abs(examples.y).max() < 1 / LARGEST_TARGET:
+    if plan.task == "regression" and 0 < np.abs(rows.target.y).max() < 1 / MAX_TARGET:
         raise Invalid(f"The values of {quote(plan.target)} are too small to compute with. Use smaller units.")

@@ -13,8 +13,9 @@ from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.monitor import Monitor
 
 
-def choose_signature(data: Dataset, order: JobSpec, monitor: Monitor) -> Signature:
-    plan, live = order.plan, live_inputs(order)
+def choose_signature(data: Dataset, spec: JobSpec, monitor: Monitor) -> Signature:
+    """The inputs that the model will take."""
+    plan, live = spec.plan, live_inputs(spec)
     columns = {column.name: column for column in data.columns}
     reading = data.reading.model_copy(update={"target": plan.target or data.label})
     if plan.image_shape:
@@ -35,13 +36,13 @@ def choose_signature(data: Dataset, order: JobSpec, monitor: Monitor) -> Signatu
             needed[name] = Input(name=name, type="category")
         else:
             needed[name] = Input(name=name, type=columns[name].type)
-    return Signature(inputs=_like_live(needed, live, columns, order), reading=reading)
+    return Signature(inputs=_like_live(needed, live, columns, spec), reading=reading)
 
 
-def live_inputs(order: JobSpec) -> dict[str, Input]:
+def live_inputs(spec: JobSpec) -> dict[str, Input]:
     """The live version's columns in order, if this job trains the same kind of model again."""
-    live = order.rival and order.rival.manifest
-    if not live or live.imported or (live.task, live.target) != (order.plan.task, order.plan.target):
+    live = spec.live and spec.live.manifest
+    if not live or live.imported or (live.task, live.target) != (spec.plan.task, spec.plan.target):
         return {}
     return {column.name: column for column in live.signature.inputs}
 
@@ -65,15 +66,16 @@ def _becomes_category(column: Column, data: Dataset, plan: Plan, live: dict[str,
 
 
 def _like_live(
-    needed: dict[str, Input], live: dict[str, Input], columns: dict[str, Column], order: JobSpec
+    needed: dict[str, Input], live: dict[str, Input], columns: dict[str, Column], spec: JobSpec
 ) -> list[Input]:
     """The live version's inputs in their order, if they hold all that is needed: callers send lists by it."""
     if not needed.keys() <= live.keys():
         return list(needed.values())
     spare = [column for name, column in live.items() if name not in needed]
     # A model that gives rows back has to learn every column. `promote: always` asks for no compatibility.
-    only_predicts = order.recipe.entry().operations == ("predict",) and order.recipe.entry().supervised()
-    if not only_predicts or order.recipe.promote == "always":
+    entry = spec.recipe.entry()
+    only_predicts = entry.operations == ("predict",) and entry.supervised()
+    if not only_predicts or spec.recipe.promote == "always":
         constant = (
             c.name in columns and c.type != "text" and len(pd.unique(columns[c.name].values)) == 1
             for c in spare

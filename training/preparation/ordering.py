@@ -1,4 +1,4 @@
-"""Which rows have to stay together in a split, or be held out last: as asked, or as the table shows."""
+"""The groups and the time order that every split of a table keeps."""
 
 import numpy as np
 import pandas as pd
@@ -9,15 +9,15 @@ from modelkiln.models.dataset.table import Column, Dataset
 from modelkiln.models.jobs.plan import Plan
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.splits import Splitter
-from modelkiln.training.core.targets import has_value
+from modelkiln.training.preparation.targets import has_value
 
-LEAST_DATED_SHARE = 0.8
-LEAST_AGREEMENT = 0.99  # with the sorted order, as a rank correlation: a few rows may have been entered late
+MIN_DATED_SHARE = 0.8
+MIN_AGREEMENT = 0.99  # with the sorted order, as a rank correlation: a few rows may have been entered late
 RANKED_ROWS = 20_000
 
 
-def ties_of(data: Dataset, group_by: str | None, order_by: str | None, monitor: Monitor) -> Splitter:
-    """With both, groups stay whole and are ordered by their first rows."""
+def make_splitter(data: Dataset, group_by: str | None, order_by: str | None, monitor: Monitor) -> Splitter:
+    """The splitter for these columns. With both, groups stay whole and are ordered by their first rows."""
     groups = None
     if group_by:  # a row without a group is one of its own
         column = data.column(group_by)
@@ -42,16 +42,16 @@ def find_date_order(data: Dataset, rows: Array, y: Array, plan: Plan) -> str | N
 def _is_sorted(column: Column, rows: Array) -> bool:
     values = column.values[rows[:: len(rows) // RANKED_ROWS + 1]]
     dated = values[~np.isnan(values)]
-    if len(dated) < max(LEAST_DATED_SHARE * len(values), 2) or not np.ptp(dated):
+    if len(dated) < max(MIN_DATED_SHARE * len(values), 2) or not np.ptp(dated):
         return False
     ranks = pd.Series(dated).rank().to_numpy()
     rising = np.sort(ranks)
-    return any(np.corrcoef(ranks, order)[0, 1] >= LEAST_AGREEMENT for order in (rising, rising[::-1]))
+    return any(np.corrcoef(ranks, order)[0, 1] >= MIN_AGREEMENT for order in (rising, rising[::-1]))
 
 
 def _can_split(times: Array, y: Array, plan: Plan) -> bool:
     """Whether the latest rows make a test set, and leave something to learn before them."""
-    ties = Splitter(np.nan_to_num(times, nan=-np.inf), ordered=True)
-    earlier, latest = ties.hold_out(y, plan.test_size, seed=0)
+    splitter = Splitter(np.nan_to_num(times, nan=-np.inf), ordered=True)
+    earlier, latest = splitter.hold_out(y, plan.test_size, seed=0)
     enough = len(latest) >= plan.test_size * len(y) / 4 and len(earlier) >= (1 - plan.test_size) * len(y) / 4
     return bool(enough and np.ptp(y[earlier]))

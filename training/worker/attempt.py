@@ -22,10 +22,10 @@ from modelkiln.models.store import Store
 from modelkiln.models.store.outage import Outage, retry_on_outage
 from modelkiln.models.store.records.jobs import Claim
 from modelkiln.training.core.job_spec import (
-    EVIDENCE_FILE,
     ONNX_FILE,
     OUTCOME_FILE,
     PICKLE_FILE,
+    REPORT_DATA_FILE,
     SEEN_FILE,
     JobSpec,
     Outcome,
@@ -99,7 +99,12 @@ class _Attempt:
             def publish() -> None:
                 assert outcome.manifest is not None
                 store.check()  # else each try would leave its files behind
-                files = folder / ONNX_FILE, folder / PICKLE_FILE, folder / SEEN_FILE, folder / EVIDENCE_FILE
+                files = (
+                    folder / ONNX_FILE,
+                    folder / PICKLE_FILE,
+                    folder / SEEN_FILE,
+                    folder / REPORT_DATA_FILE,
+                )
                 store.publish(claim, outcome.manifest, *files, outcome.comparison, **findings)
 
             self._patiently(publish)

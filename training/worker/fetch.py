@@ -19,13 +19,13 @@ def prepare_order(claim: Claim, folder: Path, store: Store, settings: Settings) 
     def dataset(key: str) -> LocalDataset:
         return LocalDataset(path=fetch(key), sha256=sha256_of(key))
 
-    rival = None
+    live_version = None
     if live := store.registry.live(claim.recipe.model):
-        rival = LiveVersion(number=live.number, manifest=live.manifest)
+        live_version = LiveVersion(number=live.number, manifest=live.manifest)
         if claim.recipe.promote in ("unless_worse", "if_better") and claim.plan.metric:
             try:
-                rival.seen = fetch(live.files.seen_blob) if live.files.seen_blob else None
-                rival.onnx = fetch(live.files.onnx_blob)
+                live_version.seen = fetch(live.files.seen_blob) if live.files.seen_blob else None
+                live_version.onnx = fetch(live.files.onnx_blob)
             except Unavailable as error:  # a damaged version must not keep its replacement from training
                 if error.code != "damaged_blob":
                     raise
@@ -34,7 +34,7 @@ def prepare_order(claim: Claim, folder: Path, store: Store, settings: Settings) 
         plan=claim.plan,
         dataset=dataset(claim.dataset_blob),
         test_dataset=dataset(claim.test_blob) if claim.test_blob else None,
-        rival=rival,
+        live=live_version,
         threads=thread_count(settings),
         folder=folder,
     )

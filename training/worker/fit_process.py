@@ -19,10 +19,10 @@ from modelkiln.models.common.resources import become_background_child
 from modelkiln.models.jobs.job import JobError
 from modelkiln.models.store.outage import retry_on_outage
 from modelkiln.training.core.job_spec import (
-    EVIDENCE_FILE,
     ONNX_FILE,
     OUTCOME_FILE,
     PICKLE_FILE,
+    REPORT_DATA_FILE,
     SEEN_FILE,
     JobSpec,
     Outcome,
@@ -54,7 +54,7 @@ def run(order_json: str, progress: Connection) -> None:
         artifacts = train_model(order, monitor)
         np.save(seen := io.BytesIO(), artifacts.seen)
         files = {ONNX_FILE: artifacts.onnx, PICKLE_FILE: artifacts.pickle, SEEN_FILE: seen.getvalue()}
-        files[EVIDENCE_FILE] = artifacts.evidence.packed()
+        files[REPORT_DATA_FILE] = artifacts.report_data.packed()
         outcome.manifest, outcome.comparison = artifacts.manifest, artifacts.comparison
     except KilnError as error:
         outcome.error = JobError.of(error)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from modelkiln.models.artifact.manifest import Manifest
 from modelkiln.models.artifact.signature import ImageInput, Signature
 from modelkiln.models.jobs.promotion import what_would_break
-from modelkiln.training.core.fingerprints import fingerprints
+from modelkiln.training.core.rows import fingerprints
 from modelkiln.training.export.compare_live import unseen
 from support.service import ok, table
 

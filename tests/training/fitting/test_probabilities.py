@@ -9,7 +9,7 @@ from modelkiln.models.catalog.classifiers import NaiveBayes
 from modelkiln.models.catalog.kernels import Svm
 from modelkiln.models.common.errors import Invalid
 from modelkiln.training.fitting.recalibration import fit_recalibration
-from modelkiln.training.model_selection import auto as selection
+from modelkiln.training.model_selection import auto
 from support.fits import dataset, train
 
 
@@ -22,9 +22,9 @@ def rare(rows, seed=0):
 
 def only(monkeypatch, entry):
     """Makes it `auto`'s winner."""
-    monkeypatch.setattr(selection, "Logistic", entry)
-    monkeypatch.setattr(selection, "_contenders", lambda *_, **__: [])
-    monkeypatch.setattr(selection, "_refine", lambda *_: None)
+    monkeypatch.setattr(auto, "Logistic", entry)
+    monkeypatch.setattr(auto, "_contenders", lambda *_, **__: [])
+    monkeypatch.setattr(auto, "_refine", lambda *_: None)
 
 
 @pytest.mark.parametrize("classes", [2, 5])

@@ -9,8 +9,7 @@ from modelkiln.models.catalog.kernels import Svm
 from modelkiln.models.catalog.networks import Mlp
 from modelkiln.models.common.errors import Invalid
 from modelkiln.training.algorithms.kernel import svm
-from modelkiln.training.model_selection import auto as selection
-from modelkiln.training.model_selection import select as choice
+from modelkiln.training.model_selection import auto, select
 from support.fits import dataset, train
 
 X, Y = make_circles(150, factor=0.3, noise=0.05, random_state=0)
@@ -94,16 +93,16 @@ def test_a_contender_that_is_too_slow_is_skipped_and_one_that_fails_loses(monkey
 
 def test_a_network_is_tried_before_refining_can_use_up_the_time(monkeypatch):
     before_refining = []
-    monkeypatch.setattr(selection, "MIN_NETWORK_ROWS", 0)
+    monkeypatch.setattr(auto, "MIN_NETWORK_ROWS", 0)
     monkeypatch.setattr(Mlp, "contenders", lambda size: [Mlp(epochs=1)])
     monkeypatch.setattr(Mlp, "seconds", lambda self, size: 1)  # as on some thousands of rows
-    monkeypatch.setattr(selection, "_refine", lambda _, search: before_refining.append([*search.trials]))
+    monkeypatch.setattr(auto, "_refine", lambda _, search: before_refining.append([*search.trials]))
     train(dataset(*make_circles(40, noise=0.3, random_state=0)))
     assert "mlp" in [trial.candidate.entry.name for trial in before_refining[0]]
 
 
 def test_a_large_table_is_compared_on_a_sample_and_fitted_whole(monkeypatch):
-    monkeypatch.setattr(choice, "COMPARED_ROWS", 60)
+    monkeypatch.setattr(select, "COMPARED_ROWS", 60)
     metrics = train(CIRCLES).metrics
     assert (metrics.validation["rows"], metrics.train["rows"]) == (60, 120)
 
@@ -116,7 +115,7 @@ def test_a_rare_class_is_never_weighted():
     assert model.costs["true"] > 2
 
 
-def test_images_get_a_convolution_as_the_rival():
+def test_images_get_a_convolution_as_a_candidate():
     rng = np.random.default_rng(0)
     y = np.arange(60) % 2
     lines = rng.choice([-1, 1], (60, 8, 1)) * np.ones(8)
@@ -130,7 +129,7 @@ def test_a_winner_that_is_cut_short_behind_the_linear_model_gives_way_to_it(monk
     def hurried(params, problem):
         if len(problem.y) == 120:  # the final fit
             problem.monitor.warn_of_time()
-            problem = replace(problem, y=1 - problem.y)
+            problem = replace(problem, target=replace(problem.target, y=1 - problem.y))
         return honest(params, problem)
 
     monkeypatch.setattr(svm, "train", hurried)

@@ -39,8 +39,8 @@ def test_a_table_in_date_order_is_tested_on_its_latest_rows_and_learns_them(rows
     assert (model.warning("split_by_time").column, model.warning("split_by_time").level) == ("day", "note")
     assert model.signature.inputs[1].range[1] >= days().column("day").values.max()
     # The report shows the answers of the fit that had not seen these rows.
-    evidence = model.artifacts.evidence
-    assert evidence.outputs["prediction"] == pytest.approx(evidence.y / 6)
+    report_data = model.artifacts.report_data
+    assert report_data.outputs["prediction"] == pytest.approx(report_data.y / 6)
 
 
 @pytest.mark.parametrize(
@@ -79,17 +79,17 @@ def test_a_refit_learns_a_class_that_came_late(fields):
     model = train(dataset(x, y, day=DAYS), **fields)
     assert (model.classes, model.metrics.test["accuracy"]) == (["a", "b", "c"], pytest.approx(2 / 3))
     assert (model.predict(x, day=DAYS) == y).all()
-    assert model.artifacts.evidence.outputs["probabilities"][:, 0].max() == 0
+    assert model.artifacts.report_data.outputs["probabilities"][:, 0].max() == 0
 
 
 def test_a_refit_that_is_cut_short_while_behind_is_dropped(monkeypatch):
     honest = least_squares.train
 
-    def hurried(params, problem):
-        if len(problem.y) == 300:
-            problem.monitor.warn_of_time()
-            problem = replace(problem, y=-problem.y)
-        return honest(params, problem)
+    def hurried(params, data):
+        if len(data.y) == 300:
+            data.monitor.warn_of_time()
+            data = replace(data, target=replace(data.target, y=-data.y))
+        return honest(params, data)
 
     monkeypatch.setattr(least_squares, "train", hurried)
     model = train(days(), **LINEAR)
@@ -105,7 +105,7 @@ def test_a_repeated_identifier_is_no_feature_and_keeps_its_rows_together(ids):
     model = train(data, **LINEAR)
     assert list(inputs(model)) == ["x0"]
     assert model.warning("split_by_group").column == "customerID"
-    assert set(np.unique(model.artifacts.evidence.y, return_counts=True)[1]) == {3}
+    assert set(np.unique(model.artifacts.report_data.y, return_counts=True)[1]) == {3}
     named = train(data, features=["x0", "customerID"], **LINEAR)
     assert "customerID" in inputs(named)
     assert "split_by_group" not in named.codes

@@ -8,10 +8,10 @@ import numpy as np
 
 from modelkiln.models.catalog.kernels import Svm
 from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.labels import label_text
 from modelkiln.models.common.types import Array
 from modelkiln.training.algorithms.shared.linear import coefficients, one_or_named, warn_not_converged
 from modelkiln.training.core.contract import TrainingSet
-from modelkiln.training.core.targets import label_text
 from modelkiln.training.graph.one_vs_one import tally
 
 MAX_DESCRIBED_CLASSES = 50  # there is a plane for each pair, and every copy of the manifest would hold them

@@ -9,12 +9,12 @@ from sklearn.utils.extmath import randomized_svd
 
 from modelkiln.models.artifact.manifest import PROBABILITIES, SCORES
 from modelkiln.models.catalog.linear import Logistic
+from modelkiln.models.common.labels import label_text
 from modelkiln.models.common.types import Array
 from modelkiln.training.algorithms.shared.linear import coefficients, warn_not_converged
 from modelkiln.training.algorithms.shared.pacing import in_strides
 from modelkiln.training.algorithms.shared.threads import SCIPY_BLAS
 from modelkiln.training.core.contract import Fit, TrainingSet, diverged
-from modelkiln.training.core.targets import label_text
 from modelkiln.training.features.scaling import Extent
 from modelkiln.training.graph.affine import affine, softmax_head
 

@@ -8,6 +8,7 @@ from sklearn import linear_model
 from modelkiln.models.artifact.manifest import PROBABILITIES, SCORES
 from modelkiln.models.catalog.base import Size
 from modelkiln.models.catalog.classifiers import Perceptron
+from modelkiln.models.common.labels import label_text
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.training.algorithms.shared.calibration import (
     calibrated,
@@ -17,7 +18,6 @@ from modelkiln.training.algorithms.shared.calibration import (
 from modelkiln.training.algorithms.shared.linear import coefficients, warn_not_converged
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.core.monitor import Monitor
-from modelkiln.training.core.targets import label_text
 from modelkiln.training.graph.affine import affine, softmax_head
 
 TRIAL_EPOCHS = 30

@@ -85,4 +85,4 @@ Objective = Classification | Regression
 
 
 def objective_of(data: TrainingSet, class_weight: ClassWeight) -> Objective:
-    return Regression(data) if data.task == "regression" else Classification(data, class_weight)
+    return Regression(data) if data.task.name == "regression" else Classification(data, class_weight)

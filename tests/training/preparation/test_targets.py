@@ -2,7 +2,7 @@
 
 import pytest
 
-from modelkiln.training.core.targets import conform_target
+from modelkiln.training.preparation.targets import conform_target
 from support.files import read, refusal
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer, load_diabetes, make_circles, make_moons
 
-from modelkiln.training.diagnostics.overfitting import _overfits
+from modelkiln.training.diagnostics.fit_warnings import _overfits
 from support.fits import dataset, train
 
 

@@ -1,6 +1,5 @@
 """A target column as the numbers that a trainer takes."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +15,7 @@ from modelkiln.models.dataset.table import Column
 
 
 def has_value(column: Column) -> Array:
+    """Whether each cell is filled."""
     present: Array = column.values != "" if column.values.dtype == object else ~np.isnan(column.values)
     return present
 
@@ -40,13 +40,17 @@ def conform_target(test: Column, trained: Column, *, classes: bool) -> tuple[Col
         known = set(TRUTH) if trained.type == "boolean" else set(trained.values.tolist())
         matches = _matches(set(test.values.tolist()) - known - {""}, known - {""}, test.name)
         test = replace(test, values=np.array([matches.get(text, text) for text in test.values], object))
-    answers = conform_column(test, trained)
+    conformed = conform_column(test, trained)
     if trained.type in STRING_TYPES and test.type == "boolean":
         # `Yes` and `No` were read as booleans, and training has `yes`, `no` and `maybe`.
-        return conform_target(answers, trained, classes=classes)
-    theirs, ours = (pd.unique(column.values[has_value(column)]) for column in (answers, trained))
-    if classes and len(theirs) and set(theirs.tolist()).isdisjoint(ours.tolist()):
-        tested, learned = (listing(encode_classes(values, trained)[1], 5) for values in (theirs, ours))
+        return conform_target(conformed, trained, classes=classes)
+    test_values, train_values = (
+        pd.unique(column.values[has_value(column)]) for column in (conformed, trained)
+    )
+    if classes and len(test_values) and set(test_values.tolist()).isdisjoint(train_values.tolist()):
+        tested, learned = (
+            listing(encode_classes(values, trained)[1], 5) for values in (test_values, train_values)
+        )
         raise Invalid(
             f"The {quote(test.name)} of `test_dataset` holds {tested}, and none of those is among the "
             f"training labels {learned}. Spell them alike in both files.",
@@ -54,7 +58,7 @@ def conform_target(test: Column, trained: Column, *, classes: bool) -> tuple[Col
         )
     pairs = ", ".join(f"{quote(label)} as {quote(match)}" for label, match in list(matches.items())[:5])
     message = f"The test labels are spelled another way than the training labels, and were read so: {pairs}."
-    return answers, [Notice(code="respelled_labels", message=message, column=test.name)] if matches else []
+    return conformed, [Notice(code="respelled_labels", message=message, column=test.name)] if matches else []
 
 
 def _matches(unknown: set[str], known: set[str], column: str) -> dict[str, str]:
@@ -80,13 +84,3 @@ def _matches(unknown: set[str], known: set[str], column: str) -> dict[str, str]:
 
 def _bare(label: str) -> str:
     return folded(label).replace(" ", "").rstrip(".") or label
-
-
-def label_array(classes: list[Label]) -> Array:
-    # numpy's own string type would drop a trailing NUL and pad every label to the longest.
-    return np.array(classes, dtype=object if isinstance(classes[0], str) else None)
-
-
-def label_text(label: Label) -> str:
-    """A class as the key of a JSON object."""
-    return label if isinstance(label, str) else json.dumps(label)

@@ -1,0 +1,100 @@
+"""Evaluates a model's exported graph on the training rows and the test rows."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from modelkiln.models.artifact.conformal import Calibration
+from modelkiln.models.artifact.manifest import LABEL, NOISE, PROBABILITIES, Metrics, Scores
+from modelkiln.models.artifact.reconstruction import reconstruction_rmse
+from modelkiln.models.artifact.report_data import Notes, ReportData
+from modelkiln.models.artifact.runtime import Runtime
+from modelkiln.models.artifact.signature import Signature
+from modelkiln.models.common.errors import Notice
+from modelkiln.models.common.types import Batch, take_rows
+from modelkiln.training.core.job_spec import JobSpec
+from modelkiln.training.core.rows import Rows, Split
+from modelkiln.training.export.onnx_and_pickle import Export, export_checked
+from modelkiln.training.fitting.fitter import Model
+
+MAX_PARITY_ROWS, PARITY_SAMPLES = 2000, 200
+MIN_REPORT_ROWS, MAX_REPORT_ROWS, MAX_REPORT_VALUES = 20, 2000, 1_000_000
+
+
+@dataclass
+class Evaluation:
+    """How a model did on rows that it had not learned from."""
+
+    metrics: Metrics
+    calibration: Calibration | None
+    rows: Rows
+    """The test rows or, where there are none, the training rows."""
+    outputs: Batch
+    """The task's outputs for the test rows. Empty where there are none."""
+    refit: bool = False
+    """Whether the published model is a later one, which has learned from these rows."""
+
+    def after_refit(self, split: Split) -> "Evaluation":
+        """The same, in terms of the refitted model's classes, which include any that came late."""
+        outputs = self.outputs
+        if PROBABILITIES in outputs:
+            outputs = {PROBABILITIES: split.for_all_classes(outputs[PROBABILITIES], 0)}
+        rows = replace(self.rows, target=split.full_target.take(slice(len(split.train), None)))
+        return replace(self, rows=rows, outputs=outputs, refit=True)
+
+
+def export_and_check(model: Model, split: Split, spec: JobSpec) -> Export:
+    """Export a model, and check its parity on the test rows and, if it is a generator, on noise."""
+    rows = (split.test or split.train).evenly_spaced(MAX_PARITY_ROWS)
+    inputs, count = ({}, PARITY_SAMPLES) if model.fit.noise else (rows.inputs, len(rows))
+    if generator := model.fit.generator:
+        rng = np.random.default_rng(spec.recipe.seed)
+        inputs[NOISE] = rng.standard_normal((count, generator.noise), np.float32)
+        if model.classes:
+            inputs[LABEL] = np.arange(count) % len(model.classes)
+    return export_checked(model, inputs, threads=spec.threads)
+
+
+def evaluate(model: Model, runtime: Runtime, split: Split) -> Evaluation:
+    """The metrics, the baseline and the conformal calibration of the graph that `runtime` runs."""
+    task, train, test = split.task, split.train, split.test
+
+    def run(rows: Rows) -> tuple[Scores, Batch]:
+        outputs = runtime.run(rows.inputs, task.outputs) if task.outputs else {}
+        scores = rows.target.evaluate(outputs, model.costs)
+        if task.name == "projection" and "reconstruct" in model.entry.operations:
+            scores["reconstruction_rmse"] = _reconstruction_rmse(split.signature, runtime, rows)
+        return scores, outputs
+
+    metrics = Metrics(train=run(train)[0], test=None, baseline=None, validation=None)
+    if test is None:
+        return Evaluation(metrics, None, train, {})
+    metrics.test, outputs = run(test)
+    metrics.baseline = task.baseline(train.target, test.target)
+    return Evaluation(metrics, task.calibrate(test.target, outputs), test, outputs)
+
+
+def _reconstruction_rmse(signature: Signature, runtime: Runtime, rows: Rows) -> float | None:
+    chunks = runtime.chunks(rows.inputs)
+    errors = np.concatenate([reconstruction_rmse(signature, chunk, runtime.run(chunk)) for chunk in chunks])
+    errors = errors[~np.isnan(errors)]
+    return float(np.hypot.reduce(errors) / math.sqrt(len(errors))) if len(errors) else None
+
+
+def sample_report_data(
+    model: Model, evaluation: Evaluation, warnings: list[Notice], history: list[dict[str, float]]
+) -> ReportData:
+    """The rows that the report is later drawn from, so that publishing waits for no plot."""
+    rows = evaluation.rows
+    width = sum(part[0].size for part in rows.inputs.values())
+    count = min(len(rows), MAX_REPORT_ROWS, max(MIN_REPORT_ROWS, MAX_REPORT_VALUES // width))
+    drawn = np.sort(np.random.default_rng(0).choice(len(rows), count, replace=False))
+    # A refitted model has seen these rows, so the earlier fit's predictions are kept with them.
+    keeps_outputs = evaluation.refit and rows.target.task.supervised
+    return ReportData(
+        notes=Notes(warnings=warnings, history=history, treatments=model.features.treatments()),
+        inputs=take_rows(rows.inputs, drawn),
+        y=rows.target.y[drawn],
+        outputs=take_rows(evaluation.outputs, drawn) if keeps_outputs else {},
+    )
