@@ -1,5 +1,7 @@
+import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,7 +10,7 @@ from modelkiln.models.common.settings import Settings
 from modelkiln.training.demo_data import write_demo_files
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*.md")]
+PAGES = [page for folder in (".", "docs", "examples") for page in sorted((ROOT / folder).glob("*.md"))]
 
 
 def text(page):
@@ -21,7 +23,8 @@ def test_every_setting_is_documented():
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in text(PAGES[0])] == []
+    readme = text(ROOT / "README.md")
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -34,12 +37,46 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings]
 
 
+def commands(page, languages):
+    """Each command of a page, with the output that the page shows for it. A `sh` block shows none."""
+    for language, block in re.findall(rf"^```({languages})\n(.*?)^```", text(page), re.MULTILINE | re.DOTALL):
+        if language == "sh":
+            yield block, "…"
+        else:  # A command goes on over the indented lines that follow it.
+            yield from re.findall(r"^\$ (.*\n(?:    .*\n)*)((?:(?!\$ ).*\n)*)", block, re.MULTILINE)
+
+
+def follow(steps, api, folder):
+    """Run the commands as a reader would. Each output has to be the one shown, where `…` is anything."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "MODELKILN_URL": api.url, "no_proxy": "*"}
+    for command, shown in steps:
+        script = command.replace("localhost:8000", f"127.0.0.1:{api.port}").replace("curl ", "curl -s ")
+        done = subprocess.run(
+            ["bash", "-e", "-c", script],
+            cwd=folder,
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        pattern = ".*".join(map(re.escape, "".join(shown.split()).split("…")))
+        assert done.returncode == 0, f"{command}{done.stdout}"
+        assert re.fullmatch(pattern, "".join(done.stdout.split())), f"{command}{done.stdout}"
+
+
 def test_the_readmes_calls_give_the_answers_that_it_shows(api, tmp_path):
     write_demo_files(tmp_path / "modelkiln-demo")
-    calls = re.findall(r"^\$ (curl .*?')\n(\{.*?)\n(?:\n|```)", text(PAGES[0]), re.MULTILINE | re.DOTALL)
-    assert len(calls) == 2
-    for command, shown in calls:
-        command = command.replace("localhost:8000", f"127.0.0.1:{api.port}")
-        answer = subprocess.check_output(f"{command} -s --noproxy '*'", shell=True, cwd=tmp_path, text=True)
-        for piece in re.sub(r"\s", "", shown).split("…"):
-            assert piece in re.sub(r"\s", "", answer)
+    steps = list(commands(ROOT / "README.md", "console"))
+    assert len(steps) == 2
+    follow(steps, api, tmp_path)
+
+
+def test_the_tutorial_runs_as_it_is_written(api, tmp_path):
+    page = ROOT / "docs/tutorial.md"
+    steps = list(commands(page, "sh|console"))
+    assert len(steps) == text(page).count("\n$ ") + text(page).count("```sh")
+    follow(steps, api, tmp_path)
+    tested = api.get("/models/customers/versions/1")["metrics"]["test"]
+    assert tested["accuracy"] == pytest.approx(0.79, abs=0.04)
+    assert tested["roc_auc"] == pytest.approx(0.84, abs=0.04)

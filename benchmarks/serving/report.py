@@ -13,18 +13,16 @@ PAGE, CHART = ROOT / "docs/serving-speed.md", ROOT / "docs/serving-speed.png"
 OURS = "modelkiln"
 PEERS = ("mosec", "mosec-batching", "mlserver", "bentoml", "fastapi")
 ORDER = (OURS, "no-worker", *PEERS, "asgi", "granian")
-# Our work, the work and the servers whose best it is held against, and the ratios to reach and to aim for.
-TARGETS = (
-    ("row-1", "row-1", PEERS, 1.2, 1.5),
-    ("row-32", "row-32", PEERS, 0.8, 1.1),
-    ("row-32", "row-32", ("mlserver",), 5, None),
-    ("row-32", "row-32", ("bentoml",), 5, None),
-    ("row-32", "row-32", ("fastapi",), 2, None),
-    ("json", "json", PEERS, 1.5, 2.5),
-    ("npy", "json", PEERS, 4, 8),
-    ("lenet", "lenet", PEERS, 0.8, 1.1),
-    ("object", "row-32", (OURS,), 0.7, None),
-    *((work, work, ("mlserver",), 3, None) for work in ("v2-1", "v2-32", "v2-json")),
+# Our workload, the other side's workload, and the servers whose fastest it is compared with.
+COMPARISONS = (
+    ("row-1", "row-1", PEERS),
+    ("row-32", "row-32", PEERS),
+    *(("row-32", "row-32", (server,)) for server in ("mlserver", "bentoml", "fastapi")),
+    ("json", "json", PEERS),
+    ("npy", "json", PEERS),
+    ("lenet", "lenet", PEERS),
+    ("object", "row-32", (OURS,)),
+    *((work, work, ("mlserver",)) for work in ("v2-1", "v2-32", "v2-json")),
 )
 
 
@@ -35,7 +33,7 @@ class Speeds:
             figures = json.loads(path.read_text())
             self.rounds[figures["work"], figures["server"]] = figures["rounds"]
             self.titles |= figures["titles"]
-        self.works = list(dict.fromkeys(work for work, *_ in TARGETS))
+        self.works = list(dict.fromkeys(work for work, *_ in COMPARISONS))
 
     def values(self, work, server, name="rate"):
         return [figures[name] for figures in self.rounds[work, server]]
@@ -48,7 +46,7 @@ class Speeds:
 
     def is_complete(self):
         pairs = [(work, OURS) for work in self.works]
-        pairs += [(work, server) for _, work, servers, *_ in TARGETS for server in servers]
+        pairs += [(work, server) for _, work, servers in COMPARISONS for server in servers]
         counts = {len(self.rounds[pair]) for pair in pairs}
         return len(counts) == 1 and counts != {0}
 
@@ -62,15 +60,13 @@ def quartiles(values):
 
 
 def ratios(speeds):
-    yield "Work", "Against", "Ratio", "Quartiles", "Must reach", "Aim", "Reached"
-    for work, their_work, servers, must, aim in TARGETS:
+    yield "Workload", "Against", "Ratio", "Quartiles"
+    for work, their_work, servers in COMPARISONS:
         best = max(servers, key=lambda server: speeds.middle(their_work, server))
         pairs = zip(speeds.values(work, OURS), speeds.values(their_work, best), strict=True)
         ratio = median(rounds := [ours / theirs for ours, theirs in pairs])
         against = speeds.titles[best] + ("" if work == their_work else ", given lists")
-        reached = "no" if ratio < must else "yes" if not aim else "both" if ratio >= aim else "the must"
-        goals = f"{must:g}×", f"{aim:g}×" if aim else ""
-        yield speeds.titles[work], against, f"**{ratio:.2f}×**", quartiles(rounds), *goals, reached
+        yield speeds.titles[work], against, f"**{ratio:.2f}×**", quartiles(rounds)
 
 
 def rates(speeds):
@@ -101,14 +97,14 @@ def latency(figures):
 
 
 def scaling(figures):
-    yield "Work", "1 process", "2 processes", "Ratio"
+    yield "Workload", "1 process", "2 processes", "Ratio"
     for title, by_processes in figures.items():
         one, two = map(median, by_processes)
         yield title, f"{one:,.0f}", f"{two:,.0f}", f"{two / one:.2f}×"
 
 
 def cost(figures, *titles):
-    yield "Work", *titles, "Ratio", "Quartiles"
+    yield "Workload", *titles, "Ratio", "Quartiles"
     for title, (plain, burdened) in figures.items():
         rounds = [one / other for one, other in zip(burdened, plain, strict=True)]
         middles = f"{median(plain):,.0f}", f"{median(burdened):,.0f}", f"{median(rounds):.2f}×"
