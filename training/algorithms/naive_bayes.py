@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri, softmax
-from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer
@@ -13,16 +12,16 @@ from modelkiln.models.artifact.manifest import PROBABILITIES, SAMPLE, SCORES
 from modelkiln.models.catalog.classifiers import NaiveBayes
 from modelkiln.models.common.labels import label_text
 from modelkiln.models.common.types import Array, Batch
-from modelkiln.training.algorithms.shared.centres import as_inputs
-from modelkiln.training.algorithms.shared.linear import with_weights
+from modelkiln.training.algorithms.shared.details import as_inputs
 from modelkiln.training.core.contract import Fit, TrainingSet
-from modelkiln.training.graph import Graph, Value
+from modelkiln.training.core.estimators import linear_classifier
+from modelkiln.training.graph import Graph, Tensors, Value
 from modelkiln.training.graph.affine import affine, softmax_head
 from modelkiln.training.graph.gaussians import Gaussians
 
 
-class Draws(NamedTuple):
-    """Words, and the features that are off or on. The matrices are (classes, features)."""
+class Discrete(NamedTuple):
+    """The distributions of the features that are not numbers. The matrices are (classes, features)."""
 
     weights: Array
     """Their log-likelihood is x @ weights.T + biases."""
@@ -32,29 +31,29 @@ class Draws(NamedTuple):
     low: Array
     high: Array
     gaussian: Array
-    """Whether a feature is a number, and so none of these."""
+    """Whether each feature is a number, which the other fields ignore."""
 
 
 def train(params: NaiveBayes, data: TrainingSet) -> Fit:
     x, y, features, count = data.x, data.y, data.features, len(data.classes)
     sizes = np.bincount(y, minlength=count)
     means = np.array([x[y == label].sum(axis=0) for label in range(count)]) / np.maximum(sizes, 1)[:, None]
-    draws = _draws(data, means, sizes, params.alpha)
-    numeric = np.flatnonzero(draws.gaussian)
-    stock = _gaussian(params, data, numeric)
-    gaussians, priors = Gaussians(stock.theta_, np.sqrt(stock.var_)), sizes / len(y)
+    discrete = _fit_discrete(data, means, sizes, params.alpha)
+    numeric = np.flatnonzero(discrete.gaussian)
+    estimator = _fit_gaussian(params, data, numeric)
+    gaussians, priors = Gaussians(estimator.theta_, np.sqrt(estimator.var_)), sizes / len(y)
 
     def reference(x: Array) -> Batch:
-        joint = x @ draws.weights.T + draws.biases
-        joint += stock.predict_joint_log_proba(x[:, numeric]) if len(numeric) else np.log(priors)
+        joint = x @ discrete.weights.T + discrete.biases
+        joint += estimator.predict_joint_log_proba(x[:, numeric]) if len(numeric) else np.log(priors)
         return {PROBABILITIES: softmax(joint, axis=1), SCORES: joint @ [-1, 1] if count == 2 else joint}
 
-    def build(graph: Graph, x: Value) -> dict[str, Value]:
-        terms, offsets = [], np.log(priors) + draws.biases
+    def build(graph: Graph, x: Value) -> Tensors:
+        terms, offsets = [], np.log(priors) + discrete.biases
         if len(numeric):
             terms.append(gaussians.log_densities(graph, graph.columns(x, numeric.tolist()), offsets))
         if len(numeric) < means.shape[1]:
-            terms.append(affine(graph, x, draws.weights.T, np.zeros(count) if terms else offsets))
+            terms.append(affine(graph, x, discrete.weights.T, np.zeros(count) if terms else offsets))
         joint = graph.op.Sum(*terms)
         return softmax_head(graph, affine(graph, joint, np.array([-1, 1]), 0) if count == 2 else joint)
 
@@ -63,83 +62,85 @@ def train(params: NaiveBayes, data: TrainingSet) -> Fit:
     return Fit(
         reference=reference,
         builders=[build],
-        portable=stock if len(numeric) == x.shape[1] else _quadratic(gaussians, numeric, draws, priors),
+        portable=estimator
+        if len(numeric) == x.shape[1]
+        else _as_linear_model(gaussians, numeric, discrete, priors),
         details={
             "priors": dict(zip(names, priors.tolist(), strict=True)),
             "means": typical and dict(zip(names, typical, strict=True)),
         },
-        sampler=_sampler(gaussians, numeric, draws, *features.scaling),
+        sampler=_sampler(gaussians, numeric, discrete, *features.scaling),
     )
 
 
-def _gaussian(params: NaiveBayes, data: TrainingSet, numeric: Array) -> GaussianNB:
-    stock = GaussianNB(var_smoothing=params.var_smoothing or (0.05 if data.signature.image else 1e-9))
+def _fit_gaussian(params: NaiveBayes, data: TrainingSet, numeric: Array) -> GaussianNB:
+    estimator = GaussianNB(
+        var_smoothing=params.var_smoothing or (0.05 if data.signature.kind.is_image else 1e-9)
+    )
     if not len(numeric):
-        stock.theta_ = stock.var_ = np.zeros((len(data.classes), 0))
-        return stock
-    stock.fit(data.x[:, numeric], data.y)
-    stock.var_[:, ~stock.var_.all(axis=0)] = 1  # where no number varies, smoothing adds nothing
-    return stock
+        estimator.theta_ = estimator.var_ = np.zeros((len(data.classes), 0))
+        return estimator
+    estimator.fit(data.x[:, numeric], data.y)
+    estimator.var_[:, ~estimator.var_.all(axis=0)] = 1  # where no number varies, smoothing adds nothing
+    return estimator
 
 
-def _draws(data: TrainingSet, means: Array, sizes: Array, alpha: float) -> Draws:
+def _fit_discrete(data: TrainingSet, means: Array, sizes: Array, alpha: float) -> Discrete:
     features = data.features
     shift, scale = features.scaling
     counts = (means * scale + shift) * sizes[:, None]
     weights, low, high = np.zeros((3, *means.shape))
-    draws = Draws(weights, np.zeros(len(means)), np.arange(len(shift)), low, high, np.ones(len(shift), bool))
+    discrete = Discrete(
+        weights, np.zeros(len(means)), np.arange(len(shift)), low, high, np.ones(len(shift), bool)
+    )
     for group in features.one_hot:  # an unseen category has all its features off, and so says nothing
         shares = (counts[:, group] + alpha) / (counts[:, group] + alpha).sum(axis=1, keepdims=True)
         edges = np.c_[np.zeros(len(shares)), shares.cumsum(axis=1)[:, :-1], np.ones(len(shares))].clip(0, 1)
-        draws.weights[:, group], draws.source[group] = np.log(shares), group.start
-        draws.low[:, group], draws.high[:, group] = ndtri(edges[:, :-1]), ndtri(edges[:, 1:])
+        discrete.weights[:, group], discrete.source[group] = np.log(shares), group.start
+        discrete.low[:, group], discrete.high[:, group] = ndtri(edges[:, :-1]), ndtri(edges[:, 1:])
     for words in features.words:  # multinomial, with TF-IDF weights for counts; they are never sampled
         totals = counts[:, words] + alpha
-        draws.weights[:, words] = np.log(totals / totals.sum(axis=1, keepdims=True))
-    for own in *features.one_hot, *features.words:
-        draws.gaussian[own] = False
+        discrete.weights[:, words] = np.log(totals / totals.sum(axis=1, keepdims=True))
+    for group in *features.one_hot, *features.words:
+        discrete.gaussian[group] = False
     for flag in features.flags:
-        draws.gaussian[flag] = False
+        discrete.gaussian[flag] = False
         on = counts[:, flag].clip(0, sizes)
         yes, no = (np.log(each + alpha) - np.log(sizes + 2 * alpha) for each in (on, sizes - on))
-        draws.weights[:, flag] = (yes - no) * scale[flag]
-        draws.biases[:] += no + (yes - no) * shift[flag]
-        draws.low[:, flag], draws.high[:, flag] = -np.inf, ndtri(np.exp(yes))
-    return draws
+        discrete.weights[:, flag] = (yes - no) * scale[flag]
+        discrete.biases[:] += no + (yes - no) * shift[flag]
+        discrete.low[:, flag], discrete.high[:, flag] = -np.inf, ndtri(np.exp(yes))
+    return discrete
 
 
-def _sampler(numbers: Gaussians, numeric: Array, draws: Draws, shift: Array, scale: Array) -> Fit:
-    """A feature that is off or on is a Gaussian of no width at its value for off, plus a step."""
-    gaussians = Gaussians(np.tile(-shift / scale, (len(draws.low), 1)), np.zeros(draws.low.shape))
+def _sampler(numbers: Gaussians, numeric: Array, discrete: Discrete, shift: Array, scale: Array) -> Fit:
+    """Build the generator. A binary feature is a Gaussian of no width at its value for off, plus a step."""
+    gaussians = Gaussians(np.tile(-shift / scale, (len(discrete.low), 1)), np.zeros(discrete.low.shape))
     gaussians.means[:, numeric], gaussians.roots[:, numeric] = numbers
 
     def reference(noise: Array, label: Array) -> Batch:
-        on = (draws.low[label] <= noise[:, draws.source]) & (noise[:, draws.source] < draws.high[label])
+        on = (discrete.low[label] <= noise[:, discrete.source]) & (
+            noise[:, discrete.source] < discrete.high[label]
+        )
         return {SAMPLE: gaussians.draw(noise, label) + on / scale}
 
-    def build(graph: Graph, noise: Value, label: Value) -> dict[str, Value]:
+    def build(graph: Graph, noise: Value, label: Value) -> Tensors:
         op, samples = graph.op, gaussians.build_draw(graph, noise, label)
         if len(numeric) == len(scale):
             return {SAMPLE: samples}
-        dice = graph.cast(graph.columns(noise, draws.source.tolist()), np.float64)
-        low, high = (op.Gather(graph.constant(edges), label) for edges in (draws.low, draws.high))
-        on = op.And(op.LessOrEqual(low, dice), op.Less(dice, high))
+        picks = graph.cast(graph.columns(noise, discrete.source.tolist()), np.float64)
+        low, high = (op.Gather(graph.constant(edges), label) for edges in (discrete.low, discrete.high))
+        on = op.And(op.LessOrEqual(low, picks), op.Less(picks, high))
         return {SAMPLE: op.Add(samples, op.Where(on, graph.constant(1 / scale), graph.constant(0)))}
 
     return Fit(reference, [build], portable=None, noise=len(scale))
 
 
-def _quadratic(gaussians: Gaussians, numeric: Array, draws: Draws, priors: Array) -> Any:
-    """scikit-learn has no naive Bayes for mixed columns, but the model is linear in x and x²."""
+def _as_linear_model(gaussians: Gaussians, numeric: Array, discrete: Discrete, priors: Array) -> Any:
+    """Write the model as a linear one in x and x²: scikit-learn has no naive Bayes for mixed columns."""
     means, variances = gaussians.means, gaussians.roots**2
-    weights = np.c_[draws.weights, np.zeros(draws.weights.shape)]
-    weights[:, numeric], weights[:, numeric + draws.weights.shape[1]] = means / variances, -0.5 / variances
-    biases = (
-        np.log(priors) + draws.biases - (means**2 / variances + np.log(2 * np.pi * variances)).sum(axis=1) / 2
-    )
-    if len(priors) == 2:
-        weights, biases = np.diff(weights, axis=0), np.diff(biases)
-    return make_pipeline(
-        make_union(FunctionTransformer(), FunctionTransformer(np.square)),
-        with_weights(LogisticRegression(), weights, biases, len(priors)),
-    )
+    weights = np.c_[discrete.weights, np.zeros(discrete.weights.shape)]
+    weights[:, numeric], weights[:, numeric + discrete.weights.shape[1]] = means / variances, -0.5 / variances
+    constants = (means**2 / variances + np.log(2 * np.pi * variances)).sum(axis=1) / 2
+    classifier = linear_classifier(weights, np.log(priors) + discrete.biases - constants)
+    return make_pipeline(make_union(FunctionTransformer(), FunctionTransformer(np.square)), classifier)

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
 from modelkiln.models.common.errors import Invalid
-from modelkiln.training.algorithms.kernel.length_scales import evidence
+from modelkiln.training.algorithms.kernel.ard import log_marginal_likelihood
 from support.fits import dataset, plan, train
 
 RAW = {"test_size": 0, "preprocess": {"scale": "none"}}
@@ -131,10 +131,10 @@ def test_the_evidence_is_a_gaussian_processs():
     process = GaussianProcessRegressor(1.5 * RBF([1, 2, 5]) + WhiteKernel(0.1), optimizer=None).fit(
         X, targets
     )
-    value, gradient = evidence(logs, X, targets)
+    value, gradient = log_marginal_likelihood(logs, X, targets)
     assert value == pytest.approx(process.log_marginal_likelihood_value_)
     np.testing.assert_allclose(
-        gradient, approx_fprime(logs, lambda at: evidence(at, X, targets)[0]), rtol=1e-3
+        gradient, approx_fprime(logs, lambda at: log_marginal_likelihood(at, X, targets)[0]), rtol=1e-3
     )
 
 

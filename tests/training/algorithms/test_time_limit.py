@@ -12,7 +12,7 @@ from sklearn.svm import SVC, SVR
 
 from modelkiln.training.algorithms.decomposition import tsne
 from modelkiln.training.algorithms.kernel import svm
-from modelkiln.training.algorithms.shared import pacing
+from modelkiln.training.algorithms.shared import solving
 from modelkiln.training.core import monitor
 from support.fits import dataset, train
 
@@ -83,7 +83,7 @@ def test_a_kernel_method_that_would_take_too_long_is_approximated(algorithm):
 
 
 def test_tsne_maps_as_many_rows_as_there_is_time_for(costs, monkeypatch):
-    monkeypatch.setattr(tsne, "TRIAL_ROWS", 20)
+    monkeypatch.setattr(tsne, "FIRST_ROWS", 20)
     spent = costs(TSNE, lambda solver: len(solver.embedding_) * solver.max_iter / 100)
     model = train(dataset(X), algorithm="tsne", time_limit=400, test_size=0)
     assert sum(spent) <= 400
@@ -96,10 +96,10 @@ def test_tsne_maps_as_many_rows_as_there_is_time_for(costs, monkeypatch):
     [("kmeans", KMeans, {"clusters": 8}), ("gaussian_mixture", GaussianMixture, {"components": 8})],
 )
 def test_a_single_start_of_a_clustering_stops(costs, monkeypatch, algorithm, solver, params):
-    monkeypatch.setattr(pacing, "WORK_BETWEEN_CLOCK_CHECKS", 0)
+    monkeypatch.setattr(solving, "PRODUCTS_BETWEEN_CLOCK_CHECKS", 0)
     spent = costs(solver, lambda model: 1000 * model.n_iter_)
     model = train(dataset(X), algorithm=algorithm, params=params | {"restarts": 1}, time_limit=500)
-    assert spent == [1000 * pacing.SHORTEST_STRIDE]
+    assert spent == [1000 * solving.MIN_ITERATIONS_PER_CALL]
     assert "time_limit" in model.codes
     assert not model.details["converged"]
 
@@ -109,8 +109,8 @@ def test_a_single_start_of_a_clustering_stops(costs, monkeypatch, algorithm, sol
     [("svm", {}), ("tsne", {"steps": 300}), ("kmeans", {}), ("gaussian_mixture", {"components": 3})],
 )
 def test_an_ample_limit_changes_nothing(monkeypatch, algorithm, params):
-    monkeypatch.setattr(tsne, "TRIAL_ROWS", 20)
-    monkeypatch.setattr(pacing, "WORK_BETWEEN_CLOCK_CHECKS", 0)
+    monkeypatch.setattr(tsne, "FIRST_ROWS", 20)
+    monkeypatch.setattr(solving, "PRODUCTS_BETWEEN_CLOCK_CHECKS", 0)
     data = dataset(X[:60], NOISE[:60] > 0 if algorithm == "svm" else None)
     free, limited = (train(data, algorithm=algorithm, params=params, time_limit=t) for t in (None, 1e6))
     assert "time_limit" not in limited.codes

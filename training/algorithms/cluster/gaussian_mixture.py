@@ -9,36 +9,39 @@ from modelkiln.models.artifact.manifest import PROBABILITIES, SAMPLE, SCORES
 from modelkiln.models.catalog.clusters import GaussianMixture
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import Array
-from modelkiln.training.algorithms.shared.centres import as_inputs, check_different, count_different
-from modelkiln.training.algorithms.shared.linear import warn_not_converged
-from modelkiln.training.algorithms.shared.pacing import in_strides
-from modelkiln.training.algorithms.shared.sampling import some_rows
-from modelkiln.training.algorithms.shared.threads import threads_for
+from modelkiln.training.algorithms.cluster.kmeans import check_distinct, count_distinct
+from modelkiln.training.algorithms.shared.details import as_inputs
+from modelkiln.training.algorithms.shared.solving import (
+    iterate_in_time,
+    sample_rows,
+    threads_for,
+    warn_not_converged,
+)
 from modelkiln.training.core.contract import Fit, TrainingSet
-from modelkiln.training.graph import Graph, Value
+from modelkiln.training.graph import Graph, Tensors, Value
 from modelkiln.training.graph.gaussians import Gaussians
 
 MAX_COMPONENTS, PATIENCE, SEARCH_ROWS = 20, 3, 10_000
-MIN_ROWS_OF_A_COMPONENT = 5
+MIN_COMPONENT_ROWS = 5
 FEW_VALUES = 20
 
 
 def train(params: GaussianMixture, data: TrainingSet) -> Fit:
     x, details = data.x, dict[str, Any]()
     floor = _variance_floor(params, data)
-    if count := params.components:
-        check_different(x, count, "components")
-        model = _fit(params, data, x, count, floor)
+    if params.components:
+        check_distinct(x, params.components, "components")
+        model = _fit(params, data, x, params.components, floor)
     else:
-        sample = x[some_rows(len(x), SEARCH_ROWS, data.seed)]
-        model, details["bic_by_components"] = _search(params, data, sample, floor)
+        sample = x[sample_rows(len(x), SEARCH_ROWS, data.seed)]
+        model, details["bic_by_components"] = _choose_by_bic(params, data, sample, floor)
         if len(sample) < len(x):
-            _improve(model, x, params, data)
+            _run_em(model, x, params, data)
     if not model.converged_:
         warn_not_converged(data, "Raise `params.max_iterations`.")
-    gaussians = _largest_first(model)
+    gaussians = _sort_by_weight(model)
 
-    def build(graph: Graph, x: Value) -> dict[str, Value]:
+    def build(graph: Graph, x: Value) -> Tensors:
         joint = gaussians.log_densities(graph, x, np.log(model.weights_))
         total = graph.op.ReduceLogSumExp(joint, graph.indexes([1]), keepdims=0)
         return {PROBABILITIES: graph.op.Softmax(joint, axis=1), SCORES: total}
@@ -67,16 +70,16 @@ def train(params: GaussianMixture, data: TrainingSet) -> Fit:
 
 
 def _variance_floor(params: GaussianMixture, data: TrainingSet) -> float:
-    """A component on one value of a column has no variance there, and so any density that it likes."""
-    x = data.x[some_rows(len(data.x), SEARCH_ROWS, data.seed)]
+    """Return what is added to each variance: a component on one value would have unbounded density."""
+    x = data.x[sample_rows(len(data.x), SEARCH_ROWS, data.seed)]
     variances = x.var(axis=0)
-    if data.signature.image:
+    if data.signature.kind.is_image:
         return float((params.var_smoothing or 0.01) * (variances.mean() or 1))
     discrete = any(len(np.unique(column)) <= min(FEW_VALUES, len(x) / 2) for column in x.T)
     for group in data.features.one_hot:
         variances[group] = 1
-    least = min(variances[variances > 0], default=1)  # so that a column in small units is not drowned
-    return float((params.var_smoothing or (0.01 if discrete else 1e-6)) * least)
+    smallest = min(variances[variances > 0], default=1)  # so that a column in small units is not drowned
+    return float((params.var_smoothing or (0.01 if discrete else 1e-6)) * smallest)
 
 
 def _fit(params: GaussianMixture, data: TrainingSet, x: Array, count: int, floor: float) -> Any:
@@ -85,28 +88,27 @@ def _fit(params: GaussianMixture, data: TrainingSet, x: Array, count: int, floor
     for _ in range(restarts):
         if best is not None and data.monitor.out_of_time():
             break
-        trial = mixture.GaussianMixture(
+        model = mixture.GaussianMixture(
             count, covariance_type=params.form(x.shape[1]), reg_covar=floor, tol=1e-4, random_state=state
         )
-        _improve(trial, x, params, data)
-        if best is None or trial.lower_bound_ > best.lower_bound_:
-            best = trial
+        _run_em(model, x, params, data)
+        if best is None or model.lower_bound_ > best.lower_bound_:
+            best = model
     return best
 
 
-def _improve(model: Any, x: Array, params: GaussianMixture, data: TrainingSet) -> None:
-    """Expectation-maximisation, from the model's components if it has any."""
+def _run_em(model: Any, x: Array, params: GaussianMixture, data: TrainingSet) -> None:
+    """Run expectation-maximisation, from the model's components if it has any."""
 
     def iterate(count: int) -> bool:
         return bool(model.set_params(warm_start=True, max_iter=count).fit(x).converged_)
 
     # A component's density and share of a row cost about as much as 50 multiplications.
-    work = (
-        x.size * (x.shape[1] if model.covariance_type in ("full", "tied") else 2) + 50 * len(x)
-    ) * model.n_components
+    per_feature = x.shape[1] if model.covariance_type in ("full", "tied") else 2
+    products = (x.size * per_feature + 50 * len(x)) * model.n_components
     try:
         with threads_for(x.size):
-            in_strides(iterate, params.max_iterations, work, data.monitor)
+            iterate_in_time(iterate, params.max_iterations, products, data.monitor)
     except ValueError as error:
         if "ill-defined" not in str(error):
             raise
@@ -117,28 +119,29 @@ def _improve(model: Any, x: Array, params: GaussianMixture, data: TrainingSet) -
         ) from None
 
 
-def _search(
+def _choose_by_bic(
     params: GaussianMixture, data: TrainingSet, x: Array, floor: float
 ) -> tuple[Any, dict[str, float]]:
-    most = count_different(x, min(MAX_COMPONENTS, max(len(x) // MIN_ROWS_OF_A_COMPONENT, 1)))
+    """Add components until the BIC stops falling, and return the best model and each count's BIC."""
+    max_count = count_distinct(x, min(MAX_COMPONENTS, max(len(x) // MIN_COMPONENT_ROWS, 1)))
     best: Any = None
-    criteria: dict[str, float] = {}
-    for count in range(1, most + 1):
+    bics: dict[str, float] = {}
+    for count in range(1, max_count + 1):
         model = _fit(params, data, x, count, floor)
-        criterion = float(model.bic(x))
+        bic = float(model.bic(x))
         # A component on too few rows to have a covariance wins any criterion, and describes nothing.
         needed = x.shape[1] + 1 if model.covariance_type == "full" else 2
         if best is None or model.weights_.min() * len(x) > needed - 0.5:
-            best = model if criterion < min(criteria.values(), default=np.inf) else best
-            criteria[str(count)] = criterion
-        data.monitor.progress(count / most)
-        if count - best.n_components >= PATIENCE or (count < most and data.monitor.out_of_time()):
+            best = model if bic < min(bics.values(), default=np.inf) else best
+            bics[str(count)] = bic
+        data.monitor.progress(count / max_count)
+        if count - best.n_components >= PATIENCE or (count < max_count and data.monitor.out_of_time()):
             break
-    return best, criteria
+    return best, bics
 
 
-def _largest_first(model: Any) -> Gaussians:
-    """Reorders the model's own components too."""
+def _sort_by_weight(model: Any) -> Gaussians:
+    """Reorder the model's components in place, the largest first, and return them."""
     order, form = np.argsort(-model.weights_, kind="stable"), model.covariance_type
     spreads = () if form == "tied" else ("covariances_", "precisions_", "precisions_cholesky_")
     for name in "weights_", "means_", *spreads:

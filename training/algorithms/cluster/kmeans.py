@@ -8,13 +8,12 @@ from sklearn.cluster import KMeans
 
 from modelkiln.models.artifact.manifest import PREDICTION, PROJECTION, SCORES
 from modelkiln.models.catalog.clusters import Kmeans
+from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import Array, Batch
-from modelkiln.training.algorithms.shared.centres import as_inputs, check_different, count_different
-from modelkiln.training.algorithms.shared.linear import warn_not_converged
-from modelkiln.training.algorithms.shared.pacing import in_strides
-from modelkiln.training.algorithms.shared.threads import threads_for
+from modelkiln.training.algorithms.shared.details import as_inputs
+from modelkiln.training.algorithms.shared.solving import iterate_in_time, threads_for, warn_not_converged
 from modelkiln.training.core.contract import Fit, TrainingSet
-from modelkiln.training.graph import Graph, Value
+from modelkiln.training.graph import Graph, Tensors, Value
 from modelkiln.training.graph.distances import squared_distances
 
 LARGE = 10_000_000  # rows × features × clusters
@@ -22,8 +21,8 @@ LARGE = 10_000_000  # rows × features × clusters
 
 def train(params: Kmeans, data: TrainingSet) -> Fit:
     x = data.x
-    count = params.clusters or count_different(x, 8)
-    check_different(x, count, "clusters")
+    count = params.clusters or count_distinct(x, 8)
+    check_distinct(x, count, "clusters")
     with threads_for(x.size * count):
         best, converged = _best_start(params, data, count)
     if not converged:
@@ -33,19 +32,19 @@ def train(params: Kmeans, data: TrainingSet) -> Fit:
     centres = best.cluster_centers_ = best.cluster_centers_[order]
     del best.labels_  # a number for each training row
     # A row of categories can lie exactly between two centres, and rounding must not decide where it goes.
-    handicaps = 1 + 1e-10 * np.arange(count)
+    tie_breaks = 1 + 1e-10 * np.arange(count)
 
     def reference(x: Array) -> Batch:
         distances = cdist(x, centres)
-        nearest = (distances * handicaps).argmin(axis=1)
+        nearest = (distances * tie_breaks).argmin(axis=1)
         return {PREDICTION: nearest, PROJECTION: distances, SCORES: -distances.min(axis=1)}
 
-    def build(graph: Graph, x: Value) -> dict[str, Value]:
+    def build(graph: Graph, x: Value) -> Tensors:
         op = graph.op
         distances = op.Sqrt(op.Abs(squared_distances(graph, x, centres)))
-        nearest = op.ArgMin(op.Mul(distances, graph.constant(handicaps)), axis=1, keepdims=0)
-        least = op.ReduceMin(distances, graph.indexes([1]), keepdims=0)
-        return {PREDICTION: nearest, PROJECTION: distances, SCORES: op.Neg(least)}
+        nearest = op.ArgMin(op.Mul(distances, graph.constant(tie_breaks)), axis=1, keepdims=0)
+        shortest = op.ReduceMin(distances, graph.indexes([1]), keepdims=0)
+        return {PREDICTION: nearest, PROJECTION: distances, SCORES: op.Neg(shortest)}
 
     return Fit(
         reference=reference,
@@ -61,18 +60,37 @@ def train(params: Kmeans, data: TrainingSet) -> Fit:
     )
 
 
+def count_distinct(x: Array, limit: int) -> int:
+    """Count the distinct rows, up to `limit`."""
+    seen = set()
+    for row in x:
+        seen.add((row + 0.0).tobytes())  # the sum turns −0 into 0
+        if len(seen) == limit:
+            break
+    return len(seen)
+
+
+def check_distinct(x: Array, count: int, field: str) -> None:
+    """Refuse to look for more clusters than there are distinct rows."""
+    distinct = count_distinct(x, count)
+    if distinct < count:
+        raise Invalid(f"`params.{field}` is {count}, and only {distinct} of the training rows differ.")
+
+
 def _best_start(params: Kmeans, data: TrainingSet, count: int) -> tuple[KMeans, bool]:
-    """The fit of least inertia, and whether it converged."""
-    work = data.x.size * count
-    restarts = params.restarts or min(max(10 * LARGE // work, 1), 10)
+    """Return the fit of least inertia, and whether it converged."""
+    products = data.x.size * count
+    restarts = params.restarts or min(max(10 * LARGE // products, 1), 10)
     state, best = np.random.RandomState(data.seed), None
     for start in range(restarts):
         # With no tolerance it goes on until no row moves, so that each centre is the mean of its rows.
-        trial = KMeans(count, n_init=1, tol=1e-4 * (work > LARGE), random_state=state)
-        settled = in_strides(partial(_iterate, trial, data.x), params.max_iterations, work, data.monitor)
+        model = KMeans(count, n_init=1, tol=1e-4 if products > LARGE else 0, random_state=state)
+        model_converged = iterate_in_time(
+            partial(_iterate, model, data.x), params.max_iterations, products, data.monitor
+        )
         # Threads add up in any order, so an equal solution can seem better in its last digit.
-        if best is None or trial.inertia_ < best.inertia_ * (1 - 1e-12):
-            best, converged = trial, settled
+        if best is None or model.inertia_ < best.inertia_ * (1 - 1e-12):
+            best, converged = model, model_converged
         data.monitor.progress((start + 1) / restarts)
         if start + 1 < restarts and data.monitor.out_of_time():
             break

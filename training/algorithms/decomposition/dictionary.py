@@ -10,16 +10,15 @@ from modelkiln.models.artifact.manifest import PROJECTION, RECONSTRUCTION
 from modelkiln.models.catalog.projections import Dictionary
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import Array, Batch
-from modelkiln.training.algorithms.shared.linear import by_name
-from modelkiln.training.algorithms.shared.sampling import some_rows
-from modelkiln.training.algorithms.shared.threads import POOLS
+from modelkiln.training.algorithms.shared.details import by_name
+from modelkiln.training.algorithms.shared.solving import POOLS, sample_rows
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.features.scaling import Scaling
-from modelkiln.training.graph import Graph, Value
+from modelkiln.training.graph import Graph, Tensors, Value
 from modelkiln.training.graph.affine import affine
 from modelkiln.training.graph.solvers import lasso
 
-BATCH_ROWS, JUDGED_ROWS = 256, 1000
+BATCH_ROWS, EVALUATED_ROWS = 256, 1000
 LEARNING_SWEEPS, CODING_SWEEPS = 30, 100_000  # of coordinate descent: rough codes teach the same atoms
 
 
@@ -30,10 +29,10 @@ def train(params: Dictionary, data: TrainingSet) -> Fit:
     # One scale for all features, so that the penalties mean the same in any units.
     scaling = Scaling(x.mean(axis=0), np.full(x.shape[1], np.sqrt(x.var(axis=0).mean())))
     with POOLS.limit(limits=1):  # rows are coded one by one
-        learner = _learn(params, data, scaling)
+        learner = _learn_atoms(params, data, scaling)
     atoms = learner.components_
     coder = make_pipeline(scaling.scaler(), learner)
-    codes = coder.transform(x[some_rows(len(x), JUDGED_ROWS, data.seed)])
+    codes = coder.transform(x[sample_rows(len(x), EVALUATED_ROWS, data.seed)])
     if not codes.any():
         raise Invalid("Every code is zero. Lower `params.transform_alpha`.")
 
@@ -41,7 +40,7 @@ def train(params: Dictionary, data: TrainingSet) -> Fit:
         codes = coder.transform(x)
         return {PROJECTION: codes, RECONSTRUCTION: codes @ atoms * scaling.scale + scaling.shift}
 
-    def build(graph: Graph, x: Value) -> dict[str, Value]:
+    def build(graph: Graph, x: Value) -> Tensors:
         codes = lasso(graph, scaling.apply(graph, x), atoms, params.transform_alpha)
         return {PROJECTION: codes, RECONSTRUCTION: affine(graph, codes, atoms * scaling.scale, scaling.shift)}
 
@@ -52,7 +51,7 @@ def train(params: Dictionary, data: TrainingSet) -> Fit:
     return Fit(reference, [build], portable=coder, details=details, tolerance=1e-3, allowed_flips=0.01)
 
 
-def _learn(params: Dictionary, data: TrainingSet, scaling: Scaling) -> MiniBatchDictionaryLearning:
+def _learn_atoms(params: Dictionary, data: TrainingSet, scaling: Scaling) -> MiniBatchDictionaryLearning:
     x, rng = data.x, np.random.default_rng(data.seed)
     learner = MiniBatchDictionaryLearning(
         params.atoms or min(x.shape[1], 64, len(x) // 2),

@@ -7,11 +7,11 @@ from modelkiln.models.catalog.base import Size
 from modelkiln.models.catalog.projections import Pca
 from modelkiln.models.common.errors import Invalid, quote
 from modelkiln.models.common.types import Array, Batch
-from modelkiln.training.algorithms.shared.linear import by_name
+from modelkiln.training.algorithms.shared.details import by_name
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.features.derived import fit_pca
 from modelkiln.training.features.scaling import Extent
-from modelkiln.training.graph import Graph, Value
+from modelkiln.training.graph import Graph, Tensors, Value
 from modelkiln.training.graph.affine import affine
 
 DOMINANT_SHARE = 0.9
@@ -32,7 +32,7 @@ def train(params: Pca, data: TrainingSet) -> Fit:
         projection = pca.transform(x)
         return {PROJECTION: projection, RECONSTRUCTION: pca.inverse_transform(projection)}
 
-    def build(graph: Graph, x: Value) -> dict[str, Value]:
+    def build(graph: Graph, x: Value) -> Tensors:
         centred = graph.op.Sub(x, graph.constant(pca.mean_))
         projection = graph.op.MatMul(centred, graph.constant((pca.components_ / stretch).T))
         reconstruction = affine(graph, projection, pca.components_ * stretch, pca.mean_)

@@ -1,121 +1,79 @@
-"""The choice of kernel. `ard` is the RBF kernel after a linear map, so no trainer needs to know of it."""
+"""Automatic relevance determination: learns a length scale for each feature.
 
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
-from operator import methodcaller
-from typing import Any, TypeVar
+It maximises the marginal likelihood of a Gaussian process (Rasmussen and Williams 2006, section 5.4.1), with
+classes regressed as 0 or 1. scikit-learn's process keeps a gradient of rows × rows × features numbers, and
+this needs rows × rows.
+"""
 
 import numpy as np
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import FunctionTransformer
+from scipy.linalg import cho_solve, cholesky
+from scipy.linalg.lapack import dpotri
+from scipy.optimize import minimize
+from sklearn.metrics.pairwise import rbf_kernel
 
-from modelkiln.models.catalog.base import Size
-from modelkiln.models.catalog.kernels import KernelMethod, KernelPca, Svm
-from modelkiln.models.common.errors import Invalid, did_you_mean, listing, quote
 from modelkiln.models.common.types import Array
-from modelkiln.training.algorithms.kernel.length_scales import learn_length_scales, starting_scales
-from modelkiln.training.core.contract import Builder, Fit, TrainingSet
-from modelkiln.training.core.monitor import Monitor
-from modelkiln.training.features.scaling import Scaling, check_size
-from modelkiln.training.graph import Graph, Value
-from modelkiln.training.graph.kernels import Kernel
+from modelkiln.training.algorithms.shared.solving import POOLS, sample_rows
+from modelkiln.training.core.contract import TrainingSet
 
-Params = TypeVar("Params", bound=KernelMethod)
-Solver = Callable[[Params, TrainingSet, Kernel], Fit]
-LEAST_LANDMARKS = 100
-# The catalog's estimates of time err on the long side, and a short fit is never worth approximating.
-OVERESTIMATE, SHORT_SECONDS = 2, 4
+MAX_ROWS, MAX_ITERATIONS = 600, 60
+START_NOISE = 0.1  # from 1, the search often settles on calling everything noise
+PRIOR_SPREAD = 3  # of a scale's logarithm: it only holds the scales that the rows say nothing about
 
 
-def with_kernel(
-    params: Params, data: TrainingSet, *, exactly: Solver[Params], approximately: Solver[Params]
-) -> Fit:
-    size = Size(len(data.x), data.x.shape[1], len(data.classes))
-    params = _affordable(params, size, data.monitor)
-    solve = exactly if params.is_exact(size.rows, size.classes) else approximately
-    if params.kernel != "ard":
-        kernel = Kernel.choose(params, data.x)
-        kernel.check_range(data.x)
-        fit = solve(params, data, kernel)
-        return replace(
-            fit, details=fit.details | ({} if kernel.kernel == "linear" else {"gamma": kernel.gamma})
+def starting_scales(x: Array) -> Array:
+    """Return length scales that, for standardised columns, give the default RBF kernel."""
+    deviations = x.std(axis=0)
+    return np.asarray(np.where(deviations > 0, deviations, 1) * np.sqrt(x.shape[1] / 2))
+
+
+def log_marginal_likelihood(log_params: Array, x: Array, targets: Array) -> tuple[float, Array]:
+    """Return the value and its gradient, for targets of shape (rows, outputs).
+
+    The parameters are the logarithms of the length scales, the signal's variance and the noise's.
+    """
+    x, (signal, noise) = x / np.exp(log_params[:-2]), np.exp(log_params[-2:])
+    rows, outputs = targets.shape
+    gram = signal * rbf_kernel(x, gamma=0.5)
+    root = cholesky(gram + noise * np.eye(rows), lower=True)
+    weights = cho_solve((root, True), targets)
+    inverse = dpotri(root, lower=True)[0]
+    by_gram = weights @ weights.T - outputs * (inverse + np.tril(inverse, -1).T)
+    weighted = by_gram * gram
+    by_scale = weighted.sum(axis=0) @ np.square(x) - np.einsum("ij,ij->j", x, weighted @ x)
+    value = -(targets * weights).sum() / 2 - outputs * np.log(np.diag(root) * np.sqrt(2 * np.pi)).sum()
+    return float(value), np.r_[by_scale, weighted.sum() / 2, noise * np.trace(by_gram) / 2]
+
+
+def learn_length_scales(data: TrainingSet) -> Array:
+    rows, start = sample_rows(len(data.x), MAX_ROWS, data.seed), starting_scales(data.x)
+    if data.signature.kind.is_image:  # a pixel that hardly varies is not thereby more telling
+        start[:] = np.sqrt(data.x.var(axis=0).sum() / 2) or 1
+    x, targets = (data.x[rows] - data.x[rows].mean(axis=0)) / start, data.y[rows, None]
+    if data.task.name == "classification":
+        first = 1 if len(data.classes) == 2 else 0
+        targets = targets == np.arange(first, len(data.classes))
+    targets = targets - targets.mean(axis=0)
+    if not targets.any():
+        return start
+    targets /= np.sqrt(np.square(targets).mean())
+
+    def loss(log_params: Array) -> tuple[float, Array]:
+        value, gradient = log_marginal_likelihood(log_params, x, targets)
+        z = np.r_[log_params[:-2], 0, 0] / PRIOR_SPREAD
+        return (z @ z / 2 - value) / targets.size, (z / PRIOR_SPREAD - gradient) / targets.size
+
+    def stop_if_late(_: Array) -> None:
+        if data.monitor.out_of_time():
+            raise StopIteration
+
+    with POOLS.limit(limits=1):  # the matrices are small, and two libraries' threads would take turns
+        best = minimize(
+            loss,
+            np.r_[np.zeros(len(start) + 1), np.log(START_NOISE)],
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[(-7, 7)] * len(start) + [(np.log(0.01), np.log(10)), (np.log(1e-3), np.log(2))],
+            options={"maxiter": MAX_ITERATIONS, "ftol": 1e-5},
+            callback=stop_if_late,
         )
-    units, names = data.features.scaling.scale, data.features.names
-    details: dict[str, Any] = {}
-    build_map: Callable[[Graph, Value], Value]
-    if params.covariance:
-        _check_count(len(params.covariance), "covariance", data)
-        # With Σ = L Lᵀ, the exponent is the squared length of L⁻¹ (x − z).
-        matrix = np.linalg.inv(np.linalg.cholesky(params.covariance / units / units[:, None])).T
-        step = FunctionTransformer(methodcaller("dot", matrix))
-        build_map = lambda graph, x: graph.op.MatMul(x, graph.constant(matrix))  # noqa: E731
-    else:
-        scales = _length_scales(params, data)
-        scaling = Scaling(np.zeros(len(scales)), scales)
-        step, build_map = scaling.scaler(), scaling.apply
-        own = (scales * units).tolist()
-        details["length_scales"] = dict(zip(names, own, strict=True)) if names else own
-    check_size(mapped := step.transform(data.x))
-    fit = solve(params, replace(data, x=mapped), Kernel("rbf", 0.5, params.degree, 0))
-
-    def build(inner: Builder, graph: Graph, x: Value) -> dict[str, Value]:
-        return inner(graph, build_map(graph, x))
-
-    steps = fit.portable.steps if isinstance(fit.portable, Pipeline) else [("model", fit.portable)]
-    return replace(
-        fit,
-        reference=lambda x: fit.reference(step.transform(x)),
-        builders=[partial(build, inner) for inner in fit.builders],
-        portable=Pipeline([("ard", step), *steps]),
-        details=fit.details | details,
-    )
-
-
-def _affordable(params: Params, size: Size, monitor: Monitor) -> Params:
-    """The parameters as asked if the time allows, or else the Nyström approximation on fewer landmarks."""
-    allowed = max(OVERESTIMATE * monitor.seconds_left, SHORT_SECONDS)
-    if params.seconds(size) <= allowed:
-        return params
-    cheaper = params.model_copy(update={"exact": False})
-    least = max(LEAST_LANDMARKS, 2 * params.components if isinstance(params, KernelPca) else 0)
-    while cheaper.seconds(size) > allowed and cheaper.landmarks >= 2 * least:
-        cheaper = cheaper.model_copy(update={"landmarks": cheaper.landmarks // 2})
-    if cheaper.seconds(size) >= params.seconds(size):
-        return params
-    monitor.warn(
-        "time_limit",
-        f"`{params.name}` would not have ended within `time_limit`, so it was approximated more coarsely. "
-        "Raise `time_limit` to come closer.",
-    )
-    return cheaper
-
-
-def _length_scales(params: KernelMethod, data: TrainingSet) -> Array:
-    """In the units of the scaled features."""
-    given, units, names = params.length_scales, data.features.scaling.scale, data.features.names
-    if given is None:
-        scales = learn_length_scales(data) if params.supervised() else starting_scales(data.x)
-        # A process pairs long scales with a large signal, which a machine's C does not follow.
-        reach = np.hypot.reduce(data.x.std(axis=0) / scales, initial=0) or 1
-        return np.asarray(scales * min(reach, 1)) if isinstance(params, Svm) else scales
-    if isinstance(given, list):
-        _check_count(len(given), "length_scales", data)
-        return np.asarray(given / units)
-    scales = starting_scales(data.x)
-    for name, length in given.items():
-        if name not in names:
-            cure = did_you_mean(name, names) or _features(data)
-            raise Invalid(f"`params.length_scales`: there is no feature {quote(name)}.{cure}")
-        scales[names.index(name)] = length / units[names.index(name)]
-    return scales
-
-
-def _check_count(count: int, field: str, data: TrainingSet) -> None:
-    if count != (wanted := data.x.shape[1]):
-        raise Invalid(f"`params.{field}` is for {count} features, and there are {wanted}.{_features(data)}")
-
-
-def _features(data: TrainingSet) -> str:
-    names = data.features.names
-    return f" The features are {listing(names, 20)}." if names else " The features are pixels, row by row."
+    return np.asarray(start * np.exp(best.x[:-2]))

@@ -8,21 +8,21 @@ from modelkiln.models.artifact.manifest import PROJECTION
 from modelkiln.models.catalog.kernels import KernelPca
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import Array
-from modelkiln.training.algorithms.kernel.ard import with_kernel
-from modelkiln.training.algorithms.kernel.nystrom import LEAST_EIGENVALUE, Basis
+from modelkiln.training.algorithms.kernel.dispatch import fit_with_kernel
+from modelkiln.training.algorithms.kernel.nystrom import MIN_EIGENVALUE, Basis
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.features.scaling import Scaling
-from modelkiln.training.graph import Graph, Value
+from modelkiln.training.graph import Graph, Tensors, Value
 from modelkiln.training.graph.kernels import Kernel
 
 
 def train(params: KernelPca, data: TrainingSet) -> Fit:
     if not np.ptp(data.x, axis=0).any():
         raise Invalid("All training rows are the same, so there is no direction to project on.")
-    return with_kernel(params, data, exactly=_solve, approximately=_approximate)
+    return fit_with_kernel(params, data, exactly=_solve, approximately=_approximate)
 
 
-def _too_few(params: KernelPca, found: str) -> Invalid:
+def _too_few_directions(params: KernelPca, found: str) -> Invalid:
     return Invalid(
         f"`params.components` is {params.components}, and under this kernel the rows vary in {found} "
         "directions. Ask for fewer, or choose another kernel or `params.gamma`."
@@ -30,8 +30,9 @@ def _too_few(params: KernelPca, found: str) -> Invalid:
 
 
 def _check_rank(params: KernelPca, eigenvalues: Array) -> None:
-    if (rank := int((eigenvalues > LEAST_EIGENVALUE * eigenvalues.max()).sum())) < params.components:
-        raise _too_few(params, f"only {rank}")
+    rank = int((eigenvalues > MIN_EIGENVALUE * eigenvalues.max()).sum())
+    if rank < params.components:
+        raise _too_few_directions(params, f"only {rank}")
 
 
 def _solve(params: KernelPca, data: TrainingSet, kernel: Kernel) -> Fit:
@@ -43,14 +44,14 @@ def _solve(params: KernelPca, data: TrainingSet, kernel: Kernel) -> Fit:
     except ValueError as error:
         if "negative" not in str(error):
             raise
-        raise _too_few(params, "fewer") from None
+        raise _too_few_directions(params, "fewer") from None
     _check_rank(params, model.eigenvalues_)
-    # Centring a new row's kernel values is linear in them, so it folds into the weights.
+    # Centring a new row's kernel values is linear in them, so it folds into the weights and a bias.
     axes = model.eigenvectors_ / np.sqrt(model.eigenvalues_)
     weights = axes - axes.mean(axis=0)
-    bias = -model._centerer.K_fit_rows_ @ weights
+    bias = (model.transform(data.x[:1]) - kernel.matrix(data.x[:1], data.x) @ weights)[0]
 
-    def build(graph: Graph, x: Value) -> dict[str, Value]:
+    def build(graph: Graph, x: Value) -> Tensors:
         return {PROJECTION: kernel.expansion(graph, x, data.x, weights, bias, np.float64)}
 
     details = {"eigenvalues": model.eigenvalues_.tolist()}
@@ -58,11 +59,11 @@ def _solve(params: KernelPca, data: TrainingSet, kernel: Kernel) -> Fit:
 
 
 def _approximate(params: KernelPca, data: TrainingSet, kernel: Kernel) -> Fit:
-    """Plain PCA of the Nyström features, whose scatter matrix has the centred Gram matrix's eigenvalues."""
+    """Fit PCA to the Nyström features, whose scatter matrix has the centred Gram matrix's eigenvalues."""
     basis, rows = Basis.approximate(params, data, kernel), len(data.x)
     near_mean = basis.features(data.x[:: rows // 1000 + 1]).mean(axis=0)  # or the sums would cancel
     scatter, total = np.zeros((len(near_mean),) * 2), np.zeros(len(near_mean))
-    for _, features in basis.pieces(data.x, data.monitor):
+    for _, features in basis.chunks(data.x, data.monitor):
         features -= near_mean
         scatter += features.T @ features
         total += features.sum(axis=0)
@@ -72,7 +73,8 @@ def _approximate(params: KernelPca, data: TrainingSet, kernel: Kernel) -> Fit:
     axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(params.components)])
     centre = (near_mean + total / rows) @ axes
     pipeline = make_pipeline(
-        basis._replace(mix=basis.mix @ axes).portable(), Scaling(centre, np.ones(len(centre))).scaler()
+        basis._replace(normalisation=basis.normalisation @ axes).portable(),
+        Scaling(centre, np.ones(len(centre))).scaler(),
     )
     return Fit(
         reference=lambda x: {PROJECTION: pipeline.transform(x)},

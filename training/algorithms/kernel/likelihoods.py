@@ -8,19 +8,19 @@ from scipy.special import expit, log_expit
 from modelkiln.models.common.types import Array
 
 MAX_PRECISION = 1e6  # of the noise on a standardised target
-PIECE_ROWS = 2048
+CHUNK_ROWS = 2048
 
 
 class Likelihood(ABC):
-    """Near the most probable weights it is Gaussian, with a precision B for each row."""
+    """A likelihood, taken as Gaussian near the most probable weights, with a precision B for each row."""
 
     def __init__(self, rows: int) -> None:
-        self.least_gain = 1e-6 * max(rows, 1000)
+        self.min_gain = 1e-6 * max(rows, 1000)
         """What a step has to add to the log marginal likelihood."""
 
     @abstractmethod
-    def settle(self, active: list[int], alphas: Array, start: Array) -> tuple[Array, float]:
-        """The most probable weights, and their log-likelihood. What follows refers to them."""
+    def find_mode(self, active: list[int], alphas: Array, start: Array) -> tuple[Array, float]:
+        """Return the most probable weights and their log-likelihood. The other methods refer to them."""
 
     @abstractmethod
     def products(self, chosen: list[int]) -> Array:
@@ -36,19 +36,19 @@ class Gaussian(Likelihood):
 
     def __init__(self, design: Array, target: Array) -> None:
         super().__init__(len(target))
-        self._gram, self._pull, self._rows = design @ design.T, design @ target, len(target)
+        self._gram, self._moments, self._rows = design @ design.T, design @ target, len(target)
         self._total, self.precision = target @ target, 10.0
 
-    def settle(self, active: list[int], alphas: Array, start: Array) -> tuple[Array, float]:
-        gram, pull = self._gram[np.ix_(active, active)], self._pull[active]
-        for again in True, False:
+    def find_mode(self, active: list[int], alphas: Array, start: Array) -> tuple[Array, float]:
+        gram, moments = self._gram[np.ix_(active, active)], self._moments[active]
+        for first_pass in True, False:
             hessian = self.precision * gram + np.diag(alphas)
-            weights = np.linalg.solve(hessian, self.precision * pull)
-            errors = max(self._total - weights @ (2 * pull - gram @ weights), 1e-12)
-            if again and active:
+            weights = np.linalg.solve(hessian, self.precision * moments)
+            errors = max(self._total - weights @ (2 * moments - gram @ weights), 1e-12)
+            if first_pass and active:
                 free = self._rows - len(active) + alphas @ np.diag(np.linalg.inv(hessian))
                 self.precision = min(max(free, 1e-3) / errors, MAX_PRECISION)
-        self._slopes = self.precision * (self._pull - weights @ self._gram[active])
+        self._slopes = self.precision * (self._moments - weights @ self._gram[active])
         return weights, (self._rows * np.log(self.precision / (2 * np.pi)) - self.precision * errors) / 2
 
     def products(self, chosen: list[int]) -> Array:
@@ -65,28 +65,31 @@ class Bernoulli(Likelihood):
         super().__init__(len(positive))
         self._design, self._signs = design, np.where(positive, 1.0, -1.0)
 
-    def settle(self, active: list[int], alphas: Array, start: Array) -> tuple[Array, float]:
+    def find_mode(self, active: list[int], alphas: Array, start: Array) -> tuple[Array, float]:
         # A copy of a few functions is quicker to read, and one of many would double the memory.
         few = 8 * len(active) < len(self._design)
         design = self._design[active] if few else self._design
-        places = list(range(len(active))) if few else active
+        positions = list(range(len(active))) if few else active
 
         def margins_of(weights: Array) -> Array:
-            return np.asarray(self._signs * (np.bincount(places, weights, len(design)) @ design))
+            return np.asarray(self._signs * (np.bincount(positions, weights, len(design)) @ design))
 
-        def merit(weights: Array, margins: Array) -> float:
+        def log_posterior(weights: Array, margins: Array) -> float:
             return float(log_expit(margins).sum() - alphas @ weights**2 / 2)
 
         weights, margins = start, margins_of(start) if active else np.zeros(len(self._signs))
         for _ in range(100):
             wrong = expit(-margins)
             self._errors, self._precisions = self._signs * wrong, wrong * (1 - wrong)
-            gradient, gram = (design @ self._errors)[places] - alphas * weights, self._weighted_gram(design)
-            step = np.linalg.solve(gram[np.ix_(places, places)] + np.diag(alphas), gradient)
-            if gradient @ step < self.least_gain**2 / 100:
+            gradient, gram = (
+                (design @ self._errors)[positions] - alphas * weights,
+                self._weighted_gram(design),
+            )
+            step = np.linalg.solve(gram[np.ix_(positions, positions)] + np.diag(alphas), gradient)
+            if gradient @ step < self.min_gain**2 / 100:
                 break
-            now, move = merit(weights, margins), margins_of(step)
-            while merit(weights + step, margins + move) < now and gradient @ step > 1e-12:
+            current, move = log_posterior(weights, margins), margins_of(step)
+            while log_posterior(weights + step, margins + move) < current and gradient @ step > 1e-12:
                 step, move = step / 2, move / 2
             weights, margins = weights + step, margins + move
         self._gram = None if few else gram
@@ -94,9 +97,9 @@ class Bernoulli(Likelihood):
 
     def _weighted_gram(self, design: Array) -> Array:
         gram, roots = np.zeros((len(design), len(design))), np.sqrt(self._precisions)
-        for start in range(0, len(roots), PIECE_ROWS):
-            piece = design[:, start : start + PIECE_ROWS] * roots[start : start + PIECE_ROWS]
-            gram += piece @ piece.T
+        for start in range(0, len(roots), CHUNK_ROWS):
+            chunk = design[:, start : start + CHUNK_ROWS] * roots[start : start + CHUNK_ROWS]
+            gram += chunk @ chunk.T
         return gram
 
     def products(self, chosen: list[int]) -> Array:

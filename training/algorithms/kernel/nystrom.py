@@ -1,4 +1,4 @@
-"""Kernel methods as linear models over a few basis functions (Williams and Seeger 2001)."""
+"""The Nyström approximation: kernel methods as linear models (Williams and Seeger 2001)."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,68 +13,71 @@ from sklearn.pipeline import make_pipeline
 from modelkiln.models.artifact.manifest import PREDICTION
 from modelkiln.models.catalog.kernels import KernelMethod
 from modelkiln.models.common.types import Array
-from modelkiln.training.algorithms.shared.linear import with_weights
-from modelkiln.training.algorithms.shared.sampling import some_rows
+from modelkiln.training.algorithms.shared.solving import sample_rows
 from modelkiln.training.core.contract import Fit, TrainingSet
+from modelkiln.training.core.estimators import with_weights
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.graph import Graph, Value
 from modelkiln.training.graph.kernels import Kernel
 
-PIECE_ROWS = 2048
-LEAST_EIGENVALUE = 1e-10  # of the largest: the others are rounding, or negative under the sigmoid kernel
+CHUNK_ROWS = 2048
+MIN_EIGENVALUE = 1e-10  # of the largest: the others are rounding, or negative under the sigmoid kernel
 
 
 class Basis(NamedTuple):
-    """A row's features are K(row, vectors) @ mix. Where either is the identity, it is sparse."""
+    """A feature map, K(row, vectors) @ normalisation. Where either matrix is the identity, it is sparse."""
 
     kernel: Kernel
     vectors: Array
-    mix: Array
+    normalisation: Array
 
     @classmethod
     def whitened(cls, kernel: Kernel, vectors: Array) -> "Basis":
-        """Features whose inner products are the kernel's, as far as these vectors span it."""
+        """Return features whose inner products are the kernel's, as far as these vectors span it."""
         if kernel.kernel == "linear" and vectors.shape[1] <= len(vectors):
             return cls._columns(kernel, vectors.shape[1])
         values, axes = np.linalg.eigh(kernel.matrix(vectors, vectors))
-        if not (kept := values > LEAST_EIGENVALUE * np.abs(values).max()).any():
+        kept = values > MIN_EIGENVALUE * np.abs(values).max()
+        if not kept.any():
             return cls(kernel, vectors[:1], np.zeros((1, 1)))
         return cls(kernel, vectors, axes[:, kept] / np.sqrt(values[kept]))
 
     @classmethod
     def approximate(cls, params: KernelMethod, data: TrainingSet, kernel: Kernel) -> "Basis":
-        """The linear kernel needs no landmarks: its features are the columns."""
+        """Return a basis of landmarks. The linear kernel needs none: its features are the columns."""
         if kernel.kernel == "linear":
             return cls._columns(kernel, data.x.shape[1])
         return cls.whitened(kernel, landmarks(params, data))
 
     @classmethod
     def _columns(cls, kernel: Kernel, count: int) -> "Basis":
-        return cls(kernel, axes := eye_array(count, format="csr"), axes)
+        identity = eye_array(count, format="csr")
+        return cls(kernel, identity, identity)
 
     @property
     def details(self) -> dict[str, Any]:
         return {} if self.kernel.kernel == "linear" else {"landmarks": len(self.vectors)}
 
     def features(self, x: Array) -> Array:
-        return np.asarray(self.kernel.matrix(x, self.vectors) @ self.mix)
+        return np.asarray(self.kernel.matrix(x, self.vectors) @ self.normalisation)
 
-    def pieces(self, x: Array, monitor: Monitor) -> Iterator[tuple[slice, Array]]:
-        for start in range(0, len(x), PIECE_ROWS):
+    def chunks(self, x: Array, monitor: Monitor) -> Iterator[tuple[slice, Array]]:
+        for start in range(0, len(x), CHUNK_ROWS):
             monitor.progress(start / len(x), "computing the kernel")
-            yield (rows := slice(start, start + PIECE_ROWS)), self.features(x[rows])
+            rows = slice(start, start + CHUNK_ROWS)
+            yield rows, self.features(x[rows])
 
     def portable(self) -> Nystroem:
         step = Nystroem(**self.kernel.arguments(), n_components=self.vectors.shape[0])
-        step.components_, step.normalization_ = self.vectors, self.mix.T
+        step.components_, step.normalization_ = self.vectors, self.normalisation.T
         step.n_features_in_ = self.vectors.shape[1]
         return step
 
     def build(
         self, graph: Graph, x: Value, weights: Array, bias: Array, dtype: npt.DTypeLike = np.float64
     ) -> Value:
-        """features @ weights + bias"""
-        return self.kernel.expansion(graph, x, self.vectors, self.mix @ weights, bias, dtype)
+        """Compute features @ weights + bias in the graph."""
+        return self.kernel.expansion(graph, x, self.vectors, self.normalisation @ weights, bias, dtype)
 
     def regression(self, weights: Array, bias: float, details: dict[str, Any]) -> Fit:
         pipeline = make_pipeline(self.portable(), with_weights(LinearRegression(), weights, bias))
@@ -87,7 +90,8 @@ class Basis(NamedTuple):
 
 
 def landmarks(params: KernelMethod, data: TrainingSet) -> Array:
-    chosen = some_rows(len(data.x), params.landmarks, data.seed)
+    """Sample the rows that span the approximation, and warn of it unless it was asked for."""
+    chosen = sample_rows(len(data.x), params.landmarks, data.seed)
     if params.exact is None:
         data.monitor.warn(
             "approximate",

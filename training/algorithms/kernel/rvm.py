@@ -1,4 +1,4 @@
-"""Relevance vector machines (Tipping 2001). Many classes are each set against the rest."""
+"""Relevance vector machines (Tipping 2001). Many classes are fitted one-vs-rest."""
 
 from functools import partial
 from typing import Any
@@ -12,30 +12,30 @@ from sklearn.pipeline import make_pipeline
 from modelkiln.models.artifact.manifest import PROBABILITIES, SCORES
 from modelkiln.models.catalog.kernels import Rvm
 from modelkiln.models.common.types import Array, Batch
-from modelkiln.training.algorithms.kernel.ard import with_kernel
+from modelkiln.training.algorithms.kernel.dispatch import fit_with_kernel
 from modelkiln.training.algorithms.kernel.likelihoods import Bernoulli, Gaussian
-from modelkiln.training.algorithms.kernel.nystrom import PIECE_ROWS, Basis, landmarks
+from modelkiln.training.algorithms.kernel.nystrom import CHUNK_ROWS, Basis, landmarks
 from modelkiln.training.algorithms.kernel.sparse_bayes import Solution, maximise
-from modelkiln.training.algorithms.shared.calibration import probabilities
-from modelkiln.training.algorithms.shared.linear import warn_not_converged, with_weights
-from modelkiln.training.algorithms.shared.threads import threads_for
+from modelkiln.training.algorithms.shared.calibration import classifier_outputs
+from modelkiln.training.algorithms.shared.solving import threads_for, warn_not_converged
 from modelkiln.training.core.contract import Fit, TrainingSet
-from modelkiln.training.graph import Graph, Value
+from modelkiln.training.core.estimators import with_weights
+from modelkiln.training.graph import Graph, Tensors, Value
 from modelkiln.training.graph.affine import softmax_head
 from modelkiln.training.graph.kernels import Kernel
 
 
 def train(params: Rvm, data: TrainingSet) -> Fit:
     with threads_for(len(data.x) ** 2):
-        return with_kernel(params, data, exactly=partial(_solve, exact=True), approximately=_solve)
+        return fit_with_kernel(params, data, exactly=partial(_solve, exact=True), approximately=_solve)
 
 
 def _solve(params: Rvm, data: TrainingSet, kernel: Kernel, *, exact: bool = False) -> Fit:
     x, y, classes = data.x, data.y, len(data.classes)
     candidates = np.unique(x if exact else landmarks(params, data), axis=0)
     design = np.ones((len(candidates) + 1, len(x)))  # the last function is the bias
-    for start in range(0, len(x), PIECE_ROWS):
-        design[:-1, start : start + PIECE_ROWS] = kernel.matrix(candidates, x[start : start + PIECE_ROWS])
+    for start in range(0, len(x), CHUNK_ROWS):
+        design[:-1, start : start + CHUNK_ROWS] = kernel.matrix(candidates, x[start : start + CHUNK_ROWS])
     # A wide kernel's functions are all nearly constant, and no single one would seem worth adding.
     means = design[:-1].mean(axis=1)
     design[:-1] -= means[:, None]
@@ -44,13 +44,13 @@ def _solve(params: Rvm, data: TrainingSet, kernel: Kernel, *, exact: bool = Fals
     design /= lengths[:, None]
     details: dict[str, Any] = {} if exact else {"landmarks": len(candidates)}
     solutions: list[Solution] = []
-    if classes:
-        for positive in range(classes == 2, classes):
+    if data.task.name == "classification":
+        first = 1 if classes == 2 else 0
+        for positive in range(first, classes):
             data.monitor.progress(len(solutions) / classes)
             with data.monitor.one_of(classes - positive):
-                solutions.append(
-                    maximise(Bernoulli(design, y == positive), params.max_iterations, data.monitor)
-                )
+                labels = Bernoulli(design, y == positive)
+                solutions.append(maximise(labels, params.max_iterations, data.monitor))
     else:
         likelihood = Gaussian(design, (y - y.mean()) / (y.std() or 1))
         solutions.append(maximise(likelihood, params.max_iterations, data.monitor))
@@ -60,26 +60,28 @@ def _solve(params: Rvm, data: TrainingSet, kernel: Kernel, *, exact: bool = Fals
         column[solution.active] = solution.weights / lengths[solution.active]
     weights[-1] -= means @ weights[:-1]
     relevant = np.flatnonzero(weights[:-1].any(axis=1))
-    if not (converged := all(solution.converged for solution in solutions)):
+    converged = all(solution.converged for solution in solutions)
+    if not converged:
         warn_not_converged(data, "Raise `params.max_iterations`, or lower `params.gamma`.")
     details |= {"n_relevance_vectors": len(relevant), "converged": converged}
     kept = relevant if len(relevant) else [0]  # a model of the bias alone gets a vector of no weight
     basis = Basis(kernel, candidates[kept], eye_array(len(kept), format="csr"))
-    if classes:
+    if data.task.name == "classification":
         return _classifier(basis, weights[kept], weights[-1], classes, details)
     return basis.regression(weights[kept, 0] * y.std(), weights[-1, 0] * y.std() + y.mean(), details)
 
 
 def _classifier(basis: Basis, weights: Array, biases: Array, classes: int, details: dict[str, Any]) -> Fit:
-    """Each machine gives its class a probability, and those of many classes are scaled to add up to one."""
+    """Combine one-vs-rest machines, with their probabilities scaled to add up to one."""
     machine = with_weights(SGDClassifier(loss="log_loss"), weights.T, biases, classes)
 
     def reference(x: Array) -> Batch:
         scores = machine.decision_function(basis.features(x))
-        shares = probabilities(scores, 1) if classes == 2 else softmax(log_expit(scores), axis=1)
-        return {PROBABILITIES: shares, SCORES: scores}
+        if classes == 2:
+            return classifier_outputs(scores, 1)
+        return {PROBABILITIES: softmax(log_expit(scores), axis=1), SCORES: scores}
 
-    def build(graph: Graph, x: Value) -> dict[str, Value]:
+    def build(graph: Graph, x: Value) -> Tensors:
         if classes == 2:
             return softmax_head(graph, basis.build(graph, x, weights[:, 0], biases))
         op, scores = graph.op, basis.build(graph, x, weights, biases)

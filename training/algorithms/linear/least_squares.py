@@ -1,12 +1,18 @@
 """Least squares by QR."""
 
+from typing import Any
+
 import numpy as np
 from scipy import linalg
+from sklearn.linear_model import LinearRegression
 
+from modelkiln.models.artifact.manifest import PREDICTION
 from modelkiln.models.catalog.linear import LeastSquares
 from modelkiln.models.common.types import Array
-from modelkiln.training.algorithms.shared.linear import linear_regression
+from modelkiln.training.algorithms.shared.details import coefficients
 from modelkiln.training.core.contract import Fit, TrainingSet
+from modelkiln.training.core.estimators import with_weights
+from modelkiln.training.graph.affine import affine
 
 # Of the largest singular value. Rounding leaves about 1e-15; NIST's hardest set has real signal at 1e-10.
 RANK_TOLERANCE = 1e-13
@@ -29,7 +35,7 @@ def train(params: LeastSquares, data: TrainingSet) -> Fit:
         left, singular, right = linalg.svd(reduced[:, :width], full_matrices=False)
         weights = right.T @ (singular / (singular**2 + params.ridge) * (left.T @ reduced[:, width]))
     # Without an intercept, one column's categories stand in for it.
-    elif rank < width - max(data.features.redundant - (not params.intercept), 0):
+    elif rank < width - max(data.features.redundant - (0 if params.intercept else 1), 0):
         data.monitor.warn(
             "dependent_columns",
             f"The features are linearly dependent (rank {rank} of {width}), so many coefficients fit equally "
@@ -38,8 +44,19 @@ def train(params: LeastSquares, data: TrainingSet) -> Fit:
     return linear_regression(data, weights, means[width] - means[:width] @ weights, rank=rank)
 
 
+def linear_regression(data: TrainingSet, weights: Array, bias: float, **details: Any) -> Fit:
+    """Return the `Fit` that predicts x @ weights + bias."""
+    estimator = with_weights(LinearRegression(), weights, bias)
+    return Fit(
+        reference=lambda x: {PREDICTION: estimator.predict(x)},
+        builders=[lambda graph, x: {PREDICTION: affine(graph, x, weights, bias)}],
+        portable=estimator,
+        details=coefficients(data, weights[None], np.array([bias]), []) | details,
+    )
+
+
 def least_norm(x: Array, y: Array) -> tuple[Array, int]:
-    """The shortest w that minimises |x w − y|, and the rank of x.
+    """Return the shortest w that minimises |x w − y|, and the rank of x.
 
     The rank is decided on columns of equal norm, since otherwise a column in small units counts as noise.
     """

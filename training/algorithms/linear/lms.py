@@ -6,7 +6,8 @@ from sklearn.utils.extmath import randomized_svd
 
 from modelkiln.models.catalog.linear import Lms
 from modelkiln.models.common.types import Array
-from modelkiln.training.algorithms.shared.linear import linear_regression, warn_not_converged
+from modelkiln.training.algorithms.linear.least_squares import linear_regression
+from modelkiln.training.algorithms.shared.solving import warn_not_converged
 from modelkiln.training.core.contract import Fit, TrainingSet, diverged
 from modelkiln.training.features.scaling import Extent
 
@@ -28,12 +29,12 @@ def train(params: Lms, data: TrainingSet) -> Fit:
     weights, errors, converged = np.zeros(x.shape[1]), y, False
     for epoch in range(1, epochs + 1):
         limit = HUBER_DEVIATIONS * _robust_deviation(errors) if params.loss == "huber" else np.inf
-        before, loss_before = weights, _loss(errors, limit)
+        before, loss_before = weights, _huber_loss(errors, limit)
         with np.errstate(all="ignore"):
             weights = _epoch(x, y, weights, step_rows, rate, limit, rng)
             errors = y - x @ weights
-            loss = _loss(errors, limit)
-        if not loss <= DIVERGED_LOSS * _loss(y, limit):
+            loss = _huber_loss(errors, limit)
+        if not loss <= DIVERGED_LOSS * _huber_loss(y, limit):
             raise diverged(rate)
         data.monitor.record(epoch=epoch, loss=loss * spread**2)
         data.monitor.progress(epoch / epochs)
@@ -42,9 +43,10 @@ def train(params: Lms, data: TrainingSet) -> Fit:
         converged = bool(np.linalg.norm(weights - before) <= params.tolerance)
         if converged or data.monitor.out_of_time():
             break
-    if params.learning_rate and not converged and loss > 2 * _loss(y, limit):
+    if params.learning_rate and not converged and loss > 2 * _huber_loss(y, limit):
         raise diverged(rate)
-    if not (converged := converged and _nothing_left_to_learn(data.x, errors.clip(-limit, limit))):
+    converged = converged and _errors_are_uncorrelated(data.x, errors.clip(-limit, limit))
+    if not converged:
         warn_not_converged(
             data, "Raise `params.epochs`, and leave out `params.learning_rate` and `preprocess.scale`."
         )
@@ -57,13 +59,13 @@ def _robust_deviation(errors: Array) -> float:
 
 
 def _stable_rate(x: Array, step_rows: int) -> float:
-    """The inverse of the curvature that a step meets: the top eigenvalue, or for one row the longest row²."""
+    """Return 1 ÷ the curvature that a step meets: the top eigenvalue, or for one row the longest row²."""
     top = randomized_svd(x, 1, random_state=0)[1][0] ** 2 / len(x)
     longest = np.einsum("ij,ij->i", x, x).max()
     return float(1 / (top if step_rows == len(x) else top + (longest - top) / step_rows))
 
 
-def _loss(errors: Array, limit: float) -> float:
+def _huber_loss(errors: Array, limit: float) -> float:
     clipped = errors.clip(-limit, limit)
     return float(clipped @ (errors - clipped / 2)) / len(errors)
 
@@ -96,8 +98,8 @@ def _epoch(
     return weights
 
 
-def _nothing_left_to_learn(x: Array, errors: Array) -> bool:
-    """On unscaled columns the steps get small long before the fit is good, so ask what one still explains."""
+def _errors_are_uncorrelated(x: Array, errors: Array) -> bool:
+    """Check that no column explains the errors: on unscaled ones the steps shrink long before that."""
     extent = Extent.of(x)
     covariances = (errors - errors.mean()) @ x / len(x)
     return bool((np.abs(covariances) < 0.02 * extent.deviation)[extent.varies].all())

@@ -1,26 +1,27 @@
-"""The perceptron. Many classes are each set against the rest."""
+"""The perceptron. Many classes are fitted one-vs-rest."""
 
 from typing import Any
 
 import numpy as np
 from sklearn import linear_model
 
-from modelkiln.models.artifact.manifest import PROBABILITIES, SCORES
 from modelkiln.models.catalog.base import Size
 from modelkiln.models.catalog.classifiers import Perceptron
 from modelkiln.models.common.labels import label_text
-from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.common.types import Array
 from modelkiln.training.algorithms.shared.calibration import (
     calibrated,
+    classifier_outputs,
     fit_inverse_temperature,
-    probabilities,
 )
-from modelkiln.training.algorithms.shared.linear import coefficients, warn_not_converged
+from modelkiln.training.algorithms.shared.details import coefficients
+from modelkiln.training.algorithms.shared.solving import warn_not_converged
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.core.monitor import Monitor
+from modelkiln.training.graph import Graph, Tensors, Value
 from modelkiln.training.graph.affine import affine, softmax_head
 
-TRIAL_EPOCHS = 30
+FOLD_EPOCHS = 30
 
 
 def train(params: Perceptron, data: TrainingSet) -> Fit:
@@ -35,26 +36,19 @@ def train(params: Perceptron, data: TrainingSet) -> Fit:
 
     # The rows that a plane was fitted to separate would make it look sure, so others set the temperature.
     def fit_and_score(x: Array, y: Array, others: Array) -> Array:
-        trial, _, _ = _fit(params, data, x, y, data.monitor.aside(), min(done, TRIAL_EPOCHS))
-        return np.asarray(trial.decision_function(others) / _unit(trial, x))
+        on_fold, _, _ = _fit(params, data, x, y, data.monitor.aside(), min(done, FOLD_EPOCHS))
+        return np.asarray(on_fold.decision_function(others) / _score_scale(on_fold, x))
 
-    inverse_temperature = (1 if data.labels_only else fit_inverse_temperature(fit_and_score, data)) / _unit(
-        estimator, x
-    )
+    inverse_temperature = fit_inverse_temperature(fit_and_score, data) / _score_scale(estimator, x)
     matrix = estimator.coef_[0] if classes == 2 else estimator.coef_.T
 
-    def reference(x: Array) -> Batch:
-        scores = estimator.decision_function(x)
-        return {PROBABILITIES: probabilities(scores, inverse_temperature), SCORES: scores}
+    def build(graph: Graph, x: Value) -> Tensors:
+        return softmax_head(graph, affine(graph, x, matrix, estimator.intercept_), inverse_temperature)
 
     names = [label_text(label) for label in data.classes]
     return Fit(
-        reference=reference,
-        builders=[
-            lambda graph, x: softmax_head(
-                graph, affine(graph, x, matrix, estimator.intercept_), inverse_temperature
-            )
-        ],
+        reference=lambda x: classifier_outputs(estimator.decision_function(x), inverse_temperature),
+        builders=[build],
         portable=calibrated(estimator, data, inverse_temperature),
         details=coefficients(data, estimator.coef_, estimator.intercept_, names)
         | {"converged": not errors, "epochs": done, "errors": errors},
@@ -64,7 +58,7 @@ def train(params: Perceptron, data: TrainingSet) -> Fit:
 def _fit(
     params: Perceptron, data: TrainingSet, x: Array, y: Array, monitor: Monitor, epochs: int | None = None
 ) -> tuple[Any, int, int]:
-    """The fitted estimator, the epochs that it ran, and the rows that it still gets wrong."""
+    """Return the fitted estimator, the epochs that it ran, and the rows that it still gets wrong."""
     estimator = linear_model.Perceptron(
         eta0=params.learning_rate,
         tol=None,
@@ -73,30 +67,31 @@ def _fit(
     )
     costs = data.class_weights(params.class_weight)[y]
     epochs = epochs or params.most_epochs(Size(len(x), x.shape[1], len(data.classes)))
-    done, least = 0, np.inf
+    done, best_cost = 0, np.inf
     while done < epochs:
-        stride = min(1 + done // 20, epochs - done)  # a call costs more than an epoch of small data
-        estimator.set_params(max_iter=stride).fit(x, y, sample_weight=costs)
-        done += stride
-        wrong = _wrong(estimator.decision_function(x), y)
+        count = min(1 + done // 20, epochs - done)  # a call costs more than an epoch of small data
+        estimator.set_params(max_iter=count).fit(x, y, sample_weight=costs)
+        done += count
+        wrong = _misclassified(estimator.decision_function(x), y)
         # On rows that no plane separates the weights never settle, so the best are kept (Gallant 1990).
-        if (cost := float(costs @ wrong)) < least:
-            least, pocket = cost, (estimator.coef_.copy(), estimator.intercept_.copy(), int(wrong.sum()))
+        cost = float(costs @ wrong)
+        if cost < best_cost:
+            best_cost, pocket = cost, (estimator.coef_.copy(), estimator.intercept_.copy(), int(wrong.sum()))
         monitor.record(epoch=done, loss=float(wrong.mean()))
         monitor.progress(done / epochs)
-        if not least or monitor.out_of_time():
+        if not best_cost or monitor.out_of_time():
             break
     estimator.coef_, estimator.intercept_, errors = pocket
     return estimator, done, errors
 
 
-def _unit(estimator: Any, x: Array) -> float:
+def _score_scale(estimator: Any, x: Array) -> float:
     """The usual size of a score, which differs from fit to fit."""
     return float(np.abs(estimator.decision_function(x)).mean()) or 1
 
 
-def _wrong(scores: Array, y: Array) -> Array:
-    """A row on the boundary counts as wrong."""
+def _misclassified(scores: Array, y: Array) -> Array:
+    """Return which rows are wrong. One on the boundary is."""
     if scores.ndim == 1:
         return np.asarray(scores * (2 * y - 1) <= 0)
     return np.asarray((scores >= scores[np.arange(len(y)), y, None]).sum(axis=1) > 1)

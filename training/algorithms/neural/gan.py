@@ -25,7 +25,7 @@ from modelkiln.training.algorithms.neural.gan_networks import (
 from modelkiln.training.algorithms.neural.sample_quality import assess_samples
 from modelkiln.training.core.contract import Fit, TrainingSet, diverged
 from modelkiln.training.features.scaling import Scaling
-from modelkiln.training.graph import Graph, Value
+from modelkiln.training.graph import Graph, Tensors, Value
 
 INSTANCE_NOISE, NOISE_ENDS = (
     0.5,
@@ -77,7 +77,7 @@ def train(params: Gan, data: TrainingSet) -> Fit:
             raise diverged(schedule.learning_rate)
         return {SAMPLE: drawn * scale.astype(x.dtype) + shift.astype(x.dtype)}
 
-    def build(graph: Graph, noise: Value, labels: Value | None = None) -> dict[str, Value]:
+    def build(graph: Graph, noise: Value, labels: Value | None = None) -> Tensors:
         drawn = generator.build(graph, noise, conditioning.build(graph, noise, labels))
         return {SAMPLE: scaling.undo(graph, graph.cast(drawn, x.dtype))}
 

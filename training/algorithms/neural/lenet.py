@@ -14,7 +14,7 @@ from modelkiln.training.algorithms.neural.export import channels_first, translat
 from modelkiln.training.algorithms.neural.loop import OneCycle, fit_network
 from modelkiln.training.algorithms.neural.objectives import objective_of
 from modelkiln.training.core.contract import Fit, TrainingSet
-from modelkiln.training.graph import Graph, Value
+from modelkiln.training.graph import Graph, Tensors, Value
 
 MAX_FIRST_MAP, MAX_LAST_MAP = 48, 8  # pixels a side, which bound the work and the weights at any image size
 # By stage, the least side that needs no padding. LeNet-5 has none, but takes its digits in a frame of 32.
@@ -42,7 +42,7 @@ def train(params: LeNet, data: TrainingSet) -> Fit:
         fit_network(body, images, rows, objective, schedule, data, prepare=standardise, augment=augment)
     network = nn.Sequential(standardise, *body).eval()
 
-    def build(parts: list[nn.Sequential], graph: Graph, x: Value) -> dict[str, Value]:
+    def build(parts: list[nn.Sequential], graph: Graph, x: Value) -> Tensors:
         x = channels_first(graph, x)
         for part in parts:
             x = translate(graph, part, x)

@@ -16,10 +16,10 @@ from modelkiln.training.algorithms.neural.export import translate
 from modelkiln.training.algorithms.neural.loop import EarlyStopping, Schedule, fit_network
 from modelkiln.training.algorithms.neural.objectives import Objective, objective_of
 from modelkiln.training.algorithms.neural.torch_utils import count_parameters, infer, seeded, threads_for
-from modelkiln.training.algorithms.shared.linear import warn_not_converged
+from modelkiln.training.algorithms.shared.solving import warn_not_converged
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.features.scaling import Extent, Scaling
-from modelkiln.training.graph import Graph, Value
+from modelkiln.training.graph import Graph, Tensors, Value
 
 MIN_VALIDATION_ROWS = 10  # the loss of fewer is mostly luck
 # A small table has few steps to an epoch, so the defaults count both.
@@ -43,7 +43,7 @@ def train(params: Mlp, data: TrainingSet) -> Fit:
                 further = replace(schedule, epochs=stopping.best_epoch)
                 network = _continue_on_all_rows(network, x, objective, params, further, data)
 
-    def build(graph: Graph, x: Value) -> dict[str, Value]:
+    def build(graph: Graph, x: Value) -> Tensors:
         return objective.build(graph, translate(graph, network, scaling.apply(graph, x)))
 
     layers, weights, biases = hidden_steps(network, params.activation)
@@ -78,9 +78,8 @@ def _scaled(x: Array, scaling: Scaling) -> Tensor:
 
 def _split(data: TrainingSet, share: float) -> tuple[Tensor, Tensor | None]:
     """Return the training rows, and the validation rows if there are enough."""
-    strata = data.y if data.classes else np.zeros(len(data.y), int)
-    kept, held = map(torch.from_numpy, data.splitter.hold_out(strata, share, data.seed))
-    return (kept, held) if len(held) >= MIN_VALIDATION_ROWS else (torch.arange(len(strata)), None)
+    kept, held = map(torch.from_numpy, data.splitter.hold_out(data.target.strata, share, data.seed))
+    return (kept, held) if len(held) >= MIN_VALIDATION_ROWS else (torch.arange(len(data.x)), None)
 
 
 def _schedule(params: Mlp, rows: int, features: int) -> Schedule:

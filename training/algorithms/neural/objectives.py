@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression
 from torch import Tensor, nn
 
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, SCORES
 from modelkiln.models.catalog.base import ClassWeight
 from modelkiln.models.common.types import Array, Batch
-from modelkiln.training.algorithms.shared.linear import with_weights
 from modelkiln.training.core.contract import TrainingSet
-from modelkiln.training.graph import Graph, Value
+from modelkiln.training.core.estimators import linear_classifier, with_weights
+from modelkiln.training.graph import Graph, Tensors, Value
 from modelkiln.training.graph.affine import softmax_head
 
 
-class Classification:
+class CrossEntropy:
     """A network's outputs as the logits of classes."""
 
     def __init__(self, data: TrainingSet, class_weight: ClassWeight) -> None:
@@ -39,19 +39,17 @@ class Classification:
         scores = logits[:, 1] - logits[:, 0] if self.outputs == 2 else logits
         return {PROBABILITIES: logits.softmax(dim=1).numpy(), SCORES: scores.numpy()}
 
-    def build(self, graph: Graph, logits: Value) -> dict[str, Value]:
+    def build(self, graph: Graph, logits: Value) -> Tensors:
         if self.outputs == 2:
             logits = graph.op.MatMul(graph.cast(logits, np.float64), graph.constant([-1, 1]))
         return softmax_head(graph, logits)
 
     def estimator(self, weights: Array, biases: Array) -> Any:
         """Return a last layer, (inputs, outputs), as a stock estimator."""
-        if self.outputs == 2:
-            weights, biases = np.diff(weights), np.diff(biases)
-        return with_weights(LogisticRegression(), weights.T, biases)
+        return linear_classifier(weights.T, biases)
 
 
-class Regression:
+class SquaredError:
     """A network's one output as the standardised target. Undoing that takes float64: offsets can be large."""
 
     outputs = 1
@@ -71,7 +69,7 @@ class Regression:
     def predict(self, outputs: Tensor) -> Batch:
         return {PREDICTION: outputs[:, 0].double().numpy() * self._scale + self._mean}
 
-    def build(self, graph: Graph, outputs: Value) -> dict[str, Value]:
+    def build(self, graph: Graph, outputs: Value) -> Tensors:
         standard = graph.cast(graph.reshape_rows(outputs), np.float64)
         stretched = graph.op.Mul(standard, graph.constant(self._scale))
         return {PREDICTION: graph.op.Add(stretched, graph.constant(self._mean))}
@@ -81,8 +79,8 @@ class Regression:
         return with_weights(LinearRegression(), weights[:, 0] * self._scale, bias)
 
 
-Objective = Classification | Regression
+Objective = CrossEntropy | SquaredError
 
 
 def objective_of(data: TrainingSet, class_weight: ClassWeight) -> Objective:
-    return Regression(data) if data.task.name == "regression" else Classification(data, class_weight)
+    return SquaredError(data) if data.task.name == "regression" else CrossEntropy(data, class_weight)
