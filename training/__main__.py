@@ -4,24 +4,20 @@ import logging
 import os
 import signal
 import sys
-import threading
 from pathlib import Path
 
 from modelkiln.models.common.errors import KilnError
 from modelkiln.models.common.logs import configure_logging
 from modelkiln.models.common.settings import Settings
+from modelkiln.models.common.watchdog import on_parent_exit
 
 # Of the worker and its fits. Serving comes first, and yet a fit keeps 29% of a core that it shares with a
 # busy process of normal priority: Linux weighs the two as 423 to 1,024. At 19 it would keep 1.4%.
 WORKER_NICENESS = 4
 
 
-def _stop_when_input_closes() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
 def main(program: str, *arguments: str) -> None:
+    """Run `demo-data`, `convert` or `worker`, and import only what that one needs."""
     if program == "demo-data":
         from modelkiln.training.demo_data import write_demo_files
 
@@ -34,14 +30,15 @@ def main(program: str, *arguments: str) -> None:
         return
     supervised = "--with-parent" in arguments
     if supervised:
-        threading.Thread(target=_stop_when_input_closes, daemon=True).start()
+        on_parent_exit(lambda: os.kill(os.getpid(), signal.SIGTERM))
     os.nice(WORKER_NICENESS)
     from modelkiln.models.store.outage import Outage
-    from modelkiln.training.worker.main import work
+    from modelkiln.training.worker.main import run_worker
 
-    configure_logging((settings := Settings()).log_level)
+    settings = Settings()
+    configure_logging(settings.log_level)
     try:
-        work(settings, keep_trying=supervised)
+        run_worker(settings, keep_trying=supervised)
     except (KilnError, Outage) as error:
         logging.getLogger("modelkiln").error(error.detail, extra={"cause": getattr(error, "cause", None)})
     except Exception:  # Python's own report would show the message, which may hold a connection string

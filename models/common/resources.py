@@ -2,15 +2,11 @@
 
 import contextlib
 import math
-import multiprocessing
 import os
-import signal
-import threading
 from pathlib import Path
 
 import psutil
 
-from modelkiln.models.common.logs import configure_logging
 from modelkiln.models.common.settings import Settings
 
 CGROUP = Path("/sys/fs/cgroup")
@@ -35,25 +31,11 @@ def cpu_quota(root: Path = CGROUP) -> int:
 
 
 def thread_count(settings: Settings) -> int:
+    """The cores for a fit, or for large requests."""
     return settings.threads or cpu_quota()
 
 
 def fit_memory(settings: Settings, root: Path = CGROUP) -> int:
+    """The bytes that a worker's fits may use together."""
     limits = _cgroup_numbers(root, "memory.max") + _cgroup_numbers(root, "memory/memory.limit_in_bytes")
     return settings.fit_memory_bytes or min([psutil.virtual_memory().total, *limits]) * 3 // 4
-
-
-def become_background_child(niceness: int) -> None:
-    """In a `multiprocessing` child: yield to the server, and end when the parent does, however it ends."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-
-    def follow() -> None:
-        parent.join()
-        os._exit(1)
-
-    # Ctrl-C reaches the whole process group; the parent decides what becomes of its children.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.nice(niceness)
-    configure_logging()
-    threading.Thread(target=follow, daemon=True).start()

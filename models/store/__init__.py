@@ -1,5 +1,6 @@
 """Everything that is kept: a database for the records and a blob store for the files."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from modelkiln.models.jobs.recipe import Promote
 from modelkiln.models.store import tables
 from modelkiln.models.store.blobs import Blobs
 from modelkiln.models.store.database import Database, postgresql_url, sqlite_url
-from modelkiln.models.store.folder import SQLITE_FILE, prepare_data_folder
+from modelkiln.models.store.folder import SQLITE_FILE, Reserve, Scratch, prepare_data_folder
 from modelkiln.models.store.records.datasets import Datasets
 from modelkiln.models.store.records.jobs import Claim, Jobs, end_job, scrub_jobs_of_dataset
 from modelkiln.models.store.records.keys import Keys
@@ -23,14 +24,13 @@ from modelkiln.models.store.records.registry import Files, Registry, Version, ge
 from modelkiln.models.store.records.registry_changes import RegistryChanges, add_version
 from modelkiln.models.store.records.traffic import Traffic
 from modelkiln.models.store.records.workers import Workers
-from modelkiln.models.store.reserve import Reserve
-from modelkiln.models.store.scratch import Scratch
 
 # A blob is written before the row that names it, so a young one without a row may yet get one.
 ORPHAN_AGE = timedelta(hours=1)
 
 
 def named_blobs(connection: Connection) -> set[str]:
+    """The keys of all blobs that a row refers to."""
     named = union(
         select(tables.datasets.c.blob),
         select(tables.jobs.c.dataset_blob).where(tables.jobs.c.status.in_(UNFINISHED)),
@@ -40,6 +40,8 @@ def named_blobs(connection: Connection) -> set[str]:
 
 
 class Store:
+    """The database and the blobs, with one attribute for each kind of record."""
+
     def __init__(self, settings: Settings) -> None:
         data_dir = prepare_data_folder(settings)
         if url := postgresql_url(settings):
@@ -61,7 +63,7 @@ class Store:
         self.workers = Workers(self.database)
 
     def check(self) -> None:
-        """Raises an `Outage` unless the database and the blobs can be reached."""
+        """Raise an `Outage` unless the database and the blobs can be reached."""
         self.registry.revision()
         self.blobs.check()
 
@@ -70,7 +72,7 @@ class Store:
         self.database.engine.dispose()
 
     def add_version(self, model: str, manifest: Manifest, onnx: Path, promote: Promote) -> Version:
-        """A version that no job made."""
+        """Publish an imported version."""
         with self.blobs.putting(onnx) as blob, self.database.write() as connection:
             number, _ = add_version(connection, model, manifest, Files(blob, onnx.stat().st_size), promote)
             return get_version(connection, Reference(model, number))
@@ -79,24 +81,25 @@ class Store:
         self,
         claim: Claim,
         manifest: Manifest,
-        onnx: Path,
-        pickle: Path,
-        seen: Path,
-        evidence: Path,
+        paths: Sequence[Path],
         comparison: Comparison | None,
         **job_values: Any,
     ) -> None:
-        """The files first; then, in one transaction, the version, its alias and the job's end."""
+        """Store a job's files; then, in one transaction, add its version, move `live` and end the job.
+
+        `paths` are the ONNX file, the pickle, the training rows' fingerprints and the report's data.
+        """
+        onnx, pickle, seen, report_data = paths
         with (
             self.blobs.putting(onnx) as onnx_blob,
             self.blobs.putting(pickle) as pickle_blob,
             self.blobs.putting(seen) as seen_blob,
-            self.blobs.putting(evidence) as evidence_blob,
+            self.blobs.putting(report_data) as report_blob,
             self.database.write() as connection,
         ):
-            if not connection.scalar(select(tables.jobs.c.id).where(claim.stands())):
+            if not connection.scalar(select(tables.jobs.c.id).where(claim.fence())):
                 raise Conflict("The job was cancelled, or has moved to another worker.")
-            files = Files(onnx_blob, onnx.stat().st_size, pickle_blob, seen_blob, evidence_blob)
+            files = Files(onnx_blob, onnx.stat().st_size, pickle_blob, seen_blob, report_blob)
             number, promotion = add_version(
                 connection,
                 claim.recipe.model,
@@ -108,7 +111,7 @@ class Store:
             )
             unused = end_job(
                 connection,
-                claim.stands(),
+                claim.fence(),
                 "succeeded",
                 version=number,
                 promotion=promotion,

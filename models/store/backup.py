@@ -61,12 +61,13 @@ def _copy(source: Connection, target: Connection, renamed: dict[str, str]) -> No
 
 
 def back_up(store: Store, path: Path) -> list[str]:
-    """Returns the causes for the files that are damaged in the store, and so were left out."""
+    """Write a backup. Return a message for each file that is damaged in the store, and so was left out."""
     with (
         store.scratch.folder() as folder,
         tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as beside,
     ):
-        (partial := Path(beside, "backup")).touch(PRIVATE_FILE)
+        partial = Path(beside, "backup")
+        partial.touch(PRIVATE_FILE)
         with zipfile.ZipFile(partial, "w") as archive:
             # A file may be deleted between the snapshot and its turn. A later snapshot no longer names it.
             tried: dict[str, str | None] = {}
@@ -89,6 +90,7 @@ def back_up(store: Store, path: Path) -> list[str]:
 
 
 def _snapshot(store: Store, folder: Path) -> set[str]:
+    """Copy the records to a SQLite file in the folder, and return the blobs that they name."""
     (folder / SQLITE_FILE).unlink(missing_ok=True)
     if store.database.engine.name == "sqlite":  # commits wait while it is read, so it takes the quick way
         with store.database.transaction("") as source:
@@ -101,6 +103,7 @@ def _snapshot(store: Store, folder: Path) -> set[str]:
 
 
 def _archive_blob(store: Store, key: str, archive: zipfile.ZipFile, folder: Path) -> str | None:
+    """Add a blob to the archive, or return what is wrong with it."""
     try:
         store.blobs.download(key, folder / "blob")
     except Unavailable as error:
@@ -120,7 +123,10 @@ def _add(archive: zipfile.ZipFile, file: Path, name: str, compression: int) -> N
 
 
 def restore(store: Store, path: Path) -> list[str]:
-    """Returns the files that the archive lacks. The records go in last, so a failed one can be run again."""
+    """Fill an empty store from a backup, and return the keys of the files that it lacks.
+
+    The records go in last, so a restore that failed can be run again.
+    """
     with store.database.read() as connection:
         _require_empty(connection)
     renamed: dict[str, str] = {}
@@ -128,8 +134,8 @@ def restore(store: Store, path: Path) -> list[str]:
         with zipfile.ZipFile(path) as archive, store.scratch.folder() as folder:
             _extract(archive, SQLITE_FILE, folder / SQLITE_FILE)
             with _records_in(folder) as records, records.read() as source:
-                members = set(archive.namelist())
-                for key in (named := named_blobs(source)):
+                members, named = set(archive.namelist()), named_blobs(source)
+                for key in named:
                     if f"blobs/{key}" in members:
                         renamed[key] = store.blobs.put(_extract(archive, f"blobs/{key}", folder / "blob"))
                         if sha256_of(renamed[key]) != sha256_of(key):

@@ -41,13 +41,13 @@ def file_sha256(file: Path) -> str:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 
-def _check(key: str, found: str) -> None:
+def _check_hash(key: str, found: str) -> None:
     if found != sha256_of(key):
         raise Unavailable(f"The stored file {key} is corrupt: its hash differs.", code=DAMAGED)
 
 
-def _linked(file: Path, name: Path) -> bool:
-    """A second name spares a copy, where the file system has them."""
+def _try_link(file: Path, name: Path) -> bool:
+    """Make a hard link, which spares a copy. Return False if the file system cannot."""
     try:
         name.hardlink_to(file)
     except OSError:
@@ -55,8 +55,8 @@ def _linked(file: Path, name: Path) -> bool:
     return True
 
 
-def _flush(path: Path) -> None:
-    """The row that names a blob survives a power cut, so the blob has to as well."""
+def _fsync(path: Path) -> None:
+    """Write a file or folder to disk. The row that names a blob survives a power cut, so it has to too."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -65,7 +65,7 @@ def _flush(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def _reaching() -> Iterator[None]:
+def _translating_errors() -> Iterator[None]:
     try:
         yield
     except (BaseError, PermissionError) as error:
@@ -80,6 +80,8 @@ def _reaching() -> Iterator[None]:
 
 
 class Blobs:
+    """Files under keys. Every read is checked against the hash in the key."""
+
     def __init__(self, settings: Settings, mark: str) -> None:
         self._mark, self._folder = mark, None if settings.s3_url else settings.data_dir.resolve() / "blobs"
         self._store: S3Store | LocalStore
@@ -90,9 +92,9 @@ class Blobs:
             self._store = LocalStore(self._folder)
 
     def check(self) -> None:
-        """Raises unless they can be reached. Asking for one blob would not tell it from a missing bucket."""
+        """Raise unless the bucket answers. Asking for one blob would not show that the bucket is missing."""
         if not self._folder:
-            with _reaching():
+            with _translating_errors():
                 self._store.list_with_delimiter("none")
 
     @contextlib.contextmanager
@@ -109,16 +111,16 @@ class Blobs:
         key = f"{file_sha256(file)}-{self._mark}-{secrets.token_hex(6)}"
         if not self._folder:
             self.check()  # an upload would wait long for a bucket that has fallen silent
-            with _reaching():
+            with _translating_errors():
                 self._uploads.put(key, file, max_concurrency=2)
             return key
-        with _reaching():
-            if not _linked(file, self._folder / key):
+        with _translating_errors():
+            if not _try_link(file, self._folder / key):
                 shutil.copyfile(file, self._folder / key)
         with contextlib.suppress(PermissionError):  # some file systems keep no permissions
             (self._folder / key).chmod(PRIVATE_FILE)
-        _flush(self._folder / key)
-        _flush(self._folder)
+        _fsync(self._folder / key)
+        _fsync(self._folder)
         return key
 
     def read(self, key: str) -> bytes:
@@ -130,10 +132,10 @@ class Blobs:
             pass
 
     def download(self, key: str, file: Path) -> None:
-        """The file may be the blob itself under another name, so it is only for reading."""
+        """Copy a blob to a file, for reading only: the file may be a hard link to the blob."""
         file.unlink(missing_ok=True)
-        if self._folder and _linked(self._folder / key, file):
-            _check(key, file_sha256(file))
+        if self._folder and _try_link(self._folder / key, file):
+            _check_hash(key, file_sha256(file))
             return
         with file.open("wb") as copy:
             copy.writelines(self._checked_chunks(key))
@@ -141,7 +143,7 @@ class Blobs:
     def _checked_chunks(self, key: str) -> Iterator[bytes]:
         digest = hashlib.sha256()
         try:
-            with _reaching():
+            with _translating_errors():
                 size = self._store.head(key)["size"]
                 for start in range(0, size, CHUNK):
                     chunk = self._store.get_range(key, start=start, end=min(start + CHUNK, size)).to_bytes()
@@ -150,17 +152,17 @@ class Blobs:
         except FileNotFoundError:
             self.check()
             raise Unavailable(f"The stored file {key} is missing.", code=DAMAGED) from None
-        _check(key, digest.hexdigest())
+        _check_hash(key, digest.hexdigest())
 
     def delete(self, *keys: str) -> None:
-        """Their rows are gone by now, so what an outage leaves behind is for `Store.sweep`."""
+        """Delete blobs whose rows are gone. What an outage leaves behind is for `Store.sweep`."""
         with contextlib.suppress(Outage, Unavailable):
             for key in keys:
-                with _reaching(), contextlib.suppress(FileNotFoundError):
+                with _translating_errors(), contextlib.suppress(FileNotFoundError):
                     self._store.delete(key)
 
     def written_before(self, time: datetime) -> set[str]:
-        """This database's own. A folder or bucket that was paired with the wrong one must not be swept."""
-        with _reaching():
+        """The keys of this database's older blobs. Another's, in the same place, must not be swept."""
+        with _translating_errors():
             found = (blob for page in self._store.list() for blob in page if blob["last_modified"] < time)
             return {blob["path"] for blob in found if f"-{self._mark}-" in blob["path"]}

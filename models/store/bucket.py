@@ -14,8 +14,8 @@ from modelkiln.models.common.settings import Settings
 
 # A request carries at most 5 MiB, and two run at once, so this is enough for a link of 150 kbit/s. obstore's
 # own 30 seconds would need 3 Mbit/s.
-LONGEST_REQUEST = timedelta(minutes=10)
-LONGEST_SILENCE = timedelta(seconds=30)
+REQUEST_TIMEOUT = timedelta(minutes=10)
+READ_TIMEOUT = timedelta(seconds=30)
 
 
 def open_bucket(url: str, settings: Settings, *, for_uploads: bool = False) -> S3Store:
@@ -40,10 +40,10 @@ def open_bucket(url: str, settings: Settings, *, for_uploads: bool = False) -> S
     options: Any = {
         "allow_http": (settings.s3_endpoint or "").startswith("http://"),
         "connect_timeout": timedelta(seconds=3),
-        "timeout": LONGEST_REQUEST,
+        "timeout": REQUEST_TIMEOUT,
     }
     if not for_uploads:
-        options["read_timeout"] = LONGEST_SILENCE
+        options["read_timeout"] = READ_TIMEOUT
     try:
         with _without_variables(*hidden):
             return S3Store.from_url(

@@ -29,13 +29,13 @@ from sqlalchemy import (
 from modelkiln.models.common.errors import Invalid, Unavailable
 from modelkiln.models.common.settings import MIB, Settings
 from modelkiln.models.store import tables
+from modelkiln.models.store.folder import Reserve
 from modelkiln.models.store.outage import DISK_IS_FULL, Outage, denied
-from modelkiln.models.store.reserve import Reserve
 
 LATEST_MIGRATION = max(file.name[:4] for file in Path(__file__).parent.glob("migrations/versions/0*.py"))
 WRITE_LOCK = 0x6B696C6E  # "kiln"
 # libpq's own defaults would wait for minutes on a host that has vanished.
-POSTGRESQL_PATIENCE = {
+POSTGRESQL_TIMEOUTS = {
     "connect_timeout": "3",
     "keepalives_idle": "2",
     "keepalives_interval": "1",
@@ -51,9 +51,9 @@ BEGIN_WRITING = {
 }
 BEGIN_READING = {"sqlite": "BEGIN", "postgresql": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY"}
 
-DATABASE_IS_AWAY = "The database cannot be used just now."
-SQLITE_PATIENCE_SECONDS = 30
-MOST_REWRITTEN_BYTES = 32 * MIB
+DATABASE_UNAVAILABLE = "The database cannot be used just now."
+SQLITE_TIMEOUT_SECONDS = 30
+MAX_VACUUM_BYTES = 32 * MIB
 INSUFFICIENT_PRIVILEGE, DISK_FULL = "42501", "53100"  # PostgreSQL's SQLSTATE codes
 
 Item = TypeVar("Item")
@@ -69,6 +69,7 @@ def sqlite_url(file: Path) -> URL:
 
 
 def postgresql_url(settings: Settings) -> URL | None:
+    """The checked URL with our timeouts, or None for SQLite."""
     if not settings.database_url:
         return None
     try:
@@ -81,7 +82,7 @@ def postgresql_url(settings: Settings) -> URL | None:
             "MODELKILN_DATABASE_URL must look like postgresql://user:password@host:5432/database, with any "
             "@, : or / of the password percent-encoded. Leave it unset for SQLite."
         )
-    return url.set(drivername="postgresql+psycopg", query=POSTGRESQL_PATIENCE | dict(url.query))
+    return url.set(drivername="postgresql+psycopg", query=POSTGRESQL_TIMEOUTS | dict(url.query))
 
 
 def postgresql_engine(url: URL, **options: Any) -> Engine:
@@ -90,7 +91,7 @@ def postgresql_engine(url: URL, **options: Any) -> Engine:
 
 
 def _sqlite_engine(url: URL, **options: Any) -> Engine:
-    engine = create_engine(url, connect_args={"timeout": SQLITE_PATIENCE_SECONDS}, **options)
+    engine = create_engine(url, connect_args={"timeout": SQLITE_TIMEOUT_SECONDS}, **options)
     event.listen(engine, "connect", _configure_sqlite)
     return engine
 
@@ -107,10 +108,13 @@ def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
 
 
 class Database:
+    """An engine on a migrated schema, and its read and write transactions."""
+
     def __init__(self, url: URL, locks: Path, reserve: Reserve | None = None) -> None:
         self._kind, self._reserve = url.get_backend_name(), reserve
         self._reading = threading.RLock()
-        self.engine = (_sqlite_engine if self._kind == "sqlite" else postgresql_engine)(
+        make_engine = _sqlite_engine if self._kind == "sqlite" else postgresql_engine
+        self.engine = make_engine(
             url,
             json_serializer=lambda value: to_json(value, inf_nan_mode="null").decode(),
             json_deserializer=orjson.loads,
@@ -126,19 +130,19 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """A transaction that sees one moment. Keep it short: on SQLite, all others wait for it to end."""
-        turn = self._turn_to_read() if self._kind == "sqlite" else nullcontext()
-        with turn, self.transaction(BEGIN_READING[self._kind]) as connection:
+        lock = self._one_reader() if self._kind == "sqlite" else nullcontext()
+        with lock, self.transaction(BEGIN_READING[self._kind]) as connection:
             yield connection
 
     @contextmanager
-    def _turn_to_read(self) -> Iterator[None]:
+    def _one_reader(self) -> Iterator[None]:
         """Let one thread at a time read a SQLite file.
 
         A process's connections share one lock on the file, and a reader that finds it held joins in without
         yielding to a writer. Reads that kept overlapping would thus stop every other process's commits.
         """
-        if not self._reading.acquire(timeout=SQLITE_PATIENCE_SECONDS):
-            raise Outage(DATABASE_IS_AWAY, "database is locked")
+        if not self._reading.acquire(timeout=SQLITE_TIMEOUT_SECONDS):
+            raise Outage(DATABASE_UNAVAILABLE, "database is locked")
         try:
             yield
         finally:
@@ -159,18 +163,18 @@ class Database:
                     self._reserve.fill()
                 yield connection
             if self._reserve and from_reserve:
-                self._rewrite()
+                self._vacuum()
         finally:
             if self._reserve and from_reserve:  # take the space back before something else fills it
                 with suppress(Outage), self.write():
                     pass
 
-    def _rewrite(self) -> None:
+    def _vacuum(self) -> None:
         """Build a SQLite file anew, unless that would keep the others waiting long.
 
         `secure_delete` erases a row, but not the copy that stays behind when a row moves between pages.
         """
-        if Path(str(self.engine.url.database)).stat().st_size <= MOST_REWRITTEN_BYTES:
+        if Path(str(self.engine.url.database)).stat().st_size <= MAX_VACUUM_BYTES:
             with suppress(Outage), self.transaction("VACUUM"):  # the delete itself has committed
                 pass
 
@@ -182,7 +186,7 @@ class Database:
                 connection.exec_driver_sql(begin)
                 yield connection
         except (exc.DBAPIError, exc.TimeoutError) as error:
-            raise _explained(error) from None
+            raise _translate(error) from None
 
     def _migrate(self) -> None:
         with self.read() as connection:
@@ -197,8 +201,8 @@ class Database:
                 upgrade(connection, version_table)
 
 
-def _explained(error: Exception) -> Exception:
-    """Tell a refusal, which waiting will not cure, from an outage. Any other error stays as it is."""
+def _translate(error: Exception) -> Exception:
+    """Turn a driver's error into a refusal, which waiting will not cure, or an outage. Others stay."""
     original = getattr(error, "orig", error)
     cause = str(original).partition("\n")[0]
     code = getattr(original, "sqlstate", None) or getattr(original, "sqlite_errorname", None)
@@ -207,7 +211,7 @@ def _explained(error: Exception) -> Exception:
     if code in (DISK_FULL, "SQLITE_FULL"):
         return Outage(DISK_IS_FULL, cause)
     if isinstance(error, exc.OperationalError | exc.InterfaceError | exc.InternalError | exc.TimeoutError):
-        return Outage(DATABASE_IS_AWAY, cause)
+        return Outage(DATABASE_UNAVAILABLE, cause)
     return error
 
 
@@ -217,15 +221,17 @@ def _schema_version(connection: Connection) -> tuple[str, str]:
     It is Alembic's usual table, unless another program in the same database had that first.
     """
     present = set(inspect(connection).get_table_names())
-    noted_in = [name for name in ("modelkiln_version", "alembic_version") if name in present]
-    if noted_in and tables.registry_revision.name in present:  # which the first migration makes
-        return noted_in[0], connection.scalar(text(f"SELECT version_num FROM {noted_in[0]}")) or ""
+    version_tables = [name for name in ("modelkiln_version", "alembic_version") if name in present]
+    if version_tables and tables.registry_revision.name in present:  # which the first migration makes
+        return version_tables[0], connection.scalar(
+            text(f"SELECT version_num FROM {version_tables[0]}")
+        ) or ""
     if taken := sorted(present & tables.metadata.tables.keys()):
         raise Unavailable(
             f"Another program has tables in this database whose names modelkiln needs: {', '.join(taken)}. "
             "Give modelkiln a database of its own."
         )
-    return "modelkiln_version" if noted_in else "alembic_version", ""
+    return "modelkiln_version" if version_tables else "alembic_version", ""
 
 
 def newest_first(

@@ -17,7 +17,7 @@ log = logging.getLogger("modelkiln")
 
 
 class Outage(Exception):
-    """Not a `KilnError`, which is a verdict: after this one, a write may or may not have gone through."""
+    """A passing fault of the store. Unlike after a `KilnError`, a write may or may not have gone through."""
 
     def __init__(self, detail: str, cause: str) -> None:
         super().__init__(detail, cause)
@@ -30,22 +30,24 @@ def denied(detail: str) -> Unavailable:
 
 
 def outage_of(error: BaseException) -> Outage | None:
+    """The error as an outage, if it is one. A full disk is."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return Outage(DISK_IS_FULL, str(error.strerror))
     return error if isinstance(error, Outage) else None
 
 
-def retry_on_outage(work: Callable[[], Result], waiting: Callable[[], None] = lambda: None) -> Result:
-    """Repeats the work until no outage stops it. `waiting` may raise, to give up."""
-    told = False
+def retry_on_outage(call: Callable[[], Result], on_retry: Callable[[], None] = lambda: None) -> Result:
+    """Repeat a call until no outage stops it. `on_retry` may raise, to give up."""
+    logged = False
     while True:
         try:
-            return work()
+            return call()
         except Exception as error:
-            if not (outage := outage_of(error)):
+            outage = outage_of(error)
+            if not outage:
                 raise
-            if not told:
+            if not logged:
                 log.warning(outage.detail, extra={"cause": outage.cause})
-            told = True
+            logged = True
         time.sleep(RETRY_SECONDS)
-        waiting()
+        on_retry()

@@ -1,19 +1,16 @@
 """Checks an uploaded ONNX file in a child process, which is killed if it takes too much memory or time."""
 
 import asyncio
-import contextlib
 import multiprocessing
-import time
 from pathlib import Path
 
 import orjson
-import psutil
 
 from modelkiln.models.artifact.manifest import Manifest
 from modelkiln.models.common import errors
 from modelkiln.models.common.errors import Invalid, KilnError
-from modelkiln.models.common.resources import become_background_child
 from modelkiln.models.common.settings import MIB, Settings
+from modelkiln.models.common.watchdog import Limit, become_background_child, watch
 
 WATCH_SECONDS = 0.02
 
@@ -24,7 +21,7 @@ async def check_model_file(path: Path, settings: Settings) -> Manifest:
     child = multiprocessing.get_context("spawn").Process(target=_check, args=(path, settings, verdict))
     child.start()
     try:
-        await _watch(child, settings)
+        await asyncio.to_thread(_watch, child, settings)
     finally:
         child.kill()
         await asyncio.to_thread(child.join)
@@ -40,23 +37,17 @@ async def check_model_file(path: Path, settings: Settings) -> Manifest:
     return await asyncio.to_thread(Manifest.model_validate, found)
 
 
-async def _watch(child: multiprocessing.process.BaseProcess, settings: Settings) -> None:
-    deadline = time.monotonic() + settings.import_seconds
-    while child.is_alive():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if psutil.Process(child.pid).memory_info().rss > settings.import_memory_bytes:
-                raise Invalid(
-                    f"Loading and running the file took more than {settings.import_memory_bytes // MIB:,} "
-                    "MiB of memory (the `import_memory_bytes` setting).",
-                    code="out_of_memory",
-                )
-        if time.monotonic() > deadline:
-            raise Invalid(
-                f"Loading and running the file took more than {settings.import_seconds:g} seconds (the "
-                "`import_seconds` setting).",
-                code="too_slow",
-            )
-        await asyncio.sleep(WATCH_SECONDS)
+def _watch(child: multiprocessing.process.BaseProcess, settings: Settings) -> None:
+    took = "Loading and running the file took more than"
+    memory, seconds = settings.import_memory_bytes, settings.import_seconds
+    too_large = f"{took} {memory // MIB:,} MiB of memory (the `import_memory_bytes` setting)."
+    too_slow = f"{took} {seconds:g} seconds (the `import_seconds` setting)."
+    watch(
+        child,
+        memory=Limit(memory, Invalid(too_large, code="out_of_memory")),
+        seconds=Limit(seconds, Invalid(too_slow, code="too_slow")),
+        interval=WATCH_SECONDS,
+    )
 
 
 def _check(path: Path, settings: Settings, verdict: Path) -> None:

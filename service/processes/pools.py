@@ -11,8 +11,8 @@ from typing import TypeVar
 import psutil
 
 from modelkiln.models.common.errors import Unavailable
-from modelkiln.models.common.resources import become_background_child
 from modelkiln.models.common.settings import MIB
+from modelkiln.models.common.watchdog import become_background_child
 
 # A process may keep the memory of a large input, so it is replaced once it holds this much.
 RECYCLE_BYTES = 320 * MIB

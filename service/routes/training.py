@@ -100,7 +100,7 @@ def _queue(
     if (sent is None) == (fields.dataset is None):
         raise _not_one_source()
     once = Idempotency(key, _request_sha256(fields, file if sent else None)) if key else None
-    if once and (job := context.store.jobs.made_for(once)):  # even if its dataset has gone since
+    if once and (job := context.store.jobs.find_by_key(once)):  # even if its dataset has gone since
         return job
     stored, test = (
         None if name is None else context.store.datasets.get(name)

@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import logging
-import multiprocessing
 import os
 import shutil
 import signal
@@ -24,6 +23,7 @@ from modelkiln.models.artifact.runtime import choose_provider
 from modelkiln.models.common.errors import Unavailable
 from modelkiln.models.common.logs import configure_logging
 from modelkiln.models.common.settings import MIB, Settings
+from modelkiln.models.common.watchdog import on_parent_exit
 from modelkiln.models.store import Store
 from modelkiln.service.access.locality import check_exposure
 from modelkiln.service.processes.programs import training_program
@@ -93,11 +93,8 @@ class Supervisor(Multiprocess):
                 log.warning("A serving process %s, and is replaced.", how, extra={"pid": process.pid})
 
 
-def _stop_with_parent(sockets: Path) -> None:
-    """Shut down as on SIGTERM once the parent has ended, however it did."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
+def _shut_down(sockets: Path) -> None:
+    """Stop as on SIGTERM, and remove the folder that the parent has left behind."""
     shutil.rmtree(sockets, ignore_errors=True)
     os.kill(os.getpid(), signal.SIGTERM)
 
@@ -106,7 +103,7 @@ def tuned_app(settings: Settings, sockets: Path | None) -> ASGIApp:
     """Called in each serving process."""
     configure_logging(settings.log_level)
     if sockets:
-        threading.Thread(target=_stop_with_parent, args=(sockets,), daemon=True).start()
+        on_parent_exit(partial(_shut_down, sockets))
     # At the default of 700, the requests of one batch are enough to start a collection.
     gc.set_threshold(10_000)
     # Once glibc has freed a block this large it keeps smaller ones for reuse (see M_MMAP_THRESHOLD in

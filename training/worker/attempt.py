@@ -8,17 +8,20 @@ import logging
 import signal
 import time
 from collections.abc import Callable
-from multiprocessing.connection import Connection, wait
-from typing import Any, NoReturn, TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 import orjson
 import psutil
 
 from modelkiln.models.common.actor import ACTOR
 from modelkiln.models.common.errors import Conflict, KilnError, Unavailable
+from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Settings
+from modelkiln.models.common.watchdog import watch
 from modelkiln.models.jobs.job import JobError, Progress
 from modelkiln.models.store import Store
+from modelkiln.models.store.blobs import DAMAGED, sha256_of
 from modelkiln.models.store.outage import Outage, retry_on_outage
 from modelkiln.models.store.records.jobs import Claim
 from modelkiln.training.core.job_spec import (
@@ -28,11 +31,12 @@ from modelkiln.training.core.job_spec import (
     REPORT_DATA_FILE,
     SEEN_FILE,
     JobSpec,
+    LiveVersion,
+    LocalDataset,
     Outcome,
 )
-from modelkiln.training.worker.fetch import prepare_order
-from modelkiln.training.worker.forking import PROCESSES, end, fork
-from modelkiln.training.worker.limits import Crowded, SharedMemory, Stopwatch
+from modelkiln.training.worker.forking import exit_status, forked
+from modelkiln.training.worker.limits import GracePeriod, MemoryBudget, Preempted, wall_clock_limit
 
 MAX_ATTEMPTS = 10
 WATCH_SECONDS = 0.1
@@ -43,34 +47,14 @@ log = logging.getLogger("modelkiln")
 
 
 class FitDied(Exception):
-    """The attempt ended without a verdict, so DBOS makes another."""
+    """The fit's process ended without an outcome. DBOS makes another attempt."""
 
     def __init__(self, status: int) -> None:
         how = f"by {signal.Signals(-status).name}" if status < 0 else f"with the status {status}"
         super().__init__(f"the process of its fit ended {how}")
 
 
-def run_attempt(claim: Claim, store: Store, settings: Settings, memory: SharedMemory) -> None:
-    """Run a job until it has ended or has moved to another worker, or raise `FitDied`."""
-    ACTOR.set(claim.actor)
-    about = {"job": claim.job_id, "model": claim.recipe.model, "attempt": claim.counted_attempts}
-    log.info("A job started.", extra=about)
-    attempt = _Attempt(claim, store, settings, memory)
-    try:
-        if claim.counted_attempts > MAX_ATTEMPTS:
-            raise _given_up("the worker that ran it died")
-        ending = attempt.run()
-    except FitDied as death:
-        log.warning("A fit died.", extra=about | {"cause": str(death)})
-        if claim.counted_attempts < MAX_ATTEMPTS:
-            raise
-        ending = attempt.fail(JobError.of(_given_up(str(death))))
-    except KilnError as error:
-        ending = attempt.fail(JobError.of(error))
-    log.info("A job ended.", extra=about | {"outcome": ending})
-
-
-def _given_up(cause: str) -> Unavailable:
+def _too_many_attempts(cause: str) -> Unavailable:
     return Unavailable(
         f"The job was given up after {MAX_ATTEMPTS} attempts. In the last, {cause}. It may need more memory "
         "than the machine has.",
@@ -78,105 +62,146 @@ def _given_up(cause: str) -> Unavailable:
     )
 
 
-class _Attempt:
-    def __init__(self, claim: Claim, store: Store, settings: Settings, memory: SharedMemory) -> None:
+class Attempt:
+    """One claim's work on its job."""
+
+    def __init__(self, claim: Claim, store: Store, settings: Settings, memory: MemoryBudget) -> None:
         self._claim, self._store, self._settings, self._memory = claim, store, settings, memory
 
-    def run(self) -> str:
-        """`succeeded`, or the code of the job's error."""
+    def run(self) -> None:
+        """Run the job until it has ended or has moved to another worker, or raise `FitDied`."""
+        claim = self._claim
+        ACTOR.set(claim.actor)
+        about = {"job": claim.job_id, "model": claim.recipe.model, "attempt": claim.counted_attempts}
+        log.info("A job started.", extra=about)
+        try:
+            if claim.counted_attempts > MAX_ATTEMPTS:
+                raise _too_many_attempts("the worker that ran it died")
+            ending = self._fit_and_publish()
+        except FitDied as death:
+            log.warning("A fit died.", extra=about | {"cause": str(death)})
+            if claim.counted_attempts < MAX_ATTEMPTS:
+                raise
+            ending = self._fail(JobError.of(_too_many_attempts(str(death))))
+        except KilnError as error:
+            ending = self._fail(JobError.of(error))
+        log.info("A job ended.", extra=about | {"outcome": ending})
+
+    def _fit_and_publish(self) -> str:
+        """Return `succeeded`, or the code of the job's error."""
         claim, store = self._claim, self._store
         with contextlib.ExitStack() as stack:
-            folder = self._patiently(lambda: stack.enter_context(store.scratch.folder()))
-            order = self._patiently(lambda: prepare_order(claim, folder, store, self._settings))
-            outcome = self._fit_in_shared_memory(order)
-            findings: dict[str, Any] = {
+            folder = self._retry(lambda: stack.enter_context(store.scratch.folder()))
+            outcome = self._fit_within_budget(self._retry(lambda: self._fetch(folder)))
+            details: dict[str, Any] = {
                 "warnings": claim.plan.warnings + outcome.warnings,
                 "history": outcome.history,
             }
             if outcome.error:
-                return self.fail(outcome.error, **findings)
+                return self._fail(outcome.error, **details)
 
             def publish() -> None:
                 assert outcome.manifest is not None
                 store.check()  # else each try would leave its files behind
-                files = (
-                    folder / ONNX_FILE,
-                    folder / PICKLE_FILE,
-                    folder / SEEN_FILE,
-                    folder / REPORT_DATA_FILE,
-                )
-                store.publish(claim, outcome.manifest, *files, outcome.comparison, **findings)
+                files = [folder / name for name in (ONNX_FILE, PICKLE_FILE, SEEN_FILE, REPORT_DATA_FILE)]
+                store.publish(claim, outcome.manifest, files, outcome.comparison, **details)
 
-            self._patiently(publish)
+            self._retry(publish)
         return "succeeded"
 
-    def fail(self, error: JobError, **findings: object) -> str:
-        """It changes nothing once the claim is void."""
-        retry_on_outage(lambda: self._store.jobs.fail(self._claim, error, **findings))
-        return error.code
+    def _fetch(self, folder: Path) -> JobSpec:
+        """Download all that the fit needs, since its process never opens the store."""
+        claim = self._claim
 
-    def _patiently(self, work: Callable[[], Result]) -> Result:
-        stage = {"fraction": 0, "stage": "waiting for the store", "history": []}
-        return retry_on_outage(work, lambda: self._keep_in_touch(stage))
+        def download(key: str) -> Path:
+            self._store.blobs.download(key, folder / key)
+            return folder / key
 
-    def _keep_in_touch(self, news: dict[str, Any] | None) -> None:
-        with contextlib.suppress(Outage):
-            if not self._store.jobs.holds(self._claim):
-                raise Conflict("The job was cancelled, or has moved to another worker.", code="taken_away")
-            if news:
-                self._store.jobs.report(self._claim, Progress.model_validate(news), news["history"])
+        def dataset(key: str) -> LocalDataset:
+            return LocalDataset(path=download(key), sha256=sha256_of(key))
 
-    def _fit_in_shared_memory(self, order: JobSpec) -> Outcome:
+        live = None
+        if version := self._store.registry.live(claim.recipe.model):
+            live, files = LiveVersion(number=version.number, manifest=version.manifest), version.files
+            if claim.recipe.promote in ("unless_worse", "if_better") and claim.plan.metric:
+                try:
+                    live.seen = download(files.seen_blob) if files.seen_blob else None
+                    live.onnx = download(files.onnx_blob)
+                except Unavailable as error:  # a damaged version must not keep its replacement from training
+                    if error.code != DAMAGED:
+                        raise
+        return JobSpec(
+            recipe=claim.recipe,
+            plan=claim.plan,
+            dataset=dataset(claim.dataset_blob),
+            test_dataset=dataset(claim.test_blob) if claim.test_blob else None,
+            live=live,
+            threads=thread_count(self._settings),
+            folder=folder,
+        )
+
+    def _fit_within_budget(self, spec: JobSpec) -> Outcome:
         """Fit beside the worker's other jobs or, if memory runs out there, after the older ones."""
         job_id = self._claim.job_id
-        with self._memory.place(job_id):
+        with self._memory.register(job_id):
             while True:
-                has_company = bool(self._memory.older_than(job_id))
-                with contextlib.suppress(Crowded):
-                    outcome = self._fit(order)
+                is_oldest = not self._memory.older_than(job_id)
+                with contextlib.suppress(Preempted):
+                    outcome = self._fit(spec)
                     # The budget does not cover a GPU's memory, of which only the fit itself can tell.
-                    if not (has_company and outcome.error and outcome.error.code == "out_of_memory"):
+                    if is_oldest or not (outcome.error and outcome.error.code == "out_of_memory"):
                         return outcome
-                self._wait_for_memory()
+                self._wait_for_older_jobs()
 
-    def _wait_for_memory(self) -> None:
-        told: list[str] = []
+    def _wait_for_older_jobs(self) -> None:
+        reported: list[str] = []
         while older := self._memory.older_than(self._claim.job_id):
             stage = f"waiting for the memory of the jobs: {', '.join(older)}"
-            self._keep_in_touch(None if older == told else {"fraction": 0, "stage": stage, "history": []})
-            told = older
+            self._check_in(None if older == reported else {"fraction": 0, "stage": stage})
+            reported = older
             time.sleep(WATCH_SECONDS)
 
-    def _fit(self, order: JobSpec) -> Outcome:
-        news, child_end = PROCESSES.Pipe(duplex=False)
-        with news:
-            with child_end:
-                child = fork("run", order.model_dump_json(), child_end)
-            try:
-                with contextlib.suppress(EOFError, psutil.NoSuchProcess):
-                    self._watch(psutil.Process(child.pid), news)
-                wait([child.sentinel])
-            finally:
-                status = end(child)
-        if status:
-            raise FitDied(status)
-        return Outcome.model_validate_json((order.folder / OUTCOME_FILE).read_bytes())
-
-    def _watch(self, process: psutil.Process, news: Connection) -> NoReturn:
-        """Pass on the child's progress, until it ends or has to be ended."""
-        recipe = self._claim.recipe
+    def _fit(self, spec: JobSpec) -> Outcome:
+        """Fit in a child process, and pass on its progress."""
         # `auto` keeps to its limit by choosing what to fit, and promises a model however small the limit is.
-        limit = None if recipe.algorithm == "auto" else recipe.time_limit
-        stopwatch = Stopwatch(self._settings.fit_seconds, limit)
-        latest, stage, checked = None, "preparing", time.monotonic()
-        while True:
-            if news.poll(WATCH_SECONDS):
-                latest = orjson.loads(news.recv_bytes())
-                stage = latest["stage"]
-            if time.monotonic() - checked < WATCH_SECONDS:
-                continue
+        grace = GracePeriod(None if spec.recipe.algorithm == "auto" else spec.recipe.time_limit)
+        stage = "preparing"
+
+        def check(process: psutil.Process) -> None:
+            nonlocal stage
+            progress = None
+            with contextlib.suppress(EOFError, OSError):  # the child has just ended, maybe in mid-message
+                while reports.poll():
+                    progress = orjson.loads(reports.recv_bytes())
+                    stage = progress["stage"]
             self._memory.check(self._claim.job_id, process)
             cpu = process.cpu_times()
-            stopwatch.check(stage, cpu.user + cpu.system)
-            self._keep_in_touch(latest)
-            latest, checked = None, time.monotonic()
+            grace.check(stage, cpu.user + cpu.system)
+            self._check_in(progress)
+
+        memory, seconds = self._memory.limit(), wall_clock_limit(self._settings.fit_seconds)
+        with forked("run", spec.model_dump_json()) as (child, reports):
+            watch(child, memory=memory, seconds=seconds, interval=WATCH_SECONDS, also_check=check)
+        if status := exit_status(child):
+            raise FitDied(status)
+        return Outcome.model_validate_json((spec.folder / OUTCOME_FILE).read_bytes())
+
+    def _fail(self, error: JobError, **details: object) -> str:
+        """Fail the job, unless the claim is void, and return the error's code."""
+        retry_on_outage(lambda: self._store.jobs.fail(self._claim, error, **details))
+        return error.code
+
+    def _retry(self, call: Callable[[], Result]) -> Result:
+        """Repeat a call through an outage, for as long as the job is ours."""
+        progress = {"fraction": 0, "stage": "waiting for the store"}
+        return retry_on_outage(call, lambda: self._check_in(progress))
+
+    def _check_in(self, progress: dict[str, Any] | None) -> None:
+        """Raise if the claim is void, and else save the progress."""
+        jobs = self._store.jobs
+        with contextlib.suppress(Outage):
+            if not jobs.is_current(self._claim):
+                raise Conflict("The job was cancelled, or has moved to another worker.", code="taken_away")
+            if progress:
+                history = progress.get("history", [])
+                jobs.save_progress(self._claim, Progress.model_validate(progress), history)

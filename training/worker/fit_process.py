@@ -3,7 +3,6 @@
 import gc
 import io
 import logging
-import os
 import pkgutil
 import time
 from functools import partial
@@ -15,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from modelkiln.models.catalog import CATALOG, Auto
 from modelkiln.models.common.errors import Invalid, KilnError, Unavailable
-from modelkiln.models.common.resources import become_background_child
+from modelkiln.models.common.watchdog import become_background_child
 from modelkiln.models.jobs.job import JobError
 from modelkiln.models.store.outage import retry_on_outage
 from modelkiln.training.core.job_spec import (
@@ -30,29 +29,36 @@ from modelkiln.training.core.job_spec import (
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.fitting.devices import torch_backend
 from modelkiln.training.pipeline import library_versions, train_model
+from modelkiln.training.worker.forking import CUDA
 
 for entry in CATALOG.values():
     if entry is not Auto:
         pkgutil.resolve_name(entry.trainer)
-library_versions()
 torch_backend().preload()
+library_versions()
 THREAD_POOLS = ThreadpoolController()
 gc.freeze()  # a collection in a child would otherwise copy every page that holds an imported object
 
 
-def run(order_json: str, progress: Connection) -> None:
+def probe_cuda(pipe: Connection) -> None:
+    pipe.send_bytes(CUDA if torch_backend().cuda_trains() else b"")
+
+
+def run(pipe: Connection, spec_json: str) -> None:
+    """Train a model, send the progress down the pipe, and leave the files in the job's folder."""
     become_background_child(niceness=0)  # it has the worker's
-    order = JobSpec.model_validate_json(order_json)
-    THREAD_POOLS.limit(limits=order.threads)
-    torch_backend().set_threads(order.threads)
+    spec = JobSpec.model_validate_json(spec_json)
+    THREAD_POOLS.limit(limits=spec.threads)
+    torch_backend().set_threads(spec.threads)
     monitor = Monitor(
-        report=lambda news: progress.send_bytes(orjson.dumps(news, option=orjson.OPT_SERIALIZE_NUMPY)),
-        deadline=time.monotonic() + order.recipe.seconds,
+        report=lambda progress: pipe.send_bytes(orjson.dumps(progress, option=orjson.OPT_SERIALIZE_NUMPY)),
+        deadline=time.monotonic() + spec.recipe.seconds,
     )
     outcome, files = Outcome(), {}
     try:
-        artifacts = train_model(order, monitor)
-        np.save(seen := io.BytesIO(), artifacts.seen)
+        artifacts = train_model(spec, monitor)
+        seen = io.BytesIO()
+        np.save(seen, artifacts.seen)
         files = {ONNX_FILE: artifacts.onnx, PICKLE_FILE: artifacts.pickle, SEEN_FILE: seen.getvalue()}
         files[REPORT_DATA_FILE] = artifacts.report_data.packed()
         outcome.manifest, outcome.comparison = artifacts.manifest, artifacts.comparison
@@ -66,5 +72,4 @@ def run(order_json: str, progress: Connection) -> None:
         outcome.error = JobError.of(Unavailable(detail, code="fit_failed"))
     outcome.warnings, outcome.history = monitor.warnings, [dict(point) for point in monitor.history]
     for name, content in (files | {OUTCOME_FILE: outcome.model_dump_json().encode()}).items():
-        retry_on_outage(partial((order.folder / name).write_bytes, content))
-    os._exit(0)  # freeing what the fit built would only delay publishing
+        retry_on_outage(partial((spec.folder / name).write_bytes, content))

@@ -4,12 +4,12 @@ Importing them takes seconds; forking from a process that has done so does not.
 """
 
 import contextlib
-import importlib
 import multiprocessing
 import multiprocessing.forkserver
 import os
 import pkgutil
 import threading
+from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
@@ -18,8 +18,8 @@ from modelkiln.models.common.errors import Unavailable
 CHILD_MODULE = "modelkiln.training.worker.fit_process"
 CUDA = b"cuda"
 
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload([CHILD_MODULE, __name__])
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload([CHILD_MODULE, __name__])
 # Starting a process reads the exit status of every other that has ended, and a status can be read only once.
 _STATUS_LOCK = threading.Lock()
 
@@ -31,50 +31,42 @@ def start_fork_server() -> None:
     multiprocessing.forkserver.ensure_running()
 
 
-def fork(function: str, *arguments: object) -> BaseProcess:
-    """Start a function of the child's module."""
-    child = PROCESSES.Process(target=_call, args=(function, *arguments))
-    with _STATUS_LOCK:
-        child.start()
-    return child
+@contextlib.contextmanager
+def forked(function: str, *arguments: object) -> Iterator[tuple[BaseProcess, Connection]]:
+    """Start a function of `CHILD_MODULE`, whose first argument is a pipe. Yield the child and our end."""
+    ours, theirs = _CONTEXT.Pipe(duplex=False)
+    child = _CONTEXT.Process(target=_call, args=(function, theirs, *arguments))
+    with ours:
+        with theirs, _STATUS_LOCK:
+            child.start()
+        yield child, ours
 
 
-def end(child: BaseProcess) -> int | None:
-    """Kill a child unless it has ended, and return its exit status."""
-    with _STATUS_LOCK:
-        if child.is_alive():
-            child.kill()
+def exit_status(child: BaseProcess) -> int | None:
+    """Wait for a child to end, and return its exit status."""
     wait([child.sentinel])
     with _STATUS_LOCK:
         return child.exitcode
 
 
-def _call(function: str, *arguments: object) -> None:
-    pkgutil.resolve_name(f"{CHILD_MODULE}:{function}")(*arguments)
-
-
-def _probe(answer: Connection) -> None:
+def _call(name: str, pipe: Connection, *arguments: object) -> None:
     try:
-        importlib.import_module(CHILD_MODULE)
-        cuda_trains = pkgutil.resolve_name("modelkiln.training.algorithms.neural.backend:cuda_trains")
-        answer.send_bytes(CUDA if cuda_trains() else b"")
+        function = pkgutil.resolve_name(f"{CHILD_MODULE}:{name}")
     except ImportError as error:
-        answer.send_bytes(str(error).encode())
-    os._exit(0)
+        pipe.send_bytes(str(error).encode())
+        os._exit(1)
+    function(pipe, *arguments)
+    os._exit(0)  # freeing what a fit built would only delay publishing
 
 
 def has_cuda() -> bool:
-    """Ask a child, since a process that has touched CUDA cannot fork one that uses it.
+    """Whether a fit can use CUDA. Raises `Unavailable` if what a fit needs cannot be imported.
 
-    Raises `Unavailable` if the child cannot import what a fit needs.
+    A child finds out, since a process that has touched CUDA cannot fork one that uses it.
     """
-    ours, theirs = PROCESSES.Pipe(duplex=False)
-    child, answer = PROCESSES.Process(target=_probe, args=(theirs,)), b""
-    with ours, contextlib.suppress(EOFError):  # a broken driver may crash the child
-        with theirs:
-            child.start()
-        answer = ours.recv_bytes()
-    child.join()
+    answer = b""
+    with forked("probe_cuda") as (_, pipe), contextlib.suppress(EOFError):  # a broken driver may crash it
+        answer = pipe.recv_bytes()
     if answer not in (CUDA, b""):
         raise Unavailable(f"The libraries for training cannot be imported: {answer.decode()}.")
     return answer == CUDA

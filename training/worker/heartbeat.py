@@ -14,6 +14,8 @@ log = logging.getLogger("modelkiln")
 
 
 class Heartbeat:
+    """Tells the store that this worker is alive, and notices the others that have fallen silent."""
+
     def __init__(self, workers: Workers, own_id: str, timeout: float) -> None:
         self._workers, self._own_id, self._timeout = workers, own_id, timeout
         self._first_seen: dict[tuple[str, int], float] = {}
@@ -27,16 +29,16 @@ class Heartbeat:
         started = time.monotonic()
         try:
             self._workers.beat(self._own_id, cuda=self.cuda, fault=self.fault)
-            pulses = self._workers.all()
+            states = self._workers.all()
         except Outage:
             self._first_seen.clear()  # the others could not be heard either
             raise
-        counts = [(worker, pulse.beats) for worker, pulse in pulses.items()]
+        counts = [(worker, state.beats) for worker, state in states.items()]
         self._first_seen = {count: self._first_seen.get(count, time.monotonic()) for count in counts}
         for (worker, beats), since in self._first_seen.items():
             silence = started - since
             if silence > TIMEOUTS_TO_COME_BACK * self._timeout:
                 self._workers.forget(worker, beats)
-            elif silence > self._timeout and pulses[worker].working:
+            elif silence > self._timeout and states[worker].working:
                 log.warning("A worker has stopped answering.", extra={"worker": worker})
                 self._workers.mark_gone(worker, beats)

@@ -10,17 +10,18 @@ import psutil
 
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.settings import GIB
+from modelkiln.models.common.watchdog import Limit
 
 MIN_GRACE_SECONDS = 15
 UNTIMED_STAGES = ("preparing", "checking")
 """Before and after the algorithm's own work, where stopping early would leave no model."""
 
 
-class Crowded(Exception):
+class Preempted(Exception):
     """The fits together need too much memory, and this one has to wait for the older ones."""
 
 
-class SharedMemory:
+class MemoryBudget:
     """One budget for all the fits of a worker.
 
     What a fit needs is only known once it runs. So all start at once and, if together they pass the budget,
@@ -31,9 +32,17 @@ class SharedMemory:
         self._budget, self._lock = budget, threading.Lock()
         self._fits: dict[str, psutil.Process | None] = {}  # by job, oldest first
 
+    def limit(self) -> Limit:
+        """The limit for a fit that runs alone."""
+        detail = (
+            f"The fit needed more than its {self._budget / GIB:.2g} GiB of memory. Use fewer rows or "
+            "features, or raise MODELKILN_FIT_MEMORY_BYTES."
+        )
+        return Limit(self._budget, Invalid(detail, code="out_of_memory"))
+
     @contextlib.contextmanager
-    def place(self, job_id: str) -> Iterator[None]:
-        """Keep the job's rank, also while its fit has given way."""
+    def register(self, job_id: str) -> Iterator[None]:
+        """Add a job as the youngest. It keeps its rank while its fit is preempted."""
         with self._lock:
             self._fits[job_id] = None
         try:
@@ -44,17 +53,11 @@ class SharedMemory:
 
     def older_than(self, job_id: str) -> list[str]:
         with self._lock:
-            order = list(self._fits)
-        return order[: order.index(job_id)] if job_id in order else []
+            jobs = list(self._fits)
+        return jobs[: jobs.index(job_id)] if job_id in jobs else []
 
     def check(self, job_id: str, process: psutil.Process) -> None:
-        """Raise `Invalid` if the fit alone is past the budget, and `Crowded` if it has to give way."""
-        if process.memory_info().rss > self._budget:
-            raise Invalid(
-                f"The fit needed more than its {self._budget / GIB:.2g} GiB of memory. Use fewer rows or "
-                "features, or raise MODELKILN_FIT_MEMORY_BYTES.",
-                code="out_of_memory",
-            )
+        """Raise `Preempted` if the fits together are past the budget, and this one has to give way."""
         with self._lock:
             self._fits[job_id] = process
             fits = self._fits.copy()
@@ -66,7 +69,7 @@ class SharedMemory:
         private = {job: _private(fit) for job, fit in fits.items()}
         shared = resident[job_id] - private[job_id]
         if shared + sum(private.values()) > self._budget and job_id == max(younger, key=private.__getitem__):
-            raise Crowded
+            raise Preempted
 
 
 def _resident(process: psutil.Process | None) -> int:
@@ -81,24 +84,27 @@ def _private(process: psutil.Process | None) -> int:
     return 0
 
 
-class Stopwatch:
-    """Ends a fit that passes MODELKILN_FIT_SECONDS, or that its `time_limit` could not interrupt."""
+def wall_clock_limit(seconds: float) -> Limit:
+    """The limit of MODELKILN_FIT_SECONDS."""
+    detail = (
+        f"The fit was stopped after {seconds:g} seconds. Set a `time_limit` below that, use fewer rows, or "
+        "raise MODELKILN_FIT_SECONDS."
+    )
+    return Limit(seconds, Invalid(detail, code="out_of_time"))
 
-    def __init__(self, fit_seconds: float, time_limit: float | None) -> None:
-        self._fit_seconds, self._limit = fit_seconds, time_limit or math.inf
+
+class GracePeriod:
+    """The time that a fit has to stop by itself, once its `time_limit` has passed."""
+
+    def __init__(self, time_limit: float | None) -> None:
+        self._limit = time_limit or math.inf
         self._grace = max(MIN_GRACE_SECONDS, self._limit / 2)
         self._started = time.monotonic()
         self._elapsed = self._cpu_seconds = self._overrun = 0.0
 
     def check(self, stage: str, cpu_seconds: float) -> None:
-        """The grace runs only while the fit has a core, so that a busy machine fails no job."""
+        """Raise once it is over. It runs only while the fit has a core, so a busy machine fails no job."""
         elapsed = time.monotonic() - self._started
-        if elapsed > self._fit_seconds:
-            raise Invalid(
-                f"The fit was stopped after {self._fit_seconds:g} seconds. Set a `time_limit` below that, "
-                "use fewer rows, or raise MODELKILN_FIT_SECONDS.",
-                code="out_of_time",
-            )
         if self._elapsed >= self._limit and stage not in UNTIMED_STAGES:
             self._overrun += min(elapsed - self._elapsed, cpu_seconds - self._cpu_seconds)
         self._elapsed, self._cpu_seconds = elapsed, cpu_seconds

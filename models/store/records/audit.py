@@ -39,6 +39,7 @@ class AuditEntry(BaseModel):
 
 
 def record(connection: Connection, action: Action, subject: str, job: str | None = None) -> None:
+    """Add an entry for the current actor."""
     who, request_id = ACTOR.get()
     entry = {"actor": who, "request_id": request_id, "action": action, "subject": subject, "job": job}
     connection.execute(insert(audit).values(time=now(), **entry))

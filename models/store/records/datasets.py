@@ -31,9 +31,8 @@ def _stored(row: Row[Any]) -> StoredDataset:
 
 
 def _find(connection: Connection, key: str) -> Row[Any]:
-    if row := connection.execute(
-        select(datasets).where(or_(datasets.c.id == key, datasets.c.name == key))
-    ).first():
+    query = select(datasets).where(or_(datasets.c.id == key, datasets.c.name == key))
+    if row := connection.execute(query).first():
         return row
     names = connection.scalars(select(datasets.c.name).where(datasets.c.name.is_not(None)).limit(1000))
     raise NotFound(f"There is no dataset {quote(key)}.{did_you_mean(key, names)}", code="unknown_dataset")
@@ -56,7 +55,7 @@ class Datasets:
             return _stored(row)
 
     def get(self, key: str) -> StoredDataset:
-        """By id or by name."""
+        """Find a dataset by its id or its name."""
         with self._database.read() as connection:
             return _stored(_find(connection, key))
 

@@ -18,18 +18,18 @@ from modelkiln.models.store.blobs import Blobs
 from modelkiln.models.store.database import Database, Page, newest_first
 from modelkiln.models.store.records.audit import record
 from modelkiln.models.store.records.datasets import StoredDataset
-from modelkiln.models.store.records.waiting import explain_waiting, needs_cuda
+from modelkiln.models.store.records.workers import read_states, start_fault
 from modelkiln.models.store.tables import datasets, jobs, now
 
 QUEUED = Progress(fraction=0, stage="queued")
+MAX_NAMED_JOBS = 5
 SCRUBBED = "The details were deleted with the job's dataset or version."
-_SHOWN = [jobs.c.position, *(jobs.c[name] for name in Job.model_fields)]
+_JOB_COLUMNS = [jobs.c.position, *(jobs.c[name] for name in Job.model_fields)]
 
 
 @dataclass
 class Claim:
-    """One attempt at a job. Every write of a worker is fenced by it: a later attempt, a return to the queue
-    or the job's end makes it void."""
+    """One attempt at a job. A later attempt, a return to the queue or the job's end makes it void."""
 
     job_id: str
     actor: Actor
@@ -41,48 +41,87 @@ class Claim:
     dataset_blob: str
     test_blob: str | None
 
-    def stands(self) -> ColumnElement[bool]:
+    def fence(self) -> ColumnElement[bool]:
+        """The condition on every write of a worker. It matches the job's row until the claim is void."""
         return (jobs.c.id == self.job_id) & (jobs.c.attempt == self.attempt) & (jobs.c.status == "running")
 
 
 class Idempotency(NamedTuple):
+    """An `Idempotency-Key`, and the hash of the request that came with it."""
+
     idempotency_key: str
     request_sha256: str
 
 
-def _made_for(connection: Connection, once: Idempotency) -> Job | None:
-    query = select(*_SHOWN, jobs.c.request_sha256).where(jobs.c.idempotency_key == once.idempotency_key)
+def _find_by_key(connection: Connection, idempotency: Idempotency) -> Job | None:
+    query = select(*_JOB_COLUMNS, jobs.c.request_sha256).where(
+        jobs.c.idempotency_key == idempotency.idempotency_key
+    )
     row = connection.execute(query).first()
-    if row and row.request_sha256 != once.request_sha256:
+    if row and row.request_sha256 != idempotency.request_sha256:
         raise Conflict(
             f"This Idempotency-Key made the job {row.id}, from another request or other data. Use a new key.",
             code="idempotency_key_reused",
         )
-    return _shown(connection, [row])[0] if row else None
+    return _as_jobs(connection, [row])[0] if row else None
 
 
-def _shown(connection: Connection, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[Job]:
-    shown = [Job(**row._mapping) for row in rows]
-    explain_waiting(connection, shown)
-    return shown
+def _as_jobs(connection: Connection, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[Job]:
+    found = [Job(**row._mapping) for row in rows]
+    _explain_waiting(connection, found)
+    return found
+
+
+def _needs_cuda(connection: Connection, job_id: str) -> bool:
+    recipe = connection.scalar(select(jobs.c.recipe).where(jobs.c.id == job_id))
+    return bool(recipe and recipe.get("device") == "cuda")
+
+
+def _explain_waiting(connection: Connection, found: list[Job]) -> None:
+    """Say what each queued job waits for. This is done on reading, so it holds with no worker running."""
+    queued = [job for job in found if job.status == "queued"]
+    if not queued:
+        return
+    workers = read_states(connection).values()
+    working = [worker for worker in workers if worker.working]
+    cuda_is_away = any(worker.cuda for worker in workers) and not any(worker.cuda for worker in working)
+    unfinished = select(jobs.c.id, jobs.c.model, jobs.c.status).where(jobs.c.status.in_(UNFINISHED))
+    rows = connection.execute(unfinished.order_by(jobs.c.position)).all()
+    oldest = {row.model: row.id for row in reversed(rows)}
+    running = [row.id for row in rows if row.status == "running"]
+
+    for job in queued:
+        if fault := start_fault(workers):
+            cause = f"a worker, and none can start. {fault}"
+        elif not working:
+            cause = "a worker: none is running"
+        elif oldest[job.model] != job.id:
+            cause = f"the earlier job {oldest[job.model]} of the same model"
+        elif cuda_is_away and _needs_cuda(connection, job.id):
+            cause = "a worker with CUDA to come back"
+        elif running:
+            others = f" and {len(running) - MAX_NAMED_JOBS} more" if len(running) > MAX_NAMED_JOBS else ""
+            cause = f"a free place beside the running jobs: {', '.join(running[:MAX_NAMED_JOBS])}{others}"
+        else:
+            cause = "a worker to take it"
+        job.progress.stage = f"waiting for {cause}"
 
 
 def _find(connection: Connection, job_id: str) -> Job:
-    if rows := connection.execute(select(*_SHOWN).where(jobs.c.id == job_id)).all():
-        return _shown(connection, rows)[0]
+    if rows := connection.execute(select(*_JOB_COLUMNS).where(jobs.c.id == job_id)).all():
+        return _as_jobs(connection, rows)[0]
     raise NotFound(f"There is no job {quote(job_id)}. GET /jobs lists them.", code="unknown_job")
 
 
 def end_job(connection: Connection, which: ColumnElement[bool], status: Status, **values: Any) -> list[str]:
-    """Returns the blobs to delete once the transaction has committed."""
+    """End the matching jobs. Return the blobs to delete once the transaction has committed."""
     ending = update(jobs).where(which).values(status=status, finished_at=now(), **values)
     ended = connection.execute(ending.returning(jobs.c.dataset_blob, jobs.c.owns_dataset))
     return [blob for blob, owned in ended if owned]
 
 
 def delete_jobs_of(connection: Connection, model: str) -> tuple[int, list[str]]:
-    """Delete a model's jobs, which stops the unfinished ones. Returns their count, and the blobs to delete
-    once the transaction has committed."""
+    """Delete a model's jobs, which stops unfinished ones. Return their count, and blobs as `end_job` does."""
     unused = end_job(connection, (jobs.c.model == model) & jobs.c.status.in_(UNFINISHED), "cancelled")
     return connection.execute(delete(jobs).where(jobs.c.model == model)).rowcount, unused
 
@@ -115,12 +154,13 @@ def _scrub(connection: Connection, which: ColumnElement[bool]) -> None:
 
 
 class Jobs:
-    def __init__(self, database: Database, blobs: Blobs, most_queued: int) -> None:
-        self._database, self._blobs, self._most_queued = database, blobs, most_queued
+    def __init__(self, database: Database, blobs: Blobs, max_queued: int) -> None:
+        self._database, self._blobs, self._max_queued = database, blobs, max_queued
 
-    def made_for(self, once: Idempotency) -> Job | None:
+    def find_by_key(self, idempotency: Idempotency) -> Job | None:
+        """The job that an earlier request with this key made, if any."""
         with self._database.read() as connection:
-            return _made_for(connection, once)
+            return _find_by_key(connection, idempotency)
 
     def add(
         self,
@@ -128,22 +168,23 @@ class Jobs:
         plan: Plan,
         data: StoredDataset | Path,
         test: StoredDataset | None,
-        once: Idempotency | None = None,
+        idempotency: Idempotency | None = None,
     ) -> Job:
-        """`data` is a stored dataset, or a dataset file that came with the request."""
+        """Queue a job. `data` is a stored dataset, or a dataset file that came with the request."""
         owned = self._blobs.putting(data) if isinstance(data, Path) else contextlib.nullcontext(data.blob)
         with owned as blob, self._database.write() as connection:
-            if once and (twin := _made_for(connection, once)):
+            earlier = idempotency and _find_by_key(connection, idempotency)
+            if earlier:
                 if isinstance(data, Path):
                     self._blobs.delete(blob)
-                return twin
+                return earlier
             for needed in data, test:
                 if isinstance(needed, StoredDataset) and not connection.scalar(
                     select(datasets.c.id).where(datasets.c.id == needed.id)
                 ):
                     raise NotFound(f"The dataset {needed.id} has just been deleted.", code="unknown_dataset")
             queued = connection.scalar(select(func.count()).where(jobs.c.status == "queued")) or 0
-            if queued >= self._most_queued:
+            if queued >= self._max_queued:
                 raise Busy(f"{queued} jobs are waiting already. Try again when some have run.")
             adding = insert(jobs).values(
                 id=new_id(),
@@ -162,9 +203,9 @@ class Jobs:
                 created_at=now(),
                 actor=ACTOR.get().name,
                 request_id=ACTOR.get().request_id,
-                **(once._asdict() if once else {}),
+                **(idempotency._asdict() if idempotency else {}),
             )
-            (job,) = _shown(connection, connection.execute(adding.returning(*_SHOWN)).all())
+            (job,) = _as_jobs(connection, connection.execute(adding.returning(*_JOB_COLUMNS)).all())
             record(connection, "train", job.model, job.id)
             return job
 
@@ -174,15 +215,13 @@ class Jobs:
 
     def page(self, limit: int, cursor: str | None) -> Page[Job]:
         with self._database.read() as connection:
-            rows, following = newest_first(connection, select(*_SHOWN), jobs.c.position, limit, cursor)
-            return Page(items=_shown(connection, rows), next=following)
+            rows, following = newest_first(connection, select(*_JOB_COLUMNS), jobs.c.position, limit, cursor)
+            return Page(items=_as_jobs(connection, rows), next=following)
 
     def count_by_status(self) -> dict[str, int]:
         with self._database.read() as connection:
-            return {
-                row[0]: row[1]
-                for row in connection.execute(select(jobs.c.status, func.count()).group_by("status"))
-            }
+            counts = connection.execute(select(jobs.c.status, func.count()).group_by("status"))
+            return dict(counts.all())
 
     def due(self) -> list[str]:
         """The oldest unfinished job of each model, oldest first.
@@ -196,7 +235,7 @@ class Jobs:
 
     def needs_cuda(self, job_id: str) -> bool:
         with self._database.read() as connection:
-            return needs_cuda(connection, job_id)
+            return _needs_cuda(connection, job_id)
 
     def requeue(self, job_id: str) -> None:
         """Take a job from a worker that has gone."""
@@ -204,7 +243,7 @@ class Jobs:
 
     def hand_back(self, claim: Claim) -> None:
         """Return a job to the queue, without holding this attempt against it."""
-        self._requeue(claim.stands(), handover=jobs.c.handover + 1)
+        self._requeue(claim.fence(), handover=jobs.c.handover + 1)
 
     def _requeue(self, which: ColumnElement[bool], **values: Any) -> None:
         with self._database.write() as connection:
@@ -238,21 +277,21 @@ class Jobs:
             test_blob=row.test_blob,
         )
 
-    def holds(self, claim: Claim) -> bool:
+    def is_current(self, claim: Claim) -> bool:
         with self._database.read() as connection:
-            return connection.scalar(select(jobs.c.id).where(claim.stands())) is not None
+            return connection.scalar(select(jobs.c.id).where(claim.fence())) is not None
 
-    def report(self, claim: Claim, progress: Progress, history: list[dict[str, float]]) -> None:
+    def save_progress(self, claim: Claim, progress: Progress, history: list[dict[str, float]]) -> None:
         with self._database.write() as connection:
-            connection.execute(update(jobs).where(claim.stands()).values(progress=progress, history=history))
+            connection.execute(update(jobs).where(claim.fence()).values(progress=progress, history=history))
 
     def fail(self, claim: Claim, error: JobError, **values: Any) -> None:
         with self._database.write() as connection:
-            unused = end_job(connection, claim.stands(), "failed", error=error, **values)
+            unused = end_job(connection, claim.fence(), "failed", error=error, **values)
         self._blobs.delete(*unused)
 
     def cancel(self, job_id: str) -> Job:
-        """The worker sees that its claim is void, and kills the fit."""
+        """End an unfinished job. Its worker sees that the claim is void, and kills the fit."""
         with self._database.write(from_reserve=True) as connection:
             this = (jobs.c.id == job_id) & jobs.c.status.in_(UNFINISHED)
             if model := connection.scalar(select(jobs.c.model).where(this)):

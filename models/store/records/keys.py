@@ -41,7 +41,7 @@ class Keys:
         self._database = database
 
     def create(self, scope: KeyScope, name: str | None = None, rate: float | None = None) -> tuple[Key, str]:
-        """The key's record, and the key itself, which cannot be shown again."""
+        """Make a key. Return its record and the key itself, which cannot be shown again."""
         key_id = secrets.token_hex(4)
         secret = f"mk_{key_id}_{secrets.token_hex(32)}"
         adding = insert(keys).values(
@@ -52,7 +52,7 @@ class Keys:
             return Key(**connection.execute(adding.returning(keys)).one()._mapping), secret
 
     def all(self) -> list[Key]:
-        """Oldest first. Revoked ones stay, which is why revoking the last does not open the service."""
+        """All keys, oldest first. Revoked ones stay, so revoking the last does not open the service."""
         with self._database.read() as connection:
             return [Key(**row._mapping) for row in connection.execute(select(keys).order_by("position"))]
 

@@ -23,12 +23,15 @@ class RegisteredModel(BaseModel):
 
 @dataclass
 class Files:
+    """The blobs of a version, under the names of their columns."""
+
     onnx_blob: str
     onnx_bytes: int
     pickle_blob: str | None = None
     seen_blob: str | None = None
     """The fingerprints of its training rows, by which `if_better` leaves them out."""
     evidence_blob: str | None = None
+    """Its `ReportData`."""
 
 
 @dataclass
@@ -47,7 +50,7 @@ def _version(row: Row[Any]) -> Version:
     return Version(row.model, row.number, manifest, files, promotion, row.created_at)
 
 
-def _pointed_at(reference: Reference) -> Any:
+def _matches(reference: Reference) -> Any:
     """The condition on `versions` that picks the version which a reference names."""
     number: Any = reference.version
     if isinstance(number, str):
@@ -57,12 +60,12 @@ def _pointed_at(reference: Reference) -> Any:
 
 
 def find_version(connection: Connection, reference: Reference) -> Version | None:
-    row = connection.execute(select(versions).where(_pointed_at(reference))).first()
+    row = connection.execute(select(versions).where(_matches(reference))).first()
     return _version(row) if row else None
 
 
 def get_version(connection: Connection, reference: Reference) -> Version:
-    return find_version(connection, reference) or _refuse(connection, reference)
+    return find_version(connection, reference) or _raise_not_found(connection, reference)
 
 
 def find_model(connection: Connection, name: str) -> RegisteredModel:
@@ -73,11 +76,11 @@ def find_model(connection: Connection, name: str) -> RegisteredModel:
         known = connection.scalars(select(versions.c.model).distinct().limit(1000))
         cure = did_you_mean(name, known) or " POST /train makes one, and GET /models lists them."
         raise NotFound(f"There is no model {quote(name)}.{cure}", code="unknown_model")
-    pointers = connection.execute(select(aliases).where(aliases.c.model == name))
-    return RegisteredModel(name=name, versions=numbers, aliases={row.name: row.version for row in pointers})
+    rows = connection.execute(select(aliases).where(aliases.c.model == name))
+    return RegisteredModel(name=name, versions=numbers, aliases={row.name: row.version for row in rows})
 
 
-def _refuse(connection: Connection, reference: Reference) -> NoReturn:
+def _raise_not_found(connection: Connection, reference: Reference) -> NoReturn:
     model = find_model(connection, reference.model)
     kind = "alias" if isinstance(reference.version, str) else "version"
     raise NotFound(
@@ -92,6 +95,7 @@ class Registry:
         self._database = database
 
     def revision(self) -> int:
+        """A number that grows with every change to the registry."""
         with self._database.read() as connection:
             return int(connection.execute(select(registry_revision)).scalar_one())
 
@@ -105,7 +109,7 @@ class Registry:
             return find_model(connection, name)
 
     def models(self, limit: int, cursor: str | None) -> Page[RegisteredModel]:
-        """By name."""
+        """A page of the models, in the order of their names."""
         names = select(versions.c.model).distinct().where(versions.c.model > (cursor or "")).order_by("model")
         with self._database.read() as connection:
             found = connection.scalars(names.limit(limit + 1)).all()
@@ -114,8 +118,8 @@ class Registry:
 
     def resolve(self, reference: Reference) -> int:
         with self._database.read() as connection:
-            number = connection.scalar(select(versions.c.number).where(_pointed_at(reference)))
-            return int(number or _refuse(connection, reference))
+            number = connection.scalar(select(versions.c.number).where(_matches(reference)))
+            return int(number or _raise_not_found(connection, reference))
 
     def version(self, reference: Reference) -> Version:
         with self._database.read() as connection:

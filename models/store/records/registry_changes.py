@@ -22,31 +22,31 @@ from modelkiln.models.store.records.registry import (
 from modelkiln.models.store.tables import VERSION_BLOBS, aliases, models, now, registry_revision, versions
 
 
-def _raise_revision(connection: Connection) -> None:
+def _bump_revision(connection: Connection) -> None:
     connection.execute(update(registry_revision).values(number=registry_revision.c.number + 1))
 
 
-def _earlier_live(connection: Connection, model: str) -> list[int]:
+def _live_history(connection: Connection, model: str) -> list[int]:
     return list(connection.execute(select(models.c.was_live).where(models.c.name == model)).scalar_one())
 
 
-def _keep_earlier_live(connection: Connection, model: str, numbers: list[int]) -> None:
+def _save_live_history(connection: Connection, model: str, numbers: list[int]) -> None:
     connection.execute(update(models).where(models.c.name == model).values(was_live=numbers))
 
 
-def _point(connection: Connection, model: str, alias: str, number: int | None) -> None:
-    """With no number, the alias is removed."""
+def _move_alias(connection: Connection, model: str, alias: str, number: int | None) -> None:
+    """Point an alias at a version or, with no number, remove it."""
     this = (aliases.c.model == model) & (aliases.c.name == alias)
     before = connection.scalar(delete(aliases).where(this).returning(aliases.c.version))
     if number is not None:
         connection.execute(insert(aliases).values(model=model, name=alias, version=number))
     if alias == LIVE and before not in (None, number):
-        _keep_earlier_live(connection, model, [*_earlier_live(connection, model), before])
+        _save_live_history(connection, model, [*_live_history(connection, model), before])
 
 
 def _rollback_path(connection: Connection, model: str) -> list[int]:
     """The versions that were live before, ending with the one to which a rollback goes."""
-    found, earlier = find_model(connection, model), _earlier_live(connection, model)
+    found, earlier = find_model(connection, model), _live_history(connection, model)
     while earlier and (earlier[-1] not in found.versions or earlier[-1] == found.aliases.get(LIVE)):
         earlier.pop()
     if not earlier:
@@ -67,13 +67,16 @@ def add_version(
     comparison: Comparison | None = None,
     job: str | None = None,
 ) -> tuple[int, Promotion]:
-    _raise_revision(connection)
+    """Add a model's next version, and move `live` to it if `promote` says so."""
+    _bump_revision(connection)
     counting = update(models).where(models.c.name == model).values(last_version=models.c.last_version + 1)
-    if not (number := connection.scalar(counting.returning(models.c.last_version))):
-        connection.execute(insert(models).values(name=model, last_version=(number := 1), was_live=[]))
+    number = connection.scalar(counting.returning(models.c.last_version))
+    if number is None:
+        number = 1
+        connection.execute(insert(models).values(name=model, last_version=number, was_live=[]))
     live = find_version(connection, Reference(model, LIVE))
-    rival = (live.number, live.manifest) if live else None
-    promotion = decide_promotion(promote, Reference(model, number), manifest, rival, comparison)
+    current = (live.number, live.manifest) if live else None
+    promotion = decide_promotion(promote, Reference(model, number), manifest, current, comparison)
     connection.execute(
         insert(versions).values(
             model=model,
@@ -86,14 +89,14 @@ def add_version(
     )
     record(connection, "publish" if job else "import", f"{model}:{number}", job)
     if promotion.promoted:
-        _point(connection, model, LIVE, number)
+        _move_alias(connection, model, LIVE, number)
         record(connection, "promote", f"{model}:{number}", job)
     return number, promotion
 
 
 def _delete_versions(connection: Connection, which: ColumnElement[bool]) -> list[str]:
-    """Returns the blobs to delete once the transaction has committed."""
-    _raise_revision(connection)
+    """Delete the matching versions. Return the blobs to delete once the transaction has committed."""
+    _bump_revision(connection)
     rows = connection.execute(delete(versions).where(which).returning(*VERSION_BLOBS))
     return [blob for row in rows for blob in row if blob]
 
@@ -104,9 +107,9 @@ class RegistryChanges:
 
     def set_alias(self, model: str, alias: str, number: int) -> RegisteredModel:
         with self._database.write() as connection:
-            _raise_revision(connection)
+            _bump_revision(connection)
             get_version(connection, Reference(model, number))
-            _point(connection, model, alias, number)
+            _move_alias(connection, model, alias, number)
             if alias == LIVE:
                 record(connection, "promote", f"{model}:{number}")
             else:
@@ -115,11 +118,12 @@ class RegistryChanges:
 
     def remove_alias(self, model: str, alias: str) -> None:
         with self._database.write(from_reserve=True) as connection:
-            _raise_revision(connection)
-            if alias not in (known := find_model(connection, model).aliases):
+            _bump_revision(connection)
+            known = find_model(connection, model).aliases
+            if alias not in known:
                 detail = f"The model {quote(model)} has no alias {quote(alias)}."
                 raise NotFound(f"{detail} It has {listing(known) or 'none'}.", code="unknown_alias")
-            _point(connection, model, alias, None)
+            _move_alias(connection, model, alias, None)
             record(connection, "delete_alias", f"{model}@{alias}")
 
     def rollback_target(self, model: str) -> int:
@@ -136,10 +140,10 @@ class RegistryChanges:
             earlier = _rollback_path(connection, model)
             if earlier.pop() != number:
                 return None
-            _raise_revision(connection)
-            _point(connection, model, LIVE, number)
+            _bump_revision(connection)
+            _move_alias(connection, model, LIVE, number)
             record(connection, "rollback", f"{model}:{number}")
-            _keep_earlier_live(connection, model, earlier)
+            _save_live_history(connection, model, earlier)
             return find_model(connection, model)
 
     def delete_version(self, model: str, number: int) -> None:

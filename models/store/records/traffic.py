@@ -42,13 +42,13 @@ class Traffic:
     def drift(self, model: str, number: int) -> Drift | None:
         with self._database.read() as connection:
             stored = connection.execute(select(traffic).filter_by(model=model, number=number)).first()
-            return _verdict(connection, stored) if stored else None
+            return _stored_drift(connection, stored) if stored else None
 
     def active(self, within: timedelta) -> dict[tuple[str, int], Drift]:
         query = select(traffic).where(traffic.c.last_seen > now() - within)
         with self._database.read() as connection:
             rows = connection.execute(query).all()
-            return {(row.model, row.number): _verdict(connection, row) for row in rows}
+            return {(row.model, row.number): _stored_drift(connection, row) for row in rows}
 
 
 def _window(stored: Row[Any]) -> list[Slice]:
@@ -56,7 +56,7 @@ def _window(stored: Row[Any]) -> list[Slice]:
     return list(map(Slice, *zip(*stored.slices, strict=True), counts))
 
 
-def _verdict(connection: Connection, stored: Row[Any]) -> Drift:
+def _stored_drift(connection: Connection, stored: Row[Any]) -> Drift:
     if "enough_rows" in stored.drift:
         return Drift(**stored.drift)
     # An older store's verdict took later dates for drift, so it is made again from the counts.

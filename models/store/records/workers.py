@@ -10,7 +10,7 @@ from modelkiln.models.store.database import Database
 from modelkiln.models.store.tables import workers
 
 
-class Pulse(NamedTuple):
+class WorkerState(NamedTuple):
     beats: int
     cuda: bool
     gone: bool
@@ -21,16 +21,16 @@ class Pulse(NamedTuple):
         return not self.gone and not self.fault
 
 
-def read_pulses(connection: Connection) -> dict[str, Pulse]:
+def read_states(connection: Connection) -> dict[str, WorkerState]:
     rows = connection.execute(select(workers))
-    return {row.id: Pulse(row.beats, row.cuda, row.gone, row.fault) for row in rows}
+    return {row.id: WorkerState(row.beats, row.cuda, row.gone, row.fault) for row in rows}
 
 
-def start_fault(pulses: Collection[Pulse]) -> str | None:
+def start_fault(states: Collection[WorkerState]) -> str | None:
     """Why a worker cannot start, if no other is working."""
-    if any(pulse.working for pulse in pulses):
+    if any(state.working for state in states):
         return None
-    return next((pulse.fault for pulse in pulses if pulse.fault), None)
+    return next((state.fault for state in states if state.fault), None)
 
 
 class Workers:
@@ -44,9 +44,9 @@ class Workers:
             if not connection.execute(counting).rowcount:
                 connection.execute(insert(workers).values(id=worker, beats=0, **state))
 
-    def all(self) -> dict[str, Pulse]:
+    def all(self) -> dict[str, WorkerState]:
         with self._database.read() as connection:
-            return read_pulses(connection)
+            return read_states(connection)
 
     def check(self) -> None:
         """Raise if no worker is working and one has failed to start."""
@@ -54,10 +54,12 @@ class Workers:
             raise Unavailable(f"No training worker can start. {fault}", code="worker_cannot_start")
 
     def mark_gone(self, worker: str, beats: int | None = None) -> None:
-        """With `beats`, only if it has had no heartbeat since that one."""
-        this = [workers.c.id == worker, *([] if beats is None else [workers.c.beats == beats])]
+        """Note that a worker has stopped. With `beats`, only if it has had no heartbeat since that one."""
+        which = workers.c.id == worker
+        if beats is not None:
+            which &= workers.c.beats == beats
         with self._database.write() as connection:
-            connection.execute(update(workers).where(*this).values(gone=True))
+            connection.execute(update(workers).where(which).values(gone=True))
 
     def forget(self, worker: str, beats: int) -> None:
         """Delete a worker's row, unless it has had a heartbeat since that one."""

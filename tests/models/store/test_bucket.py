@@ -118,7 +118,7 @@ def test_a_backup_does_not_take_a_refused_file_for_a_damaged_one(bucket, tmp_pat
 
 
 def test_an_upload_may_be_slow_but_a_silent_bucket_is_an_outage(bucket, file, monkeypatch):
-    monkeypatch.setattr(buckets, "LONGEST_SILENCE", timedelta(seconds=0.05))
+    monkeypatch.setattr(buckets, "READ_TIMEOUT", timedelta(seconds=0.05))
     settings, woken = Settings(**bucket.place, **KEYS), threading.Event()
     bucket.hesitate = lambda: time.sleep(0.3)
     uploads = buckets.open_bucket(settings.s3_url, settings, for_uploads=True)

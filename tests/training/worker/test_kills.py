@@ -11,12 +11,12 @@ from support.service import LINE, Service, eventually, ok, reach, with_hooks, wo
 STORE = "modelkiln.models.store"
 SERVER_STEPS = {
     "its data is stored": f"{STORE}.blobs.Blobs.put",
-    "its row is not yet committed": f"{STORE}.jobs.record",
-    "it is committed but not answered": f"{STORE}.jobs.Jobs.add",
+    "its row is not yet committed": f"{STORE}.records.jobs.record",
+    "it is committed but not answered": f"{STORE}.records.jobs.Jobs.add",
 }
 WORKER_STEPS = {
     "it is queued": "modelkiln.training.worker.queue.Dispatcher._enqueue",
-    "it is claimed": f"{STORE}.jobs.Jobs.claim",
+    "it is claimed": f"{STORE}.records.jobs.Jobs.claim",
     "the fit is running": "modelkiln.training.core.monitor.Monitor.progress",
     "the fit has written one of its files": "pathlib.Path.write_bytes",
     "one file is stored": f"{STORE}.blobs.Blobs.put",

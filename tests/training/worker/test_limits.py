@@ -4,7 +4,7 @@ import pytest
 
 from modelkiln.models.common.errors import Invalid
 from modelkiln.training.worker import limits as fit_limits
-from modelkiln.training.worker.limits import Crowded, SharedMemory, Stopwatch
+from modelkiln.training.worker.limits import GracePeriod, MemoryBudget, Preempted
 
 
 def process(own, shared=10):
@@ -17,15 +17,15 @@ def process(own, shared=10):
     [((30, 30, 30), []), ((50, 60, 1), [1]), ((80, 10, 20), [2]), ((89, 20, 0), [1])],
 )
 def test_the_largest_fit_gives_way_but_never_the_oldest(sizes, giving_way):
-    memory, crowded = SharedMemory(100), set()
-    with memory.place("0"), memory.place("1"), memory.place("2"):
+    memory, preempted = MemoryBudget(100), set()
+    with memory.register("0"), memory.register("1"), memory.register("2"):
         for job, size in [*enumerate(sizes)] * 2:
             try:
                 memory.check(str(job), process(size))
-            except Crowded:
-                crowded.add(job)
+            except Preempted:
+                preempted.add(job)
         assert memory.older_than("2") == ["0", "1"]
-    assert sorted(crowded) == giving_way
+    assert sorted(preempted) == giving_way
 
 
 @pytest.mark.parametrize(
@@ -35,19 +35,20 @@ def test_the_largest_fit_gives_way_but_never_the_oldest(sizes, giving_way):
         (2, "fitting", 8, 18),
         (2, "fitting", 0.125, 123),
         (100, "fitting", 1, 151),
-        (2, "preparing", 1, 1001),
-        (2, "checking", 1, 1001),
-        (None, "fitting", 1, 1001),
+        (2, "preparing", 1, None),
+        (2, "checking", 1, None),
+        (None, "fitting", 1, None),
     ],
 )
 def test_a_fit_is_ended_once_it_has_computed_through_its_grace(monkeypatch, limit, stage, cores, ended_at):
     clock = SimpleNamespace(monotonic=lambda: second)
     monkeypatch.setattr(fit_limits, "time", clock)
     second = 0
-    stopwatch = Stopwatch(1000, limit)
-    for second in range(ended_at):
-        stopwatch.check(stage, second * cores)
-    second = ended_at
-    with pytest.raises(Invalid, match="FIT_SECONDS" if ended_at > 1000 else "could not stop") as raised:
-        stopwatch.check(stage, second * cores)
-    assert raised.value.code == "out_of_time"
+    grace = GracePeriod(limit)
+    ended = None
+    try:
+        for second in range(1000):
+            grace.check(stage, second * cores)
+    except Invalid as error:
+        ended = second, error.code, "could not stop" in error.detail
+    assert ended == (ended_at and (ended_at, "out_of_time", True))
