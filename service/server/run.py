@@ -128,6 +128,8 @@ def _check_store(settings: Settings) -> None:
         with contextlib.closing(Store(settings)) as store:
             store.check()
             check_exposure(settings, has_keys=bool(store.keys.all()))
+            if settings.worker:
+                store.workers.forget_faults()
     except OSError as error:
         raise Unavailable(
             f"Cannot use {settings.data_dir}: {error.strerror}. Choose another --data-dir."

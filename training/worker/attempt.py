@@ -149,7 +149,8 @@ class Attempt:
                 with contextlib.suppress(Preempted):
                     outcome = self._fit(spec)
                     # The budget does not cover a GPU's memory, of which only the fit itself can tell.
-                    if is_oldest or not (outcome.error and outcome.error.code == "out_of_memory"):
+                    crowded_out = outcome.error and outcome.error.code in ("out_of_memory", "gpu_failed")
+                    if is_oldest or not crowded_out:
                         return outcome
                 self._wait_for_older_jobs()
 

@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import Callable
 
-from dbos import DBOS, SetWorkflowID, WorkflowStatus
+from dbos import DBOS, SetWorkflowID
 
 from modelkiln.models.store import Store
 
@@ -68,9 +68,10 @@ class Dispatcher:
         obsolete = []
         for workflow in workflows:
             job_id = workflow.workflow_id
-            if _is_running(workflow, working):
+            runnable = workflow.app_version == WORKFLOW_VERSION and workflow.status in ("ENQUEUED", "PENDING")
+            if runnable and workflow.status == "PENDING" and workflow.executor_id in working:
                 continue
-            if job_id not in due or workflow.status not in ("ENQUEUED", "PENDING"):
+            if not runnable or job_id not in due:
                 obsolete.append(job_id)
             elif workflow.status == "PENDING" or (workflow.queue_name == ON_CUDA and not cuda_is_known):
                 self._store.jobs.requeue(job_id)
@@ -86,8 +87,3 @@ class Dispatcher:
     def _enqueue(self, job_id: str, queue: str) -> None:
         with SetWorkflowID(job_id):
             self._queues[queue].enqueue(self._workflow, job_id)
-
-
-def _is_running(workflow: WorkflowStatus, working: set[str]) -> bool:
-    ours = workflow.app_version == WORKFLOW_VERSION
-    return ours and workflow.status == "PENDING" and workflow.executor_id in working

@@ -1,5 +1,6 @@
 """The workers and their states. A heartbeat is a count, not a time, so that no two clocks have to agree."""
 
+import contextlib
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from modelkiln.models.common.errors import Unavailable
 from modelkiln.models.store.database import Database
+from modelkiln.models.store.outage import Outage
 from modelkiln.models.store.tables import workers
 
 
@@ -52,6 +54,11 @@ class Workers:
         """Raise if no worker is working and one has failed to start."""
         if fault := start_fault(self.all().values()):
             raise Unavailable(f"No training worker can start. {fault}", code="worker_cannot_start")
+
+    def forget_faults(self) -> None:
+        """Forget why workers could not start, when a new one is about to try."""
+        with contextlib.suppress(Outage), self._database.write() as connection:  # the disk may be full
+            connection.execute(delete(workers).where(workers.c.fault.is_not(None)))
 
     def mark_gone(self, worker: str, beats: int | None = None) -> None:
         """Note that a worker has stopped. With `beats`, only if it has had no heartbeat since that one."""

@@ -11,7 +11,7 @@ from modelkiln.models.common.settings import Settings
 from modelkiln.models.jobs.plan import Plan
 from modelkiln.models.jobs.recipe import Recipe
 from modelkiln.models.store import Store
-from modelkiln.training.worker import heartbeat
+from modelkiln.training.worker import heartbeat, queue
 from modelkiln.training.worker.queue import ANYWHERE, ON_CUDA, WORKFLOW_VERSION, Dispatcher
 
 TIMEOUT = 30
@@ -99,6 +99,14 @@ def test_a_workflow_of_an_earlier_release_is_replaced(deployment):
     job = deployment.submit("a", "cpu")
     with SetWorkflowID(f"{job}/0"):
         DBOS.retrieve_queue(ANYWHERE).enqueue(deployment.workflow, job, 0)
+    assert deployment.queues() == {job: ANYWHERE}
+
+
+def test_a_workflow_of_another_version_under_the_jobs_own_id_is_replaced(deployment, monkeypatch):
+    job = deployment.submit("a", "cpu")
+    deployment.queues()
+    monkeypatch.setattr(queue, "WORKFLOW_VERSION", "later")
+    assert deployment.queues() == {}
     assert deployment.queues() == {job: ANYWHERE}
 
 

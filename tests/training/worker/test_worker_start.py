@@ -1,7 +1,11 @@
 """A worker that can never start."""
 
+import contextlib
+
 import psycopg
 
+from modelkiln.models.common.settings import Settings
+from modelkiln.models.store import Store
 from support.backends import PASSWORD
 from support.service import LINE, Service, command, eventually, refused, with_hooks
 
@@ -44,6 +48,14 @@ def test_a_worker_of_its_own_exits_and_leaves_the_cause_for_the_servers(postgres
     assert "no database name" in line
     with Service(tmp_path, "--no-worker", database_url=url) as service:
         refused(service.submit(**LINE), 503, "no database name", "MODELKILN_DATABASE_URL")
+
+
+def test_a_restart_forgets_why_the_last_worker_could_not_start(tmp_path):
+    service = Service(tmp_path)
+    with contextlib.closing(Store(Settings(data_dir=service.data_dir))) as store:
+        store.workers.beat("earlier", cuda=False, fault="It has been mended since.")
+    with service:
+        assert service.train(**LINE)["version"] == 1
 
 
 def test_a_worker_without_its_libraries_names_the_one_that_is_missing(tmp_path, monkeypatch):
