@@ -143,8 +143,9 @@ class Unavailable(KilnError):
 def invalid_rows(faults: Sequence[Fault]) -> Invalid:
     """An error that spells out the first of the faults and carries the rest."""
     first = faults[0]
-    place = [f"row {first.row}"] * (first.row is not None)
-    place += [f"column {quote(first.column)}"] * (first.column is not None)
+    place = [] if first.row is None else [f"row {first.row}"]
+    if first.column is not None:
+        place.append(f"column {quote(first.column)}")
     detail = f"In {', '.join(place)}: {first.message}" if place else first.message
     others = " See `errors` for more." if len(faults) > 1 else ""
     return Invalid(detail + others, code="invalid_rows", faults=faults)
@@ -157,6 +158,7 @@ def quote(value: object) -> str:
 
 
 def listing(values: Iterable[object], most: int = 10) -> str:
+    """The first values, quoted and with commas between, and how many more there are."""
     everything = list(values)
     rest = f" and {len(everything) - most} more" if len(everything) > most else ""
     return ", ".join(map(quote, everything[:most])) + rest

@@ -20,10 +20,12 @@ class JsonLines(logging.Formatter):
             "logger": record.name,
             "message": record.getMessage(),
         }
-        if (actor := ACTOR.get()).request_id:
+        actor = ACTOR.get()
+        if actor.request_id:
             line |= {"request_id": actor.request_id, "actor": actor.name}
         line |= {name: value for name, value in vars(record).items() if name not in _STANDARD}
-        if record.exc_info and (error := record.exc_info[1]):
+        error = record.exc_info and record.exc_info[1]
+        if error:
             # Its type and place, but not its message, which may quote a user's rows.
             frames = "".join(traceback.format_tb(error.__traceback__))
             line["error"] = f"Traceback:\n{frames}{type(error).__name__}"
@@ -40,8 +42,9 @@ def _log_warning(_message: object, category: type[Warning], filename: str, linen
 
 
 def configure_logging(level: str = "warning") -> None:
-    """Other libraries stay at `warning`, since their lower levels name addresses and queries."""
-    (handler := logging.StreamHandler()).setFormatter(JsonLines())
+    """Log JSON lines. Other libraries stay at `warning`, since below it they name addresses and queries."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonLines())
     logging.basicConfig(handlers=[handler], force=True)
     logging.getLogger("modelkiln").setLevel(level.upper())
     logging.getLogger("dbos").addHandler(logging.NullHandler())  # else it adds one with a format of its own

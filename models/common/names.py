@@ -16,18 +16,21 @@ _REFERENCE = re.compile(rf"({NAME})(?::([0-9]{{1,9}})|@({NAME}))?")
 
 
 def new_id() -> str:
-    """No name starts with an underscore, so an id is never mistaken for one."""
+    """A random id. It starts with an underscore, as no name does."""
     return "_" + secrets.token_hex(12)
 
 
 class Reference(NamedTuple):
+    """A model's version, written as name, name:3 or name@staging."""
+
     model: str
     version: int | str
     """A number or an alias."""
 
     @classmethod
     def parse(cls, text: str) -> "Reference":
-        if not (match := _REFERENCE.fullmatch(text)):
+        match = _REFERENCE.fullmatch(text)
+        if not match:
             raise Invalid(
                 f"`model`: {quote(text)} is not a model reference. Write name, name:3 or name@staging.",
                 code="invalid_request",

@@ -105,7 +105,7 @@ class Settings(Limits, BaseSettings):
     import_memory_bytes: PositiveInt = 4 * GIB
     """The memory in which an uploaded ONNX file has to load and run."""
     import_seconds: PositiveFloat = 30
-    """The time in which it has to."""
+    """The seconds in which an uploaded ONNX file has to load and run."""
     cache_bytes: PositiveInt = GIB
     """The memory for loaded models, in each serving process."""
     max_queued_requests: PositiveInt = 1024
@@ -137,4 +137,6 @@ class Settings(Limits, BaseSettings):
 def _as_text(value: object) -> str:
     if isinstance(value, SecretStr):
         return value.get_secret_value()
-    return ",".join(value) if isinstance(value, tuple) else "" if value is None else str(value)
+    if isinstance(value, tuple):
+        return ",".join(value)
+    return "" if value is None else str(value)

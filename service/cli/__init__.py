@@ -2,18 +2,7 @@
 
 import typer
 
-from modelkiln.service.cli import (
-    backups,
-    datasets,
-    importing,
-    inference,
-    jobs,
-    keys,
-    models,
-    postman,
-    serving,
-    training,
-)
+from modelkiln.service.cli import admin, datasets, inference, jobs, models, postman, publish, serving
 
 app = typer.Typer(
     help="A file in, a served model out. Settings also come from MODELKILN_* variables.",
@@ -21,12 +10,12 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in serving.serve, serving.demo, serving.worker, backups.backup, backups.restore:
+for command in serving.serve, serving.demo, serving.worker, admin.backup, admin.restore:
     app.command(rich_help_panel="Run the service")(command)
-for call in training.train, inference.predict, inference.project, inference.sample, postman.postman:
+for call in publish.train, inference.predict, inference.project, inference.sample, postman.postman:
     app.command()(call)
-app.command("import")(importing.import_model)
-app.add_typer(keys.app, name="keys", rich_help_panel="Run the service")
+app.command("import")(publish.import_model)
+app.add_typer(admin.keys, name="keys", rich_help_panel="Run the service")
 app.add_typer(models.app, name="models")
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(datasets.app, name="datasets")

@@ -1,7 +1,7 @@
 """Scores files that are too large for one request.
 
 A file cannot be cut as bytes: its encoding, header, closing totals and decimal mark show only in the whole.
-So it is decoded here, by the code that the server would use, and the pieces are rows of plain values.
+So it is decoded here, by the code that the server would use, and the chunks are rows of plain values.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ from numpy.lib.format import MAGIC_PREFIX
 
 from modelkiln.client import Client, Refused
 from modelkiln.models.artifact.read_options import ReadOptions
-from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, Input, Signature
+from modelkiln.models.artifact.signature import STRINGS, Input, Signature
 from modelkiln.models.common.errors import KilnError, Notice
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Array, Batch, count_rows, take_rows
@@ -35,22 +35,24 @@ from modelkiln.service.cli import terminal
 from modelkiln.service.http.bodies import CSV, JSON
 from modelkiln.service.inference.encoding import csv_cell
 
-PIECE_VALUES = 250_000
-MOST_STRAYS = 100  # as many as a version remembers of one column
+CHUNK_VALUES = 250_000
+MAX_STRAYS = 100  # as many as a version remembers of one column
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 TENSOR = "tensor"
-FOR_ALL_ROWS = ("model", "version", "classes", "warnings")
+SHARED_FIELDS = ("model", "version", "classes", "warnings")
 
 
-class Pieces:
+class ChunkedInput:
+    """Files that `read` decodes, and whose answer `csv` or `json` then fetches chunk by chunk."""
+
     def __init__(
-        self, client: Client, operation: str, model: str, options: dict[str, Any], most_rows: int | None
+        self, client: Client, operation: str, model: str, options: dict[str, Any], max_rows: int | None
     ) -> None:
         self._version = version = client.version(model)
         # By its number, so that an alias that moves meanwhile cannot mix two versions' answers.
         self._model = f"{version['model']}:{version['version']}"
         self._signature = Signature.model_validate(version["signature"])
-        self._client, self._operation, self._most_rows = client, operation, most_rows
+        self._client, self._operation, self._max_rows = client, operation, max_rows
         self._options = {name: value for name, value in options.items() if name != "keep"}
         known = self._signature.reading.columns
         names = (
@@ -62,15 +64,17 @@ class Pieces:
         self._batch: Batch = {}
         self._kept: dict[str, list[Any]] = {}
         self._warnings: list[dict[str, Any]] = []
+        self._imported = version["lineage"] is None
         self._withheld = version.get("withheld", False)
         """Whether the signature lacks the training file's stray words and rare categories."""
 
     def read(self, paths: list[Path], reading: dict[str, Any]) -> bool:
-        """Whether they could be read as rows that the model takes apart from each other."""
+        """Decode the files. Return False if the model's input cannot be cut into chunks of rows."""
         if self._version["details"].get("independent_rows") is False:
             return False
         # What the model cannot do is refused now, not after minutes of reading.
-        if (example := self._version["example"]) is not None:  # a large tensor has none
+        example = self._version["example"]
+        if example is not None:  # a large tensor has none
             self._client.ask(self._operation, self._model, [example], **self._options)
         memory = psutil.virtual_memory().total
         limits = Limits(max_unpacked_bytes=memory, max_archive_members=memory)
@@ -79,29 +83,29 @@ class Pieces:
                 advance(0, "reading", "")
                 if not (self._signature.inputs or self._signature.image):
                     return self._read_tensor(paths, limits)
-                options, notices = ReadOptions.parse(reading), list[Notice]()
-                self._batch, self._kept = self._decode(paths, limits, options, notices)
+                options, warnings = ReadOptions.parse(reading), list[Notice]()
+                self._batch, self._kept = self._decode(paths, limits, options, warnings)
         except KilnError as error:
             faults: Any = [fault.model_dump() for fault in error.faults]
             raise Refused(error.detail, httpx.codes.UNPROCESSABLE_ENTITY, error.code, faults) from None
-        # Found here, since the server would number the rows of each piece from 0. It names no rows for a
-        # foreign graph, which is a version without lineage, and it alone knows what was withheld.
-        if self._version["lineage"] and not self._withheld:
-            notices += InputChecker(self._signature).check(self._batch)
-        self._warnings = [notice.model_dump() for notice in notices]
+        # Found here, since the server would number the rows of each chunk from 0. It names no rows for an
+        # imported graph, and it alone knows what was withheld.
+        if not (self._imported or self._withheld):
+            warnings += InputChecker(self._signature).check(self._batch)
+        self._warnings = [warning.model_dump() for warning in warnings]
         return True
 
     def _decode(
-        self, paths: list[Path], limits: Limits, options: ReadOptions, notices: list[Notice]
+        self, paths: list[Path], limits: Limits, options: ReadOptions, warnings: list[Notice]
     ) -> tuple[Batch, dict[str, list[Any]]]:
         while True:
             try:
-                notices.clear()
+                warnings.clear()
                 return read_inputs(
-                    paths, self._signature, limits, options=options, keep=self._keep, warnings=notices
+                    paths, self._signature, limits, options=options, keep=self._keep, warnings=warnings
                 )
             except KilnError as error:
-                may_be_strays = self._withheld and self._version["lineage"] and error.code == "invalid_rows"
+                may_be_strays = self._withheld and not self._imported and error.code == "invalid_rows"
                 faulty = {fault.column for fault in error.faults}
                 if not (may_be_strays and self._learn_strays(paths, limits, options, faulty)):
                     raise
@@ -109,7 +113,7 @@ class Pieces:
     def _learn_strays(
         self, paths: list[Path], limits: Limits, options: ReadOptions, faulty: set[str | None]
     ) -> bool:
-        """Ask the server about the words in these columns. Returns whether it reads any more as missing."""
+        """Ask the server about the words in these columns. Return whether it reads any more as missing."""
         signature, learned = self._signature, {}
         as_text = [Input(name=column.name, type="text", unused=column.unused) for column in signature.inputs]
         plain = Signature(inputs=as_text, unnamed=signature.unnamed, reading=signature.reading)
@@ -117,13 +121,15 @@ class Pieces:
         for position, column in enumerate(signature.inputs):
             if column.name in faulty and cells is not None:
                 words = _unreadable(dict.fromkeys(cells[:, position].tolist()), column, signature)
-                if strays := [word for word in islice(words, MOST_STRAYS) if self._is_taken(column, word)]:
+                if strays := [
+                    word for word in islice(words, MAX_STRAYS) if self._server_accepts(column, word)
+                ]:
                     learned[column.name] = signature.reading.strays.get(column.name, []) + strays
         reading = signature.reading.model_copy(update={"strays": signature.reading.strays | learned})
         self._signature = signature.model_copy(update={"reading": reading})
         return bool(learned)
 
-    def _is_taken(self, column: Input, cell: str) -> bool:
+    def _server_accepts(self, column: Input, cell: str) -> bool:
         try:
             self._client.ask(self._operation, self._model, [self._version["example"] | {column.name: cell}])
         except Refused as error:
@@ -133,8 +139,11 @@ class Pieces:
         return True
 
     def _read_tensor(self, paths: list[Path], limits: Limits) -> bool:
-        """A foreign graph that takes no table takes one npy file."""
-        if len(paths) > 1 or self._keep or not (content := paths[0].read_bytes()).startswith(MAGIC_PREFIX):
+        """Read the one npy file of an imported graph that takes no table. Return whether it is one."""
+        if len(paths) > 1 or self._keep:
+            return False
+        content = paths[0].read_bytes()
+        if not content.startswith(MAGIC_PREFIX):
             return False
         values = load_npy(content, limits)
         self._batch = {TENSOR: values}
@@ -142,10 +151,11 @@ class Pieces:
 
     def csv(self) -> Iterator[bytes]:
         for rows, reply in self._replies(CSV):
-            self._note(orjson.loads(reply.headers["modelkiln-warnings"]), rows)
+            self._add_warnings(orjson.loads(reply.headers["modelkiln-warnings"]), rows)
             csv.field_size_limit(len(reply.content))
             titles, *answers = csv.reader(io.StringIO(reply.text, newline=""))
-            writer = csv.writer(text := io.StringIO())
+            text = io.StringIO()
+            writer = csv.writer(text)
             if rows.start == 0:
                 writer.writerow([*map(csv_cell, self._kept), *titles])
             kept = (map(csv_cell, column[rows]) for column in self._kept.values())
@@ -157,18 +167,18 @@ class Pieces:
         whole: dict[str, Any] = {"kept": self._kept} if self._kept else {}
         for rows, reply in self._replies(JSON):
             answer = orjson.loads(reply.content)
-            self._note(answer["warnings"], rows)
-            _extend(whole, {field: value for field, value in answer.items() if field not in FOR_ALL_ROWS})
-        shared = {field: answer[field] for field in FOR_ALL_ROWS if field in answer}
+            self._add_warnings(answer["warnings"], rows)
+            _extend(whole, {field: value for field, value in answer.items() if field not in SHARED_FIELDS})
+        shared = {field: answer[field] for field in SHARED_FIELDS if field in answer}
         yield orjson.dumps(
             shared | whole | {"warnings": self._warnings},
             default=lambda items: orjson.Fragment(b"[%b]" % items[:-1]),
         )
 
-    def _note(self, warnings: list[dict[str, Any]], rows: slice) -> None:
+    def _add_warnings(self, warnings: list[dict[str, Any]], rows: slice) -> None:
         """Keep the first of the server's warnings of each kind, for each column."""
         seen = {(warning["code"], warning.get("column")) for warning in self._warnings}
-        offset = f"Counting from row {rows.start}: " if rows.start and self._version["lineage"] else ""
+        offset = f"Counting from row {rows.start}: " if rows.start and not self._imported else ""
         self._warnings += [
             warning | {"message": offset + warning["message"]}
             for warning in warnings
@@ -176,8 +186,9 @@ class Pieces:
         ]
 
     def _replies(self, media: str) -> Iterator[tuple[slice, httpx.Response]]:
+        """Send the rows in order, and halve the chunks whenever the server finds one too large."""
         total, start = count_rows(self._batch), 0
-        size = self._most_rows or max(1, PIECE_VALUES // sum(part[0].size for part in self._batch.values()))
+        size = self._max_rows or max(1, CHUNK_VALUES // sum(part[0].size for part in self._batch.values()))
         with terminal.progress() as advance:
             while start < total:
                 advance(start / total, "scoring", f"{start:,} of {total:,} rows")
@@ -194,7 +205,7 @@ class Pieces:
                     continue
                 yield rows, reply
                 start = rows.stop
-        if total > max(size, WINDOW_ROWS) and self._version["lineage"]:
+        if total > max(size, WINDOW_ROWS) and not self._imported:
             # Drift is judged on the latest rows, and those of a sorted file are not like the whole.
             drawn = np.random.default_rng(0).choice(total, WINDOW_ROWS, replace=False)
             for start in range(0, WINDOW_ROWS, size):
@@ -202,31 +213,25 @@ class Pieces:
                 with contextlib.suppress(Refused):  # every row has its answer already
                     self._client.ask(self._operation, self._model, inputs)
 
-    def _inputs(self, batch: Batch) -> Array | list[Any] | bytes:
-        signature = self._signature
+    def _inputs(self, batch: Batch) -> Any:
+        """A chunk in the form in which the client sends it."""
         if TENSOR in batch:
             return batch[TENSOR]
-        if signature.image:
-            return batch[IMAGES].reshape(-1, *signature.image.shown_shape)
-        # Reconstructions come shaped like the inputs, and a file's are objects.
+        kind = self._signature.kind
+        # Reconstructions come shaped like the inputs, and a table's are objects.
         as_objects = "reconstruct" in self._options
-        if not as_objects and all(column.type == "number" for column in signature.inputs):
-            return batch[NUMBERS]
-        columns = {
-            column.name: self._cells(column, batch[part][:, position].tolist())
-            for part, group in ((NUMBERS, signature.numbers), (STRINGS, signature.strings))
-            for position, column in enumerate(group)
-        }
-        names = [column.name for column in signature.inputs]
-        rows = zip(*(columns[name] for name in names), strict=True)
-        # A file's cells are trimmed, and a foreign graph's categories may not have been. The server matches
+        if kind.is_image or (kind.array_shapes and not as_objects):
+            return batch[kind.numeric_input].reshape(-1, *kind.shown_shape)
+        rows = kind.to_rows(batch, self._cells)
+        # A file's cells are trimmed, and an imported graph's categories may not have been. The server matches
         # the two only in a file.
-        if not self._version["lineage"] and any(c.categories is not None for c in signature.inputs):
-            return orjson.dumps([dict(zip(names, row, strict=True)) for row in rows])
-        return [dict(zip(names, row, strict=True)) for row in rows] if as_objects else list(rows)
+        if self._imported and any(column.categories is not None for column in self._signature.inputs):
+            return orjson.dumps(rows)
+        return rows if as_objects else [list(row.values()) for row in rows]
 
-    def _cells(self, column: Input, values: list[Any]) -> list[Any]:
+    def _cells(self, column: Input, array: Array) -> list[Any]:
         """Values that the server reads back as they are, whatever the training file's conventions."""
+        values = array.tolist()
         if column.type == "boolean":
             return [None if value != value else bool(value) for value in values]
         if column.type == "datetime":
@@ -250,9 +255,9 @@ def _unreadable(cells: Iterable[str], column: Input, signature: Signature) -> It
             yield cell
 
 
-def _extend(whole: dict[str, Any], piece: dict[str, Any]) -> None:
-    """Adds each field's rows as JSON text, which takes a fraction of the memory of their objects."""
-    for field, rows in piece.items():
+def _extend(whole: dict[str, Any], chunk: dict[str, Any]) -> None:
+    """Add each field's rows as JSON text, which takes a fraction of the memory of their objects."""
+    for field, rows in chunk.items():
         if isinstance(rows, dict):
             _extend(whole.setdefault(field, {}), rows)
         else:

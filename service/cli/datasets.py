@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from modelkiln.service.cli import streams, terminal
-from modelkiln.service.cli.options import Limit, ListsByDefault, reads_a_file
+from modelkiln.service.cli.options import Limit, ListsByDefault, with_read_options
 from modelkiln.service.cli.remote import AsJson, Key, Url, Yes, confirm, connected
 
 if TYPE_CHECKING:
@@ -28,13 +28,13 @@ def list_datasets(limit: Limit = 20, url: Url = None, key: Key = None, as_json: 
             as_json,
             lambda dataset: (
                 {field: dataset[field] for field in ("id", "name", "kind", "rows")}
-                | {"created": terminal.moment(dataset["created_at"])}
+                | {"created": terminal.local_time(dataset["created_at"])}
             ),
         )
 
 
 @app.command()
-@reads_a_file
+@with_read_options
 def upload(
     reading: dict[str, Any],
     file: Annotated[Path, typer.Argument(help="A table, arrays or a zip of pictures.")],

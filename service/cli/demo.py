@@ -13,40 +13,37 @@ from modelkiln.service.processes.programs import training_program
 FLOWER = {"sepal_length": 5.1, "sepal_width": 3.5, "petal_length": 1.4, "petal_width": 0.2}
 
 
-class Sample(NamedTuple):
+class DemoModel(NamedTuple):
+    """A file, the fields that train on it, and curl's arguments for a call to try."""
+
     file: str
     fields: dict[str, str]
     curl: list[str]
 
 
-def samples(url: str, files: Path) -> list[Sample]:
+def demo_models(url: str, files: Path) -> list[DemoModel]:
     def ask(route: str, **body: object) -> list[str]:
         return ["--json", json.dumps(body), f"{url}/{route}"]
 
+    as_picture = ["-H", "Accept: image/png", "-o", str(files / "drawn.png")]
     return [
-        Sample(
+        DemoModel(
             "iris.csv", {"model": "iris", "target": "species"}, ask("predict", model="iris", inputs=[FLOWER])
         ),
-        Sample(
+        DemoModel(
             "iris.csv",
             {"model": "iris-pca", "algorithm": "pca", "ignore": "species"},
             ask("project", model="iris-pca", inputs=[FLOWER], reconstruct=True),
         ),
-        Sample(
+        DemoModel(
             "digits.npz",
             {"model": "digits", "algorithm": "lenet"},
             ["-F", f"file=@{files / 'seven.png'}", f"{url}/predict?model=digits"],
         ),
-        Sample(
+        DemoModel(
             "digits.npz",
             {"model": "digits-gan", "algorithm": "gan", "target": "label"},
-            [
-                "-H",
-                "Accept: image/png",
-                "-o",
-                str(files / "drawn.png"),
-                *ask("sample", model="digits-gan", n=64),
-            ],
+            [*as_picture, *ask("sample", model="digits-gan", n=64)],
         ),
     ]
 
@@ -55,21 +52,21 @@ def run_demo(url: str, files: Path) -> None:
     subprocess.run(training_program("demo-data", str(files)), check=True)
     print(f"Wrote sample files to {files}/", flush=True)
     with httpx.Client(base_url=url, timeout=None, trust_env=False) as client:
-        for sample in samples(url, files):
-            print(f"\n{sample.fields['model']}, from {sample.file}: ", end="", flush=True)
+        for demo in demo_models(url, files):
+            print(f"\n{demo.fields['model']}, from {demo.file}: ", end="", flush=True)
             try:
-                outcome = _train(client, sample, files)
+                outcome = _train(client, demo, files)
             except httpx.TransportError:  # the server was stopped
                 return
-            print(f"{outcome}\n  {shlex.join(['curl', *sample.curl])}", flush=True)
+            print(f"{outcome}\n  {shlex.join(['curl', *demo.curl])}", flush=True)
     print(f"\nThe demo is ready. The console is at {url}, and the API at /docs. Ctrl-C stops it.", flush=True)
 
 
-def _train(client: httpx.Client, sample: Sample, files: Path) -> str:
-    if client.get(f"/models/{sample.fields['model']}").is_success:
+def _train(client: httpx.Client, demo: DemoModel, files: Path) -> str:
+    if client.get(f"/models/{demo.fields['model']}").is_success:
         return "already trained"
-    upload = {"file": (files / sample.file).read_bytes()}
-    reply = client.post("/train", params={"wait": 600}, data=sample.fields, files=upload)
+    upload = {"file": (files / demo.file).read_bytes()}
+    reply = client.post("/train", params={"wait": 600}, data=demo.fields, files=upload)
     if reply.status_code != httpx.codes.CREATED:
         return f"not ready: {reply.json().get('detail', 'its job is still running')}"
     test = reply.json()["metrics"]["test"] or {}

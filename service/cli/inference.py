@@ -4,13 +4,14 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from modelkiln.service.cli import streams, terminal
-from modelkiln.service.cli.options import given, reads_a_file
+from modelkiln.service.cli.options import with_read_options, without_none
 from modelkiln.service.cli.remote import AsJson, Key, Url, connected
 
 if TYPE_CHECKING:
@@ -22,28 +23,18 @@ JSON, CSV, PNG = "application/json", "text/csv", "image/png"
 WHOLE_BYTES = 8 * 1024**2
 """Files up to this size go as they are, which spares loading the decoders."""
 SHOWN_ROWS = 40
-OTHER_FORMATS = (
-    ".xlsx",
-    ".xls",
-    ".ods",
-    ".parquet",
-    ".npy",
-    ".npz",
-    ".gz",
-    ".zip",
-    ".jpg",
-    ".jpeg",
-    ".jsonl",
-)
+OTHER_FORMATS = ".xlsx .xls .ods .parquet .npy .npz .gz .zip .jpg .jpeg .jsonl .png .tsv"
 
 Files = Annotated[list[Path], typer.Argument(help="Tables, arrays or pictures. - is standard input.")]
 Model = Annotated[str, typer.Option("--model", "-m", help="name (its live version), name:3 or name@staging.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="A .csv or .json file to write.")]
 Keep = Annotated[list[str] | None, typer.Option(help="Input columns to copy in front, as id,name.")]
-PieceRows = Annotated[int | None, typer.Option(min=1, help="Send at most this many rows in a request.")]
+ChunkRows = Annotated[
+    int | None, typer.Option("--piece-rows", min=1, help="Send at most this many rows in a request.")
+]
 
 
-@reads_a_file
+@with_read_options
 def predict(
     reading: dict[str, Any],
     files: Files,
@@ -52,18 +43,18 @@ def predict(
     keep: Keep = None,
     scores: Annotated[bool, typer.Option("--scores", help="Add the raw values.")] = False,
     coverage: Annotated[float | None, typer.Option(help="Add intervals or sets, such as for 0.9.")] = None,
-    piece_rows: PieceRows = None,
+    chunk_rows: ChunkRows = None,
     url: Url = None,
     key: Key = None,
     as_json: AsJson = False,
 ) -> None:
     """Score files of any length, in order."""
-    options = given(keep=keep, scores=scores or None, coverage=coverage)
+    options = without_none(keep=keep, scores=scores or None, coverage=coverage)
     with connected(url, key) as client:
-        _score(client, "predict", model, files, reading, options, piece_rows, output, as_json)
+        _run_on_files(client, "predict", model, files, reading, options, chunk_rows, output, as_json)
 
 
-@reads_a_file
+@with_read_options
 def project(
     reading: dict[str, Any],
     files: Files,
@@ -71,15 +62,15 @@ def project(
     output: Output = None,
     keep: Keep = None,
     reconstruct: Annotated[bool, typer.Option("--reconstruct", help="Add the rows as rebuilt.")] = False,
-    piece_rows: PieceRows = None,
+    chunk_rows: ChunkRows = None,
     url: Url = None,
     key: Key = None,
     as_json: AsJson = False,
 ) -> None:
     """Put the rows of files into a model's own coordinates."""
-    options = given(keep=keep, reconstruct=reconstruct or None)
+    options = without_none(keep=keep, reconstruct=reconstruct or None)
     with connected(url, key) as client:
-        _score(client, "project", model, files, reading, options, piece_rows, output, as_json)
+        _run_on_files(client, "project", model, files, reading, options, chunk_rows, output, as_json)
 
 
 def sample(
@@ -94,60 +85,61 @@ def sample(
 ) -> None:
     """Draw new rows or images from a generative model."""
     with connected(url, key) as client:
-        media = _media(output, as_json, {".png": PNG})
+        media = _media_type(output, as_json, {".png": PNG})
         if media == CSV and streams.is_terminal(output) and client.version(model)["signature"].get("image"):
             raise ValueError("This model draws images. Name a file for them, as in --output drawn.png.")
         reply = client.ask("sample", model, accept=media, n=n, label=label, seed=seed)
         if seed is None and media != JSON:
             terminal.note(f"Drawn with --seed {reply.headers['modelkiln-seed']}.")
-        _deliver(_content(reply, media), media, output)
+        _write_answer(_content(reply, media), media, output)
 
 
-def _media(output: Path | None, as_json: bool, others: dict[str, str]) -> str:
+def _media_type(output: Path | None, as_json: bool, others: dict[str, str]) -> str:
+    """The media type to ask for, by the output's suffix."""
     suffix, known = output.suffix.lower() if output else "", {".csv": CSV, ".json": JSON} | others
-    if suffix not in known and suffix in (*OTHER_FORMATS, ".png", ".tsv"):
+    if suffix not in known and suffix in OTHER_FORMATS.split():
         raise ValueError(f"No {suffix} file can be written. Name one that ends in {' or '.join(known)}.")
     if as_json and known.get(suffix, JSON) != JSON:
         raise ValueError(f"--json would put JSON in a {suffix} file. Leave out one or the other.")
     return JSON if as_json else known.get(suffix, CSV)
 
 
-def _score(
+def _run_on_files(
     client: "Client",
     operation: str,
     model: str,
     files: list[Path],
     reading: dict[str, Any],
     options: dict[str, Any],
-    piece_rows: int | None,
+    chunk_rows: int | None,
     output: Path | None,
     as_json: bool,
 ) -> None:
     from modelkiln.client import Refused
 
-    media = _media(output, as_json, {})
+    media = _media_type(output, as_json, {})
 
     def whole(paths: list[Path]) -> list[bytes]:
         return _content(client.ask(operation, model, paths, accept=media, **reading, **options), media)
 
     def answer(paths: list[Path]) -> Iterator[bytes]:
-        if piece_rows is None and sum(path.stat().st_size for path in paths) <= WHOLE_BYTES:
+        if chunk_rows is None and sum(path.stat().st_size for path in paths) <= WHOLE_BYTES:
             try:
                 yield from whole(paths)
                 return
             except Refused as error:
                 if error.status != 413:
                     raise
-        from modelkiln.service.cli.chunks import Pieces
+        from modelkiln.service.cli.chunks import ChunkedInput
 
-        pieces = Pieces(client, operation, model, options, piece_rows)
-        if not pieces.read(paths, reading):
+        chunks = ChunkedInput(client, operation, model, options, chunk_rows)
+        if not chunks.read(paths, reading):
             yield from whole(paths)
         else:
-            yield from pieces.json() if media == JSON else pieces.csv()
+            yield from chunks.json() if media == JSON else chunks.csv()
 
     with streams.on_disk(files) as paths:
-        _deliver(answer(paths), media, output)
+        _write_answer(answer(paths), media, output)
 
 
 def _content(reply: "httpx.Response", media: str) -> list[bytes]:
@@ -156,11 +148,12 @@ def _content(reply: "httpx.Response", media: str) -> list[bytes]:
     return [reply.content]
 
 
-def _deliver(chunks: Iterable[bytes], media: str, output: Path | None) -> None:
+def _write_answer(chunks: Iterable[bytes], media: str, output: Path | None) -> None:
     if not streams.is_terminal(output):
         with streams.written(output) as file:
             file.writelines(chunks)
-            file.write(b"\n" * (media == JSON))
+            if media == JSON:
+                file.write(b"\n")
     elif media == JSON:
         terminal.print_json(json.loads(b"".join(chunks)))
     else:
@@ -171,16 +164,16 @@ def _preview(text: str) -> None:
     csv.field_size_limit(len(text))
     rows = csv.reader(io.StringIO(text, newline=""))
     titles = next(rows)
-    shown = [row for _, row in zip(range(SHOWN_ROWS), rows, strict=False)]
+    shown = list(islice(rows, SHOWN_ROWS))
     terminal.print_table(
-        titles, ([_shortened(*cell) for cell in zip(titles, row, strict=True)] for row in shown)
+        titles, ([_preview_cell(*cell) for cell in zip(titles, row, strict=True)] for row in shown)
     )
     if rest := sum(1 for _ in rows):
         terminal.note(f"{rest:,} more rows are not shown. Name an --output, or redirect the command.")
 
 
-def _shortened(title: str, cell: str) -> str | float:
-    """Only what the model computed: an id or a label that looks like a number keeps its spelling."""
+def _preview_cell(title: str, cell: str) -> str | float:
+    """A computed cell as a number, to be shortened. An id or a label keeps its spelling."""
     computed = title.startswith(("probability_", "projection_", "score", "interval_", "reconstruction_"))
     try:
         return float(cell) if computed and "." in cell else cell

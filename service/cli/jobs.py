@@ -31,7 +31,7 @@ def list_jobs(limit: Limit = 20, url: Url = None, key: Key = None, as_json: AsJs
                 "status": job["status"],
                 "model": _reference(job),
                 "algorithm": job["algorithm"],
-                "created": terminal.moment(job["created_at"]),
+                "created": terminal.local_time(job["created_at"]),
             },
         )
 
@@ -65,7 +65,7 @@ def delete(job: JobId, url: Url = None, key: Key = None) -> None:
 
 
 def follow(client: "Client", job_id: str, as_json: bool) -> "Job":
-    """Shows the job's progress, then its outcome. The command ends here unless the job succeeded."""
+    """Show the job's progress, then its outcome. The command ends here unless the job succeeded."""
     from modelkiln.client import JobFailed, Unreachable
 
     try:

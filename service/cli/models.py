@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 
 Name = Annotated[str, typer.Argument(help="The model's name.")]
 Alias = Annotated[str, typer.Argument(help="The alias, such as staging.")]
-Chosen = Annotated[str, typer.Argument(help="The version, as name:3 or name@staging.")]
+VersionReference = Annotated[str, typer.Argument(help="The version, as name:3 or name@staging.")]
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", help="The file to write.", show_default="NAME-VERSION.FORMAT")
 ]
 SHOWN_INPUTS = 30
-HEADLINES = ("log_loss", "balanced_accuracy", "rmse")
+MAIN_METRICS = ("log_loss", "balanced_accuracy", "rmse")
 REFITTED = "These figures come from before the model was fitted again on all rows."
 
 app = typer.Typer(cls=ListsByDefault, help="List, promote, roll back, export and delete models.")
@@ -33,7 +33,7 @@ class Format(enum.StrEnum):
     pickle = "pickle"
 
 
-ENDINGS = {".onnx": Format.onnx} | dict.fromkeys((".pickle", ".pkl", ".joblib"), Format.pickle)
+SUFFIXES = {".onnx": Format.onnx} | dict.fromkeys((".pickle", ".pkl", ".joblib"), Format.pickle)
 
 
 @app.command("list")
@@ -63,11 +63,11 @@ def versions(name: Name, url: Url = None, key: Key = None, as_json: AsJson = Fal
                 "version": version["version"],
                 "aliases": ", ".join(alias for alias, at in aliases.items() if at == version["version"]),
                 "algorithm": version["algorithm"],
-                "test": _headline(version),
+                "test": _main_metrics(version),
                 "warnings": ", ".join(
                     dict.fromkeys(each["code"] for each in version["warnings"] if each["level"] == "serious")
                 ),
-                "created": terminal.moment(version["created_at"]),
+                "created": terminal.local_time(version["created_at"]),
             },
         )
 
@@ -100,7 +100,7 @@ def show(model: Reference, url: Url = None, key: Key = None, as_json: AsJson = F
         "target": version["target"],
         "classes": version["classes"],
         "costs": version["costs"],
-        "created": terminal.moment(version["created_at"]),
+        "created": terminal.local_time(version["created_at"]),
     }
     terminal.print_table(["", ""], (fact for fact in facts.items() if fact[1]))
     print_metrics(version["metrics"])
@@ -109,13 +109,15 @@ def show(model: Reference, url: Url = None, key: Key = None, as_json: AsJson = F
 
 
 @app.command()
-def promote(model: Chosen, url: Url = None, key: Key = None, as_json: AsJson = False) -> None:
+def promote(model: VersionReference, url: Url = None, key: Key = None, as_json: AsJson = False) -> None:
     """Make a version live."""
     alias(model, "live", url, key, as_json)
 
 
 @app.command()
-def alias(model: Chosen, alias: Alias, url: Url = None, key: Key = None, as_json: AsJson = False) -> None:
+def alias(
+    model: VersionReference, alias: Alias, url: Url = None, key: Key = None, as_json: AsJson = False
+) -> None:
     """Point an alias at a version."""
     with connected(url, key) as client:
         if not re.search("[:@]", model):
@@ -152,18 +154,17 @@ def export(
 ) -> None:
     """Download a version as one file."""
     with connected(url, key) as client:
-        named = ENDINGS.get(output.suffix.lower()) if output else None
+        named = SUFFIXES.get(output.suffix.lower()) if output else None
         if format and named and format != named:
             raise ValueError(f"{output} would hold the {format} file. Change its ending, or --format.")
         format, version = format or named or Format.onnx, client.version(model)
-        # Only the last part of the server's name for the model, so that it cannot choose the folder.
-        output = output or Path(Path(f"{version['model']}-{version['version']}.{format}").name)
+        output = output or _default_file(version, format)
         if streams.is_terminal(output):
             raise ValueError("The file is not for a terminal. Name an --output, or redirect it.")
         with streams.written(output) as file:
-            file.write(client.export(_pinned(version), format.value))
+            file.write(client.export(_reference(version), format.value))
     if output != streams.STANDARD:
-        terminal.print_outcome(f"Wrote {_pinned(version)} to {output}.", {"file": str(output)}, as_json)
+        terminal.print_outcome(f"Wrote {_reference(version)} to {output}.", {"file": str(output)}, as_json)
 
 
 @app.command()
@@ -171,11 +172,11 @@ def report(model: Reference, output: Output = None, url: Url = None, key: Key = 
     """Write a version's report, one HTML page."""
     with connected(url, key) as client:
         version = client.version(model)
-        output = output or Path(Path(f"{version['model']}-{version['version']}.html").name)
+        output = output or _default_file(version, "html")
         with streams.written(output) as file:
-            file.write(client.report(_pinned(version)).encode())
+            file.write(client.report(_reference(version)).encode())
     if output != streams.STANDARD:
-        print(f"Wrote the report of {_pinned(version)} to {output}.")
+        print(f"Wrote the report of {_reference(version)} to {output}.")
 
 
 @app.command()
@@ -203,7 +204,7 @@ def delete(
     with connected(url, key) as client:
         if re.search("[:@]", model):
             version = client.version(model)
-            confirm(f"Delete {_pinned(version)}", yes)
+            confirm(f"Delete {_reference(version)}", yes)
             client.delete_version(version["model"], version["version"])
         else:
             confirm(f"Delete {model} and its {len(client.model(model)['versions'])} version(s)", yes)
@@ -211,17 +212,22 @@ def delete(
         terminal.print_outcome(f"Deleted {model}.", {"deleted": model}, as_json)
 
 
-def _pinned(version: "Version") -> str:
+def _reference(version: "Version") -> str:
     return f"{version['model']}:{version['version']}"
+
+
+def _default_file(version: "Version", suffix: str) -> Path:
+    """NAME-VERSION.SUFFIX in the working folder, which no name from the server can leave."""
+    return Path(Path(f"{version['model']}-{version['version']}.{suffix}").name)
 
 
 def _aliases(model: "Model") -> str:
     return ", ".join(f"{alias} is {version}" for alias, version in model["aliases"].items())
 
 
-def _headline(version: "Version") -> str:
+def _main_metrics(version: "Version") -> str:
     test = version["metrics"]["test"] or {}
-    return ", ".join(f"{name} {test[name]:.4g}" for name in HEADLINES if test.get(name) is not None)
+    return ", ".join(f"{name} {test[name]:.4g}" for name in MAIN_METRICS if test.get(name) is not None)
 
 
 def _print_model(model: "Model", as_json: bool) -> None:

@@ -15,15 +15,16 @@ Limit = Annotated[int, typer.Option(min=1, help="The most to list.")]
 
 
 def in_panel(panel: str) -> Callable[..., Any]:
+    """Return a `typer.Option` whose options stand in that panel of the help."""
     return lambda help, *names, **rest: typer.Option(*names, help=help, rich_help_panel=panel, **rest)
 
 
-def given(**fields: object) -> dict[str, Any]:
+def without_none(**fields: object) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def value_of(text: str) -> Any:
-    """JSON where it is JSON, so that 10 is a number and rbf needs no quotes."""
+def parse_value(text: str) -> Any:
+    """Read text as JSON where it is JSON, so that 10 is a number and rbf needs no quotes."""
     for read in json.loads, float:
         try:
             value = read(text)
@@ -33,12 +34,15 @@ def value_of(text: str) -> Any:
     return {"True": True, "False": False, "None": None}.get(text, text)
 
 
-def pairs(texts: list[str] | None, flag: str, read: Callable[[str], Any] = value_of) -> dict[str, Any] | None:
-    """Each text is NAME=VALUE, or a JSON object."""
+def parse_pairs(
+    texts: list[str] | None, flag: str, read: Callable[[str], Any] = parse_value
+) -> dict[str, Any] | None:
+    """Merge texts into one dictionary. Each is NAME=VALUE, or a JSON object."""
     found: dict[str, Any] = {}
     for text in texts or ():
         name, _, value = text.rpartition("=")
-        if isinstance(whole := value_of(text), dict):
+        whole = parse_value(text)
+        if isinstance(whole, dict):
             found |= whole
         elif name.strip() and not text.lstrip().startswith("{"):
             found[name.strip()] = read(value.strip())
@@ -47,12 +51,15 @@ def pairs(texts: list[str] | None, flag: str, read: Callable[[str], Any] = value
     return found or None
 
 
-def items(texts: list[str] | None, separator: str | None = ",") -> list[Any] | None:
-    """Each text is items with a separator between, or a JSON list."""
+def parse_list(texts: list[str] | None, separator: str | None = ",") -> list[Any] | None:
+    """Join texts into one list. Each is items with a separator between, or a JSON list."""
     found: list[Any] = []
     for text in texts or ():
-        whole = value_of(text)
-        found += whole if isinstance(whole, list) else text.split(separator) if separator else [text]
+        whole = parse_value(text)
+        if isinstance(whole, list):
+            found += whole
+        else:
+            found += text.split(separator) if separator else [text]
     return [item.strip() if isinstance(item, str) else item for item in found] or None
 
 
@@ -78,8 +85,8 @@ def _read_options(
         list[str] | None, _reading("A column's type, as zip=category. May repeat.", "--type", "--types")
     ] = None,
 ) -> dict[str, Any]:
-    placeholders = items(missing, separator=None)  # a comma may be a decimal mark
-    return given(
+    placeholders = parse_list(missing, separator=None)  # a comma may be a decimal mark
+    return without_none(
         delimiter=delimiter,
         quote=quote,
         decimal=decimal,
@@ -90,12 +97,12 @@ def _read_options(
         year_first=year_first,
         latest_year=latest_year,
         missing=placeholders and list(map(str, placeholders)),
-        types=pairs(types, "--type", str),
+        types=parse_pairs(types, "--type", str),
     )
 
 
-def reads_a_file(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the options that say how to read a file, and hands them to it as `reading`."""
+def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options that say how to read a file, and hand them to it as `reading`."""
     own, added = inspect.signature(command).parameters, inspect.signature(_read_options).parameters
 
     @functools.wraps(command)

@@ -15,7 +15,7 @@ Json = dict[str, Any]
 
 FORMAT = "https://schema.getpostman.com/json/collection/v2.1.0/collection.json"
 JSON, MULTIPART = "application/json", "multipart/form-data"
-WALK = "From upload to prediction"
+WALKTHROUGH = "From upload to prediction"
 BOUNDARY = "modelkiln-example"
 VARIABLE_OF = {"name": "model", "reference": "model", "number": "version"}
 """The collection's variables for path parameters, where they go by another name."""
@@ -28,9 +28,9 @@ def postman(
 ) -> None:
     """Write a Postman collection of the service's API."""
     with connected(url, key) as client:
-        made = Collection(client.openapi()).build(client.url)
+        collection = Collection(client.openapi()).build(client.url)
         with streams.written(output) as file:
-            file.write(json.dumps(made, indent=2).encode() + b"\n")
+            file.write(json.dumps(collection, indent=2).encode() + b"\n")
 
 
 class Collection:
@@ -44,7 +44,7 @@ class Collection:
         self._training = next(iter(self._examples(self._operations["train"]).values()))
 
     def build(self, url: str) -> Json:
-        folders = {WALK: self._walk()}
+        folders = {WALKTHROUGH: self._walkthrough()}
         for operation in self._operations.values():
             requests = folders.setdefault(operation.get("tags", ["Other"])[0], [])
             examples = self._examples(operation)
@@ -63,7 +63,8 @@ class Collection:
         return {
             "info": {
                 "name": self._document["info"]["title"],
-                "description": f"A run goes through “{WALK}” and stops. The other folders hold every route.",
+                "description": f"A run goes through “{WALKTHROUGH}” and stops. "
+                "The other folders hold every route.",
                 "schema": FORMAT,
             },
             "auth": {"type": "bearer", "bearer": [{"key": "token", "value": "{{key}}", "type": "string"}]},
@@ -71,13 +72,12 @@ class Collection:
             "item": [{"name": name, "item": requests} for name, requests in folders.items()],
         }
 
-    def _walk(self) -> list[Json]:
+    def _walkthrough(self) -> list[Json]:
         training, operations = dict(self._training), self._operations
         rows = training.pop("rows")
         training |= {"model": "{{model}}", "dataset": "{{dataset}}"}
-        question = next(iter(self._examples(operations["predict"]).values())) | {
-            "model": "{{model}}:{{version}}"
-        }
+        example = next(iter(self._examples(operations["predict"]).values()))
+        prediction = example | {"model": "{{model}}:{{version}}"}
         return [
             _item("Upload a table", operations["upload_dataset"], _csv_upload(rows))
             | _script(
@@ -95,7 +95,7 @@ class Collection:
             ),
             _item("Look at the version", operations["get_version"])
             | _script(200, 'pm.collectionVariables.set("classes", JSON.stringify(answer.classes));'),
-            _item("Predict", operations["predict"], _json_body(question))
+            _item("Predict", operations["predict"], _json_body(prediction))
             | _script(
                 200,
                 'const classes = JSON.parse(pm.collectionVariables.get("classes"));',
@@ -105,8 +105,9 @@ class Collection:
         ]
 
     def _examples(self, operation: Json) -> Json:
-        """Those of its JSON body, by their titles."""
-        if not (media := operation.get("requestBody", {}).get("content", {}).get(JSON)):
+        """The examples of an operation's JSON body, by their titles."""
+        media = operation.get("requestBody", {}).get("content", {}).get(JSON)
+        if not media:
             return {}
         if "examples" in media:
             return {title: example["value"] for title, example in media["examples"].items()}
@@ -158,7 +159,8 @@ def _json_body(value: Json) -> Json:
 
 def _csv_upload(rows: list[Json]) -> Json:
     """A form written out in full, since Postman's own can only point to a file on the user's disk."""
-    writer = csv.DictWriter(table := io.StringIO(), rows[0])
+    table = io.StringIO()
+    writer = csv.DictWriter(table, rows[0])
     writer.writeheader()
     writer.writerows(rows)
     heading = 'Content-Disposition: form-data; name="file"; filename="table.csv"'
@@ -167,7 +169,8 @@ def _csv_upload(rows: list[Json]) -> Json:
 
 
 def _form_body(operation: Json) -> Json | None:
-    if not (form := operation.get("requestBody", {}).get("content", {}).get(MULTIPART)):
+    form = operation.get("requestBody", {}).get("content", {}).get(MULTIPART)
+    if not form:
         return None
     fields = [
         {"key": name, "description": about.get("description", "")}
@@ -179,7 +182,7 @@ def _form_body(operation: Json) -> Json | None:
 
 
 def _script(status: int, *checks: str, last: bool = False) -> Json:
-    """A run ends with the walk, or at its first refusal: the requests that follow include deletes."""
+    """A request's test script. It stops a run at a refusal or at the `last`, since deletes follow."""
     stop = "pm.execution.setNextRequest(null);"
     lines = [
         stop if last else f"if (pm.response?.code !== {status}) {stop}",

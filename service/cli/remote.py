@@ -50,6 +50,7 @@ class Exit(enum.IntEnum):
 
 
 def fail(message: str, code: Exit, faults: "list[Fault] | None" = None) -> NoReturn:
+    """Print an error, and end the command."""
     # The message already spells out the first fault.
     if faults and len(faults) > 1:
         message = message.removesuffix(" See `errors` for more.")
@@ -62,7 +63,7 @@ def fail(message: str, code: Exit, faults: "list[Fault] | None" = None) -> NoRet
 
 @contextlib.contextmanager
 def connected(url: str | None, key: str | None) -> Iterator["Client"]:
-    """A client. A refusal or a user's mistake inside the block ends the command with its message alone."""
+    """Open a client. A refusal or a user's mistake in the block ends the command with its message."""
     from modelkiln.client import Client, JobFailed, Refused, Unreachable
 
     try:

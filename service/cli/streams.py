@@ -15,7 +15,7 @@ STANDARD = Path("-")
 
 @contextlib.contextmanager
 def on_disk(paths: list[Path]) -> Iterator[list[Path]]:
-    """Each as a file that can be measured and read twice, which a pipe cannot."""
+    """Yield the paths as regular files. A pipe is copied, since it cannot be measured or read twice."""
     with tempfile.TemporaryDirectory(prefix="modelkiln-") as folder:
         yield [_regular(path, Path(folder, str(number))) for number, path in enumerate(paths)]
 
@@ -36,7 +36,7 @@ def is_terminal(output: Path | None) -> bool:
 
 @contextlib.contextmanager
 def written(output: Path | None) -> Iterator[IO[bytes]]:
-    """A file takes its name only once it is whole, so a command that fails leaves the old one as it was."""
+    """Open the output. A file takes its name only once it is whole, so a failure keeps the old one."""
     if output is None or output == STANDARD:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()

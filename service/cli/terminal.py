@@ -17,9 +17,12 @@ UNBOUNDED = 10_000
 
 
 def printable(value: object) -> str:
+    """A value as text, with numbers shortened and control characters escaped."""
     if isinstance(value, float):
         return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.5g}"
-    text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
@@ -38,16 +41,16 @@ def note(text: str, style: str | None = None) -> None:
     console(stderr=True).print(printable(text), style=style, soft_wrap=True)
 
 
-def warn(notices: Iterable[Mapping[str, Any]]) -> None:
-    for notice in notices:
-        if notice.get("level") == "note":
-            note(f"Note: {notice['message']}")
+def warn(warnings: Iterable[Mapping[str, Any]]) -> None:
+    for warning in warnings:
+        if warning.get("level") == "note":
+            note(f"Note: {warning['message']}")
         else:
-            note(f"Warning: {notice['message']}", style="yellow")
+            note(f"Warning: {warning['message']}", style="yellow")
 
 
 def print_json(value: object) -> None:
-    """In ASCII, which is the same in every terminal and encoding."""
+    """Print JSON in ASCII, which is the same in every terminal and encoding."""
     print(json.dumps(value, indent=2 if sys.stdout.isatty() else None).replace("\x7f", "\\u007f"))
 
 
@@ -82,13 +85,13 @@ def print_outcome(sentence: str, value: object, as_json: bool) -> None:
         say(sentence)
 
 
-def moment(text: str) -> str:
+def local_time(text: str) -> str:
     return datetime.fromisoformat(text).astimezone().strftime("%Y-%m-%d %H:%M")
 
 
 @contextlib.contextmanager
 def progress() -> Iterator[Callable[[float, str, str], None]]:
-    """A bar, moved by a call with the fraction done and the words before and after it. A log gets none."""
+    """Show a bar on a terminal. Yield a function of the fraction done and the words before and after it."""
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
     before, after = (TextColumn(f"{{task.fields[{side}]}}", markup=False) for side in ("before", "after"))

@@ -99,7 +99,7 @@ class Client:
         return cast(Job, self._api.json("GET", path("jobs", job_id)))
 
     def wait(self, job_id: str, timeout: float = float("inf")) -> Job:
-        """The job once it has succeeded. Raises JobFailed, or TimeoutError, after which the job goes on."""
+        """Wait for a job to succeed. Raises JobFailed, or TimeoutError, after which the job goes on."""
         deadline = time.monotonic() + timeout
         while True:
             seconds = max(0, min(self._poll, deadline - time.monotonic()))
@@ -142,16 +142,17 @@ class Client:
     def sample(
         self, reference: str, n: int = 1, *, seed: int | None = None, label: shapes.Label | None = None
     ) -> shapes.Samples:
-        return cast(
-            shapes.Samples, self._api.parsed(self.ask("sample", reference, n=n, seed=seed, label=label))
-        )
+        reply = self.ask("sample", reference, n=n, seed=seed, label=label)
+        return cast(shapes.Samples, self._api.parsed(reply))
 
     def ask(
         self, operation: str, reference: str, inputs: Any = None, *, accept: str = JSON, **options: Any
     ) -> httpx.Response:
-        """`predict`, `project` or `sample`, answered in any format: `text/csv`, `image/png` or npy."""
+        """Call `predict`, `project` or `sample` for an answer in any format, such as `text/csv`."""
         route, fields, headers = path(operation), {"model": reference, **options}, {"Accept": accept}
-        rows = None if inputs is None else [inputs] if payloads.is_file(inputs) else payloads.as_rows(inputs)
+        rows = None
+        if inputs is not None:
+            rows = [inputs] if payloads.is_file(inputs) else payloads.as_rows(inputs)
         request: dict[str, Any] = {"repeatable": True, "params": payloads.as_text(fields), "headers": headers}
         if hasattr(rows, "dtype"):
             headers["Content-Type"] = NPY
@@ -175,14 +176,14 @@ class Client:
         return cast(Version, self._api.json("GET", self._version_path(reference)))
 
     def report(self, reference: str) -> str:
-        """One self-contained HTML page."""
+        """A version's report, as one self-contained HTML page."""
         return self._api.send("GET", f"{self._version_path(reference)}/report").text
 
     def drift(self, reference: str) -> shapes.Drift:
         return cast(shapes.Drift, self._api.json("GET", f"{self._version_path(reference)}/drift"))
 
     def set_alias(self, name: str, alias: str, version: int) -> Model:
-        """Setting `live` promotes a version."""
+        """Point an alias at a version. Setting `live` promotes it."""
         route = path("models", name, "aliases", alias)
         return cast(Model, self._api.json("PUT", route, json={"version": version}))
 
@@ -211,10 +212,12 @@ class Client:
         self._api.send("DELETE", path("models", name))
 
     def _version_path(self, reference: str) -> str:
-        if not (match := re.fullmatch(r"([^:@]+)(?::([0-9]+)|@(.+))?", reference)):
+        match = re.fullmatch(r"([^:@]+)(?::([0-9]+)|@(.+))?", reference)
+        if not match:
             raise ValueError(f"{reference!r} is not a model reference. Write name, name:3 or name@staging.")
-        name, number, alias = match[1], match[2], match[3] or "live"
-        if not (number := number or self.model(name)["aliases"].get(alias)):
+        name, alias = match[1], match[3] or "live"
+        number = match[2] or self.model(name)["aliases"].get(alias)
+        if not number:
             detail = f"{name!r} has no alias {alias!r}. Name a version, as in {name}:1."
             raise Refused(detail, httpx.codes.NOT_FOUND, "not_found", [])
         return path("models", name, "versions", number)

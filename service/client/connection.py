@@ -1,4 +1,4 @@
-"""HTTP to one service: keys, problems as errors, patience with a busy server, paging and event streams."""
+"""HTTP to one service: keys, problems as errors, retries, paging and event streams."""
 
 import contextlib
 import json
@@ -18,7 +18,7 @@ LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 
 def path(*parts: str | int) -> str:
-    """A name such as `..` or `a/versions/1` would turn a call into another, so none gets into a URL."""
+    """Join a URL's path. A part such as `..` or `a/versions/1` would change the route, and is refused."""
     for part in parts:
         if not re.fullmatch(r"\w[\w.-]*", str(part), re.ASCII):
             raise ValueError(
@@ -35,13 +35,13 @@ class Connection:
             address = httpx.URL()
         if address.scheme not in ("http", "https") or not address.host or (address.port or 0) >= 2**16:
             raise ValueError(f"{url!r} is not the service's address. Write it as http://localhost:8000.")
-        if key and not re.fullmatch(r"[!-~]+", key := key.strip()):
+        if key and not re.fullmatch(r"[!-~]+", key.strip()):
             raise ValueError("The key holds characters that no key has. Copy it again.")
         self.url = str(address.copy_with(username=None, password=None)).rstrip("/")
         self._patience, self._reached = patience, False
         self._http = httpx.Client(
             base_url=address,
-            headers={"Authorization": f"Bearer {key}"} if key else None,
+            headers={"Authorization": f"Bearer {key.strip()}"} if key else None,
             timeout=httpx.Timeout(timeout, connect=CONNECT_SECONDS),
             mounts={f"all://{host}": None for host in LOOPBACK},  # a proxy's loopback is not ours
         )
@@ -52,8 +52,11 @@ class Connection:
     def send(
         self, method: str, route: str, *, repeatable: bool = False, stream: bool = False, **request: Any
     ) -> httpx.Response:
-        """A request whose answer was lost is sent again only if that does no harm, and only to a server
-        that has answered before: a wrong address fails at once, and a restart is sat out."""
+        """Send a request, and retry while the server is busy.
+
+        One whose answer was lost is sent again only if that does no harm, and only to a server that has
+        answered before: a wrong address fails at once, and a restart is waited for.
+        """
         repeatable = self._reached and (repeatable or method in ("GET", "PUT"))
         deadline = None
         while True:
@@ -64,11 +67,11 @@ class Connection:
                     self._reached = True
                     return reply
                 reply.read()
-                failure, pause = self._failure(reply), _asked_pause(reply)
+                failure, pause = self._refusal(reply), _retry_after(reply)
                 if pause is None and repeatable and reply.status_code in GATEWAY:
                     pause = RECONNECT_SECONDS
             except httpx.RequestError as error:
-                failure = self._lost(error)
+                failure = self._no_answer(error)
                 pause = RECONNECT_SECONDS if repeatable and not isinstance(error, httpx.ReadTimeout) else None
             deadline = deadline or time.monotonic() + self._patience
             if pause is None or time.monotonic() + pause > deadline:
@@ -80,9 +83,10 @@ class Connection:
 
     def parsed(self, reply: httpx.Response) -> Any:
         with contextlib.suppress(ValueError):
-            if isinstance(answer := reply.json(), dict):
+            answer = reply.json()
+            if isinstance(answer, dict):
                 return answer
-        raise self._stranger(reply)
+        raise self._not_modelkiln(reply)
 
     def items(self, route: str, page_size: int) -> Iterator[Any]:
         query: dict[str, Any] = {"limit": page_size}
@@ -98,7 +102,7 @@ class Connection:
         reply = self.send("GET", route, stream=True, headers={"Last-Event-ID": after} if after else None)
         try:
             if not reply.headers.get("content-type", "").startswith("text/event-stream"):
-                raise self._stranger(reply)
+                raise self._not_modelkiln(reply)
             # Not `iter_lines`, which also ends a line at U+2028 and others that JSON text may hold.
             pending, fields = b"", dict[bytes, list[bytes]]()
             for chunk in reply.iter_bytes():
@@ -117,33 +121,32 @@ class Connection:
         finally:
             reply.close()
 
-    def _failure(self, reply: httpx.Response) -> ClientError:
+    def _refusal(self, reply: httpx.Response) -> ClientError:
         try:
             problem = reply.json()
             return Refused(problem["detail"], reply.status_code, problem["code"], problem.get("errors", []))
         except (ValueError, LookupError, TypeError):
             if reply.status_code == httpx.codes.REQUEST_ENTITY_TOO_LARGE:
-                return Refused(
-                    "The request is too large for a proxy before the service.", 413, "too_large", []
-                )
-            return self._stranger(reply)
+                detail = "The request is too large for a proxy before the service."
+                return Refused(detail, reply.status_code, "too_large", [])
+            return self._not_modelkiln(reply)
 
-    def _stranger(self, reply: httpx.Response) -> Unreachable:
+    def _not_modelkiln(self, reply: httpx.Response) -> Unreachable:
         moved = f" It points to {reply.headers['location']}." if reply.has_redirect_location else ""
         return Unreachable(
             f"{self.url} answered {reply.status_code} {reply.reason_phrase}, but not as modelkiln does."
             f"{moved} Check the address, and any proxy before it."
         )
 
-    def _lost(self, error: httpx.RequestError) -> Unreachable:
+    def _no_answer(self, error: httpx.RequestError) -> Unreachable:
         return Unreachable(
             f"No answer from {self.url} ({str(error).rstrip('.') or type(error).__name__}). "
             "Start the service with `modelkiln serve`, or give its address in MODELKILN_URL."
         )
 
 
-def _asked_pause(reply: httpx.Response) -> float | None:
-    """`Retry-After` is a number of seconds, or a date."""
+def _retry_after(reply: httpx.Response) -> float | None:
+    """The pause that a busy server asks for. `Retry-After` is a number of seconds, or a date."""
     asked = reply.headers.get("retry-after", "").strip() if reply.status_code in BUSY else ""
     if asked.isdecimal():
         return max(int(asked), SHORTEST_PAUSE)

@@ -31,19 +31,19 @@ def is_file(data: object) -> bool:
 
 def dumps(value: object) -> bytes:
     try:
-        return json.dumps(value, allow_nan=False, default=_plain).encode()
+        return json.dumps(value, allow_nan=False, default=_json_default).encode()
     except ValueError:
-        return json.dumps(_finite(json.loads(json.dumps(value, default=_plain)))).encode()
+        return json.dumps(_without_nan(json.loads(json.dumps(value, default=_json_default)))).encode()
 
 
 def as_text(fields: Mapping[str, object]) -> dict[str, str]:
-    """For a form or a query, where lists and objects are JSON text."""
+    """The fields for a form or a query, where lists and objects are JSON text."""
     given = {name: value for name, value in fields.items() if value is not None}
     return {name: value if isinstance(value, str) else dumps(value).decode() for name, value in given.items()}
 
 
 def file_part(field: str, data: Any, stack: ExitStack) -> Part:
-    """The service tells a format by content, so the part's file name is only the field's."""
+    """Any data as a file of a form. The service tells a format by content, so its name is the field's."""
     if not is_file(data):
         rows = as_rows(data.to_numpy() if hasattr(data, "iloc") and data.ndim == 1 else data)
         if isinstance(rows, list) and rows and not isinstance(rows[0], dict):
@@ -85,7 +85,8 @@ def category_types(data: Any) -> dict[str, str]:
 def npy(array: Any) -> bytes:
     import numpy as np
 
-    np.save(file := io.BytesIO(), array, allow_pickle=False)
+    file = io.BytesIO()
+    np.save(file, array, allow_pickle=False)
     return file.getvalue()
 
 
@@ -99,18 +100,19 @@ def _records(frame: Any) -> list[dict[str, Any]]:
 
 def _table(rows: list[Any]) -> Any:
     """Rows without names: images as an array, and others under the names of a file without a header."""
-    rows = json.loads(json.dumps(rows, default=_plain))
+    rows = json.loads(json.dumps(rows, default=_json_default))
     if isinstance(rows[0], list) and rows[0] and isinstance(rows[0][0], list):
         import numpy as np
 
         return np.array(rows)
     rows = [row if isinstance(row, list) else [row] for row in rows]
-    if len(widths := set(map(len, rows))) > 1:
+    widths = set(map(len, rows))
+    if len(widths) > 1:
         raise ValueError(f"The rows have from {min(widths)} to {max(widths)} values. Give each the same.")
     return [{f"column_{number}": cell for number, cell in enumerate(row, 1)} for row in rows]
 
 
-def _plain(value: Any) -> Any:
+def _json_default(value: Any) -> Any:
     kind = type(value).__name__
     if kind in ("NAType", "NaTType"):
         return None
@@ -127,12 +129,12 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"A {kind} cannot be sent. Use numbers, strings, booleans, dates or None.")
 
 
-def _finite(value: Any) -> Any:
-    """NaN is a missing value. Infinity goes as text, for the server to refuse by its row and column."""
+def _without_nan(value: Any) -> Any:
+    """Turn NaN into null, and Infinity into text, which the server refuses by its row and column."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: _without_nan(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_finite(item) for item in value]
+        return [_without_nan(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
     return value

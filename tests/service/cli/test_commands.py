@@ -16,8 +16,8 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_digits
 
-from modelkiln.service.cli.options import items, pairs
-from modelkiln.service.cli.training import _values
+from modelkiln.service.cli.options import parse_list, parse_pairs
+from modelkiln.service.cli.publish import _parse_grid_values
 from support.service import ENDLESS, MODELKILN, free_port, npz
 
 ESCAPE = "\x1b]0;owned\x07"
@@ -188,7 +188,7 @@ def test_a_mistake_gets_a_message_and_costs_nothing(run, plane, command, code, w
 
 def test_options_are_read_as_they_are_typed():
     typed = ["C=1e3", "kernel = rbf", "hidden=[8, 8]", "whiten=True", "rate=.5", '{"a": "b=c"}']
-    assert pairs(typed, "") == {
+    assert parse_pairs(typed, "") == {
         "C": 1000,
         "kernel": "rbf",
         "hidden": [8, 8],
@@ -196,6 +196,6 @@ def test_options_are_read_as_they_are_typed():
         "rate": 0.5,
         "a": "b=c",
     }
-    assert items(["a, b", "2020", '["c, d"]']) == ["a", "b", "2020", "c, d"]
+    assert parse_list(["a, b", "2020", '["c, d"]']) == ["a", "b", "2020", "c, d"]
     grids = ["1,10", "[1,10]", "[8],[8,8]", "rbf, poly", "3"]
-    assert list(map(_values, grids)) == [[1, 10], [1, 10], [[8], [8, 8]], ["rbf", "poly"], [3]]
+    assert list(map(_parse_grid_values, grids)) == [[1, 10], [1, 10], [[8], [8, 8]], ["rbf", "poly"], [3]]

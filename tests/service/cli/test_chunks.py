@@ -1,4 +1,4 @@
-"""A file that is scored in pieces gets the answers of the same file sent whole."""
+"""A file that is scored in chunks gets the answers of the same file sent whole."""
 
 import csv
 import gzip
@@ -73,8 +73,8 @@ def to_nine_places(text):
 def test_however_the_file_was_saved(run, api, sales, saved):
     Path("file").write_bytes(SAVED[saved])
     whole = api.http.post(f"/predict?model={sales}&keep=id,town&scores=true", files={"file": SAVED[saved]})
-    pieces = run(f"predict file -m {sales} --keep id,town --scores --piece-rows 5 --json")
-    assert to_nine_places(pieces.stdout) == to_nine_places(whole.text)
+    chunks = run(f"predict file -m {sales} --keep id,town --scores --piece-rows 5 --json")
+    assert to_nine_places(chunks.stdout) == to_nine_places(whole.text)
     assert whole.json()["kept"]["id"] == [row[0] for row in ROWS]
     assert "unseen_category" in [warning["code"] for warning in whole.json()["warnings"]]
 
@@ -82,12 +82,12 @@ def test_however_the_file_was_saved(run, api, sales, saved):
 def test_csv_has_one_header_and_the_same_cells_and_warnings(run, sales):
     Path("file").write_bytes(SAVED["title"])
     command = f"predict file -m {sales} --keep town --keep when -o"
-    assert run(command, "whole.csv").stderr == run(command, "pieces.csv", "--piece-rows", "4").stderr != ""
-    whole, pieces = (
-        pl.read_csv(name).with_columns(pl.col(float).round(9)) for name in ("whole.csv", "pieces.csv")
+    assert run(command, "whole.csv").stderr == run(command, "chunks.csv", "--piece-rows", "4").stderr != ""
+    whole, chunks = (
+        pl.read_csv(name).with_columns(pl.col(float).round(9)) for name in ("whole.csv", "chunks.csv")
     )
-    assert pieces.equals(whole)
-    assert pieces["town"][:4].to_list() == [*TOWNS[:3], "'@Mainz"]
+    assert chunks.equals(whole)
+    assert chunks["town"][:4].to_list() == [*TOWNS[:3], "'@Mainz"]
 
 
 def test_a_fault_is_named_by_its_row_in_the_file(run, plane):
@@ -98,7 +98,7 @@ def test_a_fault_is_named_by_its_row_in_the_file(run, plane):
     assert result.stdout == ""
 
 
-def test_pieces_shrink_until_the_server_takes_them(run, api, plane):
+def test_chunks_shrink_until_the_server_takes_them(run, api, plane):
     Path("file").write_text("x0,x1,x2\n" + "".join(f"{i},0,0\n" for i in range(100_001)))
     with Service(api.data_dir.parent, "--no-worker", max_body_bytes=200_000) as strict:
         answer = json.loads(run(f"predict file -m {plane} --json --url {strict.url}").stdout)
@@ -108,17 +108,17 @@ def test_pieces_shrink_until_the_server_takes_them(run, api, plane):
 def test_images_and_reconstructions(run, api, digits):
     Path("images").write_bytes(npy(load_digits().images[:10]))
     command = f"predict images -m {digits} --json"
-    whole, pieces = (json.loads(run(command + flags).stdout) for flags in ("", " --piece-rows 3"))
-    assert pieces["predictions"] == whole["predictions"]
-    np.testing.assert_allclose(pieces["probabilities"], whole["probabilities"], atol=1e-6)
+    whole, chunks = (json.loads(run(command + flags).stdout) for flags in ("", " --piece-rows 3"))
+    assert chunks["predictions"] == whole["predictions"]
+    np.testing.assert_allclose(chunks["probabilities"], whole["probabilities"], atol=1e-6)
 
     rows = table(np.random.default_rng(0).normal(size=(10, 3)))
     api.train(rows=rows, model="cli-pca", algorithm="pca", params={"components": 2})
     Path("rows").write_text(json.dumps(rows))
     command = "project rows -m cli-pca --reconstruct --json"
-    whole, pieces = (to_nine_places(run(command + flags).stdout) for flags in ("", " --piece-rows 3"))
-    assert pieces == whole
-    assert list(pieces["reconstructions"][9]) == ["x0", "x1", "x2"]
+    whole, chunks = (to_nine_places(run(command + flags).stdout) for flags in ("", " --piece-rows 3"))
+    assert chunks == whole
+    assert list(chunks["reconstructions"][9]) == ["x0", "x1", "x2"]
 
 
 @pytest.mark.parametrize(
@@ -141,12 +141,12 @@ def test_foreign_graphs(run, api, text, file):
     model = publish(api, "cli-foreign", graph(text))
     Path("file").write_bytes(file.encode() if isinstance(file, str) else npy(file))
     for command in f"predict file -m {model}", f"predict file -m {model} --json":
-        whole, pieces = (run(command + flags).stdout for flags in ("", " --piece-rows 2"))
+        whole, chunks = (run(command + flags).stdout for flags in ("", " --piece-rows 2"))
         read = json.loads if command.endswith("json") else str
-        assert read(pieces) == read(whole)
+        assert read(chunks) == read(whole)
 
 
-def test_a_graph_too_large_for_an_example_is_scored_in_pieces(run, api):
+def test_a_graph_too_large_for_an_example_is_scored_in_chunks(run, api):
     text = """(float[n, 150, 150] x) => (float[n] y) <int64[2] axes = {1, 2}> {
         y = ReduceMax <keepdims = 0> (x, axes) }"""
     model = publish(api, "cli-large-rows", graph(text))
@@ -158,7 +158,7 @@ def test_a_graph_too_large_for_an_example_is_scored_in_pieces(run, api):
     ]
 
 
-def test_a_sorted_file_in_pieces_is_no_drift(run, api):
+def test_a_sorted_file_in_chunks_is_no_drift(run, api):
     x = np.random.default_rng(0).normal(size=(2000, 1))
     model = api.train(rows=table(x, x[:, 0]), algorithm="least_squares", target="y")["model"]
     Path("file").write_bytes(npy(np.sort(x, axis=0)))

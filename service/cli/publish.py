@@ -1,20 +1,32 @@
-"""`modelkiln train`."""
+"""`modelkiln train` and `import`, the commands that publish a version."""
 
+import json
 import re
+import subprocess
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import typer
 
 from modelkiln.service.cli import jobs, streams, terminal
 from modelkiln.service.cli.models import REFITTED
-from modelkiln.service.cli.options import given, in_panel, items, pairs, reads_a_file, value_of
+from modelkiln.service.cli.options import (
+    in_panel,
+    parse_list,
+    parse_pairs,
+    parse_value,
+    with_read_options,
+    without_none,
+)
 from modelkiln.service.cli.remote import AsJson, Exit, Key, Promote, Url, connected, fail
+from modelkiln.service.processes.programs import training_program
 
+ONNX_START = b"\x08"  # the tag of a model's first field, which no pickle starts with
 _data, _choosing, _publishing = in_panel("Data"), in_panel("Choosing"), in_panel("Publishing")
 
 
-@reads_a_file
+@with_read_options
 def train(
     reading: dict[str, Any],
     model: Annotated[str, typer.Option("--model", "-m", help="The name to publish under.")],
@@ -66,17 +78,19 @@ def train(
     if require_live and not wait:
         fail("--require-live needs the job's outcome, so leave out --no-wait.", Exit.USAGE)
     with connected(url, key) as client, streams.on_disk([path for path in (file, labels) if path]) as paths:
-        search = given(grid=pairs(grid, "--grid", _values), folds=folds and value_of(folds))
-        fields = reading | given(
+        search = without_none(
+            grid=parse_pairs(grid, "--grid", _parse_grid_values), folds=folds and parse_value(folds)
+        )
+        fields = reading | without_none(
             dataset=dataset,
             target=target,
             algorithm=algorithm,
-            params=pairs(params, "--param"),
+            params=parse_pairs(params, "--param"),
             task=task,
-            features=items(features),
-            ignore=items(ignore),
-            image_shape=image_shape and _shape(image_shape),
-            preprocess=given(scale=scale, polynomial=polynomial, pca=pca) or None,
+            features=parse_list(features),
+            ignore=parse_list(ignore),
+            image_shape=image_shape and _parse_shape(image_shape),
+            preprocess=without_none(scale=scale, polynomial=polynomial, pca=pca) or None,
             test_size=test_size,
             test_dataset=test_dataset,
             group_by=group_by,
@@ -85,7 +99,7 @@ def train(
             refit=refit,
             tune=search if tune or search else None,
             metric=metric,
-            costs=pairs(costs, "--cost"),
+            costs=parse_pairs(costs, "--cost"),
             promote=promote,
             seed=seed,
             device=device,
@@ -103,16 +117,71 @@ def train(
         raise typer.Exit(Exit.HELD_BACK)
 
 
-def _values(text: str) -> list[Any]:
-    """1,10 and [1,10] are two values, and so is [8],[8,8]."""
-    if isinstance(whole := value_of(text), list):
-        return whole
-    if isinstance(bracketed := value_of(f"[{text}]"), list):
-        return bracketed
-    return [value_of(item.strip()) for item in text.split(",")]
+def _parse_grid_values(text: str) -> list[Any]:
+    """Parse the values of one `--grid`: 1,10 and [1,10] are two values, and so is [8],[8,8]."""
+    for value in parse_value(text), parse_value(f"[{text}]"):
+        if isinstance(value, list):
+            return value
+    return [parse_value(item.strip()) for item in text.split(",")]
 
 
-def _shape(text: str) -> list[int]:
+def _parse_shape(text: str) -> list[int]:
     if not re.fullmatch(r"[\[(]?\d+(\s*[x×,]\s*\d+){1,2}[\])]?", text.strip(), re.IGNORECASE):
         raise ValueError(f"--image-shape takes 28x28 or 32x32x3, not {text!r}.")
     return list(map(int, re.findall(r"\d+", text)))
+
+
+def import_model(
+    file: Annotated[Path, typer.Argument(help="An ONNX file, or a scikit-learn pickle or joblib file.")],
+    model: Annotated[str, typer.Option("--model", "-m", help="The name to publish under.")],
+    trust: Annotated[
+        bool, typer.Option("--trust", help="Load a pickle here, which runs any code that is in it.")
+    ] = False,
+    rows: Annotated[
+        Path | None,
+        typer.Option(help="Rows on which to check a pickle's conversion.", exists=True, dir_okay=False),
+    ] = None,
+    promote: Annotated[Promote | None, typer.Option(help="When the version goes live.")] = None,
+    url: Url = None,
+    key: Key = None,
+    as_json: AsJson = False,
+) -> None:
+    """Publish an ONNX file, or convert a scikit-learn pickle on this machine and publish that."""
+    with connected(url, key) as client, streams.on_disk([file]) as (path,), TemporaryDirectory() as folder:
+        with path.open("rb") as start:
+            is_onnx = start.read(1) == ONNX_START
+        if not is_onnx and not trust:
+            fail(
+                f"{file} is not an ONNX file. For a scikit-learn pickle, add --trust to convert it here. "
+                "Loading a pickle runs any code that is in it, so do that only for a file that you trust.",
+                Exit.REFUSED,
+            )
+        if is_onnx and rows:
+            fail("--rows checks a pickle's conversion, and this file is ONNX already.", Exit.USAGE)
+        onnx = path if is_onnx else _convert(path, rows, Path(folder))
+        version = client.import_model(model, onnx, promote=promote.value if promote else None)
+    promotion = version["promotion"]
+    state = "is live" if promotion["promoted"] else "is not live"
+    sentence = f"{version['model']}:{version['version']} {state}. {promotion['reason']}"
+    terminal.print_outcome(sentence, version, as_json)
+    if not promotion["promoted"] and promote != Promote.never:
+        raise typer.Exit(Exit.HELD_BACK)
+
+
+def _convert(pickle: Path, rows: Path | None, folder: Path) -> Path:
+    """Convert a pickle in another process, and return the ONNX file."""
+    onnx, report = folder / "model.onnx", folder / "report.json"
+    paths = [pickle, onnx, report, *([rows] if rows else [])]
+    # What the pickle prints must not mix with the result.
+    subprocess.run(training_program("convert", *map(str, paths)), stdout=subprocess.DEVNULL, check=False)
+    if not report.exists():
+        fail("The conversion ended without a result.", Exit.REFUSED)
+    outcome = json.loads(report.read_bytes())
+    if "error" in outcome:
+        fail(outcome["error"], Exit.REFUSED)
+    terminal.warn({"message": message} for message in outcome["warnings"])
+    which = f"rows of {rows}" if rows else "made-up rows; --rows checks real ones"
+    terminal.note(
+        f"Converted. It agrees with the original on {outcome['agreeing']:,} of {outcome['rows']:,} {which}."
+    )
+    return onnx
