@@ -25,7 +25,7 @@ def test_every_parameter_is_described(entry):
 
 
 def test_every_field_and_warning_of_training_is_in_the_manual():
-    files = [*(ROOT / "training").rglob("*.py"), ROOT / "models" / "planning.py"]
+    files = [*(ROOT / "training").rglob("*.py"), *(ROOT / "models" / "jobs").glob("*.py")]
     source = "".join(file.read_text(encoding="utf-8") for file in files)
     codes = re.findall(r'(?:\.warn\(\s*|Notice\(code=)"(\w+)"', source)
     assert "target_leak" in codes
