@@ -13,7 +13,9 @@ from modelkiln.service.http.bodies import Headers
 REMEMBERED_CALLERS = 256
 
 
-class Gate:
+class Authenticator:
+    """Finds a request's key, and holds it to its rate."""
+
     def __init__(self, keys: Keys, settings: Settings) -> None:
         self._keys, self._settings = keys, settings
         self._due: dict[str, float] = {}
@@ -25,15 +27,19 @@ class Gate:
         self._by_header: dict[bytes, Key] = {}
 
     async def refresh(self) -> None:
-        if (keys := await asyncio.to_thread(self._keys.all)) and keys != list(self._by_hash.values()):
+        keys = await asyncio.to_thread(self._keys.all)
+        if keys and keys != list(self._by_hash.values()):
             self._adopt(keys)
 
-    def identify(self, headers: Headers) -> Key | None:
-        self.count(key := self.key_of(headers))
+    def authenticate(self, headers: Headers) -> Key | None:
+        """The request's key, after counting the request against its rate."""
+        key = self.key_of(headers)
+        if key and key.rate:
+            self._limit_rate(key.id, key.rate)
         return key
 
     def key_of(self, headers: Headers) -> Key | None:
-        """None while the service has no keys."""
+        """The request's key; None while the service has no keys."""
         if not self._by_hash:
             self._check_caller(headers.get(b"host", b""), headers.get(b"origin"))
             return None
@@ -53,21 +59,21 @@ class Gate:
                 "one with `modelkiln keys create`.",
                 code="missing_key",
             )
-        if not (key := self._by_hash.get(key_sha256(secret.strip()))) or key.revoked_at:
+        key = self._by_hash.get(key_sha256(secret.strip()))
+        if not key or key.revoked_at:
             raise Unauthenticated(f"The key {'was revoked' if key else 'is not known'}.", code="invalid_key")
         if len(self._by_header) < REMEMBERED_CALLERS:
             self._by_header[header] = key
         return key
 
-    def count(self, key: Key | None) -> None:
-        """Each request moves the key's due time on. A second's worth of them may come at once."""
-        if not (key and (rate := key.rate)):
-            return
+    def _limit_rate(self, key_id: str, rate: float) -> None:
+        """A leaky bucket: each request moves the key's due time on, and a second's worth may come at once."""
         now = time.monotonic()
-        due = max(self._due.get(key.id, now), now)
-        if (early := due - now - max(0, 1 - 1 / rate)) > 1e-9:
+        due = max(self._due.get(key_id, now), now)
+        early = due - now - max(0, 1 - 1 / rate)
+        if early > 1e-9:
             raise RateLimited(f"The key is limited to {rate:g} requests a second. Slow down.", early)
-        self._due[key.id] = due + 1 / rate
+        self._due[key_id] = due + 1 / rate
 
 
 def is_restricted(key: Key | None) -> bool:
@@ -76,7 +82,7 @@ def is_restricted(key: Key | None) -> bool:
 
 
 def permit(key: Key | None, needed: KeyScope | None) -> None:
-    """Only `admin` gets past to a route that declares no scope."""
+    """Refuse a key whose scope is too narrow. A route that declares no scope needs `admin`."""
     if not key or RANKS[key.scope] >= RANKS[needed or "admin"]:
         return
     if needed is None:

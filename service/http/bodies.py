@@ -8,14 +8,17 @@ from starlette.requests import Request
 from starlette.types import Receive
 
 from modelkiln.models.common.errors import TooLarge, Unreadable, UnsupportedMedia, quote
-from modelkiln.models.common.settings import Limits
+from modelkiln.models.common.settings import MIB, Limits
 from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.service.http.codings import decompressed, is_compressed
 
 JSON, CSV, NPY, PNG = "application/json", "text/csv", "application/x-npy", "image/png"
 MULTIPART = "multipart/form-data"
 CURL_DEFAULT = "application/x-www-form-urlencoded"
-SMALL_JSON_BYTES = 64 * 1024
+SMALL_BYTES = 64 * 1024
+"""A body up to this size may be parsed into Python objects on the event loop."""
+MEDIUM_BYTES = MIB
+"""A body or an answer up to this size never touches the disk."""
 
 Headers = dict[bytes, bytes]
 
@@ -99,8 +102,8 @@ async def read_small_json(request: Request, limits: Limits) -> Any:
     if (media := media_type(headers)) != JSON:
         raise unsupported(media, f"Send the header 'Content-Type: {JSON}', as `curl --json` does.")
     async for chunk in chunks(request.receive, headers, limits, "max_body_bytes"):
-        if len(body := body + chunk) > SMALL_JSON_BYTES:
-            raise TooLarge(f"This route takes a body of at most {SMALL_JSON_BYTES:,} bytes.")
+        if len(body := body + chunk) > SMALL_BYTES:
+            raise TooLarge(f"This route takes a body of at most {SMALL_BYTES:,} bytes.")
     return parse_json(body, limits)
 
 

@@ -1,9 +1,11 @@
-"""Errors as RFC 9457 problem documents."""
+"""Errors as RFC 9457 problem documents, and in the shapes that /v2 and MLflow clients expect."""
 
 import logging
 import math
+import re
 from http import HTTPStatus
 
+import orjson
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
@@ -11,6 +13,8 @@ from modelkiln.models.common import errors
 from modelkiln.models.common.errors import Fault, KilnError, Unavailable
 from modelkiln.models.jobs.job import Job
 from modelkiln.models.store.outage import outage_of
+from modelkiln.service.http.bodies import JSON
+from modelkiln.service.http.openapi_examples import example
 
 PROBLEM_JSON = "application/problem+json"
 STATUSES: dict[type[KilnError], int] = {
@@ -25,6 +29,15 @@ STATUSES: dict[type[KilnError], int] = {
     errors.RateLimited: 429,
     errors.Busy: 503,
     errors.Unavailable: 503,
+}
+MLFLOW_PATH = re.compile(r"/models/[^/]+/(invocations|ping)")
+MLFLOW_CODES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "RESOURCE_DOES_NOT_EXIST",
+    429: "REQUEST_LIMIT_EXCEEDED",
+    500: "INTERNAL_ERROR",
+    503: "TEMPORARILY_UNAVAILABLE",
 }
 
 log = logging.getLogger("modelkiln")
@@ -51,7 +64,19 @@ class Problem(BaseModel):
         return Response(self.model_dump_json(), self.status, headers, PROBLEM_JSON)
 
 
+class V2Error(BaseModel):
+    model_config = example({"error": "There is no model 'friut'. Did you mean 'fruit'?"})
+    error: str
+
+
+class MlflowError(BaseModel):
+    model_config = example({"error_code": "BAD_REQUEST", "message": "`instances` has no rows."})
+    error_code: str
+    message: str
+
+
 def problem_of(error: Exception) -> Problem:
+    """An exception as a problem. An outage or an unexpected error is logged too."""
     if outage := outage_of(error):
         log.warning(outage.detail, extra={"cause": outage.cause})
         error = Unavailable(f"{outage.detail} The server's log has the cause.")
@@ -64,3 +89,17 @@ def problem_of(error: Exception) -> Problem:
     if isinstance(error, errors.RateLimited):
         problem._retry_seconds = error.retry_seconds
     return problem
+
+
+def error_response(problem: Problem, path: str) -> Response:
+    """A problem in the shape of the protocol that the path belongs to."""
+    ours = problem.response()
+    message = problem.detail.removesuffix(" See `errors` for more.")
+    if path == "/v2" or path.startswith("/v2/"):
+        body = {"error": message}
+    elif MLFLOW_PATH.fullmatch(path):
+        body = {"error_code": MLFLOW_CODES.get(problem.status, "BAD_REQUEST"), "message": message}
+    else:
+        return ours
+    headers = {name: value for name, value in ours.headers.items() if not name.startswith("content-")}
+    return Response(orjson.dumps(body), 400 if problem.status == 422 else problem.status, headers, JSON)

@@ -1,32 +1,71 @@
 """Bounds the inference requests in progress, in number and in bytes."""
 
+import secrets
+from contextlib import ExitStack
+from pathlib import Path
+
 from modelkiln.models.common.errors import Busy
 from modelkiln.models.common.settings import Settings
+from modelkiln.models.store.scratch import Scratch
+from modelkiln.service.http.bodies import SMALL_BYTES
 from modelkiln.service.inference.metrics import Metrics
 
 
 class Admission:
-    def __init__(self, settings: Settings, metrics: Metrics) -> None:
-        self._most_requests, self._most_bytes = settings.max_queued_requests, settings.max_queued_bytes
-        self._requests = self._bytes = 0
-        metrics.queued_requests.set_function(lambda: self._requests)
-        metrics.queued_bytes.set_function(lambda: self._bytes)
+    """The requests in progress in one process, and their bytes."""
 
-    def enter(self) -> None:
-        """Every call is followed by `leave`, a refused one too."""
-        self._requests += 1
-        if self._requests > self._most_requests:
+    def __init__(self, settings: Settings, scratch: Scratch, metrics: Metrics) -> None:
+        self.settings, self.scratch = settings, scratch
+        self.requests = self.bytes = 0
+        metrics.queued_requests.set_function(lambda: self.requests)
+        metrics.queued_bytes.set_function(lambda: self.bytes)
+
+
+class Ticket:
+    """One request's share of those bounds, and its temporary files. Even a refused one must be released."""
+
+    _bytes = 0
+    _files: ExitStack | None = None
+
+    def __init__(self, admission: Admission) -> None:
+        self._admission = admission
+        admission.requests += 1
+
+    def admit(self) -> None:
+        if self._admission.requests > self._admission.settings.max_queued_requests:
             raise Busy("The server has too many requests in progress. Try again in a moment.")
 
-    def check_room(self, size: int, held: int) -> None:
-        """Refuses more bytes for a request. One that is alone passes, since it could fare no better later."""
-        if self._bytes + size > self._most_bytes and self._bytes > held:
+    def check_room(self, more: int) -> None:
+        """Refuse that many more bytes, unless the request is alone and so could fare no better later."""
+        total = self._admission.bytes
+        if total + more > self._admission.settings.max_queued_bytes and total > self._bytes:
             raise Busy("The server has too many large requests in progress. Try again in a moment.")
 
-    def reserve(self, size: int, held: int) -> None:
-        self.check_room(size, held)
-        self._bytes += size
+    def reserve(self, size: int) -> None:
+        """Count the request as that many bytes.
 
-    def leave(self, held: int) -> None:
-        self._requests -= 1
-        self._bytes -= held
+        Small ones are bounded by their number alone, so that large ones cannot shut them out. None counts
+        for more than the largest body does, so that one cannot shut out all others, nor they it.
+        """
+        size = min(size, self._admission.settings.max_body_bytes)
+        if size > max(self._bytes, SMALL_BYTES):
+            self.check_room(size - self._bytes)
+            self._admission.bytes += size - self._bytes
+            self._bytes = size
+
+    def new_path(self) -> Path:
+        """A place for a temporary file. Nothing is written yet, since the disk may be full."""
+        path = self._admission.scratch.root / secrets.token_hex(8)
+        self._files = self._files or ExitStack()
+        self._files.callback(path.unlink, missing_ok=True)
+        return path
+
+    def new_folder(self) -> Path:
+        self._files = self._files or ExitStack()
+        return self._files.enter_context(self._admission.scratch.folder())
+
+    def release(self) -> None:
+        self._admission.requests -= 1
+        self._admission.bytes -= self._bytes
+        if self._files:
+            self._files.close()

@@ -4,7 +4,6 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from functools import partial
 from typing import NamedTuple
 
 from modelkiln.models.common.types import Batch
@@ -16,28 +15,16 @@ INLINE_SECONDS = 0.004
 THREAD_SECONDS = 0.05
 MAX_JOINED_ROWS = 256  # beyond which joining the rows costs more than the runs that it saves
 
-Deliver = Callable[[Batch | Exception], None]
-"""It must not raise, or the rest of its batch would get no answer."""
-
-
-def _settle(future: asyncio.Future[Batch], share: Batch | Exception) -> None:
-    if future.cancelled():
-        return
-    if isinstance(share, Exception):
-        future.set_exception(share)
-    else:
-        future.set_result(share)
-
 
 class Threads(NamedTuple):
-    """Two pools, so that a slow model's small requests never queue behind large ones."""
+    """Two thread pools, so that a slow model's small requests never queue behind large ones."""
 
     batches: Executor
     large: Executor
 
 
 class Batcher:
-    """For one version and one choice of outputs."""
+    """Joins the requests for one version and one choice of outputs."""
 
     def __init__(
         self, scorer: Scorer, outputs: list[str], threads: Threads, observe: Callable[[float], None]
@@ -47,74 +34,72 @@ class Batcher:
         self._most_rows = scorer.most_rows(outputs)
         self._inline = scorer.cost.rows_within(INLINE_SECONDS) > 0
         self._batch_rows = max(1, scorer.cost.rows_within(INLINE_SECONDS if self._inline else THREAD_SECONDS))
-        self._waiting: deque[tuple[DecodedRequest, int, Deliver]] = deque()
-        self._due, self._quiet = False, self._inline
+        self._waiting: deque[tuple[DecodedRequest, int, asyncio.Future[Batch]]] = deque()
+        self._scheduled = False
+        """Whether a callback is due that will see to the waiting requests."""
+        self._quiet = self._inline
+        """Whether requests have been coming one at a time, so that the next runs at once."""
         self.row_values = sum(scorer.row_values[name] for name in outputs)
-
-    def joins(self, rows: int) -> bool:
-        """Whether a request is small enough to run among others."""
-        return rows <= self._batch_rows and rows <= self._most_rows
-
-    def submit(self, work: DecodedRequest, rows: int, deliver: Deliver) -> None:
-        """For a request that `joins`. While they come one at a time, each is delivered at once."""
-        if self._due:
-            self._waiting.append((work, rows, deliver))
-            return
-        self._due = True  # the requests that are read in the same turn of the loop come before the callback
-        if self._quiet:
-            self._loop.call_soon(self._end_turn)
-            self._observe(rows)
-            deliver(self._attempt([work])[0])
-        else:
-            self._loop.call_soon(self._run_waiting)
-            self._waiting.append((work, rows, deliver))
-
-    def _end_turn(self) -> None:
-        self._due = bool(self._waiting)
-        if self._due:
-            self._run_waiting()
-            self._quiet = False
 
     def check_rows(self, rows: int) -> None:
         if rows > self._most_rows:
             raise too_many_rows(self._most_rows)
 
-    def run(self, work: DecodedRequest, rows: int) -> asyncio.Future[Batch]:
-        self.check_rows(rows)
+    async def run(self, request: DecodedRequest, rows: int) -> Batch:
+        """The request's own rows of the outputs."""
         if rows > self._batch_rows:
             self._observe(rows)
-            return self._loop.run_in_executor(self._threads.large, self._alone, work)
-        self.submit(work, rows, partial(_settle, future := self._loop.create_future()))
-        return future
+            return await self._loop.run_in_executor(self._threads.large, self._run_alone, request)
+        if not self._scheduled:
+            self._scheduled = True  # the requests read in this turn of the loop come before the callback
+            if self._quiet:
+                self._loop.call_soon(self._end_turn)
+                self._observe(rows)
+                return self._run_alone(request)
+            self._loop.call_soon(self._run_waiting)
+        future = self._loop.create_future()
+        self._waiting.append((request, rows, future))
+        return await future
 
-    def _alone(self, work: DecodedRequest) -> Batch:
-        return self._scorer.score([work], self._outputs)[0]
+    def _end_turn(self) -> None:
+        self._scheduled = bool(self._waiting)
+        if self._scheduled:
+            self._run_waiting()
+            self._quiet = False
+
+    def _run_alone(self, request: DecodedRequest) -> Batch:
+        return self._scorer.score([request], self._outputs)[0]
 
     def _run_waiting(self) -> None:
-        works, takers, total = [], [], 0
+        requests, futures, total = [], [], 0
         most = max(self._waiting[0][1], min(self._batch_rows, MAX_JOINED_ROWS))
         self._quiet = self._inline and len(self._waiting) == 1
         while self._waiting and total + self._waiting[0][1] <= most:
-            work, rows, deliver = self._waiting.popleft()
-            works.append(work)
-            takers.append(deliver)
+            request, rows, future = self._waiting.popleft()
+            requests.append(request)
+            futures.append(future)
             total += rows
         self._observe(total)
         if self._inline:
-            self._deliver(takers, self._attempt(works))
+            self._deliver(futures, self._run_together(requests))
         else:
-            running = self._loop.run_in_executor(self._threads.batches, self._attempt, works)
-            running.add_done_callback(lambda done: self._deliver(takers, done.result()))
+            running = self._loop.run_in_executor(self._threads.batches, self._run_together, requests)
+            running.add_done_callback(lambda done: self._deliver(futures, done.result()))
 
-    def _attempt(self, works: list[DecodedRequest]) -> Sequence[Batch | Exception]:
+    def _run_together(self, requests: list[DecodedRequest]) -> Sequence[Batch | Exception]:
         try:
-            return self._scorer.score(works, self._outputs)
+            return self._scorer.score(requests, self._outputs)
         except Exception as error:  # each runs again by itself, so that a bad request fails alone
-            return [error] if len(works) == 1 else [self._attempt([work])[0] for work in works]
+            return [error] if len(requests) == 1 else [self._run_together([each])[0] for each in requests]
 
-    def _deliver(self, takers: list[Deliver], shares: Sequence[Batch | Exception]) -> None:
-        for deliver, share in zip(takers, shares, strict=True):
-            deliver(share)
-        self._due = bool(self._waiting)
-        if self._due:
+    def _deliver(self, futures: list[asyncio.Future[Batch]], outcomes: Sequence[Batch | Exception]) -> None:
+        for future, outcome in zip(futures, outcomes, strict=True):
+            if future.cancelled():
+                continue
+            if isinstance(outcome, Exception):
+                future.set_exception(outcome)
+            else:
+                future.set_result(outcome)
+        self._scheduled = bool(self._waiting)
+        if self._scheduled:
             self._loop.call_soon(self._run_waiting)

@@ -26,83 +26,91 @@ from modelkiln.service.inference.scorer import Scorer
 SESSION_BYTES, COPIES = 512 * 1024, 2
 
 
-class Served:
+class LoadedVersion:
+    """A version in memory, with its batchers."""
+
     def __init__(self, scorer: Scorer, file: Path, threads: Threads, metrics: Metrics) -> None:
         self.file = file
-        """For helper processes, which must not depend on the store either."""
+        """A copy of its ONNX file, so that helper processes do not depend on the store either."""
         weakref.finalize(self, file.unlink, missing_ok=True)
         self.scorer, self._threads, self._metrics = scorer, threads, metrics
-        self.name, self.used = scorer.version.model, time.perf_counter()
+        self.name, self.last_used = scorer.version.model, time.perf_counter()
         self.size = SESSION_BYTES + COPIES * scorer.version.files.onnx_bytes
-        self.counted: list[Slice] = []
-        """The traffic that helper processes scored."""
+        self.bulk_counts: list[Slice] = []
+        """The counts for drift of the rows that helper processes ran."""
         self._batchers: dict[tuple[Route, bool, bool], Batcher] = {}
 
-    def batcher(self, route: Route, work: DecodedRequest) -> Batcher:
-        if (key := (route, work.scores, work.reconstruct)) not in self._batchers:
+    def batcher(self, route: Route, request: DecodedRequest) -> Batcher:
+        key = route, request.scores, request.reconstruct
+        if key not in self._batchers:
             observe = self._metrics.batch_rows[self.name, route].observe
-            outputs = self.scorer.outputs_for(route, work)
+            outputs = self.scorer.outputs_for(route, request)
             self._batchers[key] = Batcher(self.scorer, outputs, self._threads, observe)
         return self._batchers[key]
 
 
 class ModelCache:
+    """Loads versions when they are first asked for, and drops the least recently used."""
+
     def __init__(self, store: Store, settings: Settings, metrics: Metrics) -> None:
         self._store, self._settings, self._metrics = store, settings, metrics
         self._threads = Threads(*(ThreadPoolExecutor(thread_count(settings)) for _ in Threads._fields))
         self._loading = ThreadPoolExecutor(2)
-        self._loaded: dict[Reference, Served] = {}
-        self._in_flight: dict[str | Reference, asyncio.Future[Served]] = {}
-        self._following = asyncio.Lock()
+        self._versions: dict[Reference, LoadedVersion] = {}
+        self._in_flight: dict[str | Reference, asyncio.Future[LoadedVersion]] = {}
+        self._following, self._saving = asyncio.Lock(), asyncio.Lock()
         self._revision, self._changes = store.registry.revision(), 0
-        self.ready: dict[str, Served] = {}
-        """By reference, as a request writes it."""
-        metrics.loaded_models.set_function(lambda: len(self._loaded))
+        self.ready: dict[str, LoadedVersion] = {}
+        """The loaded versions by reference, as a request writes it."""
+        metrics.loaded_models.set_function(lambda: len(self._versions))
         metrics.loaded_bytes.set_function(self._size)
 
-    async def get(self, reference: str) -> Served:
-        return self.ready.get(reference) or await self._once(reference, self._find)
+    async def get(self, reference: str) -> LoadedVersion:
+        return self.ready.get(reference) or await self._single_flight(reference, self._find)
 
-    async def _once(self, key: Any, make: Callable[[Any], Awaitable[Served]]) -> Served:
-        """However many ask at once, and whichever of them gives up."""
+    async def _single_flight(
+        self, key: Any, make: Callable[[Any], Awaitable[LoadedVersion]]
+    ) -> LoadedVersion:
+        """Share one load among concurrent callers. It goes on if one of them is cancelled."""
         if key not in self._in_flight:
             self._in_flight[key] = asyncio.ensure_future(make(key))
             self._in_flight[key].add_done_callback(lambda _: self._in_flight.pop(key))
         return await asyncio.shield(self._in_flight[key])
 
-    async def _find(self, reference: str) -> Served:
+    async def _find(self, reference: str) -> LoadedVersion:
         while True:
             changes = self._changes
-            served = await self._current(reference)
+            loaded = await self._current(reference)
             if changes == self._changes:  # else `catch_up` has passed, and this may be out of date
-                self._point(reference, served)
-                return served
+                self._remember(reference, loaded)
+                return loaded
 
-    async def _current(self, text: str) -> Served:
-        if served := self._loaded.get(reference := Reference.parse(text)):  # by its number
-            return served
+    async def _current(self, text: str) -> LoadedVersion:
+        reference = Reference.parse(text)
+        if reference in self._versions:  # by its number
+            return self._versions[reference]
         exact = Reference(reference.model, await asyncio.to_thread(self._store.registry.resolve, reference))
-        return self._loaded.get(exact) or await self._once(exact, self._load)
+        return self._versions.get(exact) or await self._single_flight(exact, self._load)
 
-    def _point(self, reference: str, served: Served) -> None:
-        if served in self._loaded.values():
-            self.ready[reference] = served
+    def _remember(self, reference: str, loaded: LoadedVersion) -> None:
+        if loaded in self._versions.values():
+            self.ready[reference] = loaded
         else:
             self.ready.pop(reference, None)
 
-    async def _load(self, exact: Reference) -> Served:
+    async def _load(self, exact: Reference) -> LoadedVersion:
         changes = self._changes
-        served = await asyncio.get_running_loop().run_in_executor(self._loading, self._open, exact)
+        loaded = await asyncio.get_running_loop().run_in_executor(self._loading, self._open, exact)
         while changes != self._changes:  # `catch_up` has passed, and could not drop what was not yet here
             changes = self._changes
             await asyncio.to_thread(self._store.registry.resolve, exact)
-        self._metrics.count_load(served.name, served.scorer.manifest.operations)
-        while self._loaded and self._size() + served.size > self._settings.cache_bytes:
-            self._drop(min(self._loaded, key=lambda key: self._loaded[key].used))
-        self._loaded[exact] = served
-        return served
+        self._metrics.count_load(loaded.name, loaded.scorer.manifest.operations)
+        while self._versions and self._size() + loaded.size > self._settings.cache_bytes:
+            self._drop(min(self._versions, key=lambda key: self._versions[key].last_used))
+        self._versions[exact] = loaded
+        return loaded
 
-    def _open(self, exact: Reference) -> Served:
+    def _open(self, exact: Reference) -> LoadedVersion:
         version, file = self._store.registry.version(exact), self._store.scratch.root / secrets.token_hex(8)
         try:
             self._store.blobs.download(version.files.onnx_blob, file)
@@ -113,22 +121,22 @@ class ModelCache:
             if isinstance(error, Unavailable):  # a file that went with its version is not damaged
                 self._store.registry.resolve(exact)
             raise
-        return Served(scorer, file, self._threads, self._metrics)
+        return LoadedVersion(scorer, file, self._threads, self._metrics)
 
-    def loaded(self) -> list[Served]:
-        return list(self._loaded.values())
+    def loaded(self) -> list[LoadedVersion]:
+        return list(self._versions.values())
 
     def unload(self, model: str) -> None:
-        for exact in [exact for exact in self._loaded if exact.model == model]:
+        for exact in [exact for exact in self._versions if exact.model == model]:
             self._drop(exact)
 
     def _size(self) -> int:
-        return sum(served.size for served in self._loaded.values())
+        return sum(loaded.size for loaded in self._versions.values())
 
     def _drop(self, exact: Reference) -> None:
-        """Requests in progress keep their own hold on it."""
-        dropped = self._loaded.pop(exact)
-        for reference in [text for text, served in self.ready.items() if served is dropped]:
+        """Forget a version. Requests in progress keep their own hold on it."""
+        dropped = self._versions.pop(exact)
+        for reference in [text for text, loaded in self.ready.items() if loaded is dropped]:
             del self.ready[reference]
 
     async def catch_up(self) -> None:
@@ -138,23 +146,34 @@ class ModelCache:
             if revision == self._revision:
                 return
             self._changes += 1
-            references, versions = list(self.ready), list(self._loaded)
+            references, versions = list(self.ready), list(self._versions)
             numbers = await asyncio.to_thread(self._numbers, [*map(Reference.parse, references), *versions])
             for exact in versions:  # first, since loading a new version below may be slow, or fail
-                if numbers[exact] is None and exact in self._loaded:
+                if numbers[exact] is None and exact in self._versions:
                     self._drop(exact)
             for text in references:
-                served = self.ready.get(text)
-                if served and served.scorer.version.number != numbers[Reference.parse(text)]:
+                loaded = self.ready.get(text)
+                if loaded and loaded.scorer.version.number != numbers[Reference.parse(text)]:
                     try:
-                        self._point(text, await self._current(text))
+                        self._remember(text, await self._current(text))
                     except KilnError:  # the next request is told why
                         self.ready.pop(text, None)
             self._revision = revision
 
     def _numbers(self, references: list[Reference]) -> dict[Reference, int | None]:
+        """The version that each reference leads to now, or None."""
         numbers: dict[Reference, int | None] = dict.fromkeys(references)
         for reference in numbers:
             with contextlib.suppress(NotFound):
                 numbers[reference] = self._store.registry.resolve(reference)
         return numbers
+
+    async def save_drift_counts(self) -> None:
+        """Add the counts of this process's rows to the store, where those of all servers meet."""
+        async with self._saving:
+            for loaded in self.loaded():
+                recent = loaded.scorer.recent
+                if recent and (recent.rows or loaded.bulk_counts):
+                    counts, loaded.bulk_counts = loaded.bulk_counts, []
+                    counts += await asyncio.to_thread(recent.take)
+                    await asyncio.to_thread(self._store.traffic.add, loaded.scorer.version, counts)

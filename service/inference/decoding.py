@@ -24,15 +24,13 @@ from modelkiln.models.common.errors import (
 )
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Array, Batch, Label, count_rows
-from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.models.data.images.pixels import image_shapes
 from modelkiln.models.data.inputs.json import RowDecoder
 from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.source import Source
 from modelkiln.models.imported.rows import ImportedRows
 from modelkiln.models.monitoring.input_warnings import InputChecker
-from modelkiln.service.inference.parsing import fields_with_array, question_and_inputs
-from modelkiln.service.inference.schemas import Question, Route, SampleRequest
+from modelkiln.service.inference.schemas import Question, SampleRequest
 from modelkiln.service.processes.dataset_upload import read_options
 
 FEW_PIXELS, FLOAT32_MAX = 65_536, float(np.finfo(np.float32).max)
@@ -144,13 +142,6 @@ class Reader:
         ):
             return {IMAGES: values.astype(np.float32, order="C").reshape(-1, *image.shape)}
         return self._decoder.array(values)
-
-    def json(self, route: Route, body: bytes, query: dict[str, Any]) -> DecodedRequest:
-        fields = fields_with_array(body, self.limits)
-        if not (fields and self.takes_block(fields["inputs"])):
-            fields = parse_json(body, self.limits)
-        request, inputs = question_and_inputs(route, fields, query)
-        return self.noise(request) if route == "sample" else self.rows(request, inputs)
 
     def files(self, request: Any, paths: Sequence[Source]) -> DecodedRequest:
         from modelkiln.models.data.read import read_inputs  # polars and Pillow: in a helper process alone

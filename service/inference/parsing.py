@@ -10,9 +10,9 @@ import simdjson
 from modelkiln.models.common.errors import Invalid, quote
 from modelkiln.models.common.settings import MIB, Limits
 from modelkiln.models.common.types import Array
-from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.service.inference.schemas import CONTRACTS, Question, Route
 
+ARRAY_BYTES = 1024  # below this, building Python objects is quicker than checking a shape
 MAX_AXES = 4  # a list of colour images
 # simdjson raises RuntimeError for an integer past 64 bits, and TypeError for what is no number.
 DECLINED = (ValueError, RuntimeError, TypeError, LookupError)
@@ -22,22 +22,22 @@ MAX_REFERENCE = 129  # name@alias
 _PARSER = simdjson.Parser()
 
 
-def question_and_inputs(route: Route, fields: Any, query: dict[str, Any]) -> tuple[Any, Any]:
-    """As `request_of`. Where a body holds only a model and rows, the schema's verdict is remembered."""
+def parse_fields(route: Route, fields: Any, query: dict[str, Any]) -> tuple[Any, Any]:
+    """A body's validated options, and its inputs. For only a model and rows, the validation is cached."""
     if type(fields) is dict and len(fields) == 2 and not query:
         model, inputs = fields.get("model"), fields.get("inputs")
         if type(model) is str and len(model) <= MAX_REFERENCE and type(inputs) in (list, dict, np.ndarray):
-            return _plain_question(route, model), inputs
-    request = request_of(route, fields, query)
+            return _plain_request(route, model), inputs
+    request = _validate(route, fields, query)
     return request, getattr(request, "inputs", None)
 
 
 @lru_cache(maxsize=1024)
-def _plain_question(route: Route, model: str) -> Question:
-    return request_of(route, {"model": model, "inputs": []}, {})
+def _plain_request(route: Route, model: str) -> Question:
+    return _validate(route, {"model": model, "inputs": []}, {})
 
 
-def request_of(route: Route, fields: Any, query: dict[str, Any]) -> Question:
+def _validate(route: Route, fields: Any, query: dict[str, Any]) -> Question:
     if query and isinstance(fields, dict):
         if "model" in query and fields.get("model", query["model"]) != query["model"]:
             raise Invalid(
@@ -51,12 +51,8 @@ def request_of(route: Route, fields: Any, query: dict[str, Any]) -> Question:
     return CONTRACTS[route].request.parse(fields)
 
 
-def parse_request(route: Route, body: bytes, query: dict[str, Any], limits: Limits) -> Question:
-    return request_of(route, parse_json(body, limits), query)
-
-
 def lazy_json(body: bytes) -> Any:
-    """No part of it may be kept: the next call reuses its memory."""
+    """Parse JSON without making Python objects. Keep no part of it: the next call reuses its memory."""
     return (_PARSER if len(body) <= MIB else simdjson.Parser()).parse(body)
 
 
@@ -78,14 +74,14 @@ def fields_with_array(body: bytes, limits: Limits) -> dict[str, Any] | None:
 
 
 def _count_lists(body: bytes) -> int:
-    """numpy counts seven times as fast as `bytes.count`, once it has started."""
+    """The number of `[` in a body. NumPy counts seven times as fast as `bytes.count`, once it has started."""
     if len(body) < 8192:
         return body.count(b"[")
     return int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord("[")))
 
 
 def _block(inputs: Any, lists: int) -> Array | None:
-    """`as_buffer` flattens ragged and nested lists without a word, so every list must be accounted for."""
+    """Nested lists as an array, or None. `as_buffer` flattens ragged ones silently, so all are counted."""
     if not isinstance(inputs, simdjson.Array):
         return None
     values = np.frombuffer(inputs.as_buffer(of_type="d"))
@@ -99,12 +95,11 @@ def _block(inputs: Any, lists: int) -> Array | None:
     return values.reshape(shape) if seen == lists and len(shape) > 1 and values.size else None
 
 
-def named_model(route: Route, body: bytes, query: dict[str, Any], limits: Limits) -> str:
-    """The model that a large body asks for, found without building its rows where that is certain."""
+def model_field(body: bytes) -> str | None:
+    """A large body's `model`, found without building its rows. None unless it is certain."""
     try:
         document: Any = simdjson.Parser().parse(body)
-        if list(document.keys()).count("model") == 1 and isinstance(name := document["model"], str):
-            return name
+        name = document["model"] if list(document.keys()).count("model") == 1 else None
     except (*DECLINED, AttributeError):
-        pass
-    return parse_request(route, body, query, limits).model
+        return None
+    return name if isinstance(name, str) else None

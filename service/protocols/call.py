@@ -1,64 +1,139 @@
-"""A request in another protocol. Only reading its body and writing its answer are the protocol's own."""
+"""What the protocols share: a call's key, body and answer over ASGI."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from pathlib import Path
 
-from starlette.types import Receive, Scope
+from starlette.types import Receive, Scope, Send
 
-from modelkiln.models.data.raw.source import Source
-from modelkiln.service.context import Context
-from modelkiln.service.http.bodies import Headers
-from modelkiln.service.inference.cache import Served
-from modelkiln.service.inference.decoding import DecodedRequest, Reader
-from modelkiln.service.inference.offloaded import Reply, Sent
-from modelkiln.service.inference.schemas import CONTRACTS, Question, Route
-from modelkiln.service.protocols.native import SMALL_BYTES, Call, NotAtOnce, as_source
+from modelkiln.models.data.raw.source import InMemory, Source
+from modelkiln.models.store.records.keys import Key
+from modelkiln.service.access.authentication import Authenticator, is_restricted
+from modelkiln.service.http import bodies
+from modelkiln.service.http.bodies import MEDIUM_BYTES, SMALL_BYTES, Headers
+from modelkiln.service.http.problems import error_response, problem_of
+from modelkiln.service.http.tracing import Trace
+from modelkiln.service.inference.encoding import negotiate
+from modelkiln.service.inference.offloaded import NeedsHelper, RawRequest, Reply
+from modelkiln.service.inference.pipeline import Call, Pipeline
+from modelkiln.service.inference.schemas import CONTRACTS, Route
+from modelkiln.service.inference.scorer import Scorer
+
+ANSWER_CHUNK_BYTES = 256 * 1024
 
 
-class Decoder(ABC):
-    """What a request's headers say of its body. It travels to a helper process with a large one."""
+def as_source(body: bytes | Path) -> Source:
+    return InMemory(body) if isinstance(body, bytes) else body
 
-    @abstractmethod
-    def __init__(self, route: Route, headers: Headers) -> None: ...
 
-    @abstractmethod
-    def quickly(self, reader: Reader, body: bytes, large: bool) -> DecodedRequest | None:
-        """On the event loop. None if that would hold it for long."""
+class BodyRequest(RawRequest):
+    """A request that is one body, in memory or in a file."""
 
-    @abstractmethod
-    def __call__(self, reader: Reader, file: Source) -> DecodedRequest: ...
+    def __init__(self, route: Route, body: bytes | Path) -> None:
+        self.route, self.body = route, body
+
+    def size(self) -> int:
+        return len(self.body) if isinstance(self.body, bytes) else self.body.stat().st_size
+
+    def content(self, inline: bool) -> bytes:
+        if isinstance(self.body, bytes):
+            return self.body
+        if inline:
+            raise NeedsHelper
+        return self.body.read_bytes()
+
+
+class HttpCall(Call):
+    """A call over plain ASGI, since a framework's route costs more than a small model's answer."""
+
+    key: Key | None = None
+    _trace: Trace | None = None
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        keys: Authenticator,
+        route: Route,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+    ) -> None:
+        self.pipeline, self.route, self.scope = pipeline, route, scope
+        self._keys, self._receive, self._send = keys, receive, send
+        self.headers: Headers = dict(scope["headers"])
+        self.media = negotiate(self.headers.get(b"accept", b""))
+
+    def authenticate(self) -> None:
+        self.key = self._keys.authenticate(self.headers)  # every scope includes `predict`
+        self.restricted = is_restricted(self.key)
+
+    def error_reply(self, error: Exception) -> tuple[int, Reply]:
+        self._trace = Trace(self.scope, self.started).by(self.key)  # first, since a problem may be logged
+        response = error_response(problem_of(error), self.scope["path"])
+        headers = [header for header in response.raw_headers if header[0] != b"content-length"]
+        return response.status_code, (bytes(response.body), headers)
+
+    async def respond(self, status: int, reply: Reply) -> None:
+        body, headers = reply
+        send = self._send
+        if self._trace or self.pipeline.settings.log_inference:
+            send = (self._trace or Trace(self.scope, self.started).by(self.key)).sending(send)
+        size = len(body) if isinstance(body, bytes) else body.stat().st_size
+        headers = [*headers, (b"content-length", b"%d" % size)]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        if isinstance(body, bytes):
+            await send({"type": "http.response.body", "body": body})
+            return
+        with body.open("rb") as file:
+            while chunk := file.read(ANSWER_CHUNK_BYTES):
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        await send({"type": "http.response.body"})
+
+    async def read_body(self) -> bytes | Path:
+        """The body, in a file if it is too large to keep in memory."""
+        size = bodies.declared_length(self.headers)
+        is_short = size is not None and size <= min(SMALL_BYTES, self.pipeline.settings.max_body_bytes)
+        if is_short and b"content-encoding" not in self.headers:
+            return await bodies.read_short(self._receive)
+        body = await self.read_bytes_or_stream()
+        return body if isinstance(body, bytes) else await bodies.spool(body, self.ticket.new_path())
+
+    async def read_bytes_or_stream(self) -> bytes | AsyncIterator[bytes]:
+        """The body, as a stream if it is too large to keep in memory."""
+        start, chunks = bytearray(), self._chunks()
+        async for chunk in chunks:
+            start += chunk
+            if len(start) > MEDIUM_BYTES:
+                return bodies.joined(bytes(start), chunks)
+        return bytes(start)
+
+    async def _chunks(self) -> AsyncIterator[bytes]:
+        """The body's chunks. They are admitted as they arrive, so a length only declared takes no room."""
+        chunks = bodies.chunks(self._receive, self.headers, self.pipeline.settings, "max_body_bytes")
+        size, declared = 0, bodies.declared_length(self.headers) or 0
+        if declared > SMALL_BYTES:
+            self.ticket.check_room(declared)
+        async for chunk in chunks:
+            size += len(chunk)
+            self.ticket.reserve(size)
+            yield chunk
 
 
 def main_route(operations: Sequence[str]) -> Route:
-    """These protocols have one call for a model, so it is the first that the model has."""
+    """The first route that a model has, for the protocols that have only one call."""
     return next(route for route in CONTRACTS if route in operations)
 
 
-class ProtocolCall(Call):
-    def __init__(
-        self, context: Context, decoder: type[Decoder], reference: str, scope: Scope, receive: Receive
-    ) -> None:
-        super().__init__(context, "predict", scope, receive)
-        self._decoder, self._reference = decoder, reference
+class PathCall(HttpCall):
+    """A call in a protocol whose path names the model, and whose model decides the route."""
 
-    def _decoder_for(self, served: Served) -> Decoder:
-        if self.route not in (operations := served.scorer.manifest.operations):
-            self.route = main_route(operations)
-        self._use(served)
-        return self._decoder(self.route, self.headers)
+    path_reference: str
+    request_type: Callable[[Route, bytes | Path, Headers], RawRequest]
 
-    def work_at_once(self, body: bytes) -> tuple[Served, DecodedRequest]:
-        decoder = self._decoder_for(served := self._loaded(self._reference))
-        if work := decoder.quickly(served.scorer.reader, body, large=False):
-            return served, work
-        raise NotAtOnce
+    async def reference(self) -> str:
+        self._body = await self.read_body()
+        return self.path_reference
 
-    async def reply(self) -> Reply:
-        body = await self._body()
-        decoder = self._decoder_for(served := await self.context.cache.get(self._reference))
-        if isinstance(body, bytes):
-            work = decoder.quickly(served.scorer.reader, body, len(body) > SMALL_BYTES)
-            if work:
-                return await self._score(served, work)
-        question = Question(model=self._reference)
-        return await self._offload(Sent(self.route, "", [as_source(body)], {}, question, decoder))
+    async def read(self, scorer: Scorer) -> RawRequest:
+        if self.route not in scorer.manifest.operations:
+            self.route = main_route(scorer.manifest.operations)
+        return self.request_type(self.route, self._body, self.headers)

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -14,15 +15,15 @@ from modelkiln.models.common.errors import Fault, Invalid, Notice, invalid_rows,
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import invalid_fields
 from modelkiln.models.data.raw.limits import DecodedTooLarge, check_decoded_size
-from modelkiln.models.data.raw.source import Source
 from modelkiln.service.http import bodies
-from modelkiln.service.http.bodies import CSV, JSON, Headers
+from modelkiln.service.http.bodies import CSV, JSON, SMALL_BYTES, Headers
 from modelkiln.service.http.openapi_examples import FRUIT, example
 from modelkiln.service.inference.answers import Result, writable
 from modelkiln.service.inference.decoding import DecodedRequest, Reader
 from modelkiln.service.inference.encoding import headers_of
+from modelkiln.service.inference.offloaded import NeedsHelper
 from modelkiln.service.inference.schemas import Route
-from modelkiln.service.protocols.call import Decoder
+from modelkiln.service.protocols.call import BodyRequest, as_source
 from modelkiln.service.protocols.tensor_inputs import (
     from_frame,
     from_rows,
@@ -64,28 +65,35 @@ class ScoringAnswer(BaseModel):
     predictions: list[Any]
 
 
-class MlflowDecoder(Decoder):
-    def __init__(self, route: Route, headers: Headers) -> None:
+class MlflowRequest(BodyRequest):
+    """A body of JSON, CSV or Parquet."""
+
+    def __init__(self, route: Route, body: bytes | Path, headers: Headers) -> None:
         if route == "sample":
             raise Invalid("The model generates rows, and scores none. Use /sample.")
-        self._route, self._media = route, bodies.media_type(headers)
+        self.route, self.body, self._media = route, body, bodies.media_type(headers)
         if self._media not in (JSON, CSV, PARQUET):
             raise bodies.unsupported(self._media, f"Send {JSON}, {CSV} or {PARQUET}.")
 
-    def quickly(self, reader: Reader, body: bytes, large: bool) -> DecodedRequest | None:
-        if large or self._media != JSON or (reader.manifest.signature.image and LONG_STRING.search(body)):
-            return None
+    def decode(self, reader: Reader, inline: bool) -> DecodedRequest:
+        if inline:
+            return self._decode_inline(reader)
+        if self._media == JSON:
+            return self._json(reader, self.content(inline), reader.limits)
+        work = reader.files(question(self.route), [as_source(self.body)])
+        work.writer = Writer(ScoringParams())
+        return work
+
+    def _decode_inline(self, reader: Reader) -> DecodedRequest:
+        body = self.content(inline=True)
+        if self._media != JSON or len(body) > SMALL_BYTES:
+            raise NeedsHelper
+        if reader.manifest.signature.kind.is_image and LONG_STRING.search(body):
+            raise NeedsHelper
         try:
             return self._json(reader, body, ON_EVENT_LOOP)
         except DecodedTooLarge:
-            return None
-
-    def __call__(self, reader: Reader, file: Source) -> DecodedRequest:
-        if self._media == JSON:
-            return self._json(reader, file.read_bytes(), reader.limits)
-        work = reader.files(question(self._route), [file])
-        work.writer = Writer(ScoringParams())
-        return work
+            raise NeedsHelper from None
 
     def _json(self, reader: Reader, body: bytes, limits: Limits) -> DecodedRequest:
         fields = parse_json_with_nan(body, reader.limits)
@@ -99,7 +107,7 @@ class MlflowDecoder(Decoder):
         rows = getattr(request, sent[0])
         if sent == ["dataframe_records"]:
             rows = _with_every_key(rows, limits)
-        work = _work(reader, question(self._route), rows)
+        work = _work(reader, question(self.route), rows)
         work.writer = Writer(request.params or ScoringParams())
         return work
 

@@ -1,6 +1,7 @@
 """Inference in the Open Inference Protocol, with Triton's extension for binary tensors."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -8,14 +9,15 @@ import orjson
 from modelkiln.models.artifact import manifest as names
 from modelkiln.models.common.errors import Invalid, Unreadable, listing, quote
 from modelkiln.models.common.types import Array, Batch
-from modelkiln.models.data.raw.source import Source
-from modelkiln.service.http.bodies import Headers
+from modelkiln.service.http.bodies import SMALL_BYTES, Headers
 from modelkiln.service.inference.answers import Result, writable
 from modelkiln.service.inference.decoding import DecodedRequest, Reader
 from modelkiln.service.inference.encoding import JSON_HEADERS
+from modelkiln.service.inference.offloaded import NeedsHelper
+from modelkiln.service.inference.parsing import ARRAY_BYTES
+from modelkiln.service.inference.pipeline import INLINE_ARRAY_VALUES
 from modelkiln.service.inference.schemas import Route, SampleRequest
-from modelkiln.service.protocols.call import Decoder
-from modelkiln.service.protocols.native import ARRAY_BYTES, INLINE_ARRAY_VALUES, SMALL_BYTES
+from modelkiln.service.protocols.call import BodyRequest
 from modelkiln.service.protocols.tensor_inputs import from_tensors, parse_json_with_nan, question
 from modelkiln.service.protocols.v2_schemas import DATATYPES, LENGTH_HEADER, InferRequest
 from modelkiln.service.protocols.v2_tensors import as_bytes, fields_with_arrays, parse_request, read_tensors
@@ -25,31 +27,29 @@ METHODS = {"predict": names.PREDICTION, "predict_proba": names.PROBABILITIES, "t
 UNSUPPORTED = ("classification", "shared_memory_region")
 
 
-class V2Decoder(Decoder):
-    def __init__(self, route: Route, headers: Headers) -> None:
-        self._route, self._json_length = route, headers.get(LENGTH_HEADER)
+class V2Request(BodyRequest):
+    """A body of JSON, which binary tensors may follow."""
 
-    def quickly(self, reader: Reader, body: bytes, large: bool) -> DecodedRequest | None:
+    def __init__(self, route: Route, body: bytes | Path, headers: Headers) -> None:
+        self.route, self.body, self._json_length = route, body, headers.get(LENGTH_HEADER)
+
+    def decode(self, reader: Reader, inline: bool) -> DecodedRequest:
+        body = self.content(inline)
         text, binary = self._split(body)
         fields = fields_with_arrays(text) if len(text) > ARRAY_BYTES and not binary else None
-        if fields is None and len(text) > SMALL_BYTES:
-            return None
-        request = parse_request(fields or parse_json_with_nan(text, reader.limits))
-        strings = any(each.datatype == "BYTES" for each in request.inputs)
-        pictures = reader.manifest.signature.image and self._route != "sample"
-        if strings and (large or pictures):
-            return None
-        tensors = read_tensors(request, binary)
-        if self._route == "sample" and reader.noise_values(_sample_request(tensors)) > INLINE_ARRAY_VALUES:
-            return None
-        if large and not _stay_arrays(reader, tensors):
-            return None
-        return self._work(reader, request, tensors)
-
-    def __call__(self, reader: Reader, file: Source) -> DecodedRequest:
-        text, binary = self._split(file.read_bytes())
-        request = parse_request(fields_with_arrays(text) or parse_json_with_nan(text, reader.limits))
-        return self._work(reader, request, read_tensors(request, binary))
+        if inline and fields is None and len(text) > SMALL_BYTES:
+            raise NeedsHelper
+        message = parse_request(fields or parse_json_with_nan(text, reader.limits))
+        large, samples = len(body) > SMALL_BYTES, self.route == "sample"
+        pictures = reader.manifest.signature.kind.is_image and not samples
+        if inline and (large or pictures) and any(each.datatype == "BYTES" for each in message.inputs):
+            raise NeedsHelper
+        tensors = read_tensors(message, binary)
+        if inline and samples and reader.noise_values(_sample_request(tensors)) > INLINE_ARRAY_VALUES:
+            raise NeedsHelper
+        if inline and large and not _stay_arrays(reader, tensors):
+            raise NeedsHelper
+        return self._from_tensors(reader, message, tensors)
 
     def _split(self, body: bytes) -> tuple[bytes, memoryview]:
         length = self._json_length
@@ -62,18 +62,18 @@ class V2Decoder(Decoder):
             )
         return body[: int(length)], memoryview(body)[int(length) :]
 
-    def _work(self, reader: Reader, request: InferRequest, tensors: Batch) -> DecodedRequest:
-        writer, foreign = _writer(request), reader.manifest.imported
-        if self._route == "sample":
+    def _from_tensors(self, reader: Reader, message: InferRequest, tensors: Batch) -> DecodedRequest:
+        writer, foreign = _writer(message), reader.manifest.imported
+        if self.route == "sample":
             work = reader.noise(_sample_request(tensors))
         else:
-            work = from_tensors(reader, question(self._route), tensors)
+            work = from_tensors(reader, question(self.route), tensors)
         if foreign:
             work.scores = any(output.role == names.SCORES for output in foreign.outputs)
         elif writer.wanted:
-            work.scores = self._route == "predict" and names.SCORES in writer.wanted
+            work.scores = self.route == "predict" and names.SCORES in writer.wanted
             rebuilds = any(name.startswith(names.RECONSTRUCTION) for name in writer.wanted)
-            work.reconstruct = self._route == "project" and rebuilds
+            work.reconstruct = self.route == "project" and rebuilds
         work.writer = writer
         return work
 

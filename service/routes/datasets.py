@@ -40,7 +40,7 @@ async def receive_upload(request: Request, context: Context, folder: Path) -> Fo
 async def decode_upload(form: Form, fields: ReadOptions, context: Context, to: Path) -> DatasetSummary:
     if (file := form.single_file("file")) is None:
         raise Invalid("The form has no `file`. With curl, add -F file=@data.csv.", code="invalid_request")
-    labels, lane = form.single_file("labels"), context.upload_lane
+    labels, lane = form.single_file("labels"), context.upload_pool
     return await lane.run(convert_file, file, labels, read_options(fields), context.settings, to)
 
 

@@ -1,15 +1,16 @@
-"""The inference routes as FastAPI and its OpenAPI document know them. `service.app` answers them."""
+"""The inference routes as FastAPI and its OpenAPI document know them. The pipeline answers them."""
 
 from typing import Any
 
 from fastapi import APIRouter
-from starlette.types import Receive, Scope
+from starlette.types import Receive, Scope, Send
 
 from modelkiln.service.context import Context
 from modelkiln.service.http.bodies import CSV, NPY, PNG
+from modelkiln.service.inference.pipeline import Call
 from modelkiln.service.inference.schemas import CONTRACTS, Route
-from modelkiln.service.protocols.native import Call
-from modelkiln.service.routes.openapi import BINARY, Body, answered_in_front
+from modelkiln.service.protocols.native import NativeCall
+from modelkiln.service.routes.openapi import BINARY, Body, answered_by_pipeline
 from modelkiln.service.routes.protocols import protocol_call
 
 DESCRIPTIONS: dict[Route, str] = {
@@ -35,13 +36,13 @@ PATHS = {f"/{route}": route for route in CONTRACTS}
 router = APIRouter(tags=["Inference"])
 
 
-def inference_call(context: Context, scope: Scope, receive: Receive) -> Call | None:
+def inference_call(context: Context, scope: Scope, receive: Receive, send: Send) -> Call | None:
     """The call that a request is, if it runs a model in any protocol."""
     if scope["method"] != "POST":
         return None
     if route := PATHS.get(scope["path"]):
-        return Call(context, route, scope, receive)
-    return protocol_call(context, scope, receive)
+        return NativeCall(context.pipeline, context.authenticator, route, scope, receive, send)
+    return protocol_call(context, scope, receive, send)
 
 
 def _add(route: Route) -> None:
@@ -57,7 +58,7 @@ def _add(route: Route) -> None:
         response_model=CONTRACTS[route].answer,
         responses={200: {"content": {media: {"schema": BINARY} for media in formats}}},
         openapi_extra={"parameters": parameters} if CONTRACTS[route].files else None,
-    )(answered_in_front)
+    )(answered_by_pipeline)
 
 
 for _route in CONTRACTS:

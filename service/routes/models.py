@@ -119,7 +119,7 @@ def restricted_view(version: Version, context: Context) -> VersionView:
 
 
 async def _view_for_caller(request: Request, context: Shared) -> Callable[[Version], VersionView]:
-    key = context.gate.key_of(dict(request.headers.raw))
+    key = context.authenticator.key_of(dict(request.headers.raw))
     return partial(restricted_view if is_restricted(key) else view, context=context)
 
 

@@ -27,8 +27,8 @@ class Body:
     raw: tuple[str, ...] = ()
 
 
-def answered_in_front() -> Response:
-    """The body of a route that FastAPI only describes, since `service.app` answers it first."""
+def answered_by_pipeline() -> Response:
+    """The body of a route that FastAPI only describes, since the pipeline answers it first."""
     raise AssertionError
 
 

@@ -1,4 +1,4 @@
-"""The routes of both protocols. `service.app` takes a short cut to those that run a model."""
+"""The routes of /v2 and of MLflow's protocol. The pipeline answers those that run a model."""
 
 import re
 from importlib.metadata import version as installed_version
@@ -7,20 +7,20 @@ from typing import Annotated, Any
 import orjson
 from fastapi import APIRouter, Depends, Path, Request, Response
 from starlette.concurrency import run_in_threadpool
-from starlette.types import Receive, Scope
+from starlette.types import Receive, Scope, Send
 
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.names import Reference
 from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.service.context import Context, Shared
 from modelkiln.service.http import bodies
-from modelkiln.service.http.refusals import MlflowError, V2Error
+from modelkiln.service.http.problems import MlflowError, V2Error
 from modelkiln.service.protocols import v2_schemas as v2
-from modelkiln.service.protocols.call import ProtocolCall
-from modelkiln.service.protocols.mlflow import PARQUET, MlflowDecoder, ScoringAnswer, ScoringRequest
-from modelkiln.service.protocols.v2 import V2Decoder
+from modelkiln.service.protocols.call import PathCall
+from modelkiln.service.protocols.mlflow import PARQUET, MlflowRequest, ScoringAnswer, ScoringRequest
+from modelkiln.service.protocols.v2 import V2Request
 from modelkiln.service.protocols.v2_metadata import inputs_of, outputs_of
-from modelkiln.service.routes.openapi import BINARY, Body, answered_in_front
+from modelkiln.service.routes.openapi import BINARY, Body, answered_by_pipeline
 from modelkiln.service.routes.operations import Health
 
 OCTETS = "application/octet-stream"
@@ -46,13 +46,17 @@ def _reference(name: str, version: str | None) -> str:
     return name if version is None else f"{name}{':' if version.isdigit() else '@'}{version}"
 
 
-def protocol_call(context: Context, scope: Scope, receive: Receive) -> ProtocolCall | None:
+def protocol_call(context: Context, scope: Scope, receive: Receive, send: Send) -> PathCall | None:
     """The call that a POST is, if it runs a model in one of these protocols."""
-    if not (match := INFERENCE_PATH.fullmatch(scope["path"])):
+    match = INFERENCE_PATH.fullmatch(scope["path"])
+    if match is None:
         return None
+    call = PathCall(context.pipeline, context.authenticator, "predict", scope, receive, send)
     if match[3]:
-        return ProtocolCall(context, MlflowDecoder, match[3], scope, receive)
-    return ProtocolCall(context, V2Decoder, _reference(match[1], match[2]), scope, receive)
+        call.request_type, call.path_reference = MlflowRequest, match[3]
+    else:
+        call.request_type, call.path_reference = V2Request, _reference(match[1], match[2])
+    return call
 
 
 @v2_router.get("")
@@ -110,12 +114,12 @@ _INFER: dict[str, Any] = {
 @v2_router.post("/models/{name}/infer", **_INFER)
 async def v2_infer(name: Name) -> Response:
     """Tensors in JSON or, after the JSON whose length Inference-Header-Content-Length gives, as bytes."""
-    return answered_in_front()
+    return answered_by_pipeline()
 
 
 @v2_router.post("/models/{name}/versions/{version}/infer", **_INFER)
 async def v2_infer_version(name: Name, version: VersionName) -> Response:
-    return answered_in_front()
+    return answered_by_pipeline()
 
 
 @v2_router.post("/repository/index")
@@ -135,7 +139,7 @@ async def _refuse_files_and_configuration(request: Request, context: Shared) -> 
     async for chunk in bodies.chunks(
         request.receive, dict(request.headers.raw), context.settings, "max_body_bytes"
     ):
-        if len(body := body + chunk) > bodies.SMALL_JSON_BYTES:
+        if len(body := body + chunk) > bodies.SMALL_BYTES:
             break
     else:
         fields = parse_json(body or b"{}", context.settings)
@@ -163,7 +167,7 @@ async def v2_unload(name: Name, context: Shared) -> v2.ModelReady:
 @mlflow_router.post("/{reference}/invocations", response_model=ScoringAnswer)
 async def invocations(reference: Name) -> Response:
     """Score rows as `mlflow models serve` does."""
-    return answered_in_front()
+    return answered_by_pipeline()
 
 
 @mlflow_router.get("/{reference}/ping")

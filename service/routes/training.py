@@ -69,7 +69,7 @@ async def train(request: Request, context: Shared, wait: Wait = 0, idempotency_k
 
 
 async def _receive(request: Request, context: Context, to: Path) -> tuple[TrainFields, DatasetSummary | None]:
-    headers, limits, lane = dict(request.headers.raw), context.settings, context.upload_lane
+    headers, limits, lane = dict(request.headers.raw), context.settings, context.upload_pool
     media = bodies.media_type(headers)
     if media == bodies.JSON:
         chunks = bodies.chunks(request.receive, headers, limits, "max_body_bytes")

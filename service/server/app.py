@@ -22,10 +22,8 @@ from modelkiln.models.store.outage import Outage
 from modelkiln.service.access.authentication import permit
 from modelkiln.service.access.scopes import PUBLIC, needed_scope
 from modelkiln.service.context import Context
-from modelkiln.service.http.problems import Problem, problem_of
-from modelkiln.service.http.refusals import refusal
+from modelkiln.service.http.problems import Problem, error_response, problem_of
 from modelkiln.service.http.tracing import Trace
-from modelkiln.service.protocols.native import serve_call
 from modelkiln.service.routes import (
     console,
     datasets,
@@ -40,7 +38,7 @@ from modelkiln.service.routes import (
     protocols,
     training,
 )
-from modelkiln.service.server.fast_path import shortcut_of
+from modelkiln.service.server.fast_path import FastPath
 
 DESCRIPTION = """A file in, a served model out.
 
@@ -49,7 +47,7 @@ To try it here, send the examples of `/train` with `wait` set to 60. They make t
 
 
 def create_app(settings: Settings, sockets: Path | None = None) -> ASGIApp:
-    """`sockets` is the folder through which the processes of one server reach each other."""
+    """The application. `sockets` is the folder through which the processes of one server reach each other."""
     api = create_api(settings, sockets)
     state, prefix = api.state, settings.root_path
 
@@ -58,28 +56,35 @@ def create_app(settings: Settings, sockets: Path | None = None) -> ASGIApp:
             return await api(scope, receive, send)
         if prefix and scope["path"].startswith(f"{prefix}/"):  # some proxies strip it, and some do not
             scope["path"] = scope["path"].removeprefix(prefix)
-        if call := inference.inference_call(state.context, scope, receive):
-            return await serve_call(call, scope, receive, send)
+        if call := inference.inference_call(state.context, scope, receive, send):
+            return await state.context.pipeline.serve(call)
         return await _serve_api(api, scope, receive, send)
 
-    if not settings.cors_origins:
-        return app
-    origins = [origin.rstrip("/") for origin in settings.cors_origins]
-    return CORSMiddleware(app, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["*"])
+    state.cors = None
+    if settings.cors_origins:
+        origins = [origin.rstrip("/") for origin in settings.cors_origins]
+        state.cors = CORSMiddleware(
+            app, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["*"]
+        )
+    return state.cors or app
 
 
 async def _serve_api(api: FastAPI, scope: Scope, receive: Receive, send: Send) -> None:
+    """Check a request's key, and pass it on to FastAPI."""
     context: Context = api.state.context
     path, prefix = scope["path"], context.settings.root_path
-    send = (trace := Trace(scope)).sending(send, prefix)
+    trace = Trace(scope)
+    send = trace.sending(send, prefix)
     if scope["method"] == "HEAD":  # FastAPI does not derive it from GET
         scope, send = {**scope, "method": "GET"}, _headers_only(send)
     try:
-        if (needed := needed_scope(scope["method"], path)) != PUBLIC:
-            trace.by(key := context.gate.identify(dict(scope["headers"])))
+        needed = needed_scope(scope["method"], path)
+        if needed != PUBLIC:
+            key = context.authenticator.authenticate(dict(scope["headers"]))
+            trace.by(key)
             permit(key, needed)
     except KilnError as error:
-        await refusal(problem_of(error), path)(scope, receive, send)
+        await error_response(problem_of(error), path)(scope, receive, send)
     else:
         await api({**scope, "root_path": prefix, "path": prefix + path}, receive, send)
 
@@ -96,12 +101,14 @@ def _headers_only(send: Send) -> Send:
 
 
 def create_api(settings: Settings, sockets: Path | None) -> FastAPI:
+    """The FastAPI application, which describes every route and answers all but those of inference."""
+
     @contextlib.asynccontextmanager
     async def lifespan(api: FastAPI) -> AsyncIterator[dict[str, Any]]:
         api.state.context = context = Context(settings, sockets)
         gc.freeze()  # a full collection over everything imported would stall requests for 50 ms
         async with context.running():
-            yield {"stopping": context.stopping, "shortcut": shortcut_of(context)}
+            yield {"stopping": context.stopping, "fast_path": FastPath(context, api.state.cors)}
 
     api = FastAPIOffline(
         title="modelkiln",
@@ -147,11 +154,11 @@ async def _answer_error(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         error = invalid_fields([found | {"loc": found["loc"][1:]} for found in error.errors()])
     if not isinstance(error, HTTPException):
-        return refusal(problem_of(error), path)
+        return error_response(problem_of(error), path)
     code, detail = {
         404: ("unknown_route", f"There is no route {quote(path)}. /docs lists them."),
         405: ("method_not_allowed", f"This route does not take {request.method}. /docs lists what it takes."),
     }.get(error.status_code, ("unreadable", error.detail))
-    response = refusal(Problem.of(error.status_code, code, detail), path)
+    response = error_response(Problem.of(error.status_code, code, detail), path)
     response.headers.update(error.headers or {})
     return response

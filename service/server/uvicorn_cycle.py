@@ -20,17 +20,6 @@ class Exchange(RequestResponseCycle):
     _head = b""
     """Held back, to go out in one write with the body."""
 
-    def answer_at_once(self, body: bytes, headers: list[tuple[bytes, bytes]]) -> bool:
-        """A whole answer with the status 200. False, and nothing is sent, where that needs `send`."""
-        if self.transport.is_closing():
-            return True
-        head, _ = _short_head(200, *self.default_headers, *headers, (b"content-length", b"%d" % len(body)))
-        if not head or not self.keep_alive or self.flow.write_paused:
-            return False
-        self.response_started, self.waiting_for_100_continue = True, False
-        self._end_with(head + body)
-        return True
-
     def _end_with(self, data: bytes) -> None:
         self.transport.write(data)
         self.response_complete = True

@@ -45,7 +45,7 @@ class Connection(HttpToolsProtocol):
         """The bytes of the head, the chunk's extensions or the trailers that are being read."""
         self._seen = self.cycle
         self._watch = self.loop.call_later(self._period, self._check)
-        self._shortcut = self.app_state["shortcut"]
+        self._fast_path = self.app_state.get("fast_path")
         self._unstarted: Exchange | None = None
         self._unparsed = b""
         """What has arrived behind the pipelined requests that wait."""
@@ -63,13 +63,13 @@ class Connection(HttpToolsProtocol):
         size = len(data)
         self._received += size
         if size > FEED_BYTES or self.pipeline:
-            self._parse_in_pieces(self._unparsed + data)
+            self._parse_in_chunks(self._unparsed + data)
         else:
             self._parse(data)
         if self._unstarted:
             self._start(self._unstarted)
 
-    def _parse_in_pieces(self, data: bytes) -> None:
+    def _parse_in_chunks(self, data: bytes) -> None:
         """Parses until requests have to wait their turn. No more is read while any does."""
         start = 0
         while start < len(data) and not self.pipeline and not self.transport.is_closing():
@@ -149,7 +149,7 @@ class Connection(HttpToolsProtocol):
     def _start(self, exchange: Exchange) -> None:
         self._unstarted = None
         whole = not (exchange.more_body or self.flow.write_paused)
-        if not (whole and self._shortcut and self._shortcut(exchange, self._start_asgi_task)):
+        if not (whole and self._fast_path and self._fast_path.take(exchange)):
             self._start_asgi_task(exchange, self.app)
 
     def on_body(self, body: bytes) -> None:
@@ -174,7 +174,7 @@ class Connection(HttpToolsProtocol):
         if self.pipeline:
             self._ahead, app = self.pipeline.pop()
             self._start_asgi_task(self._ahead, app)
-            self._parse_in_pieces(self._unparsed)
+            self._parse_in_chunks(self._unparsed)
             self.flow.held = bool(self.pipeline)
         self.flow.resume_reading()
 

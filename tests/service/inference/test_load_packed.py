@@ -22,10 +22,11 @@ from modelkiln.models.common.settings import MIB, Limits, Settings
 from modelkiln.models.data.raw.source import InMemory
 from modelkiln.models.store import Store
 from modelkiln.service.inference.decoding import Reader
-from modelkiln.service.inference.offloaded import NeedsRoom, Sent, decode
+from modelkiln.service.inference.offloaded import NeedsHelper, NeedsRoom, decode
 from modelkiln.service.inference.schemas import CONTRACTS
-from modelkiln.service.protocols.mlflow import PARQUET, MlflowDecoder
-from modelkiln.service.protocols.v2 import V2Decoder
+from modelkiln.service.protocols.mlflow import PARQUET, MlflowRequest
+from modelkiln.service.protocols.native import FileRequest, JsonRequest
+from modelkiln.service.protocols.v2 import V2Request
 from support.load import body_of, metric, register, serving
 from support.service import Service, npz, ok, refused
 
@@ -71,11 +72,13 @@ def manifest_of(api, model):
 
 
 def files(*contents):
-    return Sent("predict", "", list(map(InMemory, contents)), {}, CONTRACTS["predict"].files(model="m"))
+    return FileRequest(list(map(InMemory, contents)), CONTRACTS["predict"].files(model="m"))
 
 
-def body(data, decoder=None):
-    return Sent("predict", "application/json", [InMemory(data)], {}, None, decoder)
+def decoded_inline(raw, manifest):
+    """None if it is left to a helper process."""
+    with contextlib.suppress(NeedsHelper):
+        return raw.decode(Reader(manifest, Limits()), inline=True)
 
 
 B64 = base64.b64encode(png(1)).decode()
@@ -92,21 +95,23 @@ PACKED = {
     "one picture": ("digits", 1, lambda: files(png(1000))),
     "one picture in a zip": ("digits", 1, lambda: files(zipped({"a.png": png(1000)}))),
     "pictures": ("digits", 300, lambda: files(*[png(1)] * 300)),
-    "base64": ("digits", 300, lambda: body(body_of("m", [{"b64": B64}] * 300))),
+    "base64": ("digits", 300, lambda: JsonRequest("predict", body_of("m", [{"b64": B64}] * 300), {})),
     "v2 base64": (
         "digits",
         300,
-        lambda: body(
+        lambda: V2Request(
+            "predict",
             json_text({"inputs": [{"name": "x", "shape": [300], "datatype": "BYTES", "data": [B64] * 300}]}),
-            V2Decoder("predict", {}),
+            {},
         ),
     ),
     "mlflow records": (
         "plane",
         1001,
-        lambda: body(
+        lambda: MlflowRequest(
+            "predict",
             json_text({"dataframe_records": [{"x0": 1, "x1": 1, "x2": 1}] + [{}] * 1000}),
-            MlflowDecoder("predict", JSON),
+            JSON,
         ),
     ),
 }
@@ -116,15 +121,17 @@ PACKED = {
 def test_every_packed_format_asks_for_the_room_that_it_needs(api, request, name):
     model, rows, make = PACKED[name]
     manifest = manifest_of(api, request.getfixturevalue(model))
-    sent = make()._replace(room=ROOM)
+    sent = make()
+    sent.room = ROOM
     assert sent.size() < ROOM
     with pytest.raises(NeedsRoom) as needs:
         decode(sent, manifest, Limits())
     assert needs.value.size > ROOM
     with pytest.raises(TooLarge, match=f"the limit is {ROOM + 1:,}"):
         decode(sent, manifest, Limits(max_unpacked_bytes=ROOM + 1))
-    work, _ = decode(sent._replace(room=64 * MIB), manifest, Limits())
-    assert {len(values) for values in work.batch.values()} == {rows}
+    sent.room = 64 * MIB
+    decoded, _ = decode(sent, manifest, Limits())
+    assert {len(values) for values in decoded.batch.values()} == {rows}
 
 
 @pytest.fixture(scope="module")
@@ -165,9 +172,9 @@ def test_too_many_samples_are_refused_before_any_is_drawn(server, cheap):
 def test_v2_draws_only_few_samples_on_the_event_loop(api, server):
     def quickly(n):
         inputs = [{"name": "n", "shape": [1], "datatype": "INT64", "data": [n]}]
-        return V2Decoder("sample", {}).quickly(reader, json_text({"inputs": inputs}), large=False)
+        return decoded_inline(V2Request("sample", json_text({"inputs": inputs}), {}), manifest)
 
-    reader = Reader(manifest_of(api, "painter"), Limits())
+    manifest = manifest_of(api, "painter")
     assert len(quickly(2).batch["noise"]) == 2
     assert quickly(600) is None
     with pytest.raises(TooLarge, match="at most 5,208"):
@@ -176,8 +183,7 @@ def test_v2_draws_only_few_samples_on_the_event_loop(api, server):
 
 def test_mlflow_decodes_no_picture_and_no_sparse_frame_on_the_event_loop(api, digits, plane):
     def quickly(model, **fields):
-        reader = Reader(manifest_of(api, model), Limits())
-        return MlflowDecoder("predict", JSON).quickly(reader, json_text(fields), large=False)
+        return decoded_inline(MlflowRequest("predict", json_text(fields), JSON), manifest_of(api, model))
 
     assert quickly(digits, inputs=[[0] * 64], params={"predict_method": "predict_proba"})
     assert quickly(digits, inputs=[{"b64": base64.b64encode(b"P4 7000 7000 ").decode()}]) is None

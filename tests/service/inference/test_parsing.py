@@ -9,8 +9,11 @@ from modelkiln.models.artifact.manifest import Manifest
 from modelkiln.models.artifact.signature import ImageInput, Input, Signature
 from modelkiln.models.common.errors import KilnError
 from modelkiln.models.common.settings import Limits
+from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.service.inference.decoding import Reader
-from modelkiln.service.inference.parsing import fields_with_array, named_model, parse_request
+from modelkiln.service.inference.parsing import ARRAY_BYTES, fields_with_array
+from modelkiln.service.inference.schemas import PredictRequest
+from modelkiln.service.protocols.native import JsonRequest
 
 LIMITS = Limits()
 SIGNATURES = {
@@ -58,6 +61,10 @@ def bodies(draw):
     return f"{{{','.join(draw(st.permutations(fields)))}}}".encode()
 
 
+def decoded(reader, body):
+    return JsonRequest("predict", body, {}).decode(reader, inline=False)
+
+
 def outcome(read):
     try:
         work = read()
@@ -76,12 +83,12 @@ def outcome(read):
 @example(body=b'{"model":"m","inputs":[[1,2],[3,4]]}')
 def test_both_ways_agree(name, body):
     def by_the_schema():
-        request = parse_request("predict", body, {}, LIMITS)
-        assert named_model("predict", body, {}, LIMITS) == request.model
+        request = PredictRequest.parse(parse_json(body, LIMITS))
+        assert JsonRequest("predict", body, {}).reference(LIMITS, inline=False) == request.model
         return reader.rows(request, request.inputs)
 
-    reader = reader_of(name)
-    np.testing.assert_equal(outcome(lambda: reader.json("predict", body, {})), outcome(by_the_schema))
+    reader, body = reader_of(name), body.ljust(ARRAY_BYTES + 1)
+    np.testing.assert_equal(outcome(lambda: decoded(reader, body)), outcome(by_the_schema))
 
 
 @pytest.mark.parametrize(
@@ -98,7 +105,9 @@ def test_which_blocks_a_model_takes(name, shape, taken):
 
 
 def test_a_long_code_keeps_its_digits():
-    work = reader_of("codes").json("predict", b'{"model":"m","inputs":[[9007199254740993,1]]}', {})
+    work = decoded(
+        reader_of("codes"), b'{"model":"m","inputs":[[9007199254740993,1]]}'.ljust(ARRAY_BYTES + 1)
+    )
     assert work.batch["strings"].tolist() == [["9007199254740993"]]
 
 

@@ -26,7 +26,7 @@ class Link(asyncio.Transport):
         config = uvicorn.Config(
             self.app, interface="asgi3", proxy_headers=False, log_config=None, timeout_keep_alive=TIMEOUT
         )
-        self.connection = Connection(config, ServerState(), {"shortcut": None})
+        self.connection = Connection(config, ServerState(), {})
         self.connection.connection_made(self)
 
     async def app(self, scope, receive, send):
