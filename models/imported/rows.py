@@ -129,7 +129,7 @@ class ImportedRows:
                         cells[cells == category.strip()] = category
         return batch
 
-    def check(self, batch: Batch) -> list[Notice]:
+    def check(self, batch: Batch, *, quote_ranges: bool = True) -> list[Notice]:
         """Warnings. Nothing is known of the training data but the categories."""
         notices = []
         for tensor, span in self._with_spans():

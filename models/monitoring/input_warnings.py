@@ -30,8 +30,8 @@ def _rows(flags: Array) -> str:
 
 
 class InputChecker:
-    def __init__(self, signature: Signature, *, quotes_ranges: bool = True) -> None:
-        self._signature, self._quotes_ranges = signature, quotes_ranges
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
         ranges = [column.range or (-np.inf, np.inf) for column in signature.numbers]
         low, high = np.reshape([signature.image.pixel_range] if signature.image else ranges, (-1, 2)).T[
             :, None
@@ -46,7 +46,7 @@ class InputChecker:
                 self._high[0, i] = max(self._high[0, i], time.time() + _FORESEEABLE_SECONDS)
         self._known = [frozenset(column.categories or ()) for column in signature.strings]
 
-    def check(self, batch: Batch) -> list[Notice]:
+    def check(self, batch: Batch, *, quote_ranges: bool = True) -> list[Notice]:
         if self._signature.image:
             return self._check_images(batch[IMAGES], self._signature.image)
         notices = []
@@ -59,7 +59,7 @@ class InputChecker:
             notices += self._check_emptiness(
                 [np.isnan(numbers), *([] if strings is None else [strings == ""])]
             )
-            notices += self._check_ranges(numbers)
+            notices += self._check_ranges(numbers, quote_ranges)
         if strings is not None and not all(map(frozenset.issuperset, self._known, strings.T.tolist())):
             notices += self._check_categories(strings)
         return notices[:MAX_NOTICES]
@@ -71,7 +71,7 @@ class InputChecker:
         message = f"Every input is missing in {_rows(empty)}, so the answer says nothing about the row."
         return [Notice(code="empty_row", message=message)]
 
-    def _check_ranges(self, numbers: Array) -> list[Notice]:
+    def _check_ranges(self, numbers: Array, quote_ranges: bool) -> list[Notice]:
         notices = []
         far = (numbers < self._low) | (numbers > self._high)
         for i in np.flatnonzero(far.any(axis=0))[:MAX_NOTICES]:
@@ -79,7 +79,7 @@ class InputChecker:
             assert column.range is not None
             low, high = column.range
             first = numbers[far[:, i], i][0]
-            against = f", against {low:g} to {high:g}" if self._quotes_ranges else ""
+            against = f", against {low:g} to {high:g}" if quote_ranges else ""
             values = f" ({first:g}{against})" if column.type == "number" else ""
             message = f"{quote(column.name)} is far outside the training range in {_rows(far[:, i])}{values}."
             notices.append(Notice(code="out_of_range", message=message, column=column.name))

@@ -1,4 +1,4 @@
-"""All that the server would do with an uploaded file, done first in the process that checks it."""
+"""Tries an uploaded file: all that the server would do with it, done first in a process of its own."""
 
 import contextlib
 from collections.abc import Iterator
@@ -21,25 +21,27 @@ from modelkiln.models.jobs.job import Promotion
 from modelkiln.models.store.records.registry import Files, Version
 from modelkiln.service.http.bodies import CSV, JSON
 from modelkiln.service.inference.decoding import DecodedRequest
-from modelkiln.service.inference.encoding import written
+from modelkiln.service.inference.encoding import encode_answer
 from modelkiln.service.inference.schemas import CONTRACTS, Route, SampleRequest
-from modelkiln.service.inference.scorer import Scorer
+from modelkiln.service.inference.scorer import Scorer, load_scorer
 
 ROWS = 2
 DOWNLOAD_AGAIN = "Download the artifact again, or take the `modelkiln` entry out of its metadata."
 
 
 def examine(path: Path, settings: Settings) -> Manifest:
-    """A foreign file that had to be adapted is written back."""
-    model = parse_safely(data := path.read_bytes())
+    """Load and run the file, and return its manifest. A graph that had to be adapted is written back."""
+    data = path.read_bytes()
+    model = parse_safely(data)
     onnxruntime.set_default_logger_severity(4)
-    if texts := [entry.value for entry in model.metadata_props if entry.key == METADATA_KEY]:
+    texts = [entry.value for entry in model.metadata_props if entry.key == METADATA_KEY]
+    if texts:
         with _refusing("The file's manifest is not valid", DOWNLOAD_AGAIN, "invalid_manifest"):
             manifest = Manifest.parse(parse_json(texts[-1].encode(), settings))
             if manifest.imported or not (manifest.task and manifest.operations):
                 raise Invalid("it needs a `task` and `operations`, and may not have `foreign`")
         with _refusing("The file's manifest does not fit its graph", DOWNLOAD_AGAIN, "invalid_manifest"):
-            _rehearse_operations(_load(manifest, data, settings))
+            _try_operations(_load(manifest, data, settings))
         return manifest
     cure = f"The server has ONNX Runtime {onnxruntime.__version__}; export the model so that it loads there."
     with _refusing("The file cannot be loaded", cure, "invalid_model"):
@@ -56,6 +58,7 @@ def examine(path: Path, settings: Settings) -> Manifest:
 
 @contextlib.contextmanager
 def _refusing(what: str, cure: str, code: str, unless: type[Exception] | tuple[()] = ()) -> Iterator[None]:
+    """Turn any error, but those of the class `unless`, into a refusal of the file."""
     try:
         yield
     except unless:
@@ -69,32 +72,33 @@ def _load(manifest: Manifest, data: bytes, settings: Settings) -> Scorer:
     unpublished = Promotion(promoted=False, reason="It is being checked.")
     version = Version("uploaded", 0, manifest, Files("", len(data)), unpublished, datetime.now(UTC))
     # The file is judged on the CPU, so that a full GPU is not taken for a fault in it.
-    scorer = Scorer(version, data, settings.model_copy(update={"provider": "cpu"}))
-    scorer.cost  # noqa: B018  The trial runs of a server that loads it.
+    scorer = load_scorer(version, data, settings.model_copy(update={"provider": "cpu"}))
+    scorer.warm_up()
     return scorer
 
 
-def _example_work(scorer: Scorer, route: Route) -> DecodedRequest:
+def _example_request(scorer: Scorer, route: Route) -> DecodedRequest:
     if route == "sample":
         return scorer.reader.noise(SampleRequest(model="uploaded", n=ROWS))
-    rebuilds = {"reconstruct": "reconstruct" in scorer.manifest.operations} if route == "project" else {}
+    options = {"reconstruct": "reconstruct" in scorer.manifest.operations} if route == "project" else {}
     rows = [scorer.manifest.example] * ROWS
-    request = CONTRACTS[route].request.parse({"model": "uploaded", "inputs": rows, **rebuilds})
-    return scorer.reader.rows(request, rows)
+    fields = CONTRACTS[route].request.parse({"model": "uploaded", "inputs": rows, **options})
+    return scorer.reader.rows(fields, rows)
 
 
-def _rehearse_operations(scorer: Scorer) -> None:
-    """The example goes through each operation and out as JSON and CSV."""
-    manifest = scorer.manifest
-    if scorer.row_values.get(PROBABILITIES, 0) not in (0, len(manifest.classes or ())):
+def _try_operations(scorer: Scorer) -> None:
+    """Send the example through each operation, and write the answers as JSON and CSV."""
+    manifest, probabilities = scorer.manifest, scorer.trial_outputs.get(PROBABILITIES)
+    if probabilities is not None and probabilities.size != len(manifest.classes or ()):
         raise Invalid("`classes` does not name each column of the probabilities")
     routes = [route for route in CONTRACTS if route in manifest.operations]
     if not routes:
         raise Invalid("`operations` has none that a route serves")
     for route in routes:
-        work = _example_work(scorer, route)
-        (outputs,) = scorer.score([work], scorer.outputs_for(route, work))
-        if {len(values) for values in outputs.values()} != {ROWS}:
+        request = _example_request(scorer, route)
+        output_set = scorer.output_set(route, request)
+        (tensors,) = scorer.run([request], output_set)
+        if {len(values) for values in tensors.values()} != {ROWS}:
             raise Invalid(f"the graph does not give a row for each row that it is to {route}")
         for media in JSON, CSV:
-            written(scorer.result(route, work, outputs), media)
+            encode_answer(scorer.result(output_set, request, tensors), media)

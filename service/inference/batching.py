@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from modelkiln.models.common.types import Batch
 from modelkiln.service.inference.decoding import DecodedRequest
-from modelkiln.service.inference.scorer import Scorer, too_many_rows
+from modelkiln.service.inference.scorer import OutputSet, Scorer
 
 # How long a run may hold the event loop. A hop to a thread costs about 0.2 ms.
 INLINE_SECONDS = 0.004
@@ -24,26 +24,21 @@ class Threads(NamedTuple):
 
 
 class Batcher:
-    """Joins the requests for one version and one choice of outputs."""
+    """Joins the requests for one version and one set of outputs."""
 
     def __init__(
-        self, scorer: Scorer, outputs: list[str], threads: Threads, observe: Callable[[float], None]
+        self, scorer: Scorer, output_set: OutputSet, threads: Threads, observe: Callable[[float], None]
     ) -> None:
-        self._scorer, self._outputs, self._threads, self._observe = scorer, outputs, threads, observe
+        self._scorer, self.output_set, self._threads, self._observe = scorer, output_set, threads, observe
         self._loop = asyncio.get_running_loop()
-        self._most_rows = scorer.most_rows(outputs)
-        self._inline = scorer.cost.rows_within(INLINE_SECONDS) > 0
-        self._batch_rows = max(1, scorer.cost.rows_within(INLINE_SECONDS if self._inline else THREAD_SECONDS))
+        cost = output_set.cost
+        self._inline = cost.rows_within(INLINE_SECONDS) > 0
+        self._batch_rows = max(1, cost.rows_within(INLINE_SECONDS if self._inline else THREAD_SECONDS))
         self._waiting: deque[tuple[DecodedRequest, int, asyncio.Future[Batch]]] = deque()
         self._scheduled = False
         """Whether a callback is due that will see to the waiting requests."""
         self._quiet = self._inline
         """Whether requests have been coming one at a time, so that the next runs at once."""
-        self.row_values = sum(scorer.row_values[name] for name in outputs)
-
-    def check_rows(self, rows: int) -> None:
-        if rows > self._most_rows:
-            raise too_many_rows(self._most_rows)
 
     async def run(self, request: DecodedRequest, rows: int) -> Batch:
         """The request's own rows of the outputs."""
@@ -68,7 +63,7 @@ class Batcher:
             self._quiet = False
 
     def _run_alone(self, request: DecodedRequest) -> Batch:
-        return self._scorer.score([request], self._outputs)[0]
+        return self._scorer.run([request], self.output_set)[0]
 
     def _run_waiting(self) -> None:
         requests, futures, total = [], [], 0
@@ -88,7 +83,7 @@ class Batcher:
 
     def _run_together(self, requests: list[DecodedRequest]) -> Sequence[Batch | Exception]:
         try:
-            return self._scorer.score(requests, self._outputs)
+            return self._scorer.run(requests, self.output_set)
         except Exception as error:  # each runs again by itself, so that a bad request fails alone
             return [error] if len(requests) == 1 else [self._run_together([each])[0] for each in requests]
 

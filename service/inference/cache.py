@@ -20,7 +20,7 @@ from modelkiln.service.inference.batching import Batcher, Threads
 from modelkiln.service.inference.decoding import DecodedRequest
 from modelkiln.service.inference.metrics import Metrics
 from modelkiln.service.inference.schemas import Route
-from modelkiln.service.inference.scorer import Scorer
+from modelkiln.service.inference.scorer import OutputSet, Scorer, load_scorer
 
 # A session holds its weights and a packed copy of them, and a graph's nodes cost more than their bytes.
 SESSION_BYTES, COPIES = 512 * 1024, 2
@@ -38,15 +38,13 @@ class LoadedVersion:
         self.size = SESSION_BYTES + COPIES * scorer.version.files.onnx_bytes
         self.bulk_counts: list[Slice] = []
         """The counts for drift of the rows that helper processes ran."""
-        self._batchers: dict[tuple[Route, bool, bool], Batcher] = {}
+        self._batchers: dict[OutputSet, Batcher] = {}
 
-    def batcher(self, route: Route, request: DecodedRequest) -> Batcher:
-        key = route, request.scores, request.reconstruct
-        if key not in self._batchers:
-            observe = self._metrics.batch_rows[self.name, route].observe
-            outputs = self.scorer.outputs_for(route, request)
-            self._batchers[key] = Batcher(self.scorer, outputs, self._threads, observe)
-        return self._batchers[key]
+    def batcher(self, output_set: OutputSet) -> Batcher:
+        if output_set not in self._batchers:
+            observe = self._metrics.batch_rows[self.name, output_set.route].observe
+            self._batchers[output_set] = Batcher(self.scorer, output_set, self._threads, observe)
+        return self._batchers[output_set]
 
 
 class ModelCache:
@@ -114,8 +112,8 @@ class ModelCache:
         version, file = self._store.registry.version(exact), self._store.scratch.root / secrets.token_hex(8)
         try:
             self._store.blobs.download(version.files.onnx_blob, file)
-            scorer = Scorer(version, file.read_bytes(), self._settings)
-            scorer.cost  # noqa: B018  Measured here, off the event loop; it warms the session too.
+            scorer = load_scorer(version, file.read_bytes(), self._settings)
+            scorer.warm_up()
         except BaseException as error:
             file.unlink(missing_ok=True)
             if isinstance(error, Unavailable):  # a file that went with its version is not damaged

@@ -1,9 +1,9 @@
-"""A request becomes the work to run: a batch of the graph's inputs, and what the answer is to hold."""
+"""Decodes a request into a batch of the graph's inputs, and what the answer is to hold."""
 
 import math
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -24,16 +24,19 @@ from modelkiln.models.common.errors import (
 )
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Array, Batch, Label, count_rows
-from modelkiln.models.data.images.pixels import image_shapes
 from modelkiln.models.data.inputs.json import RowDecoder
 from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.source import Source
 from modelkiln.models.imported.rows import ImportedRows
 from modelkiln.models.monitoring.input_warnings import InputChecker
-from modelkiln.service.inference.schemas import Question, SampleRequest
+from modelkiln.service.inference.schemas import PredictOptions, ProjectOptions, Question, RowsQuestion, SampleRequest
 from modelkiln.service.processes.dataset_upload import read_options
 
 FEW_PIXELS, FLOAT32_MAX = 65_536, float(np.finfo(np.float32).max)
+OUTPUT_OPTIONS = (
+    PredictOptions.model_fields | ProjectOptions.model_fields
+).keys() - RowsQuestion.model_fields
+"""The fields of a request that ask for an optional output."""
 
 
 @dataclass(slots=True)
@@ -41,19 +44,20 @@ class DecodedRequest:
     """A valid request, with its rows decoded."""
 
     batch: Batch
-    scores: bool = False
-    reconstruct: bool = False
+    options: frozenset[str] = frozenset()
+    """The optional outputs that it asks for, by the names of their fields, such as `scores`."""
     allowed_miss: float | None = None
     """For the `coverage` that was asked for."""
     row_shape: tuple[int, ...] | None = None
     """The shape of the caller's rows, if they were lists."""
     kept: dict[str, list[Any]] | None = None
     seed: int | None = None
+    """That of a request for samples. No other has one."""
     label_given: bool = False
     """Whether the caller named the class to sample."""
-    warnings: list[Notice] | None = None
-    skipped: tuple[Notice, ...] = ()
-    """The warnings that arose in decoding, such as about what its files held besides rows."""
+    restricted: bool = False
+    """Whether the caller may see no cell of the training data."""
+    warnings: list[Notice] = field(default_factory=list)
     writer: Callable[[Any], tuple[bytes, list[tuple[bytes, bytes]]]] | None = None
     """From the result to the answer's body and headers, for a request in another protocol."""
 
@@ -66,61 +70,69 @@ class DecodedRequest:
 
 
 class Reader:
-    """Reads the requests for one version."""
+    """Decodes the requests for a version that modelkiln trained. Use `make_reader` to make one."""
+
+    tensor_names: frozenset[str] = frozenset()
+    """The graph's own inputs, if a request may send them as they are."""
 
     def __init__(self, manifest: Manifest, limits: Limits) -> None:
-        self.manifest, self.limits = manifest, limits
-        self._signature = signature = manifest.signature
-        self.foreign = foreign = ImportedRows(manifest.imported, signature) if manifest.imported else None
-        self._decoder = foreign or RowDecoder(signature, limits)
-        self.names = [column.name for column in signature.inputs]
-        self.all_numbers = all(column.type == "number" for column in signature.inputs)
-        self.cautions = foreign or InputChecker(signature)
-        self._block_rows: set[tuple[int, ...]] = set()
-        if signature.image:
-            self._block_rows = image_shapes(signature.image)
-        elif self.all_numbers:
-            self._block_rows = {(len(signature.inputs),)}
+        self.manifest, self.limits, self._signature = manifest, limits, manifest.signature
+        self.names = self._signature.table.column_names
+        self.all_numbers = all(column.type == "number" for column in self._signature.inputs)
+        self._decoder, self.checker = self._decoder_and_checker()
+
+    def _decoder_and_checker(self) -> tuple[RowDecoder | ImportedRows, InputChecker | ImportedRows]:
+        return RowDecoder(self._signature, self.limits), InputChecker(self._signature)
 
     def takes_block(self, values: Array) -> bool:
         """Whether JSON lists mean the same to this model once they are an array of floats.
 
         They do not where a number is a category's code, or in the shapes that only an npy array may have.
         """
-        return self.foreign.takes_block(values) if self.foreign else values.shape[1:] in self._block_rows
+        return values.shape[1:] in self._signature.kind.array_shapes
 
     def is_slow(self, inputs: Any, large: bool) -> bool:
         """Whether decoding would hold the event loop for long: picture files, or much of it cell by cell."""
         if isinstance(inputs, np.ndarray):
             return large and not self.all_numbers
-        if self._signature.image is None:
+        if not self._signature.kind.is_image:
             return False
         rows = inputs if isinstance(inputs, list) else [inputs]
         return any(isinstance(row, dict) and "b64" in row for row in rows)
 
-    def rows(self, request: Any, inputs: list[Any] | dict[str, Any] | Array) -> DecodedRequest:
-        """For a request to predict or to project."""
-        is_array = isinstance(inputs, np.ndarray)
-        batch = self._array(inputs) if isinstance(inputs, np.ndarray) else self._decoder.rows(inputs)
-        work = self.work(request, batch)
-        rows: Any = [inputs] if isinstance(inputs, dict) else inputs
-        if work.reconstruct and (is_array or isinstance(rows[0], list)):
-            work.row_shape = np.array(rows[0], object).shape
-        if request.keep:
-            work.kept = {name: self._kept(name, rows, batch) for name in self._names_to_keep(request.keep)}
-        return work
+    def as_rows(self, values: list[Any] | Array) -> list[Any] | Array:
+        """Other protocols' looser inputs as rows: bare values for a model of one column, or a single row."""
+        one_column = len(self.names) == 1
+        if isinstance(values, np.ndarray):
+            return values if values.ndim >= 2 else values.reshape((-1, 1) if one_column else (1, -1))
+        return [row if isinstance(row, list | dict) else [row] for row in values] if one_column else values
 
-    def work(self, request: Question, batch: Batch) -> DecodedRequest:
-        fields = request.__dict__
-        work = DecodedRequest(batch, fields.get("scores", False), fields.get("reconstruct", False))
-        if coverage := fields.get("coverage"):
-            work.allowed_miss = self._calibration().limit(coverage)
-        return work
+    def rows(self, fields: Any, inputs: list[Any] | dict[str, Any] | Array) -> DecodedRequest:
+        """Decode the rows of a request to predict or to project."""
+        batch = self._array(inputs) if isinstance(inputs, np.ndarray) else self._decoder.rows(inputs)
+        request = self._request(fields, batch)
+        rows: Any = [inputs] if isinstance(inputs, dict) else inputs
+        if "reconstruct" in request.options and not isinstance(rows[0], dict):
+            request.row_shape = np.array(rows[0], object).shape
+        if fields.keep:
+            request.kept = {name: self._kept(name, rows, batch) for name in self._names_to_keep(fields.keep)}
+        return request
+
+    def tensors(self, fields: Question, tensors: Batch) -> DecodedRequest:
+        """Decode a request that sends each of `tensor_names`."""
+        raise NotImplementedError
+
+    def _request(self, fields: Question, batch: Batch) -> DecodedRequest:
+        values = fields.__dict__
+        request = DecodedRequest(batch, frozenset(filter(values.get, OUTPUT_OPTIONS)))
+        if "coverage" in request.options:
+            request.allowed_miss = self._calibration().limit(values["coverage"])
+        return request
 
     def _calibration(self) -> Calibration:
         if calibration := self.manifest.calibration:
             return calibration
-        if self.foreign or self.manifest.task not in ("classification", "regression"):
+        if self.manifest.imported or self.manifest.task not in ("classification", "regression"):
             raise Invalid(
                 "`coverage` is for the classifiers and regressions that modelkiln trained. Leave it out.",
                 code="unsupported_operation",
@@ -143,31 +155,28 @@ class Reader:
             return {IMAGES: values.astype(np.float32, order="C").reshape(-1, *image.shape)}
         return self._decoder.array(values)
 
-    def files(self, request: Any, paths: Sequence[Source]) -> DecodedRequest:
+    def files(self, fields: Any, sources: Sequence[Source]) -> DecodedRequest:
+        """Decode a request whose rows come as files."""
         from modelkiln.models.data.read import read_inputs  # polars and Pillow: in a helper process alone
 
-        if self.foreign and not self._signature.inputs:
-            return self.rows(request, self.foreign.npy_file(paths, self.limits))
-        options = read_options(request)
-        keep = self._names_to_keep(request.keep or [])
-        skipped: list[Notice] = []
+        keep, warnings = self._names_to_keep(fields.keep or []), list[Notice]()
         batch, kept = read_inputs(
-            paths, self._signature, self.limits, options=options, keep=keep, warnings=skipped
+            sources, self._signature, self.limits, options=read_options(fields), keep=keep, warnings=warnings
         )
-        work = self.work(request, self.foreign.table(batch) if self.foreign else batch)
-        work.kept, work.warnings, work.skipped = kept or None, skipped, tuple(skipped)
-        return work
+        request = self._request(fields, batch)
+        request.kept, request.warnings = kept or None, warnings
+        return request
 
     def noise_values(self, request: SampleRequest) -> int:
         """How many random numbers a request needs. One that is past a limit is refused."""
-        sampler, image = self.manifest.sampler, self._signature.image
+        sampler = self.manifest.sampler
         assert sampler is not None
         if request.n > self.limits.max_samples:
             raise TooLarge(
                 f"`n` is over the limit of {self.limits.max_samples:,} samples a call (the `max_samples` "
                 "setting). Ask again with other seeds for more."
             )
-        most = self.limits.max_answer_values // (math.prod(image.shape) if image else len(self.names))
+        most = self.limits.max_answer_values // self._signature.kind.row_size
         if request.n > most:
             raise TooLarge(
                 "The answer would be past the limit of the `max_answer_values` setting. Ask for at most "
@@ -176,6 +185,7 @@ class Reader:
         return request.n * sampler.noise
 
     def noise(self, request: SampleRequest) -> DecodedRequest:
+        """Draw the noise and the labels for a request to sample."""
         sampler = self.manifest.sampler
         assert sampler is not None
         check_decoded_size(4 * self.noise_values(request), self.limits)
@@ -190,7 +200,8 @@ class Reader:
         return DecodedRequest(batch, seed=seed, label_given=request.label is not None)
 
     def _class_index(self, label: Label) -> int:
-        if not (classes := self.manifest.classes):
+        classes = self.manifest.classes
+        if not classes:
             raise Invalid("`label`: this model is not conditional. Leave it out, or train with a `target`.")
         spellings = list(map(spell, classes))
         if spell(label) not in spellings:
@@ -205,6 +216,7 @@ class Reader:
         return list(dict.fromkeys(names))
 
     def _kept(self, name: str, rows: Any, batch: Batch) -> list[Any]:
+        """One column's values, as the caller sent them."""
         if isinstance(rows, np.ndarray):
             rows = rows.reshape(count_rows(batch), -1).tolist() if self.names else [[]]
         values = []
@@ -215,6 +227,36 @@ class Reader:
                 raise invalid_rows([Fault(row=index, column=name, message=message)])
             values.append(cells[name])
         return values
+
+
+class ImportedReader(Reader):
+    """Decodes the requests for a graph that was made elsewhere, into the graph's own inputs."""
+
+    def _decoder_and_checker(self) -> tuple[ImportedRows, ImportedRows]:
+        assert self.manifest.imported is not None
+        self._rows = ImportedRows(self.manifest.imported, self._signature)
+        self.tensor_names = self._rows.names
+        return self._rows, self._rows
+
+    def takes_block(self, values: Array) -> bool:
+        return self._rows.takes_block(values)
+
+    def as_rows(self, values: list[Any] | Array) -> list[Any] | Array:
+        return values
+
+    def tensors(self, fields: Question, tensors: Batch) -> DecodedRequest:
+        return self._request(fields, self._rows.tensors(tensors))
+
+    def files(self, fields: Any, sources: Sequence[Source]) -> DecodedRequest:
+        if not self.names:
+            return self.rows(fields, self._rows.npy_file(sources, self.limits))
+        request = super().files(fields, sources)
+        request.batch = self._rows.table(request.batch)
+        return request
+
+
+def make_reader(manifest: Manifest, limits: Limits) -> Reader:
+    return ImportedReader(manifest, limits) if manifest.imported else Reader(manifest, limits)
 
 
 def _cells(row: Any) -> list[Any]:

@@ -20,7 +20,7 @@ from modelkiln.models.common.errors import Notice
 from modelkiln.models.jobs.job import Promotion
 
 READING_FIELDS = {
-    *("options", "columns", "target", "delimiter", "decimal", "decimals", "day_first", "times"),
+    *("options", "columns", "target", "delimiter", "code_page", "decimal", "decimals", "day_first", "times"),
     *("notations", "index_base", "image_size", "pictures"),
 }
 REQUEST_FIELDS = {

@@ -12,12 +12,12 @@ from modelkiln.models.data.raw.limits import DecodedTooLarge, check_decoded_size
 from modelkiln.models.monitoring.drift_window import Slice
 from modelkiln.models.store.records.registry import Version
 from modelkiln.service.http.bodies import MEDIUM_BYTES
-from modelkiln.service.inference.answers import Result
-from modelkiln.service.inference.decoding import DecodedRequest, Reader
-from modelkiln.service.inference.encoding import written
+from modelkiln.service.inference.outputs import Result
+from modelkiln.service.inference.decoding import DecodedRequest, Reader, make_reader
+from modelkiln.service.inference.encoding import encode_answer
 from modelkiln.service.inference.schemas import Route
-from modelkiln.service.inference.scorer import Scorer, too_many_rows
-from modelkiln.service.inference.screening import screen_request, screen_result
+from modelkiln.service.inference.scorer import load_scorer
+from modelkiln.service.inference.redaction import redact_result, restrict_request
 
 Reply = tuple[bytes | Path, list[tuple[bytes, bytes]]]
 """An answer's body, or the file that holds it, and its headers."""
@@ -67,7 +67,7 @@ def decode(raw: RawRequest, manifest: Manifest, limits: Limits) -> tuple[Decoded
     """
     lowered = limits.model_copy(update={"max_unpacked_bytes": min(raw.room, limits.max_unpacked_bytes)})
     try:
-        request = raw.decode(Reader(manifest, lowered), inline=False)
+        request = raw.decode(make_reader(manifest, lowered), inline=False)
         size = request.size()
         check_decoded_size(size, lowered)
     except TooLarge as error:
@@ -88,7 +88,7 @@ def _needed_size(error: BaseException | None) -> int:
 
 def encode(result: Result, media: str, path: Path) -> Reply:
     """Encode an answer, into the file if it is large."""
-    body, headers = written(result, media)
+    body, headers = encode_answer(result, media)
     if len(body) <= MEDIUM_BYTES:
         return body, headers
     path.write_bytes(body)
@@ -102,13 +102,12 @@ def answer(
     request = task.request
     if isinstance(request, RawRequest):
         request, _ = decode(request, version.manifest, settings)
-    scorer = Scorer(version, onnx.read_bytes(), settings, all_cores=True)
-    outputs, rows = scorer.outputs_for(task.route, request), count_rows(request.batch)
-    if rows > scorer.most_rows(outputs):
-        raise too_many_rows(scorer.most_rows(outputs))
+    scorer = load_scorer(version, onnx.read_bytes(), settings, all_cores=True)
+    output_set, rows = scorer.output_set(task.route, request), count_rows(request.batch)
+    output_set.check_rows(rows)
     if task.restricted:
-        screen_request(scorer, request)
-    result = scorer.result(task.route, request, *scorer.score([request], outputs))
+        restrict_request(scorer, request)
+    result = scorer.result(output_set, request, *scorer.run([request], output_set))
     if task.restricted:
-        result = screen_result(scorer, result)
+        result = redact_result(scorer, result)
     return encode(result, task.media, path), rows, scorer.recent.take() if scorer.recent else []

@@ -19,16 +19,16 @@ from modelkiln.models.store.scratch import Scratch
 from modelkiln.service.http.bodies import CSV, MEDIUM_BYTES, PNG
 from modelkiln.service.inference import offloaded
 from modelkiln.service.inference.admission import Admission, Ticket
-from modelkiln.service.inference.answers import Result
+from modelkiln.service.inference.outputs import Result
 from modelkiln.service.inference.batching import Batcher
 from modelkiln.service.inference.cache import LoadedVersion, ModelCache
 from modelkiln.service.inference.decoding import DecodedRequest
-from modelkiln.service.inference.encoding import written
+from modelkiln.service.inference.encoding import encode_answer
 from modelkiln.service.inference.metrics import UNKNOWN_MODEL, Metrics
 from modelkiln.service.inference.offloaded import NeedsHelper, NeedsRoom, RawRequest, Reply
 from modelkiln.service.inference.schemas import Route
 from modelkiln.service.inference.scorer import Scorer
-from modelkiln.service.inference.screening import screen_request, screen_result
+from modelkiln.service.inference.redaction import redact_result, restrict_request
 from modelkiln.service.processes.pools import ProcessPool
 
 EXPANSION = 8  # a byte of a plain body decodes to one float64 at most
@@ -102,14 +102,14 @@ class Pipeline:
         request = await self._decode(call, loaded, raw)
         if request is None:
             return await self._answer_in_bulk(call, loaded, raw)
-        batcher, rows = loaded.batcher(call.route, request), count_rows(request.batch)
-        batcher.check_rows(rows)
-        values = rows * batcher.row_values
+        output_set, rows = loaded.scorer.output_set(call.route, request), count_rows(request.batch)
+        output_set.check_rows(rows)
+        values = rows * output_set.row_values
         if values > LARGE_ANSWER_VALUES and not loaded.scorer.on_gpu:
             call.ticket.reserve(4 * values)
             return await self._answer_in_bulk(call, loaded, request)
-        result = await self._run(call, loaded.scorer, batcher, request, rows)
-        return await self._encode(call, result, values)
+        result = await self._run(call, loaded.scorer, loaded.batcher(output_set), request, rows)
+        return await self._encode(call, result, values if output_set.exact_size else result.size())
 
     async def _resolve(self, call: Call, reference: str) -> LoadedVersion:
         """The version that answers. It is chosen once, so an alias that moves cannot split a call."""
@@ -142,19 +142,17 @@ class Pipeline:
     ) -> Result:
         """Run the model, in one batch with the other requests that have arrived."""
         if call.restricted:
-            screen_request(scorer, request)
-        result = scorer.result(call.route, request, await batcher.run(request, rows))
-        return screen_result(scorer, result) if call.restricted else result
+            restrict_request(scorer, request)
+        result = scorer.result(batcher.output_set, request, await batcher.run(request, rows))
+        return redact_result(scorer, result) if call.restricted else result
 
     async def _encode(self, call: Call, result: Result, values: int) -> Reply:
         """Encode a small answer on the event loop, and any other in a helper process."""
-        if result.manifest.imported:  # its rows may be of any size
-            values = sum(output.size for output in result.outputs.values())
         if call.media != PNG and (
             values <= INLINE_CELLS
             or (values <= INLINE_ARRAY_VALUES and not result.has_cells(call.media == CSV))
         ):
-            return written(result, call.media)
+            return encode_answer(result, call.media)
         return await self.pool_for(values).run(offloaded.encode, result, call.media, call.ticket.new_path())
 
     def _record(self, call: Call, status: int) -> None:

@@ -1,12 +1,14 @@
 """One version, ready to run. It knows nothing of the event loop, so helper processes use it too."""
 
+import contextlib
 import time
-from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
 from typing import NamedTuple
 
-from modelkiln.models.artifact import manifest as names
 from modelkiln.models.artifact.gpu import GpuSession
+from modelkiln.models.artifact.manifest import LABEL, NOISE
 from modelkiln.models.artifact.runtime import CPU, CUDA, Runtime, choose_provider, join_batches
 from modelkiln.models.catalog import CATALOG
 from modelkiln.models.common.errors import Invalid, TooLarge, quote
@@ -16,13 +18,13 @@ from modelkiln.models.common.types import Batch, count_rows, take_rows
 from modelkiln.models.imported.runtime import ImportedRuntime
 from modelkiln.models.monitoring.drift_window import Recent
 from modelkiln.models.store.records.registry import Version
-from modelkiln.service.inference.answers import Result
-from modelkiln.service.inference.decoding import DecodedRequest, Reader
+from modelkiln.service.inference.decoding import DecodedRequest, make_reader
+from modelkiln.service.inference.outputs import OUTPUTS, Output, Result
 from modelkiln.service.inference.schemas import CONTRACTS, Route
 
 TRIAL_ROWS = 16
 # More than may pass on the event loop: a run can wait for other users of the GPU, or fall back to the CPU.
-LEAST_GPU_SECONDS = 0.005
+MIN_GPU_SECONDS = 0.005
 
 
 class Cost(NamedTuple):
@@ -35,91 +37,195 @@ class Cost(NamedTuple):
         return max(0, int((seconds - self.fixed) / self.per_row))
 
 
+UNKNOWN_COST = Cost(1, 1)
+"""So high that each request runs by itself, off the event loop."""
+
+
+@dataclass(eq=False)
+class OutputSet:
+    """The outputs that a request asks of one model, and their cost. Requests for one set can share a run."""
+
+    route: Route
+    outputs: list[Output]
+    tensors: list[str]
+    """The graph's outputs that they are made from."""
+    row_values: int
+    """How many values those hold for one row."""
+    exact_size: bool
+    """Whether every row has that many. An imported graph's answers may be of any size."""
+    max_rows: int
+    cost: Cost = UNKNOWN_COST
+
+    def check_rows(self, rows: int) -> None:
+        if rows > self.max_rows:
+            raise TooLarge(
+                "The answer would be past the limit of the `max_answer_values` setting. Ask for at most "
+                f"{self.max_rows:,} rows at a time."
+            )
+
+
 class Scorer:
-    def __init__(self, version: Version, onnx: bytes, settings: Settings, *, all_cores: bool = False) -> None:
-        """`all_cores` is for a helper process. It uses the CPU, as a GPU session is too costly to open for
-        one request."""
+    """Runs a version that modelkiln trained. Use `load_scorer` to make one."""
+
+    imported = False
+
+    def __init__(self, version: Version, onnx: bytes, settings: Settings, all_cores: bool) -> None:
         self.version, self._settings = version, settings
         self.manifest = manifest = version.manifest
-        self.reader = Reader(manifest, settings)
+        self.reader = make_reader(manifest, settings)
         self.recent = Recent(manifest.signature, manifest.profile) if manifest.profile else None
-        threads, self._gpu = thread_count(settings) if all_cores else 1, None
-        if not all_cores and _planned_provider(version, settings) == CUDA:
+        threads = thread_count(settings) if all_cores else 1
+        self._gpu = None
+        if not all_cores and self.planned_provider(version, settings) == CUDA:
             fall_back = settings.provider == "auto"
-            self._gpu = GpuSession(onnx, threads, fall_back=fall_back, imported=bool(manifest.imported))
-        runtime = partial(ImportedRuntime, graph=manifest.imported) if manifest.imported else Runtime
-        self._runtime: Runtime | ImportedRuntime = runtime(
-            onnx, row_bytes=manifest.row_bytes, threads=threads, session=self._gpu
-        )
+            self._gpu = GpuSession(onnx, threads, fall_back=fall_back, imported=self.imported)
+        self._runtime = self._open(onnx, threads)
         self.trial_outputs = self._runtime.run(self._runtime.blank(1))
-        self.row_values = {name: max(1, row.size) for name, row in self.trial_outputs.items()}
+        """Every output of the graph, for one made-up row."""
+        self._output_sets: dict[tuple[Route, frozenset[str]], OutputSet] = {}
+
+    @classmethod
+    def planned_provider(cls, version: Version, settings: Settings) -> str:
+        """Where the version will first be tried."""
+        return choose_provider(settings.provider, version.files.onnx_bytes, convolves=cls._convolves(version))
+
+    @staticmethod
+    def _convolves(version: Version) -> bool:
+        entry = CATALOG.get(version.manifest.algorithm)
+        return bool(entry and entry().feature_spec.convolves and version.manifest.signature.kind.is_image)
+
+    def _open(self, onnx: bytes, threads: int) -> Runtime | ImportedRuntime:
+        return Runtime(onnx, row_bytes=self.manifest.row_bytes, threads=threads, session=self._gpu)
 
     @property
     def on_gpu(self) -> bool:
         return bool(self._gpu and self._gpu.on_gpu)
 
-    @cached_property
-    def cost(self) -> Cost:
-        """The best of a few trials, since other work can only add to one."""
-        one, many = (min(self._trial(rows) for _ in range(3)) for rows in (1, TRIAL_ROWS))
-        if (foreign := self.manifest.imported) and not (foreign.independent and foreign.steady):
-            return Cost(1, 1)  # so high that each request runs by itself, off the event loop
-        per_row = max((many - one) / (TRIAL_ROWS - 1), one / 1000)
-        return Cost(max(one, LEAST_GPU_SECONDS) if self.on_gpu else one, per_row)
-
-    def _trial(self, rows: int) -> float:
-        batch, started = self._runtime.blank(rows), time.perf_counter()
-        self._runtime.run(batch)
-        return time.perf_counter() - started
-
     def require(self, operation: str) -> None:
-        if operation not in (able := self.manifest.operations):
-            routes = " or ".join(f"/{route}" for route in CONTRACTS if route in able)
+        """Raise `Invalid` unless the model has that operation."""
+        supported = self.manifest.operations
+        if operation not in supported:
+            routes = " or ".join(f"/{route}" for route in CONTRACTS if route in supported)
             raise Invalid(
                 f"The model {quote(self.version.model)} ({self.manifest.algorithm}) cannot {operation}. "
-                f"It can {' and '.join(able)}: use {routes}.",
+                f"It can {' and '.join(supported)}: use {routes}.",
                 code="unsupported_operation",
             )
 
-    def outputs_for(self, route: Route, work: DecodedRequest) -> list[str]:
-        wanted = {
-            "predict": (names.PREDICTION, names.PROBABILITIES),
-            "project": (names.PROJECTION,),
-            "sample": (names.SAMPLE,),
-        }[route]
-        if work.reconstruct:
-            self.require("reconstruct")
-            wanted += (names.RECONSTRUCTION,)
-        if work.scores:
-            if names.SCORES not in self.row_values and self.manifest.task not in ("regression", None):
-                raise Invalid(
-                    f"`scores`: this {self.manifest.algorithm} model has none. Leave the field out."
-                )
-            wanted += (names.SCORES,)
-        return [name for name in self.row_values if name.startswith(wanted)]
+    def output_set(self, route: Route, request: DecodedRequest) -> OutputSet:
+        """What a request asks for. It raises `Invalid` for an output that the model cannot give."""
+        return self._output_sets.get((route, request.options)) or self._add_set(route, request.options)
 
-    def most_rows(self, outputs: list[str]) -> int:
-        return self._settings.max_answer_values // sum(self.row_values[name] for name in outputs)
+    def _add_set(self, route: Route, options: frozenset[str]) -> OutputSet:
+        graph_outputs, outputs = self.trial_outputs, []
+        for output in OUTPUTS:
+            asked = output.route == route and (output.option is None or output.option in options)
+            if asked and (output.is_in(graph_outputs) or not output.only_if_present):
+                self.require(output.operation or route)
+                output.check(self.manifest, graph_outputs)
+                outputs.append(output)
+        tensors = [name for name in graph_outputs if any(output.is_in([name]) for output in outputs)]
+        row_values = sum(max(1, graph_outputs[name].size) for name in tensors)
+        max_rows = self._settings.max_answer_values // row_values
+        output_set = OutputSet(route, outputs, tensors, row_values, not self.imported, max_rows)
+        self._output_sets[route, options] = output_set
+        return output_set
 
-    def score(self, works: Sequence[DecodedRequest], outputs: list[str]) -> list[Batch]:
-        """Runs them as one batch. Each gets its own rows, and its own warnings."""
-        batch = works[0].batch if len(works) == 1 else join_batches([work.batch for work in works])
-        check = self.reader.cautions.check
-        if names.NOISE not in batch and (notices := check(batch)):
-            for work in works:
-                work.warnings = [*work.skipped, *(notices if len(works) == 1 else check(work.batch))]
-        results = self._runtime.run(batch, outputs)
-        if self.recent and names.NOISE not in batch:
-            self.recent.add(batch)
-        if len(works) == 1:
-            return [results]
+    def _possible_sets(self) -> Iterator[OutputSet]:
+        for route in CONTRACTS:
+            options = [output.option for output in OUTPUTS if output.route == route and output.option]
+            for count in range(len(options) + 1):
+                for chosen in combinations(options, count):
+                    with contextlib.suppress(Invalid):
+                        yield self._add_set(route, frozenset(chosen))
+
+    def warm_up(self) -> None:
+        """Measure the cost of every set of outputs that the model can give, which warms its session too."""
+        costs: dict[tuple[str, ...], Cost] = {}
+        for output_set in self._possible_sets():
+            tensors = tuple(output_set.tensors)
+            if tensors not in costs:
+                costs[tensors] = self._measure(output_set)
+            output_set.cost = costs[tensors]
+
+    def _measure(self, output_set: OutputSet) -> Cost:
+        one, many = self._best_seconds(output_set, 1), self._best_seconds(output_set, TRIAL_ROWS)
+        per_row = max((many - one) / (TRIAL_ROWS - 1), one / 1000)
+        return Cost(max(one, MIN_GPU_SECONDS) if self.on_gpu else one, per_row)
+
+    def _best_seconds(self, output_set: OutputSet, rows: int) -> float:
+        """The quickest of a few runs, since other work can only add to one."""
+        batch, seconds = self._trial_rows(output_set.route, rows), []
+        for _ in range(3):
+            started = time.perf_counter()
+            self._runtime.run(batch, output_set.tensors)
+            seconds.append(time.perf_counter() - started)
+        return min(seconds)
+
+    def _trial_rows(self, route: Route, rows: int) -> Batch:
+        """Made-up rows for the inputs that the route feeds: noise and labels, or else the data's."""
+        inputs, samples = self._runtime.blank(rows), route == "sample"
+        return {name: values for name, values in inputs.items() if (name in (NOISE, LABEL)) == samples}
+
+    def run(self, requests: Sequence[DecodedRequest], output_set: OutputSet) -> list[Batch]:
+        """Run the requests as one batch. Each gets its own rows of the outputs, and its own warnings."""
+        alone = len(requests) == 1
+        batch = requests[0].batch if alone else join_batches([request.batch for request in requests])
+        tensors = self._runtime.run(batch, output_set.tensors)
+        if output_set.route != "sample":
+            check = self.reader.checker.check
+            if alone or check(batch):  # one test clears nearly every joined batch
+                for request in requests:
+                    request.warnings += check(request.batch, quote_ranges=not request.restricted)
+            if self.recent:
+                self.recent.add(batch)
+        if alone:
+            return [tensors]
         shares, start = [], 0
-        for work in works:
-            shares.append(take_rows(results, slice(start, start := start + count_rows(work.batch))))
+        for request in requests:
+            end = start + count_rows(request.batch)
+            shares.append(take_rows(tensors, slice(start, end)))
+            start = end
         return shares
 
-    def result(self, route: Route, work: DecodedRequest, outputs: Batch) -> Result:
-        return Result(route, self.version.model, self.version.number, self.manifest, work, outputs)
+    def result(self, output_set: OutputSet, request: DecodedRequest, tensors: Batch) -> Result:
+        model, number = self.version.model, self.version.number
+        return Result(output_set.route, model, number, self.manifest, request, output_set.outputs, tensors)
+
+
+class ImportedScorer(Scorer):
+    """Runs a graph that was made elsewhere."""
+
+    imported = True
+
+    @staticmethod
+    def _convolves(version: Version) -> bool:
+        """Rows of three axes or more are pictures, or stacks of them."""
+        assert version.manifest.imported is not None
+        return any(len(tensor.row_shape) >= 3 for tensor in version.manifest.imported.inputs)
+
+    def _open(self, onnx: bytes, threads: int) -> ImportedRuntime:
+        graph, row_bytes = self.manifest.imported, self.manifest.row_bytes
+        assert graph is not None
+        self._predictable = graph.independent and graph.steady
+        return ImportedRuntime(onnx, graph, row_bytes=row_bytes, threads=threads, session=self._gpu)
+
+    def _measure(self, output_set: OutputSet) -> Cost:
+        cost = super()._measure(output_set)
+        return cost if self._predictable else UNKNOWN_COST
+
+    def _trial_rows(self, route: Route, rows: int) -> Batch:
+        return self._runtime.blank(rows)
+
+
+def _scorer_class(version: Version) -> type[Scorer]:
+    return ImportedScorer if version.manifest.imported else Scorer
+
+
+def load_scorer(version: Version, onnx: bytes, settings: Settings, *, all_cores: bool = False) -> Scorer:
+    """Open a version. `all_cores` is for a helper process, which uses the CPU: a GPU session is too costly
+    to open for one request."""
+    return _scorer_class(version)(version, onnx, settings, all_cores)
 
 
 def provider_of(version: Version, settings: Settings, loaded: Iterable[Scorer]) -> str:
@@ -127,21 +233,4 @@ def provider_of(version: Version, settings: Settings, loaded: Iterable[Scorer]) 
     for scorer in loaded:
         if (scorer.version.model, scorer.version.number) == (version.model, version.number):
             return CUDA if scorer.on_gpu else CPU
-    return _planned_provider(version, settings)
-
-
-def _planned_provider(version: Version, settings: Settings) -> str:
-    manifest = version.manifest
-    if manifest.imported:  # rows of three axes or more are pictures, or stacks of them
-        convolves = any(len(tensor.row_shape) >= 3 for tensor in manifest.imported.inputs)
-    else:
-        entry = CATALOG.get(manifest.algorithm)
-        convolves = bool(entry and entry().feature_spec.convolves and manifest.signature.image)
-    return choose_provider(settings.provider, version.files.onnx_bytes, convolves=convolves)
-
-
-def too_many_rows(most: int) -> TooLarge:
-    return TooLarge(
-        f"The answer would be past the limit of the `max_answer_values` setting. Ask for at most {most:,} "
-        "rows at a time."
-    )
+    return _scorer_class(version).planned_provider(version, settings)

@@ -18,7 +18,7 @@ from modelkiln.models.data.raw.limits import DecodedTooLarge, check_decoded_size
 from modelkiln.service.http import bodies
 from modelkiln.service.http.bodies import CSV, JSON, SMALL_BYTES, Headers
 from modelkiln.service.http.openapi_examples import FRUIT, example
-from modelkiln.service.inference.answers import Result, writable
+from modelkiln.service.inference.outputs import Result, writable
 from modelkiln.service.inference.decoding import DecodedRequest, Reader
 from modelkiln.service.inference.encoding import headers_of
 from modelkiln.service.inference.offloaded import NeedsHelper
@@ -159,11 +159,11 @@ class Writer:
         output = names.PREDICTION if result.route == "predict" else names.PROJECTION
         if self.params.predict_method == "predict_proba":
             output = names.PROBABILITIES
-        if output not in result.outputs:
+        if output not in result.tensors:
             raise Invalid(f"`predict_method`: the model {quote(result.model)} gives no probabilities.")
         if self.params.model_extra:
             message = f"The model takes no `params` but `predict_method`: {listing(self.params.model_extra)}."
             ignored = Notice(code="ignored_params", message=message)
-            result.work.warnings = [*(result.work.warnings or ()), ignored]
-        answer = {"predictions": writable(result.outputs[output])}
+            result.request.warnings.append(ignored)
+        answer = {"predictions": writable(result.tensors[output])}
         return orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY), headers_of(result, JSON)

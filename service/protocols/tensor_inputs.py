@@ -35,13 +35,13 @@ def question(route: Route, **options: bool) -> Any:
 
 
 def from_tensors(reader: Reader, asked: Any, tensors: Batch) -> DecodedRequest:
-    """A foreign graph's own inputs; a tensor for each column; or one of any name that holds whole rows."""
-    signature, foreign = reader.manifest.signature, reader.foreign
+    """An imported graph's own inputs; a tensor for each column; or one of any name that holds whole rows."""
+    signature = reader.manifest.signature
     if not tensors:
         raise Invalid("`inputs` is empty. Send at least one.", code="no_rows")
-    tensors = {name: _cells(name, values, bool(signature.image)) for name, values in tensors.items()}
-    if foreign and foreign.names == tensors.keys():
-        return reader.work(asked, foreign.tensors(tensors))
+    tensors = {name: _cells(name, values, signature.kind.is_image) for name, values in tensors.items()}
+    if reader.tensor_names == tensors.keys():
+        return reader.tensors(asked, tensors)
     (name, first), *others = tensors.items()
     names = reader.names
     if not others and (name not in names or len(names) == 1):
@@ -59,29 +59,22 @@ def from_tensors(reader: Reader, asked: Any, tensors: Batch) -> DecodedRequest:
 def from_frame(reader: Reader, asked: Any, columns: list[Any], rows: list[list[Any]]) -> DecodedRequest:
     """By the columns' names, unless the frame or the model has none."""
     signature, titles = reader.manifest.signature, list(map(str, columns))
-    known = set(reader.names)
-    known.update(signature.image.columns or () if signature.image else ())
-    if reader.foreign and len(reader.foreign.names) == len(titles):
-        known.update(reader.foreign.names)
+    known = set(signature.kind.column_names)
+    if len(reader.tensor_names) == len(titles):
+        known.update(reader.tensor_names)
     numbered = titles == list(map(str, range(len(titles))))
     if known.isdisjoint(titles) and (numbered or signature.unnamed or not known):
         work = reader.rows(asked, rows)
         work.warnings = by_position(titles)
-        work.skipped = tuple(work.warnings)
         return work
     return reader.rows(asked, [dict(zip(titles, row, strict=True)) for row in rows])
 
 
 def from_rows(reader: Reader, asked: Any, rows: list[Any] | Array) -> DecodedRequest:
     """For a model of one column, a row may be a bare value."""
-    bare = len(reader.names) == 1 and not reader.foreign
     if isinstance(rows, np.ndarray) and rows.dtype.hasobject:
         rows = np.atleast_1d(rows).tolist()
-    if isinstance(rows, list):
-        rows = [row if isinstance(row, list | dict) else [row] for row in rows] if bare else rows
-    elif rows.ndim < 2 and not reader.foreign:  # a column, or else a single row
-        rows = rows.reshape((-1, 1) if bare else (1, -1))
-    return reader.rows(asked, rows)
+    return reader.rows(asked, reader.as_rows(rows))
 
 
 def _column(values: Array) -> Array:

@@ -10,7 +10,7 @@ from modelkiln.models.artifact import manifest as names
 from modelkiln.models.common.errors import Invalid, Unreadable, listing, quote
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.service.http.bodies import SMALL_BYTES, Headers
-from modelkiln.service.inference.answers import Result, writable
+from modelkiln.service.inference.outputs import Result, options_for, writable
 from modelkiln.service.inference.decoding import DecodedRequest, Reader
 from modelkiln.service.inference.encoding import JSON_HEADERS
 from modelkiln.service.inference.offloaded import NeedsHelper
@@ -63,17 +63,14 @@ class V2Request(BodyRequest):
         return body[: int(length)], memoryview(body)[int(length) :]
 
     def _from_tensors(self, reader: Reader, message: InferRequest, tensors: Batch) -> DecodedRequest:
-        writer, foreign = _writer(message), reader.manifest.imported
+        writer, graph = _writer(message), reader.manifest.imported
         if self.route == "sample":
             work = reader.noise(_sample_request(tensors))
         else:
             work = from_tensors(reader, question(self.route), tensors)
-        if foreign:
-            work.scores = any(output.role == names.SCORES for output in foreign.outputs)
-        elif writer.wanted:
-            work.scores = self.route == "predict" and names.SCORES in writer.wanted
-            rebuilds = any(name.startswith(names.RECONSTRUCTION) for name in writer.wanted)
-            work.reconstruct = self.route == "project" and rebuilds
+        wanted = [output.role for output in graph.outputs] if graph else list(writer.wanted)
+        if wanted:
+            work.options = options_for(self.route, wanted)
         work.writer = writer
         return work
 
@@ -82,7 +79,7 @@ def _stay_arrays(reader: Reader, tensors: Batch) -> bool:
     """Whether they reach the model without a Python object for each value."""
     if any(values.dtype.hasobject for values in tensors.values()):
         return False
-    if reader.foreign and reader.foreign.names == tensors.keys():
+    if reader.tensor_names == tensors.keys():
         return True
     if not reader.all_numbers:
         return False
@@ -125,9 +122,10 @@ class Writer:
         answer: dict[str, Any] = {"model_name": result.model, "model_version": str(result.version)}
         if self.id is not None:
             answer["id"] = self.id
-        if (work := result.work).warnings or work.seed is not None:
+        work = result.request
+        if work.warnings or work.seed is not None:
             # A parameter is a string, a number or a boolean.
-            warnings = orjson.dumps([notice.model_dump() for notice in work.warnings or ()]).decode()
+            warnings = orjson.dumps([notice.model_dump() for notice in work.warnings]).decode()
             answer["parameters"] = {"warnings": warnings} | ({} if work.seed is None else {"seed": work.seed})
         text = orjson.dumps(answer | {"outputs": outputs}, option=orjson.OPT_SERIALIZE_NUMPY)
         if not blocks:
@@ -147,20 +145,21 @@ def _writer(request: InferRequest) -> Writer:
 
 
 def _outputs(result: Result) -> Batch:
-    """A foreign graph's have the names and shapes that it gives them."""
-    if not (foreign := result.manifest.imported):
-        return result.outputs
+    """The graph's outputs. An imported one's have the names and shapes that it gives them."""
+    graph = result.manifest.imported
+    if not graph:
+        return result.tensors
     outputs = {}
-    for output in foreign.outputs:
-        values = result.outputs[output.role]
+    for output in graph.outputs:
+        values = result.tensors[output.role]
         values = values[:, None] if output.flattened else values
         outputs[output.name] = values[0, ...] if not output.stacked and len(values) == 1 else values
     return outputs
 
 
 def _other_output(name: str, result: Result, available: Batch) -> Array:
-    if name == names.SCORES and result.work.scores:
+    if name == names.SCORES and "scores" in result.request.options:
         return result.scores()
-    if (values := result.outputs.get(METHODS.get(name, name))) is None:
+    if (values := result.tensors.get(METHODS.get(name, name))) is None:
         raise Invalid(f"The model has no output {quote(name)}. It has {listing(available)}.")
     return values[:, None] if name in METHODS and values.ndim == 1 else values

@@ -33,7 +33,7 @@ def outputs_of(scorer: Scorer) -> list[TensorMetadata]:
     manifest = scorer.manifest
     if manifest.imported:
         return [_of_graph(tensor, manifest) for tensor in manifest.imported.outputs]
-    names = scorer.outputs_for(main_route(manifest.operations), DecodedRequest({}))
+    names = scorer.output_set(main_route(manifest.operations), DecodedRequest({})).tensors
     return [
         TensorMetadata(name=name, datatype=DATATYPES[values.dtype], shape=[ANY, *values.shape[1:]])
         for name, values in scorer.trial_outputs.items()

@@ -17,7 +17,7 @@ from modelkiln.models.jobs.job import Promotion
 from modelkiln.models.store.records.registry import Files, Version
 from modelkiln.service.inference.batching import INLINE_SECONDS
 from modelkiln.service.inference.decoding import DecodedRequest
-from modelkiln.service.inference.scorer import Scorer, provider_of
+from modelkiln.service.inference.scorer import load_scorer, provider_of
 from support.fits import dataset, train
 from support.graphs import examined, graph
 
@@ -72,12 +72,12 @@ def load(tmp_path, gpu):
     assert cuda_works()
     gpu.opened.clear()
     version = version_of(manifest, 2 * MIB)
-    return lambda provider, **how: Scorer(version, path.read_bytes(), Settings(provider=provider), **how)
+    return lambda provider, **how: load_scorer(version, path.read_bytes(), Settings(provider=provider), **how)
 
 
 def look_up(scorer, *indexes):
-    work = DecodedRequest({"i": np.array(indexes)})
-    return scorer.score([work], ["prediction"])[0]["prediction"].tolist()
+    request = DecodedRequest({"i": np.array(indexes)})
+    return scorer.run([request], scorer.output_set("predict", request))[0]["prediction"].tolist()
 
 
 @pytest.mark.parametrize("fails", ["load", "start", "run"])
@@ -157,6 +157,6 @@ def test_auto_puts_a_small_model_on_the_gpu_only_if_it_convolves(algorithm, prov
         dataset(images, np.arange(8) % 2), algorithm=algorithm, params=params, device="cpu"
     ).artifacts
     assert len(made.onnx) < MIB
-    scorer = Scorer(version_of(made.manifest, len(made.onnx)), made.onnx, Settings())
+    scorer = load_scorer(version_of(made.manifest, len(made.onnx)), made.onnx, Settings())
     assert provider_of(scorer.version, Settings(), []) == provider
     assert scorer.on_gpu == (provider == CUDA)

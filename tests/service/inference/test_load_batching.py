@@ -9,7 +9,7 @@ import pytest
 
 from modelkiln.service.inference.batching import MAX_JOINED_ROWS, Batcher, Threads
 from modelkiln.service.inference.decoding import DecodedRequest
-from modelkiln.service.inference.scorer import Cost
+from modelkiln.service.inference.scorer import Cost, OutputSet
 
 QUICK, SLOW = Cost(1e-5, 1e-6), Cost(0.01, 0.001)
 
@@ -17,13 +17,10 @@ QUICK, SLOW = Cost(1e-5, 1e-6), Cost(0.01, 0.001)
 class Doubler:
     """Fails on a negative number."""
 
-    def __init__(self, cost):
-        self.cost, self.row_values, self.runs, self.threads = cost, {"x": 1}, [], set()
+    def __init__(self):
+        self.runs, self.threads = [], set()
 
-    def most_rows(self, _):
-        return 10**6
-
-    def score(self, works, _):
+    def run(self, works, _):
         self.runs.append(len(works))
         self.threads.add(threading.current_thread())
         if any((work.batch["x"] < 0).any() for work in works):
@@ -33,14 +30,16 @@ class Doubler:
 
 def play(cost, *turns, give_up=None):
     """Each turn's requests arrive together. Gives the scorer, and the last turn's answers."""
-    scorer = Doubler(cost)
+    scorer = Doubler()
 
     async def ask(batcher, values):
         work = DecodedRequest({"x": np.array(values)})
         return (await batcher.run(work, len(values)))["x"].tolist()
 
     async def main():
-        batcher = Batcher(scorer, ["x"], Threads(pool, pool), lambda _: None)
+        batcher = Batcher(
+            scorer, OutputSet("predict", [], ["x"], 1, True, 10**6, cost), Threads(pool, pool), lambda _: None
+        )
         for turn in turns:
             tasks = [asyncio.create_task(ask(batcher, values)) for values in turn]
             await asyncio.sleep(0)

@@ -70,7 +70,7 @@ def outcome(read):
         work = read()
     except KilnError as error:
         return type(error), error.detail
-    return {"scores": work.scores, **work.batch}
+    return {"scores": "scores" in work.options, **work.batch}
 
 
 @pytest.mark.parametrize("name", SIGNATURES)

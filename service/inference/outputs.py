@@ -1,0 +1,360 @@
+"""The table of outputs: all that an answer can hold, and how each is written as JSON, columns or an array.
+
+A new output is one subclass of `Output`, listed in `OUTPUTS`, beside its fields in `schemas`.
+"""
+
+import math
+from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from modelkiln.models.artifact import conformal
+from modelkiln.models.artifact.imported_interface import FURTHER
+from modelkiln.models.artifact.manifest import (
+    LABEL,
+    PREDICTION,
+    PROBABILITIES,
+    PROJECTION,
+    RECONSTRUCTION,
+    SAMPLE,
+    SCORES,
+    Manifest,
+    restored,
+)
+from modelkiln.models.artifact.reconstruction import reconstruction_rmse
+from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, ImageInput, Input, Signature
+from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.types import Array, Batch, Operation
+from modelkiln.service.inference.decoding import DecodedRequest, spell
+from modelkiln.service.inference.schemas import Route
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+Fields = dict[str, Any]
+Columns = list[tuple[str, list[Any]]]
+
+
+class Result(NamedTuple):
+    """A request and what the graph gave for it: all that an answer is made from."""
+
+    route: Route
+    model: str
+    version: int
+    manifest: Manifest
+    request: DecodedRequest
+    outputs: list["Output"]
+    tensors: Batch
+
+    def fields(self) -> Fields:
+        """The answer as a JSON object. Arrays are left as they are, for orjson to write."""
+        fields: Fields = {"model": self.model, "version": self.version}
+        if self.request.kept:
+            fields["kept"] = self.request.kept
+        for output in self.outputs:
+            fields |= output.fields(self)
+        fields["warnings"] = [warning.model_dump() for warning in self.request.warnings]
+        return fields
+
+    def columns(self) -> Columns:
+        """The answer as a table."""
+        columns: Columns = list((self.request.kept or {}).items())
+        for output in self.outputs:
+            columns += output.columns(self)
+        if len({len(values) for _, values in columns}) != 1:
+            raise Invalid("The model's outputs differ in length, so they make no table. Ask for JSON.")
+        return columns
+
+    def array(self) -> Array:
+        """The answer as one array: the optional output that was asked for, or else the route's first."""
+        if self.request.kept:
+            raise Invalid("An npy answer has no place for `keep`. Ask for text/csv or application/json.")
+        optional = [output for output in self.outputs if output.option]
+        if len(optional) > 1:
+            options = " or ".join(f"`{output.option}`" for output in optional)
+            raise Invalid(f"An npy answer holds one array. Ask for {options}, or for JSON.")
+        return (optional or self.outputs)[0].array(self)
+
+    def size(self) -> int:
+        """How many values the graph gave."""
+        return sum(values.size for values in self.tensors.values())
+
+    def has_cells(self, as_table: bool) -> bool:
+        """Whether writing it makes a Python object of every value."""
+        return as_table or any(output.has_cells(self.manifest) for output in self.outputs)
+
+    def scores(self) -> Array:
+        """The raw values. A regression's are its predictions."""
+        return self.tensors.get(SCORES, self.tensors[PREDICTION])
+
+
+class Output:
+    """One part of an answer. The defaults write one of the graph's outputs as it is."""
+
+    route: ClassVar[Route]
+    tensor: ClassVar[str]
+    """It is made from the graph's outputs whose names start with this."""
+    field: ClassVar[str]
+    """Its key in JSON."""
+    column: ClassVar[str]
+    """The title of its columns in a table."""
+    option: ClassVar[str | None] = None
+    """The request's field that asks for it. Without one, it is in every answer of its route."""
+    operation: ClassVar[Operation | None] = None
+    """What the model must be able to do, besides the route."""
+    only_if_present: ClassVar[bool] = False
+    """Whether a graph may lack it, and the answer then does too."""
+
+    def is_in(self, graph_outputs: Collection[str]) -> bool:
+        return any(name.startswith(self.tensor) for name in graph_outputs)
+
+    def check(self, manifest: Manifest, graph_outputs: Collection[str]) -> None:
+        """Raise `Invalid` if the model cannot give it."""
+        if not self.is_in(graph_outputs):
+            raise Invalid(f"The graph has no output `{self.tensor}`.")
+
+    def array(self, result: Result) -> Array:
+        return result.tensors[self.tensor]
+
+    def fields(self, result: Result) -> Fields:
+        return {self.field: writable(self.array(result))}
+
+    def columns(self, result: Result) -> Columns:
+        return _to_columns(self.column, self.array(result))
+
+    def has_cells(self, manifest: Manifest) -> bool:
+        """Whether writing it as JSON makes a Python object of every value."""
+        return False
+
+
+class Prediction(Output):
+    route, tensor, field, column = "predict", PREDICTION, "predictions", "prediction"
+
+
+class Probabilities(Output):
+    route, tensor, only_if_present = "predict", PROBABILITIES, True
+
+    def fields(self, result: Result) -> Fields:
+        return {"classes": result.manifest.classes, "probabilities": result.tensors[PROBABILITIES]}
+
+    def columns(self, result: Result) -> Columns:
+        return _to_columns("probability", self.array(result), result.manifest.classes)
+
+
+class RawScores(Output):
+    """The values from which the prediction is made, such as a classifier's discriminants."""
+
+    route, tensor, field, option = "predict", SCORES, "scores", "scores"
+
+    def check(self, manifest: Manifest, graph_outputs: Collection[str]) -> None:
+        if SCORES not in graph_outputs and manifest.task not in ("regression", None):
+            raise Invalid(f"`scores`: this {manifest.algorithm} model has none. Leave the field out.")
+
+    def array(self, result: Result) -> Array:
+        return result.scores()
+
+    def columns(self, result: Result) -> Columns:
+        return _to_columns("score", result.scores(), result.manifest.classes)
+
+
+class Coverage(Output):
+    """Conformal prediction: a regression's intervals, or a classifier's sets."""
+
+    route, tensor, option = "predict", PREDICTION, "coverage"
+
+    def array(self, result: Result) -> Array:
+        """[low, high] for each row, or whether each class is in its set."""
+        limit, manifest = result.request.allowed_miss, result.manifest
+        assert limit is not None
+        if manifest.task == "regression":
+            return conformal.intervals(result.tensors[PREDICTION], limit)
+        return conformal.members(result.tensors[PROBABILITIES], limit, manifest.class_costs)
+
+    def fields(self, result: Result) -> Fields:
+        if result.manifest.task == "regression":
+            return {"intervals": self.array(result)}
+        ranked = np.argsort(-result.tensors[PROBABILITIES], axis=1, kind="stable")
+        labels, sizes = np.array(result.manifest.classes, object), self.array(result).sum(axis=1)
+        return {"sets": [labels[order[:size]].tolist() for order, size in zip(ranked, sizes, strict=True)]}
+
+    def columns(self, result: Result) -> Columns:
+        if result.manifest.task == "regression":
+            return _to_columns("interval", self.array(result), ["low", "high"])
+        return _to_columns("in_set", self.array(result), result.manifest.classes)
+
+    def has_cells(self, manifest: Manifest) -> bool:
+        return manifest.task == "classification"
+
+
+class FurtherOutputs(Output):
+    """What an imported graph gives besides its prediction, under the graph's own names."""
+
+    route, tensor, only_if_present = "predict", FURTHER, True
+
+    def _by_name(self, result: Result) -> Batch:
+        roles = [role for role in result.tensors if role.startswith(FURTHER)]
+        return {role.removeprefix(FURTHER): result.tensors[role] for role in roles}
+
+    def fields(self, result: Result) -> Fields:
+        return {"outputs": {name: writable(values) for name, values in self._by_name(result).items()}}
+
+    def columns(self, result: Result) -> Columns:
+        return [each for name, values in self._by_name(result).items() for each in _to_columns(name, values)]
+
+
+class Projection(Output):
+    route, tensor, field, column = "project", PROJECTION, "projections", "projection"
+
+
+class RestoredOutput(Output):
+    """Rows in the data's own terms, laid out like the model's inputs."""
+
+    def rows(self, result: Result) -> "_TableRows | _ImageRows":
+        signature, row_shape = result.manifest.signature, result.request.row_shape
+        if signature.image:
+            return _ImageRows(signature.image, result.tensors[restored(self.tensor, IMAGES)], row_shape)
+        names = {part: restored(self.tensor, part) for part in (NUMBERS, STRINGS)}
+        batch = {part: result.tensors[name] for part, name in names.items() if name in result.tensors}
+        return _TableRows(signature, batch, as_lists=row_shape is not None)
+
+    def array(self, result: Result) -> Array:
+        return self.rows(result).array()
+
+    def has_cells(self, manifest: Manifest) -> bool:
+        return not manifest.signature.kind.is_image
+
+
+class Reconstruction(RestoredOutput):
+    route, tensor, option, operation = "project", RECONSTRUCTION, "reconstruct", "reconstruct"
+
+    def _rmse(self, result: Result) -> Array:
+        return reconstruction_rmse(result.manifest.signature, result.request.batch, result.tensors)
+
+    def fields(self, result: Result) -> Fields:
+        return {"reconstructions": self.rows(result).json(), "reconstruction_rmse": self._rmse(result)}
+
+    def columns(self, result: Result) -> Columns:
+        columns = [(f"reconstruction_{title}", values) for title, values in self.rows(result).columns()]
+        return columns + _to_columns("reconstruction_rmse", self._rmse(result))
+
+
+class Samples(RestoredOutput):
+    route, tensor = "sample", SAMPLE
+
+    def _labels(self, result: Result) -> list[Any] | None:
+        classes, drawn = result.manifest.classes, result.request.batch.get(LABEL)
+        return None if classes is None or drawn is None else [classes[i] for i in drawn.tolist()]
+
+    def fields(self, result: Result) -> Fields:
+        samples = self.rows(result).json()
+        return {"samples": samples, "labels": self._labels(result), "seed": result.request.seed}
+
+    def columns(self, result: Result) -> Columns:
+        columns = self.rows(result).columns()
+        if labels := self._labels(result):
+            columns.append((result.manifest.target or "label", labels))
+        return columns
+
+
+OUTPUTS = [
+    Prediction(),
+    Probabilities(),
+    RawScores(),
+    Coverage(),
+    FurtherOutputs(),
+    Projection(),
+    Reconstruction(),
+    Samples(),
+]
+"""In the order in which an answer holds them."""
+
+
+def options_for(route: Route, graph_outputs: Collection[str]) -> frozenset[str]:
+    """The options that add these outputs of the graph to a route's answer."""
+    outputs = [output for output in OUTPUTS if output.route == route and output.is_in(graph_outputs)]
+    anyway = {output.tensor for output in outputs if not output.option}
+    return frozenset(output.option for output in outputs if output.option and output.tensor not in anyway)
+
+
+class _ImageRows(NamedTuple):
+    image: ImageInput
+    pixels: Array
+    sent_shape: tuple[int, ...] | None
+
+    def array(self) -> Array:
+        """In the shape of the caller's own images, unless those had another size."""
+        if self.sent_shape and math.prod(self.sent_shape) == self.image.row_size:
+            return self.pixels.reshape(-1, *self.sent_shape)
+        return self.pixels.reshape(-1, *self.image.shown_shape)
+
+    def json(self) -> Array:
+        return self.array()
+
+    def columns(self) -> Columns:
+        columns = _to_columns("pixel", self.pixels)
+        titles = self.image.columns or [title for title, _ in columns]
+        return [(title, values) for title, (_, values) in zip(titles, columns, strict=True)]
+
+
+class _TableRows(NamedTuple):
+    signature: Signature
+    batch: Batch
+    as_lists: bool
+
+    def array(self) -> Array:
+        """A matrix of numbers or, if any column holds strings, a structured array."""
+        if STRINGS not in self.batch:
+            return self.batch[NUMBERS]
+        arrays = {
+            title: np.array(["" if cell is None else cell for cell in cells])
+            for title, cells in self.columns()
+        }
+        dtype = [(title, values.dtype) for title, values in arrays.items()]
+        return np.array(list(zip(*arrays.values(), strict=True)), dtype)
+
+    def json(self) -> list[Any]:
+        if self.as_lists:
+            return list(zip(*(cells for _, cells in self.columns()), strict=True))
+        return self.signature.table.to_rows(self.batch, self._cells)
+
+    def columns(self) -> Columns:
+        return list(self.signature.table.to_columns(self.batch, self._cells).items())
+
+    def _cells(self, column: Input, values: Array) -> list[Any]:
+        """A graph's numbers or strings as the values that a user would send."""
+        if values.dtype.hasobject:
+            return [text or None for text in values.tolist()]
+        if column.type == "datetime":
+            time_of_day = not self.signature.is_date(column)
+            return [_iso_format(seconds, time_of_day) for seconds in values.tolist()]
+        if column.type == "boolean":
+            values = values > 0.5
+        elif (np.abs(values) < 2**53).all() and (values == values.round()).all():
+            values = values.astype(np.int64)
+        return list(values.tolist())
+
+
+def _iso_format(seconds: float, time_of_day: bool) -> str | None:
+    try:
+        moment = EPOCH + timedelta(seconds=round(seconds))
+    except (OverflowError, ValueError):
+        return None
+    return moment.time().isoformat() if time_of_day else moment.isoformat().replace("+00:00", "Z")
+
+
+def writable(values: Array) -> Any:
+    """The array in a form that orjson writes: it takes arrays of numbers, but not of strings."""
+    return values.tolist() if values.dtype.hasobject else values
+
+
+def _to_columns(title: str, values: Array, labels: list[Any] | None = None) -> Columns:
+    """A vector as one column; a matrix as one for each label, or numbered from 1."""
+    if values.dtype == np.float32:  # by way of its shortest digits, which are those that JSON gets
+        values = values.astype(str).astype(float)
+    if values.ndim == 1:
+        return [(title, values.tolist())]
+    width = math.prod(values.shape[1:])
+    suffixes = labels if labels and len(labels) == width else range(1, width + 1)
+    columns = values.reshape(len(values), width).T.tolist()
+    return [(f"{title}_{spell(suffix)}", cells) for suffix, cells in zip(suffixes, columns, strict=True)]
