@@ -15,14 +15,16 @@ from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.labels import Costs, choose_classes
 from modelkiln.models.common.types import Array, Record
 
-MOST_KEPT = 1000
+MAX_KEPT = 1000
 # A row alone and in a batch can differ in their last digits, and rows tied with the limit must pass it.
 SLACK = 1e-4
 
 
 class Calibration(Record):
+    """The test rows' misses (their nonconformity scores), from which intervals and sets are made."""
+
     rows: PositiveInt
-    misses: list[float] = Field(min_length=1, max_length=MOST_KEPT)
+    misses: list[float] = Field(min_length=1, max_length=MAX_KEPT)
     """Ascending. Number i of m, counted from 1, has the rank ⌈i × rows / m⌉."""
     strangers: NonNegativeInt = 0
     """The rows of a class that training lacked, which no set can hold."""
@@ -30,19 +32,19 @@ class Calibration(Record):
     """The deviation of the squared misses, as a share of their mean."""
 
     @model_validator(mode="after")
-    def _is_ordered(self) -> Self:
+    def _check_misses(self) -> Self:
         if max(len(self.misses), self.strangers) > self.rows or self.misses != sorted(self.misses):
             raise ValueError("`misses` must ascend, and be no more than `rows`")
         return self
 
     @classmethod
     def of(cls, answers: Array, y: Array) -> Self | None:
-        """`answers` are a regression's predictions, or a classifier's probabilities."""
+        """Calibrate on a regression's predictions, or a classifier's probabilities, for the test rows."""
         if answers.ndim == 1:
             misses = np.abs(answers - y)
         else:  # a class that the model never saw has the index after its last
             misses = -np.pad(answers, [(0, 0), (0, 1)])[np.arange(len(y)), y]
-        rows, kept = len(y), min(len(y), MOST_KEPT)
+        rows, kept = len(y), min(len(y), MAX_KEPT)
         ranks = -(-np.arange(1, kept + 1) * rows // kept)
         shortened = [float(f"{miss:.7g}") for miss in np.sort(misses)[ranks - 1].tolist()]
         if not math.isfinite(shortened[-1]):
@@ -53,26 +55,27 @@ class Calibration(Record):
         return cls(rows=rows, misses=shortened, strangers=strangers, spread=spread)
 
     def limit(self, coverage: float) -> float:
-        """The largest miss to allow."""
+        """The largest miss to allow for that coverage."""
         share = Fraction(str(coverage))  # as floats, 0.07 × 100 is above 7
-        if (rank := math.ceil(share * (self.rows + 1))) > self.rows:
+        rank = math.ceil(share * (self.rows + 1))
+        if rank > self.rows:
             raise Invalid(
                 f"A `coverage` of {coverage} needs {math.ceil(share / (1 - share)):,} test rows, and this "
-                f"version had {self.rows:,}. Ask for at most {self._most_coverage()}, or train with more "
+                f"version had {self.rows:,}. Ask for at most {self._max_coverage()}, or train with more "
                 "rows or a larger `test_size`.",
                 code="too_few_test_rows",
             )
         if rank > self.rows - self.strangers:
             raise Invalid(
                 f"{self.strangers:,} of the {self.rows:,} test rows have a class that training lacked, and "
-                f"no set can hold it. Ask for a `coverage` of at most {self._most_coverage()}, or train on "
+                f"no set can hold it. Ask for a `coverage` of at most {self._max_coverage()}, or train on "
                 "all the classes.",
                 code="unreachable_coverage",
             )
         miss = self.misses[(rank - 1) * len(self.misses) // self.rows]
         return miss + SLACK * abs(miss)
 
-    def _most_coverage(self) -> float:
+    def _max_coverage(self) -> float:
         unit = 10 ** (len(str(self.rows)) + 1)
         return float((self.rows - self.strangers) * unit // (self.rows + 1) / unit)
 

@@ -13,8 +13,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, Input, Signature
 from modelkiln.models.common.types import Array, Batch, Record
 
-MISSING, UNSEEN, FIRST_MARK, MOST_MARKS = 0, 1, 2, 12
-EVENTS = FIRST_MARK + MOST_MARKS
+MISSING, UNSEEN, FIRST_MARK, MAX_MARKS = 0, 1, 2, 12
+EVENTS = FIRST_MARK + MAX_MARKS
 IMAGE_MEASURES = [Input(name=name, type="number") for name in ("brightness", "contrast")]
 
 
@@ -28,10 +28,10 @@ class ColumnProfile(Record):
 class Profile(Record):
     rows: PositiveInt
     columns: list[ColumnProfile]
-    """In the order of `watched`."""
+    """In the order of `monitored_columns`."""
 
     @model_validator(mode="after")
-    def _adds_up(self) -> Self:
+    def _check_counts(self) -> Self:
         for column in self.columns:
             events = FIRST_MARK + len(column.cuts) + len(column.categories)
             if len(column.counts) != events or max(column.counts) > self.rows:
@@ -42,14 +42,16 @@ class Profile(Record):
         return np.array([column.counts + [0] * (EVENTS - len(column.counts)) for column in self.columns])
 
 
-def watched(signature: Signature) -> list[Input]:
-    return IMAGE_MEASURES if signature.image else signature.numbers + signature.strings
+def monitored_columns(signature: Signature) -> list[Input]:
+    """The columns whose drift is tracked: a table's own, or the measures of an image."""
+    return IMAGE_MEASURES if signature.kind.is_image else signature.numbers + signature.strings
 
 
-def measured(batch: Batch) -> Batch:
-    """Images as their measures; a table as it is."""
-    if (images := batch.get(IMAGES)) is None:
+def to_measures(batch: Batch) -> Batch:
+    """Replace images with their brightness and contrast. A table stays as it is."""
+    if IMAGES not in batch:
         return batch
+    images = batch[IMAGES]
     pixels, measures = images.reshape(len(images), -1), np.empty((2, len(images)))
     with np.errstate(over="ignore", invalid="ignore"):
         measures[0], measures[1] = pixels.sum(axis=1), np.vecdot(pixels, pixels)
@@ -59,15 +61,16 @@ def measured(batch: Batch) -> Batch:
 
 
 def lengths(texts: Array) -> Array:
+    """Each text's length, or NaN for a missing one."""
     return np.array([len(text) or np.nan for text in texts.tolist()])
 
 
-class Tally:
-    """Counts the events of rows that were `measured`."""
+class EventCounter:
+    """Counts the events of a profile in rows that have been through `to_measures`."""
 
     def __init__(self, signature: Signature, profile: Profile) -> None:
-        self._cuts = np.array([c.cuts + [np.nan] * (MOST_MARKS - len(c.cuts)) for c in profile.columns])
-        self._numbers = len(watched(signature)) - len(signature.strings)
+        self._cuts = np.array([c.cuts + [np.nan] * (MAX_MARKS - len(c.cuts)) for c in profile.columns])
+        self._numbers = len(monitored_columns(signature)) - len(signature.strings)
         self._events = [
             None
             if column.type == "text"
@@ -78,7 +81,7 @@ class Tally:
         ]
 
     def count(self, batch: Batch) -> Array:
-        """(columns, EVENTS)"""
+        """How many rows meet each event, as (columns, EVENTS)."""
         counts = np.zeros((len(self._cuts), EVENTS), int)
         if self._numbers:
             self._count_numbers(batch[NUMBERS], slice(self._numbers), counts)

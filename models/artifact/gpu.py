@@ -1,4 +1,4 @@
-"""Runs a model on a GPU, with the CPU as the judge of whatever fails there."""
+"""Runs a model on a GPU, and uses the CPU to find the cause of whatever fails there."""
 
 import logging
 from collections.abc import Sequence
@@ -27,7 +27,8 @@ class GpuSession:
         if imported:
             from modelkiln.models.artifact.index_checks import with_index_checks  # onnx is large
 
-            if not (checked := with_index_checks(model)):
+            checked = with_index_checks(model)
+            if not checked:
                 return
             model, self._checks = checked
         try:
@@ -37,7 +38,7 @@ class GpuSession:
             self._gpu = gpu
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             self._cpu  # noqa: B018  Raises if the file is at fault.
-            self._blame_gpu("load", error)
+            self._handle_gpu_failure("load", error)
 
     @cached_property
     def _cpu(self) -> Any:
@@ -65,10 +66,10 @@ class GpuSession:
                     return found[: len(outputs)]
         answers: list[Array] = self._cpu.run(outputs, feeds, options)
         if failure:
-            self._blame_gpu("run", failure)
+            self._handle_gpu_failure("run", failure)
         return answers
 
-    def _blame_gpu(self, step: str, error: Exception) -> None:
+    def _handle_gpu_failure(self, step: str, error: Exception) -> None:
         outcome = "It now runs on the CPU." if self._fall_back else "The request is refused."
         log.warning("The GPU could not %s a model. %s", step, outcome, extra={"cause": str(error)[-500:]})
         if not self._fall_back:

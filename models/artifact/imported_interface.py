@@ -18,6 +18,8 @@ FURTHER = "prediction:"
 
 
 class Tensor(Record):
+    """An input or an output of the graph."""
+
     name: str
     dtype: str
     """As NumPy names it; `object` for strings."""
@@ -55,6 +57,8 @@ class GraphOutput(Tensor):
 
 
 class ImportedGraph(Record):
+    """The part of a manifest that describes a graph made elsewhere."""
+
     inputs: list[GraphInput]
     outputs: list[GraphOutput]
     batch: int | None
@@ -64,7 +68,7 @@ class ImportedGraph(Record):
     steady: bool
     """Whether every row costs the same: the graph has no loop, and its inputs no axis of any length."""
 
-    def promise(self) -> list[Any]:
-        """What its callers rely on."""
+    def interface(self) -> list[Any]:
+        """The name, kind and shape of each tensor, on which its callers rely."""
         tensors = *self.inputs, *self.outputs
         return [(tensor.name, np.dtype(tensor.dtype).kind, tensor.row_shape) for tensor in tensors]

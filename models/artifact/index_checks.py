@@ -28,7 +28,7 @@ def with_index_checks(data: bytes) -> tuple[bytes, list[str]] | None:
         return None
     from_request = {value.name for value in graph.input} - {value.name for value in graph.initializer}
     gathers = []
-    for node in _in_order(graph):
+    for node in _topological_order(graph):
         _, *inner = walk(node, onnx.NodeProto)
         if any(each.op_type in INDEXING for each in inner):
             return None
@@ -45,8 +45,8 @@ def with_index_checks(data: bytes) -> tuple[bytes, list[str]] | None:
     return model.SerializeToString(), names
 
 
-def _in_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """Each node after those that it reads from. ONNX Runtime also takes a file that is not sorted so."""
+def _topological_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """The nodes, each after those that it reads from. ONNX Runtime also takes a file that is unsorted."""
     nodes = list(graph.node)
     makers = {name: place for place, node in enumerate(nodes) for name in node.output if name}
     needs = {
@@ -56,7 +56,7 @@ def _in_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
 
 
 def _add_check(graph: onnx.GraphProto, gather: onnx.NodeProto, name: str) -> None:
-    """−length ≤ index < length. It is computed in float64, which every opset can compare."""
+    """Add an output for −length ≤ index < length, in float64, which every opset can compare."""
 
     def add(op_type: str, *inputs: str, **attributes: Any) -> str:
         output = f"{name}.{len(graph.node)}"

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, model_validat
 
 from modelkiln.models.artifact.census import Census
 from modelkiln.models.artifact.conformal import Calibration
-from modelkiln.models.artifact.drift_profile import Profile, watched
+from modelkiln.models.artifact.drift_profile import Profile, monitored_columns
 from modelkiln.models.artifact.imported_interface import ImportedGraph
 from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.common.errors import Conflict, Notice, quote
@@ -23,7 +23,7 @@ PROJECTION, RECONSTRUCTION, SAMPLE = "projection", "reconstruction", "sample"
 
 
 def restored(output: str, part: str) -> str:
-    """An output that is shaped like the inputs comes in their parts: `sample_numbers`, `sample_strings`."""
+    """The name of one part of an output that is laid out like the inputs, such as `sample_numbers`."""
     return f"{output}_{part}"
 
 
@@ -146,7 +146,9 @@ class Manifest(Record, serialize_by_alias=True):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        if self.profile and (self.imported or len(self.profile.columns) != len(watched(self.signature))):
+        if self.profile and (
+            self.imported or len(self.profile.columns) != len(monitored_columns(self.signature))
+        ):
             raise ValueError("the `profile` is not that of the `signature`")
         if self.calibration and (self.imported or self.task not in ("classification", "regression")):
             raise ValueError("only a supervised model of modelkiln's has a `calibration`")

@@ -30,11 +30,13 @@ class ReportData(BaseModel, arbitrary_types_allowed=True):
     """After a refit, the earlier fit's `probabilities` or `prediction`: the published one saw these rows."""
 
     def packed(self) -> bytes:
+        """As an npz file, which `load_report_data` reads."""
         arrays = self.inputs | self.outputs
         strings = arrays.pop(STRINGS).tolist() if STRINGS in arrays else None
         notes = self.notes.model_copy(update={"strings": strings}).model_dump_json().encode()
         arrays |= {"y": self.y, "notes": np.frombuffer(notes, np.uint8)}
-        np.savez(file := io.BytesIO(), allow_pickle=False, **arrays)
+        file = io.BytesIO()
+        np.savez(file, allow_pickle=False, **arrays)
         return file.getvalue()
 
 

@@ -68,7 +68,8 @@ def cuda_works() -> bool:
 
 
 def choose_provider(setting: Device, model_bytes: int = 0, *, convolves: bool = False) -> str:
-    """A convolution uses each weight at every pixel, so it gains from a GPU however small its file is."""
+    """The provider for a model. A convolution uses each weight at every pixel, so it gains from a GPU
+    however small its file is."""
     if setting == "cuda" and not cuda_works():
         raise Unavailable(
             "The provider is set to cuda, but ONNX Runtime finds no CUDA device here that can run a "
@@ -86,8 +87,9 @@ def chunk_rows(row_bytes: int, threads: int) -> int:
 
 
 class Runtime:
+    """Runs one of modelkiln's graphs: on the CPU, unless it is given another `session` of the model."""
+
     def __init__(self, model: bytes, *, row_bytes: int, threads: int = 1, session: Any = None) -> None:
-        """It runs on the CPU, unless it is given another `session` of the model."""
         self._session = session or open_session(model, CPU, threads)
         self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
         self.chunk_rows = chunk_rows(row_bytes, threads)
@@ -106,7 +108,7 @@ class Runtime:
             yield take_rows(batch, slice(start, start + self.chunk_rows))
 
     def run(self, batch: Batch, outputs: list[str] | None = None) -> Batch:
-        """For any number of rows, in bounded memory. The inputs of another operation get no rows."""
+        """Run any number of rows, in bounded memory. The inputs of another operation get no rows."""
         if count_rows(batch) > self.chunk_rows:
             return join_batches([self.run(chunk, outputs) for chunk in self.chunks(batch)])
         outputs = outputs or self.outputs

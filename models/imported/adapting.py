@@ -11,7 +11,7 @@ from modelkiln.models.artifact.onnx_walk import walk
 from modelkiln.models.common.errors import Invalid
 
 
-def listed(node: onnx.NodeProto, *prefixes: str) -> list[Any]:
+def attribute_values(node: onnx.NodeProto, *prefixes: str) -> list[Any]:
     """The strings or integers in the attribute that has one of the prefixes, such as `classlabels_`."""
     for attribute in node.attribute:
         if attribute.name.startswith(prefixes):
@@ -19,8 +19,8 @@ def listed(node: onnx.NodeProto, *prefixes: str) -> list[Any]:
     return []
 
 
-def stated(model: onnx.ModelProto, key: str, kinds: tuple[type, ...]) -> list[Any] | None:
-    """A list in the file's metadata."""
+def metadata_list(model: onnx.ModelProto, key: str, kinds: tuple[type, ...]) -> list[Any] | None:
+    """The list of distinct names that the file's metadata holds under a key."""
     for entry in model.metadata_props:
         if entry.key == key:
             try:
@@ -37,32 +37,32 @@ def stated(model: onnx.ModelProto, key: str, kinds: tuple[type, ...]) -> list[An
 
 
 def class_labels(model: onnx.ModelProto) -> list[Any] | None:
-    """Those of the last classifier, since an ensemble's members come before it."""
-    if labels := stated(model, CLASSES_KEY, (str, int)):
+    """The graph's labels: those of its last classifier, since an ensemble's members come before that."""
+    if labels := metadata_list(model, CLASSES_KEY, (str, int)):
         return labels
     tables = {table.name: table for table in model.graph.initializer if len(table.dims) == 1}
     for node in reversed(model.graph.node):
         # Where no operator is a classifier, skl2onnx looks the best column up in a table of labels.
         if node.op_type == "ArrayFeatureExtractor" and node.input and node.input[0] in tables:
             return list(numpy_helper.to_array(tables[node.input[0]]).tolist())
-        if labels := listed(node, "classlabels_"):
+        if labels := attribute_values(node, "classlabels_"):
             return labels
     return None
 
 
 def adapt(model: onnx.ModelProto) -> bool:
-    """Whether anything had to change."""
-    return any([_unzip_maps(model), _name_locale(model)])
+    """Make the model servable, in place. Returns whether anything had to change."""
+    return any([_unzip_maps(model), _set_locale(model)])
 
 
 def _unzip_maps(model: onnx.ModelProto) -> bool:
-    """ZipMap turns a matrix of probabilities into a Python dict for each row, which is slow."""
+    """Remove each final ZipMap, which slowly turns a matrix of probabilities into a dict for each row."""
     outputs = {output.name: output for output in model.graph.output}
     zips = [node for node in model.graph.node if node.op_type == "ZipMap" and {*node.output} & {*outputs}]
-    if zips and not stated(model, CLASSES_KEY, (str, int)):
-        model.metadata_props.add(key=CLASSES_KEY, value=json.dumps(listed(zips[0], "classlabels_")))
+    if zips and not metadata_list(model, CLASSES_KEY, (str, int)):
+        model.metadata_props.add(key=CLASSES_KEY, value=json.dumps(attribute_values(zips[0], "classlabels_")))
     for node in zips:
-        shape = [None, len(listed(node, "classlabels_"))]
+        shape = [None, len(attribute_values(node, "classlabels_"))]
         outputs[node.output[0]].type.CopyFrom(helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, shape))
         node.CopyFrom(helper.make_node("Cast", node.input, node.output, node.name, to=onnx.TensorProto.FLOAT))
     if zips and not any(opset.domain in ("", "ai.onnx") for opset in model.opset_import):
@@ -70,8 +70,8 @@ def _unzip_maps(model: onnx.ModelProto) -> bool:
     return bool(zips)
 
 
-def _name_locale(model: onnx.ModelProto) -> bool:
-    """Without one, StringNormalizer asks for en_US, which slim images lack."""
+def _set_locale(model: onnx.ModelProto) -> bool:
+    """Give each StringNormalizer a locale. Without one it asks for en_US, which slim images lack."""
     nodes = [
         node
         for node in walk(model, onnx.NodeProto)

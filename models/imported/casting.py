@@ -16,13 +16,13 @@ _STRINGS = frozenset({str, type(None)})
 
 def from_lists(rows: list[Any], tensor: Tensor) -> Array:
     try:
-        return conform(np.array(rows, object), tensor)
+        return cast_input(np.array(rows, object), tensor)
     except ValueError:  # more axes than NumPy has
         raise _wrong_shape("nests too deeply", tensor) from None
 
 
-def conform(values: Array, tensor: Tensor) -> Array:
-    """`values` has the rows on its first axis."""
+def cast_input(values: Array, tensor: Tensor) -> Array:
+    """Give an array, whose first axis counts the rows, the tensor's type and shape."""
     if values.size == 0:
         raise Invalid(f"The input {quote(tensor.name)} has no values. Send at least one row.", code="no_rows")
     cast = _cast(values, tensor)
@@ -55,15 +55,17 @@ def _cast(values: Array, tensor: Tensor) -> Array:
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
             cast = np.ascontiguousarray(values, dtype)
-        _refuse(np.isinf(cast), values, tensor, f"is too large for {dtype}.")
+        _refuse_cells(np.isinf(cast), values, tensor, f"is too large for {dtype}.")
         return cast
     low, high = (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
     if values.dtype.kind == "f":
         values, low, high = values.astype(float), max(low, 1 - EXACT_INTEGERS), min(high, EXACT_INTEGERS - 1)
-        _refuse(values != np.round(values), values, tensor, f"is not a whole number, which {dtype} needs.")
+        _refuse_cells(
+            values != np.round(values), values, tensor, f"is not a whole number, which {dtype} needs."
+        )
     elif values.dtype.kind == "b":
         values = values.astype(np.uint8)
-    _refuse((values < low) | (values > high), values, tensor, f"is not between {low} and {high}.")
+    _refuse_cells((values < low) | (values > high), values, tensor, f"is not between {low} and {high}.")
     return np.ascontiguousarray(values, dtype)
 
 
@@ -74,14 +76,14 @@ def _from_objects(values: Array, tensor: Tensor) -> Array:
         raise _wrong_shape("has lists that differ in length", tensor)
     if not kinds <= allowed:
         wrong = np.array([type(cell) not in allowed for cell in cells]).reshape(values.shape)
-        _refuse(wrong, values, tensor, f"is not a {'string' if strings else 'number'}.")
+        _refuse_cells(wrong, values, tensor, f"is not a {'string' if strings else 'number'}.")
     if strings:
         return np.array([cell or "" for cell in cells], object).reshape(values.shape)
     exact = kinds <= {int, bool} and np.dtype(tensor.dtype).kind != "f"
     return values if exact else values.astype(float)
 
 
-def _refuse(wrong: Array, values: Array, tensor: Tensor, why: str) -> None:
+def _refuse_cells(wrong: Array, values: Array, tensor: Tensor, why: str) -> None:
     if wrong.any():
         faults = []
         for place in np.flatnonzero(wrong)[:MAX_FAULTS].tolist():

@@ -9,7 +9,7 @@ import onnx
 from modelkiln.models.artifact.imported_interface import Tensor
 from modelkiln.models.artifact.runtime import CPU, open_session
 from modelkiln.models.common.errors import Invalid
-from modelkiln.models.imported.adapting import listed
+from modelkiln.models.imported.adapting import attribute_values
 from modelkiln.models.imported.runtime import run_graph
 
 FIRST_MARK = 1_000_000  # unlike any constant, and exact in float32
@@ -19,12 +19,10 @@ Categories = dict[tuple[str, int], list[Any]]
 
 
 def find_categories(model: onnx.ModelProto, inputs: list[Tensor], rows: int) -> Categories:
-    """Sends a different mark into every column, and sees which of them arrives at each encoder."""
-    encoders = {
-        node.input[0]: known
-        for node in model.graph.node
-        if node.op_type in ("OneHotEncoder", "LabelEncoder") and (known := listed(node, "cats_", "keys_"))
-    }
+    """Find each column's categories: send a mark into it, and see at which encoder that arrives."""
+    nodes = [node for node in model.graph.node if node.op_type in ("OneHotEncoder", "LabelEncoder")]
+    encoders = {node.input[0]: attribute_values(node, "cats_", "keys_") for node in nodes}
+    encoders = {name: known for name, known in encoders.items() if known}
     if not encoders or not all(tensor.width and tensor.stacked for tensor in inputs):
         return {}
     columns: dict[Any, tuple[str, int]] = {}
@@ -37,14 +35,14 @@ def find_categories(model: onnx.ModelProto, inputs: list[Tensor], rows: int) -> 
         feeds[tensor.name] = feeds[tensor.name].astype(tensor.dtype)
     found: Categories = {}
     with contextlib.suppress(Invalid):  # the graph may still run on ordinary values
-        session = open_session(_up_to(model, set(encoders)), CPU, 1)
+        session = open_session(_subgraph(model, set(encoders)), CPU, 1)
         for known, arrived in zip(encoders.values(), run_graph(session, [*encoders], feeds), strict=True):
             found |= {columns[mark]: known for mark in arrived.ravel().tolist() if mark in columns}
     return found
 
 
-def _up_to(model: onnx.ModelProto, tensors: set[str]) -> bytes:
-    """The part of the graph that computes those."""
+def _subgraph(model: onnx.ModelProto, tensors: set[str]) -> bytes:
+    """The part of the graph that computes those tensors."""
     part = onnx.ModelProto()
     part.CopyFrom(model)
     needed, nodes = set(tensors), []

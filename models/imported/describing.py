@@ -12,7 +12,7 @@ from modelkiln.models.artifact.signature import Input, Signature
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Batch
-from modelkiln.models.imported.adapting import class_labels, stated
+from modelkiln.models.imported.adapting import class_labels, metadata_list
 from modelkiln.models.imported.categories import Categories
 from modelkiln.models.imported.probing import Probe
 from modelkiln.models.imported.rows import column_type
@@ -23,10 +23,11 @@ INNER_TENSORS = 8  # a guess at how much larger than its inputs and outputs a gr
 
 
 def describe(model: onnx.ModelProto, session: Any, limits: Limits) -> Manifest:
+    """Run the graph on made-up rows, and write what that shows as its manifest."""
     probe = Probe(model, session)
     graph = probe.graph()
     outputs, classes = _with_roles(graph, probe.results, model)
-    signature = _signature(graph.inputs, probe.categories, stated(model, COLUMNS_KEY, (str,)), limits)
+    signature = _signature(graph.inputs, probe.categories, metadata_list(model, COLUMNS_KEY, (str,)), limits)
     sizes = [math.prod(tensor.trial_shape) for tensor in graph.inputs]
     sizes += [values.size for values in probe.results.values()]
     return Manifest(
@@ -56,7 +57,10 @@ def describe(model: onnx.ModelProto, session: Any, limits: Limits) -> Manifest:
 def _with_roles(
     graph: ImportedGraph, results: Batch, model: onnx.ModelProto
 ) -> tuple[list[GraphOutput], list[Any] | None]:
-    """The first output is the prediction. A label before a column for each class makes a classifier."""
+    """The outputs with their roles, and the classes if it is a classifier.
+
+    The first output is the prediction. A label followed by a column for each class makes a classifier.
+    """
     first, *rest = graph.outputs
     flattened = first.row_shape == (1,) and model.producer_name == "skl2onnx"
     first = first.model_copy(update={"role": PREDICTION, "flattened": flattened})
@@ -67,8 +71,10 @@ def _with_roles(
         return [first, *rest], None
     # skl2onnx calls an SVM's margins "probabilities" too.
     values = results[rest[0].name]
-    shares = values.dtype.kind == "f" and values.min() >= -1e-6 and np.allclose(values.sum(-1), 1, atol=1e-3)
-    second = rest[0].model_copy(update={"role": PROBABILITIES if shares else SCORES})
+    are_probabilities = (
+        values.dtype.kind == "f" and values.min() >= -1e-6 and np.allclose(values.sum(-1), 1, atol=1e-3)
+    )
+    second = rest[0].model_copy(update={"role": PROBABILITIES if are_probabilities else SCORES})
     return [first, second, *rest[1:]], classes
 
 

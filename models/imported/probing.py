@@ -32,6 +32,8 @@ WORDS = ["text", "one more text", "the other"]
 
 
 class Probe:
+    """Runs one graph on made-up rows."""
+
     def __init__(self, model: onnx.ModelProto, session: Any) -> None:
         self._session = session
         self._outputs = [node for node in session.get_outputs() if node.type in DTYPES]
@@ -45,9 +47,11 @@ class Probe:
         """The outputs for one run on made-up rows."""
 
     def graph(self) -> ImportedGraph:
-        """Every output's role is still a further one."""
+        """What the runs showed. The outputs have no roles yet, so each counts as a further one."""
         fixed = all(None not in tensor.row_shape for tensor in self._inputs)
-        independent = self._batch == 1 or (self._independent() and not any(map(self._swayed, SPREADS)))
+        independent = self._batch == 1 or (
+            self._rows_are_independent() and not any(map(self._depends_on_large_rows, SPREADS))
+        )
         outputs = [self._output(node, fixed and independent) for node in self._outputs]
         return ImportedGraph(
             inputs=self._inputs,
@@ -65,7 +69,7 @@ class Probe:
         return GraphOutput(
             name=node.name,
             dtype=DTYPES[node.type],
-            row_shape=tuple(shape[stacked:]),
+            row_shape=tuple(shape[1:] if stacked else shape),
             stacked=stacked,
             role=FURTHER + node.name,
         )
@@ -74,9 +78,8 @@ class Probe:
         """The inputs with the first trial values that work. A graph that takes one row alone is run so."""
         sizes = OPEN_SIZES if any(None in tensor.row_shape for tensor in declared) else OPEN_SIZES[:1]
         failures = []
-        for rows, size, number in itertools.product(
-            [self._batch] if self._batch else [TRIAL_ROWS, 1], sizes, (1, 0)
-        ):
+        row_counts = [self._batch] if self._batch else [TRIAL_ROWS, 1]
+        for rows, size, number in itertools.product(row_counts, sizes, (1, 0)):
             self._inputs = [self._with_trial(tensor, size, number) for tensor in declared]
             try:
                 self._run(self._trial_rows(rows))
@@ -101,7 +104,7 @@ class Probe:
         return {tensor.name: tensor.trial(rows) for tensor in self._inputs}
 
     def _varied_rows(self, rows: int, random: np.random.Generator, spread: int = 0) -> Batch:
-        """Without a `spread`, small positive numbers, which nearly any graph takes."""
+        """Random rows. Without a `spread` they hold small positive numbers, which nearly any graph takes."""
         batch = self._trial_rows(rows)
         for values in batch.values():
             if values.dtype.kind == "f":
@@ -122,27 +125,29 @@ class Probe:
         feeds = {each.name: batch[each.name][(...) if each.stacked else (0, ...)] for each in self._inputs}
         return dict(zip(names, run_graph(self._session, names, feeds), strict=True))
 
-    def _independent(self) -> bool:
+    def _rows_are_independent(self) -> bool:
         """Whether rows keep their answers in another order, among other rows and, if that can be, alone."""
         rows, random = self._batch or 5, np.random.default_rng(0)
         ours, others = self._varied_rows(rows, random), self._varied_rows(rows, random)
         half = rows // 2
         moved = {name: np.concatenate([ours[name][-half:], others[name][half:]]) for name in ours}
-        trials = [(moved, half)] + [({name: ours[name][-1:] for name in ours}, 1)] * (not self._batch)
+        trials = [(moved, rows, half)]
+        if not self._batch:
+            trials.append(({name: ours[name][-1:] for name in ours}, 1, 1))
         try:
             expected = self._run(ours)
             if any(values.shape[:1] != (rows,) for values in expected.values()):
                 return False
-            return all(
-                (values := np.atleast_1d(found)).shape[0] == (self._batch or len(batch[self._inputs[0].name]))
-                and _same(values[:count], expected[name][-count:])
-                for batch, count in trials
-                for name, found in self._run(batch).items()
-            )
+            for batch, size, shared in trials:
+                for name, found in self._run(batch).items():
+                    values = np.atleast_1d(found)
+                    if len(values) != size or not _same(values[:shared], expected[name][-shared:]):
+                        return False
+            return True
         except Invalid:
             return False
 
-    def _swayed(self, spread: int) -> bool:
+    def _depends_on_large_rows(self, spread: int) -> bool:
         """Whether larger values beside a row change its answer. A threshold can hide that among small ones.
 
         The row keeps its place in a batch of the same size, so that it is rounded as before.
@@ -188,6 +193,6 @@ def _declared_inputs(model: onnx.ModelProto, session: Any) -> tuple[list[Tensor]
     tensors = []
     for node in session.get_inputs():
         stacked = shared or shapes[node.name][:1] == [None]
-        row_shape = tuple(shapes[node.name][stacked:])
+        row_shape = tuple(shapes[node.name][1:] if stacked else shapes[node.name])
         tensors.append(Tensor(name=node.name, dtype=DTYPES[node.type], row_shape=row_shape, stacked=stacked))
     return tensors, batch if shared else 1

@@ -14,7 +14,7 @@ from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Array, Batch, ColumnType
 from modelkiln.models.data.formats.npy_idx import load_npy
 from modelkiln.models.data.raw.source import Source
-from modelkiln.models.imported.casting import conform, from_lists
+from modelkiln.models.imported.casting import cast_input, from_lists
 
 
 def column_type(tensor: Tensor) -> ColumnType:
@@ -22,13 +22,16 @@ def column_type(tensor: Tensor) -> ColumnType:
 
 
 class ImportedRows:
+    """Decodes and checks the rows for one imported graph."""
+
     def __init__(self, graph: ImportedGraph, signature: Signature) -> None:
         self._inputs, self._signature = graph.inputs, signature
         self._names = [tensor.name for tensor in graph.inputs]
         self.names = frozenset(self._names)
         self._columns = [column.name for column in signature.inputs]
         ends = list(accumulate(tensor.width or 0 for tensor in graph.inputs))
-        self._spans = list(map(slice, [0, *ends], ends))
+        self._spans = list(zip(graph.inputs, map(slice, [0, *ends], ends), strict=True))
+        """Each input, and the columns of a table that it holds."""
 
     def rows(self, inputs: list[Any] | dict[str, Any]) -> Batch:
         rows = [inputs] if isinstance(inputs, dict) else inputs
@@ -36,10 +39,10 @@ class ImportedRows:
             raise Invalid("`inputs` has no rows. Send a list of rows, or one object.", code="no_rows")
         if len(self._inputs) == 1 and dict not in map(type, rows):
             return {self._names[0]: from_lists(rows, self._inputs[0])}
-        shares = zip(*(self._share_out(index, row) for index, row in enumerate(rows)), strict=True)
+        shares = zip(*(self._split_row(index, row) for index, row in enumerate(rows)), strict=True)
         return {t.name: from_lists(list(share), t) for t, share in zip(self._inputs, shares, strict=True)}
 
-    def _share_out(self, index: int, row: Any) -> list[Any]:
+    def _split_row(self, index: int, row: Any) -> list[Any]:
         """A row's value for each input."""
         if isinstance(row, dict):
             by_column = self._columns and row.keys() >= set(self._columns)
@@ -57,7 +60,7 @@ class ImportedRows:
             row = [row[name] for name in self._columns]
         if isinstance(row, list) and self._columns and len(row) == len(self._columns):
             if list not in map(type, row):
-                return [row[span] if t.row_shape else row[span.start] for t, span in self._with_spans()]
+                return [row[span] if t.row_shape else row[span.start] for t, span in self._spans]
         elif len(self._inputs) == 1:
             return [row]
         if isinstance(row, list) and len(row) == len(self._inputs):
@@ -65,22 +68,19 @@ class ImportedRows:
         message = f"A row is an object, or a list with a value for each of {listing(self._names)}."
         raise invalid_rows([Fault(row=index, message=message)])
 
-    def _with_spans(self) -> "zip[tuple[Tensor, slice]]":
-        return zip(self._inputs, self._spans, strict=True)
-
     def array(self, values: Array) -> Batch:
-        """The one input, or the columns of all."""
+        """Decode one array: the graph's only input, or the columns of all its inputs."""
         first = self._inputs[0]
         if len(self._inputs) == 1:
             one_row = values.ndim == 0 or (values.shape == first.row_shape != (1,))
-            return {first.name: conform(values[None] if one_row else values, first)}
+            return {first.name: cast_input(values[None] if one_row else values, first)}
         if not self._columns or values.shape[1:] != (len(self._columns),):
             raise Invalid(
                 f"One array of shape {values.shape} cannot hold the inputs {listing(self._names)}. Send each "
                 "under its name.",
                 code="wrong_shape",
             )
-        return {tensor.name: conform(values[:, span], tensor) for tensor, span in self._with_spans()}
+        return {tensor.name: cast_input(values[:, span], tensor) for tensor, span in self._spans}
 
     def takes_block(self, values: Array) -> bool:
         """Whether JSON lists mean the same once they are an array of floats."""
@@ -88,8 +88,9 @@ class ImportedRows:
         return not others and first.dtype.startswith("float") and values.ndim == len(first.row_shape) + 1
 
     def npy_file(self, paths: Sequence[Source], limits: Limits) -> Array:
-        """The only kind of file for inputs that are not a table's columns."""
-        if len(paths) > 1 or not (data := paths[0].read_bytes()).startswith(MAGIC_PREFIX):
+        """Load an npy file, the only kind for inputs that are not a table's columns."""
+        data = paths[0].read_bytes() if len(paths) == 1 else b""
+        if not data.startswith(MAGIC_PREFIX):
             shapes = ", ".join(f"{quote(tensor.name)} {tensor.shown_shape}" for tensor in self._inputs)
             raise Invalid(
                 f"The model takes tensors ({shapes}), and nothing says how a table or a picture becomes "
@@ -99,51 +100,52 @@ class ImportedRows:
         return load_npy(data, limits)
 
     def tensors(self, tensors: Batch) -> Batch:
-        """The graph's own inputs, with any number of rows. One that has no rows serves for them all."""
+        """Decode the graph's own inputs. One that has no axis for the rows serves for them all."""
         batch = {}
         for tensor in self._inputs:
             values = tensors[tensor.name]
             whole = values.ndim == 0 or (not tensor.stacked and values.ndim == len(tensor.row_shape))
-            batch[tensor.name] = conform(values[None] if whole else values, tensor)
+            batch[tensor.name] = cast_input(values[None] if whole else values, tensor)
         rows = max(map(len, batch.values()))
         for tensor in self._inputs:
-            if not tensor.stacked and len(values := batch[tensor.name]) == 1:
+            values = batch[tensor.name]
+            if not tensor.stacked and len(values) == 1:
                 batch[tensor.name] = np.broadcast_to(values, (rows, *values.shape[1:]))
-            elif len(batch[tensor.name]) != rows:
+            elif len(values) != rows:
                 raise differing_rows(batch)
         return batch
 
     def table(self, decoded: Batch) -> Batch:
-        """From `numbers` and `strings`, which is how a file's columns are decoded."""
+        """Split a file's columns, which are decoded as `numbers` and `strings`, among the inputs."""
         batch, taken = {}, {NUMBERS: 0, STRINGS: 0}
-        for tensor, span in self._with_spans():
+        for tensor, span in self._spans:
             part = STRINGS if tensor.dtype == "object" else NUMBERS
             start, taken[part] = taken[part], taken[part] + span.stop - span.start
-            batch[tensor.name] = values = conform(decoded[part][:, start : taken[part]], tensor)
+            batch[tensor.name] = values = cast_input(decoded[part][:, start : taken[part]], tensor)
             # A file's cells are trimmed, and the model's categories may not have been.
-            for column, cells in zip(
-                self._signature.inputs[span], values.reshape(len(values), -1).T, strict=True
-            ):
+            columns = self._signature.inputs[span]
+            for column, cells in zip(columns, values.reshape(len(values), -1).T, strict=True):
                 for category in column.categories or ():
                     if category.strip() != category and category.strip() not in (column.categories or ()):
                         cells[cells == category.strip()] = category
         return batch
 
     def check(self, batch: Batch, *, quote_ranges: bool = True) -> list[Notice]:
-        """Warnings. Nothing is known of the training data but the categories."""
-        notices = []
-        for tensor, span in self._with_spans():
+        """The warnings for a batch. Nothing is known of the training data but the categories."""
+        warnings = []
+        for tensor, span in self._spans:
             values = batch[tensor.name]
             if values.dtype.kind == "f" and np.isnan(values).any():
                 message = f"{quote(tensor.name)} has missing values. They went to the model as NaN."
-                notices.append(Notice(code="missing_value", message=message, column=tensor.name))
+                warnings.append(Notice(code="missing_value", message=message, column=tensor.name))
             for place, column in enumerate(self._signature.inputs[span] if values.dtype.hasobject else ()):
                 cells = values.reshape(len(values), -1)[:, place].tolist()
-                if column.categories and (unseen := set(cells).difference(column.categories)):
+                unseen = set(cells).difference(column.categories or cells)
+                if unseen:
                     found = listing(sorted(unseen), 5)
                     message = f"{quote(column.name)} has categories that the model did not learn: {found}."
-                    notices.append(Notice(code="unseen_category", message=message, column=column.name))
-        return notices
+                    warnings.append(Notice(code="unseen_category", message=message, column=column.name))
+        return warnings
 
 
 def differing_rows(tensors: Batch) -> Invalid:

@@ -24,6 +24,7 @@ def runtime_message(error: Exception) -> str:
 
 
 def run_graph(session: Any, outputs: list[str], feeds: Batch) -> list[Array]:
+    """Run a session, and word its failure for the caller."""
     try:
         return list(session.run(outputs, feeds, _QUIET))
     except Unavailable:  # the GPU is at fault, and not the inputs
@@ -39,10 +40,11 @@ def run_graph(session: Any, outputs: list[str], feeds: Batch) -> list[Array]:
 
 
 class ImportedRuntime:
+    """Runs an imported graph: on the CPU, unless it is given another `session` of the model."""
+
     def __init__(
         self, model: bytes, graph: ImportedGraph, *, row_bytes: int, threads: int = 1, session: Any = None
     ) -> None:
-        """It runs on the CPU, unless it is given another `session` of the model."""
         self._session, self._graph = session or open_session(model, CPU, threads), graph
         self._outputs = {output.role: output for output in graph.outputs}
         self._whole = [tensor.name for tensor in graph.inputs if not tensor.stacked]
@@ -54,7 +56,7 @@ class ImportedRuntime:
         return {tensor.name: tensor.trial(rows) for tensor in self._graph.inputs}
 
     def run(self, batch: Batch, outputs: list[str] | None = None) -> Batch:
-        """`outputs` are roles."""
+        """Run the rows, in chunks if the graph allows. The outputs are named by their roles."""
         roles, rows, size = outputs or list(self._outputs), count_rows(batch), self._chunk_rows
         if not self._graph.independent:
             if self._graph.batch not in (None, rows):
@@ -91,10 +93,8 @@ class ImportedRuntime:
     def _run(self, batch: Batch, roles: list[str]) -> Batch:
         feeds = batch | {name: batch[name][0, ...] for name in self._whole}
         outputs = [self._outputs[role] for role in roles]
-        results = {}
-        for output, values in zip(
-            outputs, run_graph(self._session, [output.name for output in outputs], feeds), strict=True
-        ):
+        found, results = run_graph(self._session, [output.name for output in outputs], feeds), {}
+        for output, values in zip(outputs, found, strict=True):
             values = values if output.stacked and values.ndim else values[None]
             results[output.role] = values.reshape(-1) if output.flattened else values
         return results

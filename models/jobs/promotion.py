@@ -105,7 +105,7 @@ def _promised_operations(live: Manifest) -> list[Operation]:
 
 def what_would_break(new: Manifest, live: Manifest) -> str | None:
     """Why the new version is not compatible with the live one, if it is not."""
-    if (new.imported and new.imported.promise()) != (live.imported and live.imported.promise()):
+    if (new.imported and new.imported.interface()) != (live.imported and live.imported.interface()):
         return "its graph's inputs or outputs have other names, types or shapes"
     if new.task != live.task:
         return f"its task is {new.task}, not {live.task}"

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import numpy as np
 from pydantic import BaseModel, Field, computed_field
 
-from modelkiln.models.artifact.drift_profile import FIRST_MARK, MISSING, UNSEEN, Profile, watched
+from modelkiln.models.artifact.drift_profile import FIRST_MARK, MISSING, UNSEEN, Profile, monitored_columns
 from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.common.types import Array
 from modelkiln.models.monitoring.drift_window import Slice
@@ -47,13 +47,14 @@ class Drift(BaseModel):
 
 
 def detect_drift(signature: Signature, profile: Profile, window: list[Slice]) -> Drift:
+    """Test each column's events in the window against the training rows, by a likelihood ratio."""
     trained, rows = profile.counts(), sum(each.rows for each in window)
     counts = sum((each.counts.astype(int) for each in window), np.zeros_like(trained))
     # The rows that each event is counted among, and whether a rise or a fall in its share is a change.
     among, trained_among = np.full(counts.shape, rows), np.full(counts.shape, profile.rows)
     rises, falls = np.ones((2, *counts.shape), bool)
     falls[:, UNSEEN] = False  # fewer than expected are no drift: the training rows themselves have none
-    for i, (column, own) in enumerate(zip(watched(signature), profile.columns, strict=True)):
+    for i, (column, own) in enumerate(zip(monitored_columns(signature), profile.columns, strict=True)):
         if column.unused:
             rises[i] = falls[i] = False
         elif signature.is_date(column) and own.cuts:
@@ -69,28 +70,28 @@ def detect_drift(signature: Signature, profile: Profile, window: list[Slice]) ->
     # Chance reaches a log-likelihood ratio of t with a probability of about 2 exp(-t) at most (Chernoff's
     # bound), and every event of every column has its part of the false alarms (Bonferroni).
     events = sum(len(column.counts) for column in profile.columns)
-    evidence = _fit(counts, among) + _fit(trained, trained_among)
-    evidence -= _fit(counts + trained, among + trained_among)
-    sure = (evidence > math.log(2 * events / FALSE_ALARMS)) & (changes >= MIN_SCORE) & (among >= MIN_ROWS)
+    log_ratio = _log_likelihood(counts, among) + _log_likelihood(trained, trained_among)
+    log_ratio -= _log_likelihood(counts + trained, among + trained_among)
+    drifted = (log_ratio > math.log(2 * events / FALSE_ALARMS)) & (changes >= MIN_SCORE) & (among >= MIN_ROWS)
     columns = {
         column.name: ColumnDrift(
             name=column.name,
             score=round(changes[i].max(), 4),
-            drifted=sure[i].any(),
+            drifted=drifted[i].any(),
             missing=counts[i, MISSING],
             unseen=0 if column.unused else counts[i, UNSEEN],
         )
-        for i, column in enumerate(watched(signature))
+        for i, column in enumerate(monitored_columns(signature))
     }
     return Drift(
         rows=rows,
-        drifted=sure.any(),
+        drifted=drifted.any(),
         columns=[columns[column.name] for column in signature.inputs] or list(columns.values()),
         last_seen=datetime.fromtimestamp(window[-1].time, UTC) if window else None,
     )
 
 
-def _fit(counts: Array, rows: Array) -> Array:
+def _log_likelihood(counts: Array, rows: Array) -> Array:
     """The log-likelihood of counts among these rows, at their own rate."""
     both = np.stack([counts, rows - counts])
     return np.asarray((both * np.log(both.clip(1) / rows.clip(1))).sum(axis=0))

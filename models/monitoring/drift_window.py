@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelkiln.models.artifact.drift_profile import Profile, Tally, measured
+from modelkiln.models.artifact.drift_profile import EventCounter, Profile, to_measures
 from modelkiln.models.artifact.runtime import join_batches
 from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.common.types import Array, Batch, count_rows, take_rows
@@ -17,7 +17,10 @@ WINDOW_ROWS, SLICE_ROWS = 500, 50
 
 
 class Slice(NamedTuple):
-    """Rows leave the window a slice at a time. One has under 2 × SLICE_ROWS, so a count fits in a byte."""
+    """The event counts of some rows, which leave the window together.
+
+    It has under 2 × SLICE_ROWS rows, so a count fits in a byte.
+    """
 
     time: float
     """Of its latest row."""
@@ -26,7 +29,7 @@ class Slice(NamedTuple):
 
 
 def latest(slices: list[Slice]) -> list[Slice]:
-    """The fewest that fill the window, oldest first, with the small ones joined."""
+    """The latest slices that fill the window, oldest first, with the small ones joined."""
     joined: list[Slice] = []
     for each in sorted(slices, key=lambda each: each.time):
         if joined and joined[-1].rows < SLICE_ROWS and joined[-1].rows + each.rows < 2 * SLICE_ROWS:
@@ -37,7 +40,7 @@ def latest(slices: list[Slice]) -> list[Slice]:
     return joined
 
 
-class Recent:
+class RecentRows:
     """The rows that one process has scored, until they are counted. Adding them costs next to nothing."""
 
     def __init__(self, signature: Signature, profile: Profile) -> None:
@@ -46,7 +49,7 @@ class Recent:
         self._lock, self.rows = threading.Lock(), 0
 
     def add(self, batch: Batch) -> None:
-        entry = time.time(), count_rows(batch), measured(batch)
+        entry = time.time(), count_rows(batch), to_measures(batch)
         with self._lock:
             self._batches.append(entry)
             self.rows += entry[1]
@@ -54,10 +57,11 @@ class Recent:
                 self.rows -= self._batches.popleft()[1]
 
     @cached_property
-    def _tally(self) -> Tally:
-        return Tally(self._signature, self._profile)
+    def _counter(self) -> EventCounter:
+        return EventCounter(self._signature, self._profile)
 
     def take(self) -> list[Slice]:
+        """Count the rows that were added since the last call, and forget them."""
         with self._lock:
             taken, self._batches, self.rows = self._batches, deque(), 0
         if not taken:
@@ -70,6 +74,6 @@ class Recent:
         batch, moments = join_batches(batches), np.repeat(times, sizes).tolist()
         parts = (slice(start, start + SLICE_ROWS) for start in range(0, len(moments), SLICE_ROWS))
         return [
-            Slice(moments[part][-1], len(moments[part]), self._tally.count(take_rows(batch, part)))
+            Slice(moments[part][-1], len(moments[part]), self._counter.count(take_rows(batch, part)))
             for part in parts
         ]

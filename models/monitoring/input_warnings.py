@@ -8,7 +8,7 @@ from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, ImageI
 from modelkiln.models.common.errors import Notice, listing, quote
 from modelkiln.models.common.types import Array, Batch
 
-MAX_NOTICES = 20
+MAX_WARNINGS = 20
 _DIM = 0.07
 _FORESEEABLE_SECONDS = 25 * 365.2425 * 86_400
 
@@ -26,16 +26,15 @@ def contrast(images: Array, image: ImageInput) -> Array:
 
 def _rows(flags: Array) -> str:
     rows = np.flatnonzero(flags).tolist()
-    return f"row{'s' * (len(rows) > 1)} {listing(rows, 5)}"
+    return f"{'rows' if len(rows) > 1 else 'row'} {listing(rows, 5)}"
 
 
 class InputChecker:
+    """Warns of inputs that are unlike the training rows of one model."""
+
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
-        ranges = [column.range or (-np.inf, np.inf) for column in signature.numbers]
-        low, high = np.reshape([signature.image.pixel_range] if signature.image else ranges, (-1, 2)).T[
-            :, None
-        ]
+        low, high = np.reshape(signature.kind.ranges, (-1, 2)).T[:, None]
         # "Far" is further outside the training range than the range is wide.
         self._low, self._high = low - (high - low), high + (high - low)
         # Or, well clear of zero, under a tenth of the least value, as kilograms sent for grams are.
@@ -47,34 +46,25 @@ class InputChecker:
         self._known = [frozenset(column.categories or ()) for column in signature.strings]
 
     def check(self, batch: Batch, *, quote_ranges: bool = True) -> list[Notice]:
+        """The warnings for a batch. `quote_ranges` says whether they may give a column's training range."""
         if self._signature.image:
             return self._check_images(batch[IMAGES], self._signature.image)
-        notices = []
+        warnings = []
         numbers, strings = batch.get(NUMBERS), batch.get(STRINGS)
         if numbers is None:
-            assert strings is not None
-            notices += self._check_emptiness([strings == ""]) if "" in strings[:, 0].tolist() else []
+            if "" in batch[STRINGS][:, 0].tolist():
+                warnings += _check_empty_rows(batch)
         # NaN fails both comparisons, so this one test clears nearly every request.
         elif np.count_nonzero((numbers >= self._low) & (numbers <= self._high)) < numbers.size:
-            notices += self._check_emptiness(
-                [np.isnan(numbers), *([] if strings is None else [strings == ""])]
-            )
-            notices += self._check_ranges(numbers, quote_ranges)
+            warnings += _check_empty_rows(batch) + self._check_ranges(numbers, quote_ranges)
         if strings is not None and not all(map(frozenset.issuperset, self._known, strings.T.tolist())):
-            notices += self._check_categories(strings)
-        return notices[:MAX_NOTICES]
-
-    def _check_emptiness(self, blanks: list[Array]) -> list[Notice]:
-        empty = np.asarray(np.hstack(blanks).all(axis=1))
-        if not empty.any():
-            return []
-        message = f"Every input is missing in {_rows(empty)}, so the answer says nothing about the row."
-        return [Notice(code="empty_row", message=message)]
+            warnings += self._check_categories(strings)
+        return warnings[:MAX_WARNINGS]
 
     def _check_ranges(self, numbers: Array, quote_ranges: bool) -> list[Notice]:
-        notices = []
+        warnings = []
         far = (numbers < self._low) | (numbers > self._high)
-        for i in np.flatnonzero(far.any(axis=0))[:MAX_NOTICES]:
+        for i in np.flatnonzero(far.any(axis=0))[:MAX_WARNINGS]:
             column = self._signature.numbers[i]
             assert column.range is not None
             low, high = column.range
@@ -82,49 +72,61 @@ class InputChecker:
             against = f", against {low:g} to {high:g}" if quote_ranges else ""
             values = f" ({first:g}{against})" if column.type == "number" else ""
             message = f"{quote(column.name)} is far outside the training range in {_rows(far[:, i])}{values}."
-            notices.append(Notice(code="out_of_range", message=message, column=column.name))
-        return notices
+            warnings.append(Notice(code="out_of_range", message=message, column=column.name))
+        return warnings
 
     def _check_categories(self, strings: Array) -> list[Notice]:
-        notices = []
-        for column, known, values in zip(
-            self._signature.strings, self._known, strings.T.tolist(), strict=True
-        ):
+        warnings = []
+        columns = self._signature.strings
+        for column, known, values in zip(columns, self._known, strings.T.tolist(), strict=True):
             if column.categories is not None and not known.issuperset(values):
                 unseen = [value for value in dict.fromkeys(values) if value not in known]
-                shown = [listing(filter(None, unseen), 5)] * any(unseen) + ["a blank"] * ("" in unseen)
+                shown = [listing(filter(None, unseen), 5)] if any(unseen) else []
+                if "" in unseen:
+                    shown.append("a blank")
                 rows = _rows(np.array([value not in known for value in values]))
                 message = (
                     f"{quote(column.name)} has categories that the model did not learn, in {rows}: "
                     f"{' and '.join(shown)}. They count as none of those it did."
                 )
-                notices.append(Notice(code="unseen_category", message=message, column=column.name))
-        return notices
+                warnings.append(Notice(code="unseen_category", message=message, column=column.name))
+        return warnings
 
     def _check_images(self, images: Array, image: ImageInput) -> list[Notice]:
-        notices = []
+        warnings = []
         black, white = image.pixel_range
         brightest = images.max(axis=(1, 2, 3))
+        unit_scaled = (brightest > 0) & (brightest <= 1)
+        dim = (brightest > black) & (brightest < black + _DIM * (white - black))
         if images.min() < self._low[0, 0] or brightest.max() > self._high[0, 0]:
             message = f"Pixel values are far outside the training range, {black:g} to {white:g}."
-            notices.append(Notice(code="out_of_range", message=message))
-        elif white >= 10 and (dim := (brightest > 0) & (brightest <= 1)).any():
-            message = f"No pixel is above 1 in {_rows(dim)}. Use the training units, {black:g} to {white:g}."
-            notices.append(Notice(code="out_of_range", message=message))
+            warnings.append(Notice(code="out_of_range", message=message))
+        elif white >= 10 and unit_scaled.any():
+            rows = _rows(unit_scaled)
+            message = f"No pixel is above 1 in {rows}. Use the training units, {black:g} to {white:g}."
+            warnings.append(Notice(code="out_of_range", message=message))
         # With so much contrast, the training images were brighter than a 12-bit picture in a 16-bit file is.
-        elif (
-            abs(image.contrast or 0) > _DIM
-            and (dim := (brightest > black) & (brightest < black + _DIM * (white - black))).any()
-        ):
+        elif abs(image.contrast or 0) > _DIM and dim.any():
             message = (
                 f"The image in {_rows(dim)} is nearly black. Scale its pixels to {black:g} to {white:g}."
             )
-            notices.append(Notice(code="out_of_range", message=message))
-        if image.contrast and (inverted := contrast(images, image) / image.contrast < -0.2).any():
-            styles = ["light on dark", "dark on light"]
-            trained, sent = styles if image.contrast > 0 else reversed(styles)
-            message = (
-                f"The training images are {trained}, but {_rows(inverted)} is {sent}. Invert the picture."
-            )
-            notices.append(Notice(code="inverted_image", message=message))
-        return notices
+            warnings.append(Notice(code="out_of_range", message=message))
+        if image.contrast:
+            inverted = contrast(images, image) / image.contrast < -0.2
+            if inverted.any():
+                styles = ["light on dark", "dark on light"]
+                trained, sent = styles if image.contrast > 0 else reversed(styles)
+                message = (
+                    f"The training images are {trained}, but {_rows(inverted)} is {sent}. Invert the picture."
+                )
+                warnings.append(Notice(code="inverted_image", message=message))
+        return warnings
+
+
+def _check_empty_rows(batch: Batch) -> list[Notice]:
+    blanks = [values == "" if name == STRINGS else np.isnan(values) for name, values in batch.items()]
+    empty = np.asarray(np.hstack(blanks).all(axis=1))
+    if not empty.any():
+        return []
+    message = f"Every input is missing in {_rows(empty)}, so the answer says nothing about the row."
+    return [Notice(code="empty_row", message=message)]

@@ -17,9 +17,7 @@ from modelkiln.models.common.settings import Settings
 from modelkiln.models.monitoring.drift_window import Slice
 from modelkiln.models.store import Store
 from modelkiln.service.inference.batching import Batcher, Threads
-from modelkiln.service.inference.decoding import DecodedRequest
 from modelkiln.service.inference.metrics import Metrics
-from modelkiln.service.inference.schemas import Route
 from modelkiln.service.inference.scorer import OutputSet, Scorer, load_scorer
 
 # A session holds its weights and a packed copy of them, and a graph's nodes cost more than their bytes.

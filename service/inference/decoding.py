@@ -29,7 +29,13 @@ from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.source import Source
 from modelkiln.models.imported.rows import ImportedRows
 from modelkiln.models.monitoring.input_warnings import InputChecker
-from modelkiln.service.inference.schemas import PredictOptions, ProjectOptions, Question, RowsQuestion, SampleRequest
+from modelkiln.service.inference.schemas import (
+    PredictOptions,
+    ProjectOptions,
+    Question,
+    RowsQuestion,
+    SampleRequest,
+)
 from modelkiln.service.processes.dataset_upload import read_options
 
 FEW_PIXELS, FLOAT32_MAX = 65_536, float(np.finfo(np.float32).max)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from modelkiln.models.artifact.census import MIN_ROWS, Census, is_sparse
-from modelkiln.models.artifact.drift_profile import FIRST_MARK, MISSING, watched
+from modelkiln.models.artifact.drift_profile import FIRST_MARK, MISSING, monitored_columns
 from modelkiln.models.artifact.manifest import Lineage, Manifest, Metrics, Point, Scores, Tuning
 from modelkiln.models.artifact.read_options import Reading
 from modelkiln.models.artifact.signature import Input, Signature
@@ -92,17 +92,17 @@ class Disclosure:
         """A made-up or a mean row, with null for each cell that may not be shown."""
         signature = self._manifest.signature
         if signature.image:
-            return (
-                np.full(np.shape(row), signature.image.pixel_range[0]).tolist() if self.has_few_rows else row
-            )
+            black = signature.image.pixel_range[0]
+            return np.full(np.shape(row), black).tolist() if self.has_few_rows else row
         return {c.name: row[c.name] if self._shows(c, row[c.name]) else None for c in signature.inputs}
 
     def example(self) -> Any:
-        if foreign := self._manifest.imported:
+        """The example row. An imported graph's is shown only if it holds nothing that the graph learned."""
+        if graph := self._manifest.imported:
             # A graph is tried on 0, 1 or a word of ours, except where an encoder names its categories.
-            numbers = {value for t in foreign.inputs if t.dtype != "object" for value in t.trial_values}
+            numbers = {value for t in graph.inputs if t.dtype != "object" for value in t.trial_values}
             encodes = any(column.categories for column in self._manifest.signature.inputs) or any(
-                len(tensor.trial_values) > 1 for tensor in foreign.inputs
+                len(tensor.trial_values) > 1 for tensor in graph.inputs
             )
             return None if encodes or not numbers <= {0, 1} else self._manifest.example
         return self._row(self._manifest.example)
@@ -140,7 +140,8 @@ class Disclosure:
         if "priors" in whole:
             shown["priors"] = self._of_common_classes(whole["priors"])
         for name in "means", "centers":
-            if isinstance(centres := whole.get(name), dict):
+            centres = whole.get(name)
+            if isinstance(centres, dict):
                 shown[name] = {
                     label: self._row(row) for label, row in self._of_common_classes(centres).items()
                 }
@@ -153,7 +154,7 @@ class Disclosure:
         return dict(item for item, rare in zip(by_class.items(), self.rare_classes, strict=True) if not rare)
 
     def _by_feature(self, figures: Any) -> Any:
-        """An object from features to numbers, or one such object for each class. Pixels have no names."""
+        """Drop the rare features from an object of features, or from one such object for each class."""
         if not isinstance(figures, dict):
             return figures
         return {
@@ -176,14 +177,16 @@ class Disclosure:
         return names
 
     def _shows_feature(self, name: str) -> bool:
-        """Of products, only those of numbers: two common categories may meet in one row alone."""
-        if name in self._features or ((wave := DATE_WAVE.fullmatch(name)) and wave[1] in self._numbers):
+        """Whether a feature may be named. A product of categories may not: two can meet in one row."""
+        wave = DATE_WAVE.fullmatch(name)
+        if name in self._features or (wave and wave[1] in self._numbers):
             return True
         factors = (re.sub(r"\^\d+$", "", factor) for factor in name.split("*"))
         return all(factor in self._numbers or COMPONENT.fullmatch(factor) for factor in factors)
 
     def lineage(self) -> Lineage | None:
-        if not (whole := self._manifest.lineage):
+        whole = self._manifest.lineage
+        if not whole:
             return None
         request = {name: value for name, value in whole.request.items() if name in REQUEST_FIELDS}
         return whole.model_copy(update={"request": request})
@@ -205,9 +208,9 @@ def bare_promotion(promotion: Promotion) -> Promotion:
 
 def _census_from_profile(manifest: Manifest) -> Census:
     """What the counts for drift prove to be common, for a version whose job took no census."""
-    common, sparse = {}, []
-    if (profile := manifest.profile) and not manifest.signature.image:
-        for column, own in zip(watched(manifest.signature), profile.columns, strict=True):
+    common, sparse, profile = {}, [], manifest.profile
+    if profile and not manifest.signature.kind.is_image:
+        for column, own in zip(monitored_columns(manifest.signature), profile.columns, strict=True):
             counts = own.counts[FIRST_MARK:]
             if column.type == "category":
                 counted = zip(["", *own.categories], [own.counts[MISSING], *counts], strict=True)
@@ -222,14 +225,15 @@ def _census_from_profile(manifest: Manifest) -> Census:
 
 
 def _may_be_one_value(low: float, high: float) -> bool:
-    """The range of a single value is that value, rounded down and up to two digits."""
+    """Whether a range could be that of a single value, rounded down and up to two digits."""
     size = min(abs(low), abs(high))
     return low == high or (size > 0 and math.isclose(high - low, 10.0 ** (math.floor(math.log10(size)) - 1)))
 
 
 def _coarse(low: float, high: float) -> tuple[float, float] | None:
     """Bounds rounded outwards to the first digit of their distance. Stored ones are exact for ages."""
-    if not 1e-300 < (width := high - low or abs(high)) < 1e300:
+    width = high - low or abs(high)
+    if not 1e-300 < width < 1e300:
         return None
     digits = -math.floor(math.log10(width))
     unit = 10.0**-digits
@@ -237,7 +241,7 @@ def _coarse(low: float, high: float) -> tuple[float, float] | None:
 
 
 def _scores(scores: Scores) -> Scores:
-    """On one row, the baseline's error is that row's target less a known mean."""
+    """The metrics that rest on enough rows. On one, the baseline's error gives its target away."""
     if scores.get("rows", MIN_ROWS) < MIN_ROWS:
         return {"rows": scores["rows"]}
     shown = {name: value for name, value in scores.items() if isinstance(value, int | float | None)}
@@ -248,13 +252,9 @@ def _scores(scores: Scores) -> Scores:
 
 def _tuning(tuning: Tuning) -> Tuning:
     def bare(points: list[Point]) -> list[Point]:
+        why = f"{NEEDS_TRAIN} why."
         return [
-            Point(
-                params=p.params,
-                train=p.train,
-                validation=p.validation,
-                error=p.error and f"{NEEDS_TRAIN} why.",
-            )
+            Point(params=p.params, train=p.train, validation=p.validation, error=p.error and why)
             for p in points
         ]
 

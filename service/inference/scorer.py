@@ -16,7 +16,7 @@ from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.common.types import Batch, count_rows, take_rows
 from modelkiln.models.imported.runtime import ImportedRuntime
-from modelkiln.models.monitoring.drift_window import Recent
+from modelkiln.models.monitoring.drift_window import RecentRows
 from modelkiln.models.store.records.registry import Version
 from modelkiln.service.inference.decoding import DecodedRequest, make_reader
 from modelkiln.service.inference.outputs import OUTPUTS, Output, Result
@@ -73,7 +73,7 @@ class Scorer:
         self.version, self._settings = version, settings
         self.manifest = manifest = version.manifest
         self.reader = make_reader(manifest, settings)
-        self.recent = Recent(manifest.signature, manifest.profile) if manifest.profile else None
+        self.recent = RecentRows(manifest.signature, manifest.profile) if manifest.profile else None
         threads = thread_count(settings) if all_cores else 1
         self._gpu = None
         if not all_cores and self.planned_provider(version, settings) == CUDA:

@@ -18,10 +18,10 @@ from modelkiln.models.data.raw.limits import DecodedTooLarge, check_decoded_size
 from modelkiln.service.http import bodies
 from modelkiln.service.http.bodies import CSV, JSON, SMALL_BYTES, Headers
 from modelkiln.service.http.openapi_examples import FRUIT, example
-from modelkiln.service.inference.outputs import Result, writable
 from modelkiln.service.inference.decoding import DecodedRequest, Reader
 from modelkiln.service.inference.encoding import headers_of
 from modelkiln.service.inference.offloaded import NeedsHelper
+from modelkiln.service.inference.outputs import Result, writable
 from modelkiln.service.inference.schemas import Route
 from modelkiln.service.protocols.call import BodyRequest, as_source
 from modelkiln.service.protocols.tensor_inputs import (

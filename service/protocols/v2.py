@@ -10,10 +10,10 @@ from modelkiln.models.artifact import manifest as names
 from modelkiln.models.common.errors import Invalid, Unreadable, listing, quote
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.service.http.bodies import SMALL_BYTES, Headers
-from modelkiln.service.inference.outputs import Result, options_for, writable
 from modelkiln.service.inference.decoding import DecodedRequest, Reader
 from modelkiln.service.inference.encoding import JSON_HEADERS
 from modelkiln.service.inference.offloaded import NeedsHelper
+from modelkiln.service.inference.outputs import Result, options_for, writable
 from modelkiln.service.inference.parsing import ARRAY_BYTES
 from modelkiln.service.inference.pipeline import INLINE_ARRAY_VALUES
 from modelkiln.service.inference.schemas import Route, SampleRequest

@@ -11,34 +11,36 @@ POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 PAGES_KEPT = 16
 
 
-def _draw(version: Version, onnx: Path, evidence: Path | None) -> str:
+def _render_page(version: Version, onnx: Path, data_file: Path | None) -> str:
     from modelkiln.service.report.page import render  # Matplotlib stays out of the serving process
 
-    return render(version, onnx, evidence)
+    return render(version, onnx, data_file)
 
 
 class Reports:
+    """Draws reports one at a time, and keeps the latest few."""
+
     def __init__(self, store: Store) -> None:
         self._store, self._drawing = store, asyncio.Lock()
         self._pages: dict[tuple[str, int], str] = {}
         self.lane = ProcessPool(1, niceness=4)
 
     async def page(self, version: Version) -> str:
-        if page := self._pages.get(key := (version.model, version.number)):
-            return page
+        key = version.model, version.number
+        if key in self._pages:
+            return self._pages[key]
         async with self._drawing:
             if key not in self._pages:
-                self._pages[key] = await self._drawn(version)
+                self._pages[key] = await self._render(version)
             if len(self._pages) > PAGES_KEPT:
                 del self._pages[next(iter(self._pages))]
             return self._pages[key]
 
-    async def _drawn(self, version: Version) -> str:
-        download, evidence = self._store.blobs.download, None
+    async def _render(self, version: Version) -> str:
+        download, files = self._store.blobs.download, version.files
         with self._store.scratch.folder() as folder:
-            if version.files.evidence_blob:
-                await asyncio.to_thread(
-                    download, version.files.evidence_blob, evidence := folder / "evidence"
-                )
-                await asyncio.to_thread(download, version.files.onnx_blob, folder / "onnx")
-            return await self.lane.run(_draw, version, folder / "onnx", evidence)
+            data_file = folder / "data" if files.evidence_blob else None
+            if files.evidence_blob:
+                await asyncio.to_thread(download, files.evidence_blob, folder / "data")
+                await asyncio.to_thread(download, files.onnx_blob, folder / "onnx")
+            return await self.lane.run(_render_page, version, folder / "onnx", data_file)

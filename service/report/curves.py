@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from modelkiln.models.artifact.manifest import Tuning
-from modelkiln.service.report.plotting import Panel, legend, new_axes, plotted, short
+from modelkiln.service.report.plotting import Panel, legend, new_axes, short_label, to_panel
 
-MOST_TICKS = 10
+MAX_TICKS = 10
 
 
 def loss_panels(history: list[dict[str, float | None]]) -> Iterator[Panel]:
@@ -18,18 +18,17 @@ def loss_panels(history: list[dict[str, float | None]]) -> Iterator[Panel]:
         axes.plot(*np.array([(point["epoch"], point.get(name)) for point in history], float).T)
     axes.locator_params("x", integer=True)
     legend(axes, [name.replace("_", " ") for name in series])
-    yield plotted(axes, "Loss", "As the fit went on.")
+    yield to_panel(axes, "Loss", "As the fit went on.")
 
 
-def validation_panels(tuning: Tuning | None) -> Iterator[Panel]:
-    for parameter, points in tuning.curves.items() if tuning else ():
-        assert tuning is not None
+def validation_panels(tuning: Tuning) -> Iterator[Panel]:
+    for parameter, points in tuning.curves.items():
         axes = new_axes(parameter, tuning.metric)
         axes.plot(np.array([(point.train, point.validation) for point in points], float), ".-")
         values = [point.params.get(parameter) for point in points]
-        labels = [f"{value:.3g}" if isinstance(value, float) else short(str(value)) for value in values]
-        step = 1 + len(points) // MOST_TICKS
+        labels = [f"{value:.3g}" if isinstance(value, float) else short_label(str(value)) for value in values]
+        step = 1 + len(points) // MAX_TICKS
         axes.set_xticks(range(0, len(points), step), labels[::step])
         legend(axes, ["training", "validation"])
         caption = f"Over {tuning.folds} folds of the training rows. A wide gap means overfitting."
-        yield plotted(axes, f"Validation curve: {parameter}", caption)
+        yield to_panel(axes, f"Validation curve: {parameter}", caption)

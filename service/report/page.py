@@ -12,12 +12,13 @@ from modelkiln.models.store.records.registry import Version
 from modelkiln.service.report import POLICY
 from modelkiln.service.report.curves import loss_panels, validation_panels
 from modelkiln.service.report.plotting import Panel
-from modelkiln.service.report.predictions import Trial
+from modelkiln.service.report.predictions import Predictions
 from modelkiln.service.report.summary import number, summarise
-from modelkiln.service.report.supervised import supervised_panels
+from modelkiln.service.report.supervised import classification_panels, regression_panels
 from modelkiln.service.report.unsupervised import unsupervised_panels
 
-MOST_TABLE_ROWS = 300
+MAX_TABLE_ROWS = 300
+TASK_PANELS = {"classification": classification_panels, "regression": regression_panels}
 TEMPLATE = jinja2.Environment(
     autoescape=True,
     undefined=jinja2.StrictUndefined,
@@ -25,16 +26,17 @@ TEMPLATE = jinja2.Environment(
 ).from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
 
 
-def render(version: Version, onnx: Path, evidence_file: Path | None) -> str:
-    """An imported version has no evidence, and gets what its manifest alone can show."""
+def render(version: Version, onnx: Path, data_file: Path | None) -> str:
+    """The report as HTML. An imported version has no report data, and gets what its manifest shows."""
     manifest, notes, panels = version.manifest, None, list[Panel]()
-    if evidence_file:
-        evidence = load_report_data(evidence_file)
-        trial, notes = Trial(manifest, onnx, evidence), evidence.notes
-        if manifest.task in ("classification", "regression"):
-            panels += supervised_panels(trial)
-        panels += [*unsupervised_panels(trial), *loss_panels(notes.history)]
-    panels += validation_panels(manifest.metrics.tuning)
+    if data_file:
+        data = load_report_data(data_file)
+        run, notes = Predictions(manifest, onnx, data), data.notes
+        if manifest.task in TASK_PANELS:
+            panels += TASK_PANELS[manifest.task](run)
+        panels += [*unsupervised_panels(run), *loss_panels(notes.history)]
+    if manifest.metrics.tuning:
+        panels += validation_panels(manifest.metrics.tuning)
     per_class = (manifest.metrics.test or {}).get("per_class", {})
     return TEMPLATE.render(
         policy=POLICY,
@@ -46,7 +48,7 @@ def render(version: Version, onnx: Path, evidence_file: Path | None) -> str:
         scores=list(_scores(manifest)),
         classes=[(name, *scores.values()) for name, scores in per_class.items()],
         columns=list(_columns(manifest, notes)),
-        most_rows=MOST_TABLE_ROWS,
+        most_rows=MAX_TABLE_ROWS,
         panels=panels,
     )
 
@@ -56,25 +58,22 @@ def _scores(manifest: Manifest) -> Iterator[list[Any]]:
     metrics = manifest.metrics
     parts = {"Test": metrics.test, "Baseline": metrics.baseline, "Training": metrics.train}
     present = {title: scores for title, scores in parts.items() if scores}
-    if names := [name for name in metrics.train if name != "per_class"]:
+    names = [name for name in metrics.train if name != "per_class"]
+    if names:
         yield ["", *present]
     for name in names:
         yield [name, *(scores.get(name) for scores in present.values())]
 
 
 def _columns(manifest: Manifest, notes: Notes | None) -> Iterator[tuple[str, str, str | None]]:
-    """Each one's name, its type, and what was done to it."""
+    """Each column's name, its type, and what was done to it."""
     signature, treatments = manifest.signature, notes.treatments if notes else {}
     if manifest.target:
         yield manifest.target, "target", "predicted" if "predict" in manifest.operations else "conditioned on"
-    if signature.image:
+    if signature.kind.is_image:
         yield "image", "image", treatments.get("image")
     for column in signature.inputs:
-        yield (
-            column.name,
-            column.type,
-            "accepted, and ignored" if column.unused else treatments.get(column.name),
-        )
-    used = {manifest.target, *(column.name for column in signature.inputs)}
-    used.update((signature.image and signature.image.columns) or ())
+        treatment = "accepted, and ignored" if column.unused else treatments.get(column.name)
+        yield column.name, column.type, treatment
+    used = {manifest.target, *signature.kind.column_names}
     yield from ((name, "", "left out") for name in signature.reading.columns if name not in used)

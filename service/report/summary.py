@@ -6,7 +6,7 @@ from modelkiln.models.artifact.conformal import Calibration
 from modelkiln.models.artifact.manifest import Manifest, Scores
 
 Z = 1.96
-LEAST_ROWS_FOR_A_RANGE, BALANCED_LEAD = 10, 0.05
+MIN_ROWS_FOR_A_RANGE, BALANCED_LEAD = 10, 0.05
 GROUPED = (
     "They are whole groups, whose rows resemble each other, so other groups may give quite another figure."
 )
@@ -29,9 +29,8 @@ def summarise(manifest: Manifest) -> list[str]:
         sentences = _classification(test, baseline, _dependence(manifest))
     else:
         sentences = _regression(test, baseline, manifest.calibration, _dependence(manifest))
-    if costs := [
-        f"{number(cost)} for “{name}”" for name, cost in (manifest.costs or {}).items() if cost != 1
-    ]:
+    costs = [f"{number(cost)} for “{name}”" for name, cost in (manifest.costs or {}).items() if cost != 1]
+    if costs:
         sentences.append(f"Its label is the class with the largest probability × cost: {', '.join(costs)}.")
     if manifest.refit:
         sentences.append(REFITTED)
@@ -58,10 +57,10 @@ def number(value: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def _verdict(*, better: bool, clearly: bool) -> str:
+def _comparison(*, better: bool, clearly: bool) -> str:
     if clearly:
         return "so the model is clearly better than that"
     return "and these rows are too few to tell the two apart" if better else "so the model is no better"
@@ -83,11 +82,14 @@ def _classification(test: Scores, baseline: Scores, dependence: str | None) -> l
         return [*sentences, f"{always}, but finds no other class.", alike]
     if dependence:
         return [*sentences, f"{always}."]
-    return [*sentences, f"{always}, {_verdict(better=accuracy > usual, clearly=low > usual)}."]
+    return [*sentences, f"{always}, {_comparison(better=accuracy > usual, clearly=low > usual)}."]
 
 
 def rmse_range(rmse: float, calibration: Calibration) -> tuple[float, float]:
-    """The delta method, on log RMSE. Few rows understate their spread, so it is at least normal errors'."""
+    """A 95% interval for the RMSE, by the delta method on its logarithm.
+
+    Few rows understate their spread, so it is taken to be at least that of normal errors.
+    """
     factor = math.exp(Z * max(calibration.spread, math.sqrt(2)) / math.sqrt(calibration.rows) / 2)
     return rmse / factor, rmse * factor
 
@@ -101,12 +103,12 @@ def _regression(
     always = f"Always answering the mean has an error of {number(usual)}"
     if dependence:
         return [*sentences, dependence, f"{always}."]
-    if calibration and rows >= LEAST_ROWS_FOR_A_RANGE:
+    if calibration and rows >= MIN_ROWS_FOR_A_RANGE:
         low, high = rmse_range(rmse, calibration)
         sentences.append(
             f"On new rows like them, expect {number(low)} to {number(high)}, with about 95% confidence."
         )
-    return [*sentences, f"{always}, {_verdict(better=rmse < usual, clearly=high < usual)}."]
+    return [*sentences, f"{always}, {_comparison(better=rmse < usual, clearly=high < usual)}."]
 
 
 def _unsupervised(manifest: Manifest) -> list[str]:
@@ -118,7 +120,8 @@ def _unsupervised(manifest: Manifest) -> list[str]:
         sentences.append(
             f"It keeps {sum(ratios):.1%} of the variance in {counted(len(ratios), 'component')}."
         )
-    if (error := (metrics.test or metrics.train).get("reconstruction_rmse")) is not None:
+    error = (metrics.test or metrics.train).get("reconstruction_rmse")
+    if error is not None:
         kind = "test" if metrics.test else "training"
         sentences.append(f"It rebuilds the {kind} rows with a typical error of {number(error)}.")
     if trust := details.get("trustworthiness"):

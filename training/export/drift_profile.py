@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from modelkiln.models.artifact.drift_profile import MOST_MARKS, ColumnProfile, Profile, lengths, measured
+from modelkiln.models.artifact.drift_profile import MAX_MARKS, ColumnProfile, Profile, lengths, to_measures
 from modelkiln.models.artifact.signature import NUMBERS, STRINGS, Input, Signature
 from modelkiln.models.common.types import Array, Batch, count_rows, take_rows
 from modelkiln.training.export.input_summary import SAMPLE_ROWS, digits_for
@@ -16,7 +16,7 @@ def profile_of(signature: Signature, inputs: Batch) -> Profile:
     """The drift profile of a sample of the training rows. `signature` has its categories."""
     total = count_rows(inputs)
     drawn = np.sort(np.random.default_rng(0).choice(total, min(total, SAMPLE_ROWS), replace=False))
-    sample = measured(take_rows(inputs, drawn))
+    sample = to_measures(take_rows(inputs, drawn))
     columns = list(map(_of_numbers, sample[NUMBERS].T)) if NUMBERS in sample else []
     for position, column in enumerate(signature.strings):
         values = sample[STRINGS][:, position]
@@ -48,5 +48,5 @@ def _of_categories(column: Input, sample: Array, whole: Array) -> ColumnProfile:
     missing = counts.pop("", 0)
     # New rows bring new categories about as often as the training rows had one that stood alone (Good, 1953).
     unseen = sum(count for value, count in counts.items() if value not in known or totals[value] == 1)
-    common = {value: count for value, count in counts.most_common(MOST_MARKS) if value in known}
+    common = {value: count for value, count in counts.most_common(MAX_MARKS) if value in known}
     return ColumnProfile(categories=list(common), counts=[missing, unseen, *common.values()])

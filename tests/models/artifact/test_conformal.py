@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modelkiln.models.artifact.conformal import MOST_KEPT, Calibration, intervals, members
+from modelkiln.models.artifact.conformal import MAX_KEPT, Calibration, intervals, members
 from modelkiln.models.common.errors import Invalid
 from support.fits import dataset, train
 
@@ -21,11 +21,11 @@ def test_the_limit_has_the_finite_sample_rank(rows, coverage, rank):
     assert of_misses(range(rows, 0, -1)).limit(coverage) == pytest.approx(rank, rel=1e-3)
 
 
-@given(st.integers(MOST_KEPT, 20_000), st.integers(1, 999))
+@given(st.integers(MAX_KEPT, 20_000), st.integers(1, 999))
 def test_thinning_many_rows_only_ever_widens_and_by_little(rows, thousandths):
     rank = -(-thousandths * (rows + 1) // 1000)
     limit = of_misses(range(1, rows + 1)).limit(thousandths / 1000)
-    assert rank <= limit <= (rank + math.ceil(rows / MOST_KEPT)) * 1.001
+    assert rank <= limit <= (rank + math.ceil(rows / MAX_KEPT)) * 1.001
 
 
 def test_too_few_rows_are_refused_with_what_would_do():

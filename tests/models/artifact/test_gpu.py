@@ -144,7 +144,9 @@ def test_indexes_that_cannot_be_checked_keep_a_graph_off_the_gpu():
 def test_only_the_serving_process_opens_a_session_on_the_gpu(gpu, load):
     assert look_up(load("cuda", all_cores=True), 1) == [[3, 4]]
     assert not gpu.opened
-    assert load("cuda").cost.rows_within(INLINE_SECONDS) == 0
+    scorer = load("cuda")
+    scorer.warm_up()
+    assert scorer.output_set("predict", DecodedRequest({})).cost.rows_within(INLINE_SECONDS) == 0
     assert gpu.opened == [{"use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}]
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, ImageInput, Input, Signature
 from modelkiln.models.monitoring.drift_test import detect_drift
-from modelkiln.models.monitoring.drift_window import SLICE_ROWS, WINDOW_ROWS, Recent, Slice, latest
+from modelkiln.models.monitoring.drift_window import SLICE_ROWS, WINDOW_ROWS, RecentRows, Slice, latest
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.export.drift_profile import profile_of
 from modelkiln.training.export.input_summary import describe_inputs
@@ -22,7 +22,7 @@ def watch(trained, *traffic, text=False, numbers="number"):
             for i in range(values.shape[1])
         ]
         signature = describe_inputs(Signature(inputs=inputs), trained, Monitor())
-    recent, window = Recent(signature, profile := profile_of(signature, trained)), []
+    recent, window = RecentRows(signature, profile := profile_of(signature, trained)), []
     for batch in traffic:
         recent.add(batch)
         window = latest(window + recent.take())
@@ -155,6 +155,6 @@ def test_it_takes_30_rows_to_tell(rows, enough, words):
 
 def test_an_unused_column_does_not_drift():
     signature = Signature(inputs=[Input(name="same", type="number", unused=True)])
-    recent = Recent(signature, profile := profile_of(signature, {NUMBERS: np.zeros((100, 1))}))
+    recent = RecentRows(signature, profile := profile_of(signature, {NUMBERS: np.zeros((100, 1))}))
     recent.add({NUMBERS: np.ones((100, 1))})
     assert detect_drift(signature, profile, recent.take()).columns[0].score == 0

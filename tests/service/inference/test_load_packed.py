@@ -21,7 +21,7 @@ from modelkiln.models.common.names import Reference
 from modelkiln.models.common.settings import MIB, Limits, Settings
 from modelkiln.models.data.raw.source import InMemory
 from modelkiln.models.store import Store
-from modelkiln.service.inference.decoding import Reader
+from modelkiln.service.inference.decoding import make_reader
 from modelkiln.service.inference.offloaded import NeedsHelper, NeedsRoom, decode
 from modelkiln.service.inference.schemas import CONTRACTS
 from modelkiln.service.protocols.mlflow import PARQUET, MlflowRequest
@@ -78,7 +78,7 @@ def files(*contents):
 def decoded_inline(raw, manifest):
     """None if it is left to a helper process."""
     with contextlib.suppress(NeedsHelper):
-        return raw.decode(Reader(manifest, Limits()), inline=True)
+        return raw.decode(make_reader(manifest, Limits()), inline=True)
 
 
 B64 = base64.b64encode(png(1)).decode()
