@@ -329,8 +329,8 @@ class _TableRows(NamedTuple):
             time_of_day = not self.signature.is_date(column)
             return [_iso_format(seconds, time_of_day) for seconds in values.tolist()]
         if column.type == "boolean":
-            values = values > 0.5
-        elif (np.abs(values) < 2**53).all() and (values == values.round()).all():
+            return [None if math.isnan(value) else value > 0.5 for value in values.tolist()]
+        if (np.abs(values) < 2**53).all() and (values == values.round()).all():
             values = values.astype(np.int64)
         return list(values.tolist())
 
