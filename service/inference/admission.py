@@ -6,7 +6,7 @@ from pathlib import Path
 
 from modelkiln.models.common.errors import Busy
 from modelkiln.models.common.settings import Settings
-from modelkiln.models.store.scratch import Scratch
+from modelkiln.models.store.folder import Scratch
 from modelkiln.service.http.bodies import SMALL_BYTES
 from modelkiln.service.inference.metrics import Metrics
 

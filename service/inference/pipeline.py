@@ -15,7 +15,7 @@ from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.common.types import count_rows
 from modelkiln.models.monitoring.drift_window import latest
-from modelkiln.models.store.scratch import Scratch
+from modelkiln.models.store.folder import Scratch
 from modelkiln.service.http.bodies import CSV, MEDIUM_BYTES, PNG
 from modelkiln.service.inference import offloaded
 from modelkiln.service.inference.admission import Admission, Ticket
