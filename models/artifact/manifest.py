@@ -11,7 +11,7 @@ from modelkiln.models.artifact.imported_interface import ImportedGraph
 from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.common.errors import Conflict, Notice, quote
 from modelkiln.models.common.labels import in_class_order
-from modelkiln.models.common.types import Label, Operation, Record, Task
+from modelkiln.models.common.types import Label, Operation, Record, TaskName
 
 METADATA_KEY = "modelkiln"
 FORMAT_VERSION = 1
@@ -89,7 +89,7 @@ class Manifest(Record, serialize_by_alias=True):
 
     format_version: int = FORMAT_VERSION
     algorithm: str
-    task: Task | None
+    task: TaskName | None
     """None for an imported graph that is not plainly a classifier."""
     operations: list[Operation]
     params: dict[str, Any]

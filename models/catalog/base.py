@@ -6,9 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from modelkiln.models.common.errors import Invalid
-from modelkiln.models.common.types import Operation, Strict, Task
+from modelkiln.models.common.types import Operation, Strict, TaskName
 
-SUPERVISED: tuple[Task, ...] = ("classification", "regression")
+SUPERVISED: tuple[TaskName, ...] = ("classification", "regression")
 
 
 def either(wanted: str) -> WrapValidator:
@@ -86,7 +86,7 @@ class Algorithm(Strict):
     """An entry of the catalog: its class describes the algorithm, and an instance holds its parameters."""
 
     name: ClassVar[str]
-    tasks: ClassVar[tuple[Task, ...]]
+    tasks: ClassVar[tuple[TaskName, ...]]
     operations: ClassVar[tuple[Operation, ...]] = ("predict",)
     trainer: ClassVar[str]
     """`module:function`, imported by the worker alone."""

@@ -11,7 +11,7 @@ from modelkiln.models.common.errors import Invalid, did_you_mean, listing, quote
 Array = npt.NDArray[Any]
 Label = bool | int | float | str
 ColumnType = Literal["number", "category", "boolean", "datetime", "text"]
-Task = Literal["classification", "regression", "projection", "clustering", "generation"]
+TaskName = Literal["classification", "regression", "projection", "clustering", "generation"]
 Operation = Literal["predict", "project", "reconstruct", "sample"]
 Device = Literal["auto", "cpu", "cuda"]
 

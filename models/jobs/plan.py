@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from modelkiln.models.catalog import Auto
 from modelkiln.models.catalog.base import Algorithm, Size
 from modelkiln.models.common.errors import Invalid, Notice, listing, quote
-from modelkiln.models.common.types import Task
+from modelkiln.models.common.types import TaskName
 from modelkiln.models.dataset.table import ColumnSummary, DatasetSummary
 from modelkiln.models.jobs.candidates import Candidate
 from modelkiln.models.jobs.columns import choose_columns, find_columns, left_out
@@ -26,7 +26,7 @@ MAX_LEAVE_ONE_OUT = 2000  # each row left out costs a fit of every combination
 class Plan(BaseModel):
     """What a recipe comes to for one dataset."""
 
-    task: Task
+    task: TaskName
     target: str | None
     features: list[str]
     """A table's columns in use; with `image_shape`, they are the pixels."""
@@ -141,7 +141,7 @@ def _task(
     target: ColumnSummary | None,
     data: DatasetSummary,
     warnings: list[Notice],
-) -> Task:
+) -> TaskName:
     """The task that was named, else the algorithm's only one, else the one that the target suggests."""
     if recipe.task and recipe.task not in entry.tasks:
         raise Invalid(f"`task`: `{entry.name}` does {' or '.join(entry.tasks)}, not {recipe.task}.")
@@ -160,7 +160,7 @@ def _task(
     return "classification" if target.type != "number" or coded else "regression"
 
 
-def _check_target(target: ColumnSummary, task: Task, rows: int) -> None:
+def _check_target(target: ColumnSummary, task: TaskName, rows: int) -> None:
     name = f"The target {quote(target.name)}"
     if target.type == "datetime":
         raise Invalid(f"{name} holds dates, which cannot be predicted. Use a number of days instead.")
@@ -219,7 +219,7 @@ def _test_size(recipe: Recipe, entry: Algorithm, rows: int, test: DatasetSummary
     return 0.2 if entry.supervised() and not test and rows >= MIN_ROWS_FOR_A_TEST else 0
 
 
-def _metric(recipe: Recipe, task: Task) -> MetricName | None:
+def _metric(recipe: Recipe, task: TaskName) -> MetricName | None:
     if recipe.metric and METRICS[recipe.metric].task != task:
         raise Invalid(f"`metric`: {recipe.metric} does not measure {task}.")
     default = make_task(task).default_metric

@@ -11,8 +11,7 @@ import numpy as np
 from modelkiln.models.artifact.conformal import Calibration
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, SCORES, Metrics, Scores
 from modelkiln.models.common.labels import Costs, choose_classes, label_text
-from modelkiln.models.common.types import Array, Batch, Label
-from modelkiln.models.common.types import Task as TaskName
+from modelkiln.models.common.types import Array, Batch, Label, TaskName
 from modelkiln.models.monitoring.metrics import METRICS, Metric, class_counts
 
 Z_95 = 1.645  # standard errors: chance stays below this 19 times in 20

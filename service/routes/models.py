@@ -12,7 +12,7 @@ from modelkiln.models.artifact.manifest import Lineage, Manifest, Metrics, Parit
 from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.common.errors import NotFound, Notice
 from modelkiln.models.common.names import Reference
-from modelkiln.models.common.types import ColumnType, Label, Operation, Task
+from modelkiln.models.common.types import ColumnType, Label, Operation, TaskName
 from modelkiln.models.imported.rows import column_type
 from modelkiln.models.jobs.job import Promotion
 from modelkiln.models.store.database import Page
@@ -45,7 +45,7 @@ class VersionView(BaseModel):
     model: str
     version: int
     algorithm: str
-    task: Task | None
+    task: TaskName | None
     operations: list[Operation]
     params: dict[str, Any]
     target: str | None

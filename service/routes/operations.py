@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel, Field
 
 from modelkiln.models.catalog import CATALOG
-from modelkiln.models.common.types import Operation, Task
+from modelkiln.models.common.types import Operation, TaskName
 from modelkiln.models.store.database import Page
 from modelkiln.models.store.outage import Outage
 from modelkiln.models.store.records.audit import AuditEntry, audit_page
@@ -30,7 +30,7 @@ class Health(BaseModel):
 class AlgorithmView(BaseModel):
     name: str
     description: str
-    tasks: list[Task]
+    tasks: list[TaskName]
     operations: list[Operation]
     params: dict[str, Any] = Field(description="A JSON Schema.")
 
