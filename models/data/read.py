@@ -1,7 +1,6 @@
 """Files and JSON rows as datasets, and as a model's inputs."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,31 +15,32 @@ from modelkiln.models.data.formats.arrays import add_labels
 from modelkiln.models.data.formats.detect import read_file
 from modelkiln.models.data.formats.json_rows import from_records
 from modelkiln.models.data.images.pixels import EIGHT_BIT, pixel_range_of
-from modelkiln.models.data.infer.conventions import typed_table
-from modelkiln.models.data.inputs.tables import conform, conform_column, require_columns, score_file
+from modelkiln.models.data.infer.conventions import infer_table
+from modelkiln.models.data.inputs.tables import conform, conform_column, file_to_batch, require_columns
 from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.source import Source
-from modelkiln.models.data.raw.table import LABEL, RawColumn, RawData, ReadContext, first_few, no_rows
+from modelkiln.models.data.raw.table import LABEL, RawColumn, RawData, ReadContext, cap_warnings, no_rows
 from modelkiln.models.dataset.table import Dataset
 
 __all__ = ["conform", "conform_column", "dataset_from_records", "read_dataset", "read_inputs"]
 
 
 def read_dataset(path: Path, *, labels: Path | None, options: ReadOptions, limits: Limits) -> Dataset:
-    guide = ReadContext(options, limits)
-    data = read_file(path, guide)
+    """Read a training file, and the file of its labels if they come apart."""
+    context = ReadContext(options, limits)
+    data = read_file(path, context)
     if labels is not None:
         listed = read_file(labels, ReadContext(ReadOptions(), limits))
         if listed.images is not None or len(listed.columns) != 1:
             raise Invalid("`labels` must hold one label for each row. Are `file` and `labels` swapped?")
         listed.columns[0].name = LABEL
         add_labels(data, listed.columns[0])
-    return _typed(data, guide)
+    return _to_dataset(data, context)
 
 
 def dataset_from_records(rows: list[dict[str, Any]], *, options: ReadOptions, limits: Limits) -> Dataset:
-    guide = ReadContext(options, limits)
-    return _typed(from_records(rows, guide), guide)
+    context = ReadContext(options, limits)
+    return _to_dataset(from_records(rows, context), context)
 
 
 def read_inputs(
@@ -58,25 +58,25 @@ def read_inputs(
     """
     if not paths:
         raise no_rows("The request")
-    guide = ReadContext(options, limits, signature, keep)
+    context = ReadContext(options, limits, signature, keep)
     batches: list[Batch] = []
     kept: dict[str, list[Any]] = {name: [] for name in keep}
     size = 0
     for number, path in enumerate(paths, 1):
         try:
-            data = read_file(path, guide)
+            data = read_file(path, context)
             columns = {column.name: column for column in data.columns}
-            batches.append(score_file(data, signature, guide))
+            batches.append(file_to_batch(data, signature, context))
             require_columns(keep, columns, "`keep` names")
         except KilnError as error:
             if len(paths) == 1:
                 raise
-            raise type(error)(
-                f"File {number}: {error.detail}", code=error.code, faults=error.faults
-            ) from error
-        check_decoded_size(size := size + sum(values.nbytes for values in batches[-1].values()), limits)
+            detail = f"File {number}: {error.detail}"
+            raise type(error)(detail, code=error.code, faults=error.faults) from error
+        size += sum(values.nbytes for values in batches[-1].values())
+        check_decoded_size(size, limits)
         if warnings is not None:
-            warnings += first_few(data.warnings)
+            warnings += cap_warnings(data.warnings)
         for name, values in kept.items():
             values += columns[name].written()
     if len(batches) == 1:
@@ -84,34 +84,29 @@ def read_inputs(
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}, kept
 
 
-def _typed(data: RawData, guide: ReadContext) -> Dataset:
-    options = guide.options
-    raws, names, warnings = _usable(data)
+def _to_dataset(data: RawData, context: ReadContext) -> Dataset:
+    options = context.options
+    raws, names, warnings = _usable_columns(data)
     require_columns(options.types, dict.fromkeys(names), "`types` names")
-    table = typed_table(raws, data, guide)
-    source = {
+    table = infer_table(raws, data, context)
+    source: dict[str, Any] = {
         "options": options,
         "columns": names,
         "target": data.label,
-        "delimiter": data.delimiter,
+        "delimiter": data.read_as.delimiter,
         "code_page": data.code_page,
         "index_base": data.index_base,
-        "image_size": None if data.images is None else data.images.shape[1:3],
-        "pictures": data.pictures,
     }
-    pixel_range = None if data.images is None else EIGHT_BIT if data.pictures else pixel_range_of(data.images)
-    return replace(
-        table,
-        pixel_range=pixel_range,
-        label=data.label,
-        reading=table.reading.model_copy(update=source),
-        warnings=first_few(warnings + table.warnings),
-        test_folder=data.test_folder,
-        read_as=data.read_as,
-    )
+    if data.images is not None:
+        source |= {"image_size": data.images.shape[1:3], "pictures": data.pictures}
+        table.pixel_range = EIGHT_BIT if data.pictures else pixel_range_of(data.images)
+    table.reading = table.reading.model_copy(update=source)
+    table.warnings = cap_warnings(warnings + table.warnings)
+    table.label, table.test_folder, table.read_as = data.label, data.test_folder, data.read_as
+    return table
 
 
-def _usable(data: RawData) -> tuple[list[RawColumn], list[str], list[Notice]]:
+def _usable_columns(data: RawData) -> tuple[list[RawColumn], list[str], list[Notice]]:
     """The columns to keep; the names of all up to the last of those; and the warnings so far."""
     kept, warnings, last = [], list(data.warnings), 0
     for position, raw in enumerate(data.columns, 1):

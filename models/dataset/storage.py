@@ -71,7 +71,7 @@ def save_dataset(dataset: Dataset, path: Path) -> None:
 
 
 def load_dataset(path: Path) -> Dataset:
-    """The arrays are mapped from the file, which spares a copy. Writing to them does not change it."""
+    """Open a stored dataset. Its arrays are mapped copy-on-write, so writing to them changes no file."""
     with path.open("rb") as file:
         if file.readline(64) != FIRST_LINE or not (line := file.readline()).endswith(b"\n"):
             raise Unavailable("The stored dataset is damaged, or is from a later release. Upload it again.")
@@ -94,6 +94,7 @@ def load_dataset(path: Path) -> Dataset:
 
 def summarise(dataset: Dataset) -> DatasetSummary:
     shape = None if dataset.images is None else list(dataset.images.shape[1:])
+    first_values = [_first_values(column, dataset.reading) for column in dataset.columns]
     return DatasetSummary(
         kind="table" if shape is None else "images",
         rows=dataset.rows,
@@ -103,12 +104,7 @@ def summarise(dataset: Dataset) -> DatasetSummary:
         warnings=dataset.warnings,
         test_folder=dataset.test_folder.name if dataset.test_folder else None,
         read_as=dataset.read_as.model_copy(update={"decimal": dataset.reading.decimal}),
-        first_rows=[
-            list(row)
-            for row in zip(
-                *(_first_values(column, dataset.reading) for column in dataset.columns), strict=True
-            )
-        ],
+        first_rows=list(map(list, zip(*first_values, strict=True))),
     )
 
 
@@ -162,7 +158,7 @@ def _summarise_column(column: Column) -> ColumnSummary:
         ordered = np.sort(column.values)  # NaN sorts last
         present = int(np.searchsorted(ordered, np.nan))
         ordered = ordered[:present]
-        distinct = int(np.count_nonzero(ordered[1:] != ordered[:-1])) + (present > 0)
+        distinct = int(np.count_nonzero(ordered[1:] != ordered[:-1])) + 1 if present else 0
         whole = column.type == "number" and present > 0 and bool((np.floor(ordered) == ordered).all())
     named_so = column.unnamed or named_as_identifier(column.name)
     if column.type == "category":

@@ -24,13 +24,13 @@ _DAMAGE: tuple[type[Exception], ...] = (
     struct.error,
     UnicodeDecodeError,
 )
-_STRAYS = ("__macosx", "thumbs.db", "desktop.ini")
+_SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini")
 _END_RECORDS = 2**16 + 200
 """The records that end a zip lie within this many bytes of its end."""
 
 
 @contextmanager
-def unpacking(kind: str) -> Iterator[None]:
+def _refuse_if_damaged(kind: str) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
@@ -58,14 +58,14 @@ def gunzip(stream: IO[bytes], copy: IO[bytes], limits: Limits) -> IO[bytes]:
 def _gunzipped(stream: IO[bytes]) -> Iterator[bytes]:
     stream.seek(0)
     # ISA-L is several times faster than zlib, which takes seconds to find that a file passes the limit.
-    with unpacking("gzip"), igzip.GzipFile(fileobj=stream, mode="rb") as unpacked:  # type: ignore[no-untyped-call]
+    with _refuse_if_damaged("gzip"), igzip.GzipFile(fileobj=stream, mode="rb") as unpacked:  # type: ignore[no-untyped-call]
         while chunk := unpacked.read(MIB):
             yield chunk
 
 
 def open_zip(stream: IO[bytes], limits: Limits) -> zipfile.ZipFile:
     check_members(_declared_members(stream), limits)
-    with unpacking("zip, spreadsheet or npz"):
+    with _refuse_if_damaged("zip, spreadsheet or npz"):
         try:
             archive = zipfile.ZipFile(stream)
         except (NotImplementedError, ValueError, OSError) as error:
@@ -84,7 +84,7 @@ def open_zip(stream: IO[bytes], limits: Limits) -> zipfile.ZipFile:
 
 @contextmanager
 def open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
-    with unpacking("zip"):
+    with _refuse_if_damaged("zip"):
         try:
             stream = archive.open(member)
         except (NotImplementedError, ValueError, OSError, OverflowError) as error:
@@ -99,13 +99,17 @@ def files_in(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
     for member in archive.infolist():
         name = _name_of(member).replace("\\", "/")
         parts = [part for part in name.split("/") if part not in ("", ".", "..")]
-        if parts and not name.endswith("/") and not any(p[0] == "." or p.lower() in _STRAYS for p in parts):
+        if (
+            parts
+            and not name.endswith("/")
+            and not any(p[0] == "." or p.lower() in _SYSTEM_FILES for p in parts)
+        ):
             files["/".join(parts)] = member
     return files
 
 
 def _name_of(member: zipfile.ZipInfo) -> str:
-    """macOS and Info-ZIP write names in UTF-8 without the flag that says so."""
+    """A member's name. macOS and Info-ZIP write UTF-8 without the flag that says so."""
     try:
         return member.filename if member.flag_bits & 0x800 else member.filename.encode("cp437").decode()
     except UnicodeError:

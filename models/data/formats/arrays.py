@@ -17,11 +17,9 @@ _INPUTS, _LABELS = ("x", "X", "images"), ("y", "Y", "labels")
 _CHANNELS = (1, 3, 4)
 
 
-def read_npz(archive: zipfile.ZipFile, guide: ReadContext) -> RawData:
+def read_npz(archive: zipfile.ZipFile, context: ReadContext) -> RawData:
     members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-    x = next(
-        (name for name in _INPUTS if name in members), next(iter(members)) if len(members) == 1 else None
-    )
+    x = next((name for name in (members if len(members) == 1 else _INPUTS) if name in members), None)
     y = next((name for name in _LABELS if name in members and name != x), None)
     if x is None:
         raise Invalid(
@@ -31,30 +29,28 @@ def read_npz(archive: zipfile.ZipFile, guide: ReadContext) -> RawData:
 
     def load(name: str) -> Array:
         with open_member(archive, members[name]) as stream:
-            return read_npy(stream, members[name].file_size, guide.limits)
+            return read_npy(stream, members[name].file_size, context.limits)
 
-    data = from_array(load(x), guide)
+    data = from_array(load(x), context)
     if y is not None:
-        add_labels(data, labels_column(load(y)))
+        add_labels(data, _labels_column(load(y)))
     if others := [name for name in members if name not in (x, y)]:
         message = f"Only `x` and `y` are read from an npz file, so {listing(others)} went unused."
         data.warnings.append(Notice(code="unused_arrays", message=message))
     return data
 
 
-def from_array(values: Array, guide: ReadContext) -> RawData:
-    signature = guide.signature
+def from_array(values: Array, context: ReadContext) -> RawData:
+    signature = context.signature
     if signature and signature.image and values.dtype.kind in "biuf":
-        check_decoded_size(4 * values.size, guide.limits)
+        check_decoded_size(4 * values.size, context.limits)
         return RawData([], images_from_array(values, signature.image, signature.reading.image_size))
     if values.ndim in (3, 4) and values.dtype.kind in "biuf":
-        return RawData([], _images(values, guide))
+        return RawData([], _images(values, context))
     if values.dtype.names and values.ndim == 1 and all(values[name].ndim == 1 for name in values.dtype.names):
-        names, warnings = header_names(values.dtype.names, guide)
-        fields = zip(names, values.dtype.names, strict=True)
-        return RawData(
-            [RawColumn.from_array(name, values[field]) for name, field in fields], warnings=warnings
-        )
+        names, warnings = header_names(values.dtype.names, context)
+        fields = [values[field] for field in values.dtype.names]
+        return RawData(list(map(RawColumn.from_array, names, fields)), warnings=warnings)
     if values.ndim not in (1, 2):
         raise Invalid(
             f"An array of shape {values.shape} and dtype {values.dtype} cannot be read. Send a table as "
@@ -62,14 +58,14 @@ def from_array(values: Array, guide: ReadContext) -> RawData:
             code="wrong_shape",
         )
     if values.ndim == 1:
-        values = values[None] if len(values) == len(guide.inputs) else values[:, None]
-    check_width(values.shape[1], guide.limits)
-    check_decoded_size(8 * values.size, guide.limits)
-    names = positional_names(values.shape[1], guide)
-    return RawData([RawColumn.from_array(*pair) for pair in zip(names, values.T, strict=True)], headed=False)
+        values = values[None] if len(values) == len(context.inputs) else values[:, None]
+    check_width(values.shape[1], context.limits)
+    check_decoded_size(8 * values.size, context.limits)
+    names = positional_names(values.shape[1], context)
+    return RawData(list(map(RawColumn.from_array, names, values.T)), headed=False)
 
 
-def labels_column(values: Array) -> RawColumn:
+def _labels_column(values: Array) -> RawColumn:
     if values.ndim == 0 or values.size != len(values):
         raise Invalid(
             f"The labels have shape {values.shape}. Send one for each row; for one-hot labels, their argmax.",
@@ -79,18 +75,17 @@ def labels_column(values: Array) -> RawColumn:
 
 
 def add_labels(data: RawData, labels: RawColumn) -> None:
-    rows = len(data.columns[0].values if data.images is None else data.images)
-    if len(labels.values) != rows:
+    if len(labels.values) != data.rows:
+        kind = "rows" if data.images is None else "images"
         raise Invalid(
-            f"There are {rows:,} {'rows' if data.images is None else 'images'} but {len(labels.values):,} "
-            "labels. Send one label for each.",
+            f"There are {data.rows:,} {kind} but {len(labels.values):,} labels. Send one label for each.",
             code="wrong_shape",
         )
     data.columns = [column for column in data.columns if column.name != LABEL] + [labels]
     data.label = LABEL
 
 
-def _images(values: Array, guide: ReadContext) -> Array:
+def _images(values: Array, context: ReadContext) -> Array:
     if values.ndim == 3:
         values = values[..., None]
     elif values.shape[3] not in _CHANNELS and values.shape[1] in _CHANNELS:
@@ -101,9 +96,9 @@ def _images(values: Array, guide: ReadContext) -> Array:
             "or 4 channels.",
             code="wrong_shape",
         )
-    if values.shape[1] * values.shape[2] > guide.limits.max_image_pixels:
-        raise too_many_pixels(guide.limits)
+    if values.shape[1] * values.shape[2] > context.limits.max_image_pixels:
+        raise too_many_pixels(context.limits)
     if values.dtype.kind != "f" and values.min() >= 0 and values.max() <= 255:
         return np.ascontiguousarray(values, np.uint8)
-    check_decoded_size(4 * values.size, guide.limits)
+    check_decoded_size(4 * values.size, context.limits)
     return as_float32(values)

@@ -17,7 +17,6 @@ from modelkiln.models.data.formats.arrays import from_array, read_npz
 from modelkiln.models.data.formats.json_rows import JSON_START, read_json
 from modelkiln.models.data.formats.libsvm import is_libsvm, read_libsvm
 from modelkiln.models.data.formats.npy_idx import read_idx, read_npy
-from modelkiln.models.data.inputs.tables import check_takes_images
 from modelkiln.models.data.raw.source import Source
 from modelkiln.models.data.raw.table import RawData, ReadContext
 from modelkiln.models.data.text.encoding import as_utf8, find_encoding, scratch_file
@@ -36,117 +35,113 @@ _UNSUPPORTED = {
     "a pickle, which is never loaded": rb"\x80[\x02-\x05]",
     "a web page or XML": rb"(?i)(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|\?xml|table)",
 }
-_MOST_WRAPPERS = 3
+_MAX_NESTING = 3
 
 
-def read_file(path: Source, guide: ReadContext) -> RawData:
+def read_file(path: Source, context: ReadContext) -> RawData:
+    """Read a file of any format, unpacking it first if need be."""
     with ExitStack() as stack:
-        return _read(stack.enter_context(path.open("rb")), guide, stack, 0)
+        return _read(stack.enter_context(path.open("rb")), context, stack, 0)
 
 
-def _read(stream: IO[bytes], guide: ReadContext, stack: ExitStack, wrappers: int) -> RawData:
+def _read(stream: IO[bytes], context: ReadContext, stack: ExitStack, depth: int) -> RawData:
     size = stream.seek(0, io.SEEK_END)
     stream.seek(0)
     head = stream.read(1024)
     stream.seek(0)
     if not size:
         raise Invalid("The file is empty: it has no rows. Send one with data.", code="no_rows")
-    if wrappers > _MOST_WRAPPERS:
+    if depth > _MAX_NESTING:
         raise Unreadable("The file is an archive within archives. Unpack it, and send the data.")
     if head.startswith(b"\x1f\x8b"):
-        return _read(gunzip(stream, scratch_file(stack), guide.limits), guide, stack, wrappers + 1)
+        return _read(gunzip(stream, scratch_file(stack), context.limits), context, stack, depth + 1)
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return _read_zip(stream, guide, stack, wrappers)
+        return _read_zip(stream, context, stack, depth)
     if head.startswith(b"\x93NUMPY"):
-        return from_array(read_npy(stream, size, guide.limits), guide)
+        return from_array(read_npy(stream, size, context.limits), context)
     if _IDX.match(head):
-        return from_array(read_idx(stream, size, guide.limits), guide)
+        return from_array(read_idx(stream, size, context.limits), context)
     if head.startswith(b"\xd0\xcf\x11\xe0"):
         from modelkiln.models.data.formats.excel import read_workbook
 
-        return read_workbook(stream, guide)
+        return read_workbook(stream, context)
     if head.startswith(b"PAR1") and not head[4:5].isalnum() and head[4:5] not in b",;\t|_ ":
         from modelkiln.models.data.formats.parquet import read_parquet
 
-        return read_parquet(stream, guide)
+        return read_parquet(stream, context)
     if _PICTURE.match(head):
-        return _read_picture(stream, guide)
+        return _read_picture(stream, context)
     for kind, signature in _UNSUPPORTED.items():
         if re.match(signature, head, re.DOTALL):
             raise Unreadable(
                 f"The file is {kind}. Send a table as CSV, a spreadsheet or Parquet, or pictures in a zip.",
                 code="unknown_format",
             )
-    encoding, warnings = find_encoding(stream, guide)
-    data = _read_text(as_utf8(stream, encoding, stack), guide)
+    encoding, warnings = find_encoding(stream, context)
+    data = _read_text(as_utf8(stream, encoding, stack), context)
     data.read_as.encoding = encoding
     data.code_page = encoding if warnings else None
     data.warnings += warnings
     return data
 
 
-def _read_text(stream: IO[bytes], guide: ReadContext) -> RawData:
+def _read_text(stream: IO[bytes], context: ReadContext) -> RawData:
     start = stream.tell()
     is_json = JSON_START.match(stream.read(4096))
     stream.seek(start)
-    if is_json and not guide.options.delimiter:
-        return read_json(stream, guide)
-    from modelkiln.models.data.formats.arff import is_arff
-    from modelkiln.models.data.formats.csv import read_arff, read_delimited
+    if is_json and not context.options.delimiter:
+        return read_json(stream, context)
+    from modelkiln.models.data.formats.arff import is_arff, read_arff
+    from modelkiln.models.data.formats.csv import read_delimited
     from modelkiln.models.data.text.sniff import sample_lines
 
     lines = sample_lines(stream)
     if is_arff(lines):
-        return read_arff(stream, guide)
-    return read_libsvm(stream, guide) if is_libsvm(lines, guide) else read_delimited(stream, guide)
+        return read_arff(stream, context)
+    return read_libsvm(stream, context) if is_libsvm(lines, context) else read_delimited(stream, context)
 
 
-def _read_picture(stream: IO[bytes], guide: ReadContext) -> RawData:
-    if guide.signature is None:
+def _read_picture(stream: IO[bytes], context: ReadContext) -> RawData:
+    if context.signature is None:
         raise Invalid(
             "The file is a single picture. To train on pictures, send a zip with a folder per class."
         )
-    check_takes_images(guide.signature)
     from modelkiln.models.data.images.files import picture_for
 
-    return RawData([], picture_for(stream, guide.signature, guide.limits)[None])
+    return RawData([], picture_for(stream, context.signature, context.limits)[None])
 
 
-def _read_zip(stream: IO[bytes], guide: ReadContext, stack: ExitStack, wrappers: int) -> RawData:
-    archive = stack.enter_context(open_zip(stream, guide.limits))
+def _read_zip(stream: IO[bytes], context: ReadContext, stack: ExitStack, depth: int) -> RawData:
+    archive = stack.enter_context(open_zip(stream, context.limits))
     files = files_in(archive)
     if files.keys() & {"xl/workbook.xml", "xl/workbook.bin"} or files.keys() >= {"mimetype", "content.xml"}:
-        from modelkiln.models.data.formats.excel import check_workbook, read_workbook
+        from modelkiln.models.data.formats.excel import read_workbook
 
-        warnings = check_workbook(archive, guide.limits)
-        data = read_workbook(stream, guide, archive)
-        data.warnings += warnings
-        return data
+        return read_workbook(stream, context, archive)
     if "[Content_Types].xml" in files:
         raise Unreadable(
             "The file is an Office document other than xlsx. Send xlsx or CSV.", code="unknown_format"
         )
     if files and all(name.endswith(".npy") for name in files):
-        return read_npz(archive, guide)
+        return read_npz(archive, context)
 
-    def read_member(member: zipfile.ZipInfo, member_guide: ReadContext) -> RawData:
+    def read_member(member: zipfile.ZipInfo, member_context: ReadContext) -> RawData:
         copy = scratch_file(stack)
         with open_member(archive, member) as packed:
             shutil.copyfileobj(packed, copy)
-        return _read(copy, member_guide, stack, wrappers + 1)
+        return _read(copy, member_context, stack, depth + 1)
 
-    from modelkiln.models.data.formats.image_zip import Album
+    from modelkiln.models.data.formats.image_zip import PictureZip
 
-    album = Album(archive, files, guide)
-    if album.has_pictures() and guide.signature:
-        check_takes_images(guide.signature)
-        return album.for_scoring()
-    if album.has_pictures():
-        options = guide.options.model_copy(update={"header": False, "types": {}})
-        labels_guide = replace(guide, options=options, keep=["column_1", "column_2", "column_3"])
-        return album.for_training(lambda member: read_member(member, labels_guide))
+    pictures = PictureZip(archive, files, context)
+    if pictures.has_pictures() and context.signature:
+        return pictures.for_scoring(context.signature)
+    if pictures.has_pictures():
+        options = context.options.model_copy(update={"header": False, "types": {}})
+        labels_context = replace(context, options=options, keep=["column_1", "column_2", "column_3"])
+        return pictures.for_training(lambda member: read_member(member, labels_context))
     tables = [name for name in files if not re.search(r"(?i)readme|licen[cs]e|\.(?:md|pdf|names)$", name)]
     if len(tables) != 1:
         found = f"no pictures, but {listing(files, 5)}" if files else "no files"
         raise Invalid(f"The zip holds {found}. Send a zip of pictures, or a single table.")
-    return read_member(files[tables[0]], guide)
+    return read_member(files[tables[0]], context)

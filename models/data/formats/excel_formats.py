@@ -26,7 +26,7 @@ Visitor = Callable[[str, dict[str, str]], None]
 
 
 def column_number(letters: bytes) -> int:
-    """A is 1."""
+    """The number of a column such as AB, where A is 1."""
     return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(letters[:8].upper()[::-1]))
 
 
@@ -35,10 +35,10 @@ def restore_zeros(
     start: tuple[int, int],
     sheet: str,
     book: zipfile.ZipFile | IO[bytes],
-    guide: ReadContext,
+    context: ReadContext,
 ) -> list[Notice]:
-    """Spells out the padded numbers in `rows`, whose first cell lies at `start`, counted from 0."""
-    inputs = guide.signature.inputs if guide.signature else []
+    """Spell out the padded numbers in `rows`, whose first cell lies at `start`, counted from 0."""
+    inputs = context.signature.inputs if context.signature else []
     known = {category for column in inputs for category in column.categories or ()}
 
     def pad(row: int, column: int, width: int) -> None:
@@ -95,7 +95,7 @@ def _pad_xls(stream: IO[bytes], name: str, pad: Pad) -> None:
 
 
 def _pad_ods(book: zipfile.ZipFile, sheet: str, pad: Pad) -> None:
-    """An ods cell holds the text that it shows beside its value, so the styles need not be read."""
+    """Pad by the text that each ods cell holds beside its value, so the styles need not be read."""
     table, row, rows, column, columns, is_number = None, 0, 0, 0, 0, False
 
     def note(element: str, attributes: dict[str, str]) -> None:

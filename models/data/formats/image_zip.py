@@ -13,21 +13,17 @@ from typing import IO, Any
 
 import numpy as np
 
+from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.common.errors import Invalid, Notice, TooLarge, Unreadable, listing, quote
 from modelkiln.models.common.settings import MIB
 from modelkiln.models.common.types import Array
 from modelkiln.models.data.formats.archives import open_member
-from modelkiln.models.data.images.files import (
-    EXTENSIONS,
-    NotAPicture,
-    picture_for,
-    picture_size,
-    read_picture,
-)
-from modelkiln.models.data.images.folders import held_out, places
+from modelkiln.models.data.images import files as picture_files
+from modelkiln.models.data.images.folders import find_test_folder, places
+from modelkiln.models.data.images.pixels import require_image
 from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.table import LABEL, RawColumn, RawData, ReadContext
-from modelkiln.models.data.values.cells import spell
+from modelkiln.models.data.values.cells import as_text
 
 LONGEST_SIDE = 256
 _DARK = 16
@@ -37,38 +33,38 @@ FILE_NAME = "file"
 _LABELS_FILE = re.compile(r"(?i)(?:.*/)?labels\.(?:csv|tsv|xlsx)")
 
 
-class Album:
+class PictureZip:
+    """A zip's members, sorted into pictures, damaged pictures and other files."""
+
     def __init__(
-        self, archive: zipfile.ZipFile, files: dict[str, zipfile.ZipInfo], guide: ReadContext
+        self, archive: zipfile.ZipFile, files: dict[str, zipfile.ZipInfo], context: ReadContext
     ) -> None:
-        self._archive, self._files, self._guide = archive, files, guide
+        self._archive, self._files, self._context = archive, files, context
         self._sizes: dict[str, tuple[int, int]] = {}
         self._damaged: list[str] = []
         self.others: list[str] = []
         for name in files:
             with self._picture(name) as stream:
-                self._sizes[name] = picture_size(stream, guide.limits)
+                self._sizes[name] = picture_files.picture_size(stream, context.limits)
 
     def has_pictures(self) -> bool:
         return bool(self._sizes or self._damaged)
 
-    def for_scoring(self) -> RawData:
-        """In the archive's order, and already fitted to the model."""
-        signature, limits = self._guide.signature, self._guide.limits
-        assert signature is not None
-        assert signature.image is not None
-        check_decoded_size(4 * len(self._sizes) * math.prod(signature.image.shape), limits)
-        images = np.empty((len(self._sizes), *signature.image.shape), np.float32)
+    def for_scoring(self, signature: Signature) -> RawData:
+        """The pictures in the archive's order, fitted to the model."""
+        shape, limits = (len(self._sizes), *require_image(signature).shape), self._context.limits
+        check_decoded_size(4 * math.prod(shape), limits)
+        images = np.empty(shape, np.float32)
         for row, name in enumerate(self._sizes):
             with self._picture(name) as stream:
-                images[row] = picture_for(stream, signature, limits)
+                images[row] = picture_files.picture_for(stream, signature, limits)
         names = list(self._sizes)
         labels = [place.label for place in places(names)]
         return RawData([RawColumn.of(FILE_NAME, names), RawColumn.of(LABEL, labels)], images)
 
     def for_training(self, read_table: Callable[[zipfile.ZipInfo], RawData]) -> RawData:
         # Sorted, so that the same pictures give the same model whatever zipped them.
-        names, images = self._decode(sorted(self._sizes, key=_natural))
+        names, images = self._decode(sorted(self._sizes, key=_natural_order))
         data = RawData([], images, pictures=True)
         tables = list(filter(_LABELS_FILE.fullmatch, self.others))
         found = places(names)
@@ -78,17 +74,21 @@ class Album:
             for name in tables:
                 table = read_table(self._files[name])
                 listed |= _listed_labels(table, posixpath.dirname(name), names, data.warnings)
-                data.decimal, data.delimiter = table.decimal, table.delimiter
+                data.decimal, data.read_as.delimiter = table.decimal, table.read_as.delimiter
             labels = [listed.get(name) for name in names]
-        data.test_folder = held_out([place.part for place in found], [spell(label) != "" for label in labels])
-        unlabelled = [name for name, label in zip(names, labels, strict=True) if spell(label) == ""]
+        data.test_folder = find_test_folder(
+            [place.part for place in found], [as_text(label) != "" for label in labels]
+        )
+        unlabelled = [name for name, label in zip(names, labels, strict=True) if as_text(label) == ""]
         if len(unlabelled) < len(names):
             data.columns, data.label = [RawColumn.of(LABEL, labels)], LABEL
             data.columns[0].type = None if tables else "category"
-            data.warnings += _notice("unlabelled_pictures", "These pictures have no label", unlabelled)
-        strays = [name for name in self.others if name not in tables]
-        data.warnings += _notice("stray_files", "These files are not pictures, and were left out", strays)
-        data.warnings += _notice(
+            data.warnings += _files_warning("unlabelled_pictures", "These pictures have no label", unlabelled)
+        not_pictures = [name for name in self.others if name not in tables]
+        data.warnings += _files_warning(
+            "stray_files", "These files are not pictures, and were left out", not_pictures
+        )
+        data.warnings += _files_warning(
             "damaged_pictures", "These pictures are damaged, and were left out", self._damaged
         )
         if len(set(self._sizes.values())) > 1 or images.shape[1:3] not in self._sizes.values():
@@ -106,14 +106,14 @@ class Album:
 
     def _decode(self, names: list[str]) -> tuple[list[str], Array]:
         size = usual_size(list(self._sizes.values()) or [(1, 1)])
-        check_decoded_size(len(names) * math.prod(size), self._guide.limits)
+        check_decoded_size(len(names) * math.prod(size), self._context.limits)
         images = np.empty((len(names), *size, 1), np.uint8)
         read: list[str] = []
         for name in names:
             with self._picture(name) as stream:
-                pixels = read_picture(stream, size, self._guide.limits)
+                pixels = picture_files.read_picture(stream, size, self._context.limits)
                 if pixels.shape[2] > images.shape[3]:
-                    check_decoded_size(3 * images.size, self._guide.limits)
+                    check_decoded_size(3 * images.size, self._context.limits)
                     grey, images = images[: len(read)], np.empty((len(names), *size, 3), np.uint8)
                     images[: len(read)] = grey
                 images[len(read)] = pixels
@@ -124,7 +124,7 @@ class Album:
 
     @contextmanager
     def _picture(self, name: str) -> Iterator[IO[bytes]]:
-        """Notes a member that turns out to be no picture, or a damaged one, in place of raising."""
+        """Open a member, and record it in place of raising if it is no picture or a damaged one."""
         member = self._files[name]
         with open_member(self._archive, member) as stream:
             # Seeking backwards in a member unpacks it again.
@@ -134,9 +134,10 @@ class Album:
             except TooLarge as error:
                 raise TooLarge(f"At {quote(name)}: {error.detail}") from error
             except Unreadable as error:
-                if isinstance(error, NotAPicture) and not name.lower().endswith(EXTENSIONS):
+                named_as_picture = name.lower().endswith(picture_files.EXTENSIONS)
+                if isinstance(error, picture_files.NotAPicture) and not named_as_picture:
                     self.others.append(name)
-                elif self._guide.signature is None:
+                elif self._context.signature is None:
                     self._damaged.append(name)
                 else:
                     raise Unreadable(f"At {quote(name)}: {error.detail}") from None
@@ -150,7 +151,7 @@ def usual_size(sizes: list[tuple[int, int]]) -> tuple[int, int]:
     return max(1, round(height * scale)), max(1, round(width * scale))
 
 
-def _natural(name: str) -> tuple[str, str]:
+def _natural_order(name: str) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name), name
 
 
@@ -168,9 +169,9 @@ def _listed_labels(table: RawData, folder: str, names: list[str], warnings: list
     labels: dict[str, Any] = {}
     absent = []
     columns = [column.written() for column in table.columns[:3]]
-    indexed = len(columns) == 3 and not spell(columns[0][0])  # pandas leaves its index without a name
-    for row, (file, label) in enumerate(zip(*columns[indexed:][:2], strict=True)):
-        key = _file_key(spell(file))
+    indexed = len(columns) == 3 and not as_text(columns[0][0])  # pandas leaves its index without a name
+    for row, (file, label) in enumerate(zip(*(columns[1:] if indexed else columns[:2]), strict=True)):
+        key = _file_key(as_text(file))
         found = pictures.get(key) or pictures.get(posixpath.basename(key), [])
         if len(found) > 1:
             raise Invalid(
@@ -179,12 +180,12 @@ def _listed_labels(table: RawData, folder: str, names: list[str], warnings: list
         if found and labels.setdefault(found[0], label) != label:
             raise Invalid(f"labels.csv gives {quote(file)} two labels. Keep one.")
         if not found and row:
-            absent.append(spell(file))
+            absent.append(as_text(file))
     if not labels:
         raise Invalid(
             f"The first column of labels.csv names none of the pictures, such as {quote(names[0])}."
         )
-    warnings += _notice("absent_pictures", "labels.csv names pictures that the zip lacks", absent)
+    warnings += _files_warning("absent_pictures", "labels.csv names pictures that the zip lacks", absent)
     return labels
 
 
@@ -192,5 +193,5 @@ def _file_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./").casefold()
 
 
-def _notice(code: str, text: str, names: list[str]) -> list[Notice]:
+def _files_warning(code: str, text: str, names: list[str]) -> list[Notice]:
     return [Notice(code=code, message=f"{text}: {listing(names, 5)}.")] if names else []

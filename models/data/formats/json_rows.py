@@ -19,57 +19,55 @@ _PYTHON_OBJECTS = 5
 """Parsed JSON takes about this many times the bytes of its text."""
 
 
-def read_json(stream: IO[bytes], guide: ReadContext) -> RawData:
+def read_json(stream: IO[bytes], context: ReadContext) -> RawData:
     start = stream.tell()
-    check_decoded_size(_PYTHON_OBJECTS * (stream.seek(0, io.SEEK_END) - start), guide.limits)
+    check_decoded_size(_PYTHON_OBJECTS * (stream.seek(0, io.SEEK_END) - start), context.limits)
     stream.seek(start)
     data = stream.read()
     if not re.match(rb"\s*[\[{][^\n]*[\]}][ \t\r]*\n\s*[\[{]", data):
-        return from_records(_rows_within(parse_json(data, guide.limits)), guide)
+        return from_records(_rows_within(parse_json(data, context.limits)), context)
     rows = []
     for number, line in enumerate(io.BytesIO(data), 1):
         try:
             if line.strip():
-                rows.append(parse_json(line.rstrip(), guide.limits))
+                rows.append(parse_json(line.rstrip(), context.limits))
         except Unreadable as error:
             raise Unreadable(error.detail.replace("line 1,", f"line {number},"), code=error.code) from None
-    return from_records(rows, guide)
+    return from_records(rows, context)
 
 
-def from_records(rows: list[Any], guide: ReadContext) -> RawData:
+def from_records(rows: list[Any], context: ReadContext) -> RawData:
     if not rows:
         raise no_rows("The list")
     as_lists = isinstance(rows[0], list)
+    expected = f"a list of {len(rows[0])} values, like the first" if as_lists else "an object of columns"
     for index, row in enumerate(rows):
         if not (isinstance(row, list) and len(row) == len(rows[0]) if as_lists else isinstance(row, dict)):
-            expected = (
-                f"a list of {len(rows[0])} values, like the first" if as_lists else "an object of columns"
-            )
             raise invalid_rows([Fault(row=index, message=f"The row must be {expected}.")])
-    if as_lists:
-        check_width(len(rows[0]), guide.limits)
-        names = positional_names(len(rows[0]), guide)
-        cells = zip(names, zip(*rows, strict=True), strict=True)
-        return _table([RawColumn.of(name, values, quoted=True) for name, values in cells], headed=False)
+    data = _from_lists(rows, context) if as_lists else _from_objects(rows, context)
+    if not data.columns:
+        raise Invalid("The rows have no columns. Give each row at least one value.", code="no_columns")
+    return data
+
+
+def _from_lists(rows: list[list[Any]], context: ReadContext) -> RawData:
+    check_width(len(rows[0]), context.limits)
+    cells = zip(positional_names(len(rows[0]), context), zip(*rows, strict=True), strict=True)
+    return RawData([RawColumn.of(name, values, quoted=True) for name, values in cells], headed=False)
+
+
+def _from_objects(rows: list[dict[str, Any]], context: ReadContext) -> RawData:
     keys: dict[str, Any] = {}
     for row in rows:
         keys |= row
-        check_width(len(keys), guide.limits)
-    check_decoded_size(8 * len(rows) * len(keys), guide.limits)
-    names, warnings = header_names(list(keys), guide)
+        check_width(len(keys), context.limits)
+    check_decoded_size(8 * len(rows) * len(keys), context.limits)
+    names, warnings = header_names(list(keys), context)
     columns = []
     for key, name in zip(keys, names, strict=True):
         columns.append(RawColumn.of(name, [row.get(key) for row in rows], quoted=True))
         columns[-1].unnamed = not key.strip()
-    table = _table(columns, headed=True)
-    table.warnings = warnings
-    return table
-
-
-def _table(columns: list[RawColumn], *, headed: bool) -> RawData:
-    if not columns:
-        raise Invalid("The rows have no columns. Give each row at least one value.", code="no_columns")
-    return RawData(columns, headed=headed)
+    return RawData(columns, warnings=warnings)
 
 
 def _rows_within(document: Any) -> list[Any]:

@@ -17,19 +17,19 @@ _PAIR = r"\d+:[^\s:,;|]+"
 _START = re.compile(rf"(?:[^\s:,;|]+\s+)?(?:qid:\d+\s+)?{_PAIR}\s+\d+:|[-+\d.eE]+\s+(?:qid:\d+\s+)?{_PAIR}$")
 
 
-def is_libsvm(lines: list[str], guide: ReadContext) -> bool:
-    if guide.options.delimiter or guide.options.header:
+def is_libsvm(lines: list[str], context: ReadContext) -> bool:
+    if context.options.delimiter or context.options.header:
         return False
     rows = [row for line in lines if (row := line.partition("#")[0].strip())]
     # A row of zeros is its label alone.
     with_values = [row for row in rows if not re.fullmatch(r"[-+\d.eE]+", row)]
-    if guide.trained.index_base is not None and len(guide.inputs) > 1:
+    if context.trained.index_base is not None and len(context.inputs) > 1:
         return all(_START.match(row) or re.match(r"\d+:", row) for row in with_values[:1])
     matching = [_START.match(row) is not None for row in with_values]
     return bool(matching) and matching[0] and 2 * sum(matching) >= len(matching)
 
 
-def read_libsvm(stream: IO[bytes], guide: ReadContext) -> RawData:
+def read_libsvm(stream: IO[bytes], context: ReadContext) -> RawData:
     labels: list[str] = []
     counts, indices, values = array("q"), array("q"), array("d")
     while line := read_line(stream):
@@ -37,10 +37,10 @@ def read_libsvm(stream: IO[bytes], guide: ReadContext) -> RawData:
             continue
         label = "" if ":" in words[0] else words.pop(0)
         pairs = _pairs(words, len(labels))
-        if guide.signature is None:
-            check_width(max(pairs, default=0), guide.limits)
+        if context.signature is None:
+            check_width(max(pairs, default=0), context.limits)
         else:
-            pairs = {index: value for index, value in pairs.items() if index <= guide.limits.max_columns}
+            pairs = {index: value for index, value in pairs.items() if index <= context.limits.max_columns}
         labels.append(label)
         counts.append(len(pairs))
         indices.extend(pairs)
@@ -50,21 +50,22 @@ def read_libsvm(stream: IO[bytes], guide: ReadContext) -> RawData:
     rows, columns = np.repeat(np.arange(len(labels)), counts), np.frombuffer(indices, np.int64)
     base: Literal[0, 1] = 0 if 0 in columns else 1
     names = [f"column_{index}" for index in range(base, int(columns.max(initial=1)) + 1)]
-    if guide.signature is not None:
-        reading = guide.signature.reading
+    if context.signature is not None:
+        reading = context.signature.reading
         if reading.index_base == 1 and base == 0:
             message = "Index 0 is used, but the training file's indices start at 1. Add 1 to each index."
             raise invalid_rows([Fault(row=int(rows[columns == 0][0]), message=message)])
         if reading.index_base is None:
-            names = guide.inputs or names
+            names = context.inputs or names
         else:
             base, names = reading.index_base, [name for name in reading.columns if name != LABEL]
-    check_decoded_size(8 * len(labels) * len(names), guide.limits)
+    check_decoded_size(8 * len(labels) * len(names), context.limits)
     table = np.zeros((len(names), len(labels)))
     known = columns - base < len(names)
     table[columns[known] - base, rows[known]] = np.frombuffer(values)[known]
     read = [RawColumn(name, column) for name, column in zip(names, table, strict=True)]
-    if labelled := any(labels) and LABEL not in names:
+    labelled = any(labels) and LABEL not in names
+    if labelled:
         read.insert(0, RawColumn.of(LABEL, labels))
     return RawData(read, label=LABEL if labelled else None, index_base=base, decimal=".")
 

@@ -23,7 +23,7 @@ Header = tuple[tuple[int, ...], bool, np.dtype[Any]]
 
 
 def load_npy(data: bytes, limits: Limits) -> Array:
-    """A read-only view of the data."""
+    """An npy file's array, as a read-only view of its bytes."""
     size_bytes = 2 if data[6:7] == b"\x01" else 4  # after the magic string and the version
     start = 8 + size_bytes + int.from_bytes(data[8 : 8 + size_bytes], "little")
     read = _usual_header if start <= USUAL_HEADER_BYTES else _usual_header.__wrapped__
@@ -34,7 +34,7 @@ def load_npy(data: bytes, limits: Limits) -> Array:
 
 @lru_cache(maxsize=256)
 def _usual_header(header: bytes) -> Header:
-    """numpy compiles a header as Python, which takes longer than scoring a row."""
+    """Parse a header, with a cache: numpy compiles it as Python, which takes longer than scoring a row."""
     return _npy_header(io.BytesIO(header))
 
 
@@ -60,9 +60,8 @@ def _npy_header(stream: IO[bytes]) -> Header:
         with warnings.catch_warnings(action="ignore"):
             shape, order, dtype = read_header(stream)
     except (ValueError, TypeError, SyntaxError, TokenError, RecursionError, IndexError, OverflowError):
-        raise Unreadable(
-            "This is not an npy array, or its header is damaged. Write it with numpy.save."
-        ) from None
+        message = "This is not an npy array, or its header is damaged. Write it with numpy.save."
+        raise Unreadable(message) from None
     if dtype.hasobject:
         raise Invalid(
             "The array holds pickled Python objects, which are never loaded. Save it with a numeric or "
@@ -86,7 +85,7 @@ def _check(shape: tuple[int, ...], dtype: np.dtype[Any], available: int, limits:
 
 
 def _fill(stream: IO[bytes], count: int, dtype: np.dtype[Any]) -> Array:
-    """Read in pieces, since a whole archive member would be held twice."""
+    """Read an array in chunks, since a whole archive member would be held twice."""
     raw = np.empty(count * dtype.itemsize, np.uint8)
     for start in range(0, len(raw), 4 * MIB):
         part = raw[start : start + 4 * MIB]

@@ -1,4 +1,4 @@
-"""Parquet."""
+"""Reading a Parquet file."""
 
 from typing import IO
 
@@ -13,40 +13,31 @@ from modelkiln.models.data.text.polars_columns import text_column
 from modelkiln.models.data.values.numbers import EXACT_INTEGERS
 
 _TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
+_DAMAGE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError, OverflowError)
 
 
-def read_parquet(stream: IO[bytes], guide: ReadContext) -> RawData:
+def read_parquet(stream: IO[bytes], context: ReadContext) -> RawData:
     try:
         table = pl.scan_parquet(stream.read())
         schema = table.collect_schema()
-        check_width(len(schema), guide.limits)
+        check_width(len(schema), context.limits)
         rows = table.select(pl.len()).collect().item()
-        check_decoded_size(8 * rows * len(schema), guide.limits)
+        check_decoded_size(8 * rows * len(schema), context.limits)
         if not rows or not schema:
             raise no_rows()
-        names, warnings = header_names(schema.names(), guide)
+        names, warnings = header_names(schema.names(), context)
         # Lists and bytes are never read: the row count does not bound their size.
-        flat = [
-            at for at, dtype in enumerate(schema.dtypes()) if not dtype.is_nested() and dtype != pl.Binary
-        ]
-        series = (
-            dict(zip(flat, table.select(pl.nth(flat)).collect().get_columns(), strict=True)) if flat else {}
-        )
+        flat = [at for at, kind in enumerate(schema.dtypes()) if not kind.is_nested() and kind != pl.Binary]
+        series = dict(zip(flat, table.select(pl.nth(flat)).collect(), strict=True)) if flat else {}
         # One long string, repeated, is small in the file.
         texts = (each.cast(pl.String) for each in series.values() if each.dtype in _TEXT_TYPES)
         text_bytes = sum(int(each.str.len_bytes().cast(pl.Int64).sum()) for each in texts)
-        check_decoded_size(8 * rows * len(schema) + text_bytes, guide.limits)
+        check_decoded_size(8 * rows * len(schema) + text_bytes, context.limits)
         columns = [
             _column(name, series.pop(at)) if at in series else RawColumn(name, np.zeros(rows, np.int8), [[]])
             for at, name in enumerate(names)
         ]
-    except (
-        pl.exceptions.PolarsError,
-        pl.exceptions.PanicException,
-        OSError,
-        ValueError,
-        OverflowError,
-    ) as error:
+    except _DAMAGE as error:
         raise Unreadable("The Parquet file is damaged or cut off. Write it and send it again.") from error
     for column, written in zip(columns, schema, strict=True):
         column.unnamed = not written.strip()

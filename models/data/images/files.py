@@ -13,7 +13,7 @@ from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.common.errors import KilnError, Unreadable
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Array
-from modelkiln.models.data.images.pixels import EIGHT_BIT, fit_images
+from modelkiln.models.data.images.pixels import EIGHT_BIT, fit_images, require_image
 from modelkiln.models.data.raw.limits import check_decoded_size, too_many_pixels
 
 pillow_heif.register_heif_opener()
@@ -26,7 +26,7 @@ _QUARTER_TURNS = (5, 6, 7, 8)
 
 
 class NotAPicture(Unreadable):
-    pass
+    """The file is in no picture format, as opposed to being a damaged picture."""
 
 
 def picture_size(stream: IO[bytes], limits: Limits) -> tuple[int, int]:
@@ -54,10 +54,10 @@ def read_picture(stream: IO[bytes], size: tuple[int, int], limits: Limits) -> Ar
 
 def picture_for(stream: IO[bytes], signature: Signature, limits: Limits) -> Array:
     """A picture as one row of the graph's input, resized by the same steps as the training pictures."""
-    assert signature.image is not None
+    image = require_image(signature)
     stored = signature.reading.image_size if signature.reading.pictures else None
-    pixels = read_picture(stream, stored or signature.image.shape[:2], limits)
-    return np.asarray(fit_images(pixels[None], signature.image, EIGHT_BIT)[0])
+    pixels = read_picture(stream, stored or image.shape[:2], limits)
+    return np.asarray(fit_images(pixels[None], image, EIGHT_BIT)[0])
 
 
 @contextmanager

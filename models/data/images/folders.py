@@ -19,7 +19,7 @@ class Place(NamedTuple):
 
 
 def places(names: list[str]) -> list[Place]:
-    """A label is the first folder in which the paths differ, apart from a division into train and test."""
+    """Each picture's label, the first folder in which the paths differ, and its train or test folder."""
     paths = [unicodedata.normalize("NFC", name).split("/")[:-1] for name in names]
     parts = [""] * len(names)
     while tops := {path[0] for path in paths if path}:
@@ -47,7 +47,7 @@ def places(names: list[str]) -> list[Place]:
     ]
 
 
-def held_out(parts: list[str], labelled: list[bool]) -> HeldOutFolder | None:
+def find_test_folder(parts: list[str], labelled: list[bool]) -> HeldOutFolder | None:
     """The test folder, or else the one for validation. Where others have labels, it needs some too."""
     usable = labelled if any(labelled) else [True] * len(parts)
     for role in ("test", "val"):

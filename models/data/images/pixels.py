@@ -1,11 +1,9 @@
 """Arrays of pixels, (n, height, width, channels): their units, and fitting them to a model."""
 
-import math
-
 import numpy as np
 
-from modelkiln.models.artifact.signature import ImageInput
-from modelkiln.models.common.errors import Fault, Invalid, invalid_rows
+from modelkiln.models.artifact.signature import ImageInput, Signature
+from modelkiln.models.common.errors import MAX_FAULTS, Fault, Invalid, invalid_rows, listing
 from modelkiln.models.common.types import Array
 
 EIGHT_BIT = (0.0, 255.0)
@@ -23,24 +21,25 @@ def pixel_range_of(pixels: Array) -> tuple[float, float]:
 
 def as_float32(pixels: Array) -> Array:
     """The pixels as float32, or the faults of the rows that hold NaN or Infinity."""
-    if pixels.dtype.kind == "f":
-        axes = tuple(range(1, pixels.ndim))
-        extremes = np.maximum(pixels.max(axis=axes), -pixels.min(axis=axes)).astype(np.float64)
-        if len(bad := np.flatnonzero(~(extremes <= _FLOAT32_MAX))):
-            message = "The image has a pixel that is missing, NaN or Infinity. Give every pixel a number."
-            raise invalid_rows([Fault(row=row, message=message) for row in bad[:20].tolist()])
-    return np.ascontiguousarray(pixels, np.float32)
+    if float(pixels.min()) >= -_FLOAT32_MAX and float(pixels.max()) <= _FLOAT32_MAX:
+        return np.ascontiguousarray(pixels, np.float32)
+    bad = [row for row, image in enumerate(pixels) if not float(np.abs(image).max()) <= _FLOAT32_MAX]
+    message = "The image has a pixel that is missing, NaN or Infinity. Give every pixel a number."
+    raise invalid_rows([Fault(row=row, message=message) for row in bad[:MAX_FAULTS]])
 
 
-def image_shapes(image: ImageInput) -> set[tuple[int, ...]]:
-    """The shapes in which one image may be sent as numbers."""
-    return {image.shape, image.shown_shape, (math.prod(image.shape),)}
+def require_image(signature: Signature) -> ImageInput:
+    """The model's image input. A model of tables refuses the images that were sent to it."""
+    if signature.image is None:
+        names = listing(signature.kind.column_names)
+        raise Invalid(f"The model takes rows of a table, not images. Send the columns {names}.")
+    return signature.image
 
 
 def images_from_array(values: Array, image: ImageInput, stored: tuple[int, int] | None) -> Array:
     """Numbers in the training data's units, as the graph's input. `stored` is the dataset's own size."""
     height, width, channels = image.shape
-    if values.shape[1:] in image_shapes(image):
+    if values.shape[1:] in image.array_shapes:
         return as_float32(values.reshape(-1, *image.shape))
     if values.shape[1:] == (channels, height, width):
         return as_float32(values.transpose(0, 2, 3, 1))

@@ -9,8 +9,8 @@ import numpy as np
 from modelkiln.models.artifact.read_options import Mark, Notation, Reading
 from modelkiln.models.artifact.signature import STRING_TYPES
 from modelkiln.models.common.errors import Fault, invalid_rows, listing
-from modelkiln.models.data.infer.column_types import Survey, survey
-from modelkiln.models.data.infer.warnings import doubts, doubts_of_table, unread_labels
+from modelkiln.models.data.infer.column_types import ColumnFormat, infer_format
+from modelkiln.models.data.infer.warnings import column_warnings, kept_total_warnings, table_warnings
 from modelkiln.models.data.raw.table import RawColumn, RawData, ReadContext
 from modelkiln.models.data.values.cells import CellReader
 from modelkiln.models.data.values.totals import total_rows, totals_notice
@@ -22,42 +22,43 @@ _MOST_TABLES = 3
 Choice = TypeVar("Choice")
 
 
-def typed_table(raws: list[RawColumn], data: RawData, guide: ReadContext) -> Dataset:
+def infer_table(raws: list[RawColumn], data: RawData, context: ReadContext) -> Dataset:
     """A training file's columns in their types, with warnings and a record of how they were read."""
-    options = guide.options
-    surveys = [survey(raw, options.missing, options.types.get(raw.name)) for raw in raws]
-    _find_dotted_codes(raws, surveys, data, guide)
-    _refuse_second_header(raws, surveys)
-    conventions = Conventions(surveys, data, guide)
+    options = context.options
+    formats = [infer_format(raw, options.missing, options.types.get(raw.name)) for raw in raws]
+    _find_dotted_codes(raws, formats, data, context)
+    _refuse_second_header(raws, formats)
+    conventions = Conventions(formats, data, context)
     table = Dataset([], data.images, reading=Reading(decimal=conventions.decimal))
     labelled: dict[str, list[int]] = {}
-    for raw, found in zip(raws, surveys, strict=True):
-        reader = conventions.settle(_first_reader(raw, found, options.missing), found)
+    for raw, found in zip(raws, formats, strict=True):
+        reader = conventions.resolve(_first_reader(raw, found, options.missing), found)
         column = Column(raw.name, found.type, raw.read(reader), found.spellings, raw.unnamed)
         table.columns.append(column)
-        table.warnings += doubts(column, raw, found, reader, options)
+        table.warnings += column_warnings(column, raw, found, reader, options)
         _record(table.reading, column, found, reader, options.latest_year)
-        if found.labels:
-            labelled[raw.name] = np.flatnonzero(np.isin(raw.texts, found.labels)[raw.values]).tolist()
+        if found.total_labels:
+            labelled[raw.name] = np.flatnonzero(raw.holds(found.total_labels)).tolist()
     table.marked_totals = sorted({row for rows in labelled.values() for row in rows})
-    if len(totals := total_rows(table)):
+    totals = total_rows(table)
+    if len(totals):
         table.warnings.append(totals_notice(totals))
-    table.warnings += unread_labels(raws, labelled, set(totals.tolist()))
-    table.warnings += doubts_of_table(table.columns) if data.images is None else []
+    table.warnings += kept_total_warnings(raws, labelled, set(totals.tolist()))
+    table.warnings += table_warnings(table.columns)
     return table
 
 
-def _refuse_second_header(raws: list[RawColumn], surveys: list[Survey]) -> None:
-    """A row with a different word in each column of values, and rows below it, heads another table."""
-    valued = [
-        (raw, found) for raw, found in zip(raws, surveys, strict=True) if found.type not in STRING_TYPES
-    ]
+def _refuse_second_header(raws: list[RawColumn], formats: list[ColumnFormat]) -> None:
+    """Refuse a second table, whose header is a row with a different word in each column of values."""
+    valued = [pair for pair in zip(raws, formats, strict=True) if pair[1].type not in STRING_TYPES]
     if len(valued) < 2 or not all(found.strays and not raw.quoted for raw, found in valued):
         return
-    worded = np.logical_and.reduce([np.isin(raw.texts, found.strays)[raw.values] for raw, found in valued])
+    worded = np.logical_and.reduce([raw.holds(found.strays) for raw, found in valued])
     # Words that stand for no value come again and again, as a header's do not.
-    rows = np.flatnonzero(worded[:-2])
-    for row in rows.tolist() if len(rows) <= _MOST_TABLES else ():
+    rows = np.flatnonzero(worded[:-2]).tolist()
+    if len(rows) > _MOST_TABLES:
+        return
+    for row in rows:
         words = [raw.texts[raw.values[row]] for raw, _ in valued]
         if len(set(words)) == len(words):
             message = (
@@ -68,20 +69,20 @@ def _refuse_second_header(raws: list[RawColumn], surveys: list[Survey]) -> None:
 
 
 def _find_dotted_codes(
-    raws: list[RawColumn], surveys: list[Survey], data: RawData, guide: ReadContext
+    raws: list[RawColumn], formats: list[ColumnFormat], data: RawData, context: ReadContext
 ) -> None:
-    """123.456.789 is a number where the file has a decimal comma, and a code where it has a decimal point."""
-    marks = {mark for found in surveys if not found.dotted for mark in found.marks} | {data.decimal}
-    marks = {guide.options.decimal} if guide.options.decimal else marks
-    for at, found in enumerate(surveys):
-        if found.dotted and raws[at].name not in guide.options.types and "," not in marks:
-            one_length = len(set(map(len, found.dotted))) == 1 and data.delimiter != ";"
+    """Make columns such as 123.456.789 categories, unless the file has a decimal comma."""
+    marks = {mark for found in formats if not found.dotted for mark in found.marks} | {data.decimal}
+    marks = {context.options.decimal} if context.options.decimal else marks
+    for at, found in enumerate(formats):
+        if found.dotted and raws[at].name not in context.options.types and "," not in marks:
+            one_length = len(set(map(len, found.dotted))) == 1 and data.read_as.delimiter != ";"
             if "." in marks or one_length:
-                surveys[at] = Survey("category", dotted=found.dotted)
+                formats[at] = ColumnFormat("category", dotted=found.dotted)
 
 
-def _first_reader(raw: RawColumn, found: Survey, missing: list[str]) -> CellReader:
-    """What the column's own cells show of how to read it."""
+def _first_reader(raw: RawColumn, found: ColumnFormat, missing: list[str]) -> CellReader:
+    """A reader that knows only what the column's own cells show."""
     notation = Notation(duration=found.duration, bounds=bool(found.bounds), composed=found.type == "text")
     if found.type == "datetime" and not found.time_of_day:
         notation = Notation(year_first=None, latest_year=latest_year(raw.name, years_of(found.short_years)))
@@ -95,9 +96,9 @@ def _first_reader(raw: RawColumn, found: Survey, missing: list[str]) -> CellRead
 
 
 def _record(
-    reading: Reading, column: Column, found: Survey, reader: CellReader, stated_year: int | None
+    reading: Reading, column: Column, found: ColumnFormat, reader: CellReader, stated_year: int | None
 ) -> None:
-    """Notes how a column was read, for the files and rows that a model of it will score."""
+    """Record how a column was read, for the files and rows that a model of it will score."""
     name, notation = column.name, reader.notation
     if found.type == "number" and reader.decimal and (found.grouped or reader.decimal != reading.decimal):
         reading.decimals[name] = reader.decimal
@@ -109,9 +110,8 @@ def _record(
         reading.times.append(name)
     elif found.type == "datetime" and not (found.short_years or stated_year):
         some = column.values[:: 1 + len(column.values) // 1000]
-        notation = notation.model_copy(
-            update={"latest_year": century_around(years_of(some[~np.isnan(some)]))}
-        )
+        latest = century_around(years_of(some[~np.isnan(some)]))
+        notation = notation.model_copy(update={"latest_year": latest})
     if notation != Notation():
         reading.notations[name] = notation
 
@@ -119,16 +119,16 @@ def _record(
 class Conventions:
     """What all of a file's columns show, which settles the columns that show nothing themselves."""
 
-    def __init__(self, surveys: Collection[Survey], data: RawData, guide: ReadContext) -> None:
-        self._guide, self._delimiter = guide, data.delimiter
-        self._marks = {mark for found in surveys for mark in found.marks}
+    def __init__(self, formats: Collection[ColumnFormat], data: RawData, context: ReadContext) -> None:
+        self._context, self._delimiter = context, data.read_as.delimiter
+        self._marks = {mark for found in formats for mark in found.marks}
         self._marks |= {data.decimal} if data.decimal else set()
-        self._orders = {order for found in surveys for order in found.orders}
-        self.decimal: Mark | None = guide.options.decimal or _only(self._marks)
+        self._orders = {order for found in formats for order in found.orders}
+        self.decimal: Mark | None = context.options.decimal or _only(self._marks)
 
-    def settle(self, reader: CellReader, found: Survey) -> CellReader:
+    def resolve(self, reader: CellReader, found: ColumnFormat) -> CellReader:
         """The reader for a column of this file, from one that knows only what training found."""
-        day_first = self._guide.options.day_first
+        day_first = self._context.options.day_first
         if day_first is None:
             day_first = reader.day_first
         # With both orders in one column, either choice makes the reader name a row that does not fit.
@@ -137,10 +137,10 @@ class Conventions:
         reader = replace(reader, day_first=day_first, notation=self._years(reader.notation, found))
 
         # A file that was saved another way than the training file may have another decimal mark.
-        trained = self._guide.trained
+        trained = self._context.trained
         marks_alike = self._marks <= {trained.decimal, *trained.decimals.values()}
-        if self._guide.options.decimal or found.marks:
-            decimal = self._guide.options.decimal or _only(found.marks)
+        if self._context.options.decimal or found.marks:
+            decimal = self._context.options.decimal or _only(found.marks)
         elif reader.decimal and not self._marks and self._delimiter is None:
             return reader
         elif reader.decimal and marks_alike and self._delimiter == trained.delimiter:
@@ -151,8 +151,8 @@ class Conventions:
         plain_points = decimal is None and self._delimiter != ";" and not found.doubtful_points
         return replace(reader, decimal=decimal, plain_points=plain_points)
 
-    def _years(self, notation: Notation, found: Survey) -> Notation:
-        options = self._guide.options
+    def _years(self, notation: Notation, found: ColumnFormat) -> Notation:
+        options = self._context.options
         # Whoever says that the day comes first, or the month, says that the year does not.
         implied = None if options.day_first is None else False
         answers = (options.year_first, notation.year_first, found.year_first, implied)

@@ -1,4 +1,4 @@
-"""Warnings about what was read: the things that a careful colleague would ask about."""
+"""Warnings about columns that may not have been read as the user meant."""
 
 import json
 import re
@@ -9,10 +9,10 @@ import numpy as np
 from modelkiln.models.artifact.read_options import ReadOptions
 from modelkiln.models.common.errors import Notice, listing, quote
 from modelkiln.models.common.types import Array
-from modelkiln.models.data.infer.column_types import Survey
+from modelkiln.models.data.infer.column_types import ColumnFormat
 from modelkiln.models.data.raw.column_names import folded
 from modelkiln.models.data.raw.table import RawColumn
-from modelkiln.models.data.values.cells import NO_VALUE, CellReader, canonical, spell
+from modelkiln.models.data.values.cells import NO_VALUE, CellReader, as_text, canonical
 from modelkiln.models.data.values.dates import seconds_of
 from modelkiln.models.data.values.years import years_of
 from modelkiln.models.dataset.table import Column
@@ -20,18 +20,8 @@ from modelkiln.models.dataset.table import Column
 _NINES = [10.0**digits - step for digits in range(2, 11) for step in (1, 0.1, 0.01)]
 _CUSTOMARY = (-1, -9, -100, -200, -888, -1000, -32768, 32767, 65535)
 _PLACEHOLDERS = {*_NINES, *(-nines for nines in _NINES), *map(float, _CUSTOMARY)}
-_NO_DATES = {
-    seconds_of(date.fromisoformat(day)): day
-    for day in (
-        "0001-01-01",
-        "1753-01-01",
-        "1899-12-30",
-        "1899-12-31",
-        "1900-01-01",
-        "1970-01-01",
-        "9999-12-31",
-    )
-}
+_NULL_DAYS = "0001-01-01 1753-01-01 1899-12-30 1899-12-31 1900-01-01 1970-01-01 9999-12-31"
+_NO_DATES = {seconds_of(date.fromisoformat(day)): day for day in _NULL_DAYS.split()}
 _YEAR = 365 * 86400
 _MOST_CATEGORIES = 1000
 _DATE_NAME = re.compile(r"(?i)(?<![a-z])date|date\b|datum|fecha|timestamp|day\b")
@@ -44,8 +34,8 @@ _NEARLY_VALUE = re.compile(
 _GARBLED = re.compile(r"[ÂÃ][\x80-\xbfŒœŠšŸŽžƒˆ˜–—‘-„†-•…‰‹›€™]|â€|ï»¿|[À-ÿ]{5}")
 
 
-def doubts(
-    column: Column, raw: RawColumn, found: Survey, reader: CellReader, options: ReadOptions
+def column_warnings(
+    column: Column, raw: RawColumn, found: ColumnFormat, reader: CellReader, options: ReadOptions
 ) -> list[Notice]:
     messages = {}
     name = quote(column.name)
@@ -55,7 +45,7 @@ def doubts(
             "If those stand for no value, list them in `missing`."
         )
     elif found.strays:
-        rows = np.flatnonzero(np.isin(raw.texts, found.strays[:1])[raw.values])
+        rows = np.flatnonzero(raw.holds(found.strays[:1]))
         kind = "number" if column.type == "number" else "time" if found.time_of_day else "date"
         messages["unreadable_values"] = (
             f"{name} holds {kind}s, apart from {listing(found.strays, 5)} (first in row {rows[0]}), read as "
@@ -105,13 +95,13 @@ def doubts(
             "all of it as UTF-8."
         )
     if column.type == "category":
-        messages |= _of_categories(name, raw.texts, options.missing)
+        messages |= _category_warnings(name, raw.texts, options.missing)
     elif column.type in ("number", "datetime"):
-        messages |= _of_numbers(column)
+        messages |= _number_warnings(column)
     return [Notice(code=code, message=message, column=column.name) for code, message in messages.items()]
 
 
-def doubts_of_table(columns: list[Column]) -> list[Notice]:
+def table_warnings(columns: list[Column]) -> list[Notice]:
     if len(columns) == 1 and re.search(r"\S[,;|\t]\S", columns[0].name):
         message = (
             f"There is one column, {quote(columns[0].name)}. If each row is wrapped in quotes or stands in "
@@ -121,32 +111,35 @@ def doubts_of_table(columns: list[Column]) -> list[Notice]:
     return []
 
 
-def unread_labels(raws: list[RawColumn], labelled: dict[str, list[int]], totals: set[int]) -> list[Notice]:
-    """Of words such as `Total` among a column's values, in rows that turned out to sum up nothing."""
-    notices = []
+def kept_total_warnings(
+    raws: list[RawColumn], labelled: dict[str, list[int]], totals: set[int]
+) -> list[Notice]:
+    """Warnings of words such as `Total` among values, in rows that turned out to sum up nothing."""
+    warnings = []
     for raw in raws:
         if rows := [row for row in labelled.get(raw.name, ()) if row not in totals]:
             message = (
                 f"{quote(raw.name)} holds {quote(raw.texts[raw.values[rows[0]]])} in row {rows[0]}, read as "
                 "missing. The row sums no others, and was kept. If it is a total, remove it."
             )
-            notices.append(Notice(code="unreadable_values", message=message, column=raw.name))
-    return notices
+            warnings.append(Notice(code="unreadable_values", message=message, column=raw.name))
+    return warnings
 
 
-def _of_categories(name: str, texts: list[str], missing: list[str]) -> dict[str, str]:
+def _category_warnings(name: str, texts: list[str], missing: list[str]) -> dict[str, str]:
     messages = {}
     if kept := sorted({text for text in texts if text and text.lower() in NO_VALUE} - set(missing)):
         messages["missing_or_category"] = (
             f"{name} holds {listing(kept)}, kept as a category. If that stands for no value, list it in "
             "`missing`."
         )
-    if alike := _near_twins(texts):
+    if alike := _similar_pair(texts):
         messages["similar_categories"] = (
             f"{name} holds {listing(alike)}, kept as different categories. If they are one, merge them."
         )
     texts = texts[:_MOST_CATEGORIES]
-    if len(nearly := list(filter(_NEARLY_VALUE.fullmatch, texts))) > max(10, 0.9 * len(texts)):
+    nearly = list(filter(_NEARLY_VALUE.fullmatch, texts))
+    if len(nearly) > max(10, 0.9 * len(texts)):
         messages["values_as_categories"] = (
             f"{name} holds {listing(nearly, 3)}, read as categories. If they are numbers, remove the units; "
             "if they are dates, write them as 2026-04-03."
@@ -154,29 +147,26 @@ def _of_categories(name: str, texts: list[str], missing: list[str]) -> dict[str,
     return messages
 
 
-def _of_numbers(column: Column) -> dict[str, str]:
+def _number_warnings(column: Column) -> dict[str, str]:
     messages, name, values = {}, quote(column.name), column.values
     ends = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
     if placeholders := _placeholders(values, ends, dates=column.type == "datetime"):
         count = np.count_nonzero(np.isin(values, placeholders))
-        texts = list(map(_NO_DATES.__getitem__ if column.type == "datetime" else spell, placeholders))
+        texts = list(map(_NO_DATES.__getitem__ if column.type == "datetime" else as_text, placeholders))
         messages["placeholder"] = (
             f"{name} holds {' or '.join(texts)} in {count:,} of its rows, far from its other values. If that "
             f"stands for no value, set `missing` to {json.dumps(texts)}."
         )
-    if (
-        _DATE_NAME.search(column.name)
-        and any(low < ends[0] and ends[1] < high for low, high in _DATES_AS_NUMBERS)
-        and column.type == "number"
-    ):
+    in_range = any(low < ends[0] and ends[1] < high for low, high in _DATES_AS_NUMBERS)
+    if column.type == "number" and in_range and _DATE_NAME.search(column.name):
         messages["dates_as_numbers"] = (
-            f"{name} holds numbers such as {spell(ends[0])}. If they are dates, make it a datetime with "
+            f"{name} holds numbers such as {as_text(ends[0])}. If they are dates, make it a datetime with "
             "`types`, so that weekdays and seasons count."
         )
     return messages
 
 
-def _near_twins(texts: list[str]) -> list[str]:
+def _similar_pair(texts: list[str]) -> list[str]:
     """Two categories that differ only by case, width, spacing or a full stop. In short codes, case counts."""
     seen: dict[str, str] = {}
     for text in texts if len(texts) <= _MOST_CATEGORIES else ():
@@ -190,8 +180,9 @@ def _placeholders(values: Array, extremes: tuple[float, float], *, dates: bool) 
     """Customary stand-ins for a missing value, at the ends of the column and apart from the rest."""
     ends = sorted(set(extremes).intersection(_NO_DATES if dates else _PLACEHOLDERS))
     rest = values[~np.isin(values, ends) & ~np.isnan(values)] if ends else values[:0]
-    if len(rest) < 3 or (low := float(rest.min())) == (high := float(rest.max())):
+    if len(rest) < 3 or rest.min() == rest.max():
         return []
+    low, high = float(rest.min()), float(rest.max())
 
     def stands_apart(end: float) -> bool:
         count, gap = np.count_nonzero(values == end), max(low - end, end - high)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from modelkiln.models.artifact.read_options import Notation, Reading
-from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, Input, Signature
+from modelkiln.models.artifact.signature import NUMBERS, STRINGS, Input, Signature
 from modelkiln.models.common.errors import (
     MAX_FAULTS,
     Fault,
@@ -21,14 +21,14 @@ from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.models.data.inputs.json_images import ImageRows
 from modelkiln.models.data.raw.column_names import folded
-from modelkiln.models.data.values.cells import TRUTH, BadCell, CellReader, missing_numbers
+from modelkiln.models.data.values.cells import TRUTH, BadCell, CellReader, blank_out
 
 _PLAIN_OR_NULL = frozenset({int, float, type(None)})
 Picker = Callable[[Any], Sequence[Any]]
 
 
 def reader_for(column: Input, reading: Reading) -> CellReader:
-    """Reads a value that comes without a file around it, as the training file's column was read."""
+    """A reader for values that come with no file around them, set as for the training file's column."""
     return CellReader(
         column.type,
         reading.options.missing + reading.strays.get(column.name, []),
@@ -55,13 +55,37 @@ class _Lookup(dict[object, float | str]):
 
 
 class RowDecoder:
+    """Turns a request's rows into a batch, for either kind of input."""
+
     def __init__(self, signature: Signature, limits: Limits) -> None:
-        self._names = [column.name for column in signature.inputs]
-        self._images = signature.image and ImageRows(signature, limits)
+        self._decoder = ImageRows(signature, limits) if signature.image else TableRows(signature)
+
+    def rows(self, inputs: list[Any] | dict[str, Any]) -> Batch:
+        rows = [inputs] if isinstance(inputs, dict) else inputs
+        if not isinstance(rows, list) or not rows:
+            raise Invalid("`inputs` has no rows. Send a list of rows, or one object.", code="no_rows")
+        return self._decoder.rows(rows)
+
+    def array(self, values: Array) -> Batch:
+        """What `rows` gives for the same numbers as lists, so the first axis always counts the rows."""
+        if values.dtype.kind not in "biuf":
+            message = f"The array has dtype {values.dtype}. Send numbers, or send the rows as JSON or CSV."
+            raise Invalid(message)
+        if values.size == 0:
+            raise Invalid("The array has no rows. Send at least one.", code="no_rows")
+        return self._decoder.array(values)
+
+
+class TableRows:
+    """Decodes rows for a model of a table."""
+
+    def __init__(self, signature: Signature) -> None:
+        self._names = signature.kind.column_names
         self._readers = {column.name: reader_for(column, signature.reading) for column in signature.inputs}
         self._numbers = [column.name for column in signature.numbers]
         self._strings = [column.name for column in signature.strings]
-        self._missing = missing_numbers(signature.reading.options.missing, signature.reading.decimal)
+        reading = signature.reading
+        self._missing = CellReader("number", reading.options.missing, reading.decimal).missing_numbers
         unused = {column.name for column in signature.inputs if column.unused}
         position = {name: at for at, name in enumerate(self._names)}
         self._pickers: dict[type, list[Picker]] = {
@@ -75,27 +99,13 @@ class RowDecoder:
             if column.type != "number" or column.unused
         ]
 
-    def rows(self, inputs: list[Any] | dict[str, Any]) -> Batch:
-        rows = [inputs] if isinstance(inputs, dict) else inputs
-        if not isinstance(rows, list) or not rows:
-            raise Invalid("`inputs` has no rows. Send a list of rows, or one object.", code="no_rows")
-        if self._images:
-            return {IMAGES: self._images.rows(rows)}
+    def rows(self, rows: list[Any]) -> Batch:
         try:
-            return self._quickly(rows)
+            return self._decode_plain(rows)
         except (LookupError, TypeError, BadCell, OverflowError):
-            return self._carefully(rows)
+            return self._decode_any(rows)
 
     def array(self, values: Array) -> Batch:
-        """What `rows` gives for the same numbers as lists, so the first axis always counts the rows."""
-        if values.dtype.kind not in "biuf":
-            raise Invalid(
-                f"The array has dtype {values.dtype}. Send numbers, or send the rows as JSON or CSV."
-            )
-        if values.size == 0:
-            raise Invalid("The array has no rows. Send at least one.", code="no_rows")
-        if self._images:
-            return {IMAGES: self._images.array(values)}
         width = len(self._names)
         if values.shape[1:] != (width,):
             raise Invalid(
@@ -106,13 +116,10 @@ class RowDecoder:
         too_wide = values.dtype.itemsize > 8
         if self._strings or self._dates_and_booleans or too_wide or np.count_nonzero(np.isinf(values)):
             return self.rows((values.astype(float) if too_wide else values).tolist())
-        numbers = np.ascontiguousarray(values, np.float64)
-        return {
-            NUMBERS: np.where(np.isin(numbers, self._missing), np.nan, numbers) if self._missing else numbers
-        }
+        return {NUMBERS: blank_out(np.ascontiguousarray(values, np.float64), self._missing)}
 
-    def _quickly(self, rows: list[Any]) -> Batch:
-        """Raises at anything unusual, without saying what."""
+    def _decode_plain(self, rows: list[Any]) -> Batch:
+        """Decode rows of ordinary values quickly. Raises at anything unusual, without saying what."""
         numbers: list[Any] = []
         strings: list[Any] = []
         width = len(self._names)
@@ -140,7 +147,8 @@ class RowDecoder:
             batch[STRINGS] = np.array(strings, object).reshape(len(rows), -1)
         return batch
 
-    def _carefully(self, rows: list[Any]) -> Batch:
+    def _decode_any(self, rows: list[Any]) -> Batch:
+        """Decode cell by cell, and name each fault."""
         faults: list[Fault] = []
         numbers, strings = [], []
         for index, row in enumerate(rows):

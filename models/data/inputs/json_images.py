@@ -2,17 +2,16 @@
 
 import base64
 import io
-import math
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from modelkiln.models.artifact.signature import Signature
+from modelkiln.models.artifact.signature import IMAGES, Signature
 from modelkiln.models.common.errors import MAX_FAULTS, Fault, Invalid, Unreadable, invalid_rows, listing
 from modelkiln.models.common.settings import Limits
-from modelkiln.models.common.types import Array
-from modelkiln.models.data.images.pixels import images_from_array
+from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.data.images.pixels import images_from_array, require_image
 from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.values.cells import BadCell, CellReader
 
@@ -20,16 +19,17 @@ _PLAIN = frozenset({int, float})
 
 
 class ImageRows:
+    """Decodes rows for a model of images."""
+
     def __init__(self, signature: Signature, limits: Limits) -> None:
-        assert signature.image is not None
-        self._signature, self._limits, self._image = signature, limits, signature.image
+        self._signature, self._limits, self._image = signature, limits, require_image(signature)
 
-    def array(self, values: Array) -> Array:
+    def array(self, values: Array) -> Batch:
         check_decoded_size(4 * values.size, self._limits)
-        return images_from_array(values, self._image, self._signature.reading.image_size)
+        return {IMAGES: images_from_array(values, self._image, self._signature.reading.image_size)}
 
-    def rows(self, rows: list[Any]) -> Array:
-        check_decoded_size(4 * len(rows) * math.prod(self._image.shape), self._limits)
+    def rows(self, rows: list[Any]) -> Batch:
+        check_decoded_size(4 * len(rows) * self._image.row_size, self._limits)
         images, faults = [], []
         for index, row in enumerate(rows):
             try:
@@ -41,7 +41,7 @@ class ImageRows:
                     break
         if faults:
             raise invalid_rows(faults)
-        return np.array(images)
+        return {IMAGES: np.array(images)}
 
     def _picture(self, text: object) -> Array:
         from modelkiln.models.data.images.files import picture_for
@@ -73,7 +73,7 @@ class ImageRows:
         if not _PLAIN.issuperset(map(type, level)):
             level = list(map(CellReader("number", plain_points=True).read, level))
         try:
-            return np.asarray(self.array(np.array(level, np.float64).reshape(1, *shape))[0])
+            return np.asarray(self.array(np.array(level, np.float64).reshape(1, *shape))[IMAGES][0])
         except OverflowError:
             raise BadCell("A pixel is too large. Send pixels in the training data's units.") from None
         except Invalid as error:

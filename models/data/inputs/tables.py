@@ -10,37 +10,36 @@ from modelkiln.models.artifact.read_options import Notation
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRING_TYPES, STRINGS, Input, Signature
 from modelkiln.models.common.errors import MAX_FAULTS, Fault, Invalid, Notice, did_you_mean, listing
 from modelkiln.models.common.types import Array, Batch
-from modelkiln.models.data.images.pixels import as_float32, fit_images
-from modelkiln.models.data.infer.column_types import survey
+from modelkiln.models.data.images.pixels import as_float32, fit_images, require_image
+from modelkiln.models.data.infer.column_types import infer_format
 from modelkiln.models.data.infer.conventions import Conventions
 from modelkiln.models.data.inputs.json import reader_for
 from modelkiln.models.data.raw.table import LABEL, RawColumn, RawData, ReadContext
 from modelkiln.models.data.values.cells import CellReader
 from modelkiln.models.dataset.table import Column, Dataset
 
-_OTHER_UNITS = 8
-"""Two pixel ranges that differ by more than this factor are in different units."""
 
-
-def score_file(data: RawData, signature: Signature, guide: ReadContext) -> Batch:
+def file_to_batch(data: RawData, signature: Signature, context: ReadContext) -> Batch:
+    """A file's rows as the graph's inputs, read as the training file's were."""
     if data.images is not None:
-        check_takes_images(signature)
+        require_image(signature)
         return {IMAGES: data.images}
     columns = {column.name: column for column in data.columns}
-    candidates = [name for name in columns if name not in guide.keep]
-    if signature.unnamed and len(candidates) == len(guide.inputs) and columns.keys().isdisjoint(guide.inputs):
+    candidates = [name for name in columns if name not in context.keep]
+    names = context.inputs
+    if signature.unnamed and len(candidates) == len(names) and columns.keys().isdisjoint(names):
         data.warnings += by_position(candidates) if data.headed else []
-        columns = dict(zip(guide.inputs, map(columns.__getitem__, candidates), strict=True))
+        columns = {name: columns[candidate] for name, candidate in zip(names, candidates, strict=True)}
     inputs = _inputs(signature, candidates, columns)
-    surveys = {column.name: survey(columns[column.name], guide.missing, column.type) for column in inputs}
-    conventions = Conventions(surveys.values(), data, guide)
+    formats = {c.name: infer_format(columns[c.name], context.missing, c.type) for c in inputs}
+    conventions = Conventions(formats.values(), data, context)
 
     def read(column: Input) -> Array:
         trained = reader_for(column, signature.reading)
-        trained.missing = [*guide.options.missing, *trained.missing]
-        return columns[column.name].read(conventions.settle(trained, surveys[column.name]))
+        trained.missing = [*context.options.missing, *trained.missing]
+        return columns[column.name].read(conventions.resolve(trained, formats[column.name]))
 
-    return _batch(signature, inputs, len(data.columns[0].values), read)
+    return _batch(signature, inputs, data.rows, read)
 
 
 def by_position(names: list[str]) -> list[Notice]:
@@ -57,9 +56,9 @@ def by_position(names: list[str]) -> list[Notice]:
 def conform(dataset: Dataset, signature: Signature) -> Batch:
     """A stored dataset as the graph's inputs."""
     if dataset.images is not None:
-        check_takes_images(signature)
-        assert signature.image is not None
-        return {IMAGES: fit_images(dataset.images, signature.image, _units(dataset, signature))}
+        image, units = require_image(signature), dataset.pixel_range
+        same_units = units and not dataset.reading.pictures and image.in_same_units(units)
+        return {IMAGES: fit_images(dataset.images, image, None if same_units else units)}
     columns = {column.name: column for column in dataset.columns}
     if dataset.reading.index_base is not None:
         if (dataset.reading.index_base, signature.reading.index_base) == (0, 1):
@@ -112,7 +111,7 @@ def _inputs(signature: Signature, candidates: list[str], present: Collection[str
     inputs = signature.inputs
     if signature.image is not None:
         names = signature.image.columns or [name for name in candidates if name != LABEL]
-        if len(names) != math.prod(signature.image.shape):
+        if len(names) != signature.image.row_size:
             raise Invalid(
                 f"The table has {len(names)} columns, but the model takes images of shape "
                 f"{signature.image.shown_shape}. Send pictures, or a column for each pixel.",
@@ -127,17 +126,17 @@ def _inputs(signature: Signature, candidates: list[str], present: Collection[str
 def _batch(signature: Signature, inputs: list[Input], rows: int, read: Callable[[Input], Array]) -> Batch:
     if signature.image is not None:
         with np.errstate(over="ignore"):
-            pixels = _side_by_side([read(column) for column in inputs], rows, np.float32)
+            pixels = _stack_columns([read(column) for column in inputs], rows, np.float32)
         return {IMAGES: as_float32(pixels).reshape(rows, *signature.image.shape)}
     batch = {}
     for name, columns, blank in (NUMBERS, signature.numbers, math.nan), (STRINGS, signature.strings, ""):
         if columns:
             values = [np.full(rows, blank) if column.unused else read(column) for column in columns]
-            batch[name] = _side_by_side(values, rows, np.float64 if name == NUMBERS else object)
+            batch[name] = _stack_columns(values, rows, np.float64 if name == NUMBERS else object)
     return batch
 
 
-def _side_by_side(columns: list[Array], rows: int, dtype: type) -> Array:
+def _stack_columns(columns: list[Array], rows: int, dtype: type) -> Array:
     table: Array = np.empty((rows, len(columns)), dtype)
     # A band of rows stays in the cache while each column is written into it.
     for start in range(0, rows, 4096):
@@ -163,19 +162,3 @@ def _converted(column: Column, reader: CellReader) -> Array:
         as_seconds = reader.notation.duration == "h:mm" and 0 <= np.fmax.reduce(column.values) <= 86400
         raw.type = None if as_seconds and reader.type == "number" else "datetime"
     return raw.read(reader)
-
-
-def _units(dataset: Dataset, signature: Signature) -> tuple[float, float] | None:
-    """The dataset's pixel range, if it is to be mapped onto the model's."""
-    assert signature.image is not None
-    assert dataset.pixel_range is not None
-    (low, high), (model_low, model_high) = dataset.pixel_range, signature.image.pixel_range
-    ratio = (high - low) / (model_high - model_low)
-    same_units = not dataset.reading.pictures and 1 / _OTHER_UNITS <= ratio <= _OTHER_UNITS
-    return None if same_units else dataset.pixel_range
-
-
-def check_takes_images(signature: Signature) -> None:
-    if signature.image is None:
-        names = listing(column.name for column in signature.inputs)
-        raise Invalid(f"The model takes rows of a table, not images. Send the columns {names}.")

@@ -12,10 +12,10 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def header_names(header: Sequence[str], guide: ReadContext) -> tuple[list[str], list[Notice]]:
+def header_names(header: Sequence[str], context: ReadContext) -> tuple[list[str], list[Notice]]:
     """Distinct names, one for each cell of the header."""
     written = [name.strip().lstrip("\ufeff") for name in header]
-    taken, seen, names, notices = set(written), set(), [], []
+    taken, seen, names, warnings = set(written), set(), [], []
     copies: dict[str, int] = {}
     for position, name in enumerate(written):
         stem = name or f"column_{position + 1}"
@@ -25,32 +25,32 @@ def header_names(header: Sequence[str], guide: ReadContext) -> tuple[list[str], 
             unique = f"{stem}_{copies[stem]}"
         if name and unique != name:
             message = f"The header repeats {quote(name)}, so column {position + 1} is named {quote(unique)}."
-            notices.append(Notice(code="renamed_column", message=message, column=unique))
+            warnings.append(Notice(code="renamed_column", message=message, column=unique))
         seen.add(unique)
         names.append(unique)
-    wanted = {folded(name): name for name in (*guide.keep, *guide.inputs) if name not in seen}
+    wanted = {folded(name): name for name in (*context.keep, *context.inputs) if name not in seen}
     if wanted:
-        inputs = set(guide.inputs)
+        inputs = set(context.inputs)
         names = [name if name in inputs else wanted.pop(folded(name), name) for name in names]
-    return names, notices
+    return names, warnings
 
 
-def positional_names(width: int, guide: ReadContext, filled: int | None = None) -> list[str]:
+def positional_names(width: int, context: ReadContext, filled: int | None = None) -> list[str]:
     """The names for a file without a header, whose columns after the first `filled` look empty."""
     numbered = [f"column_{position + 1}" for position in range(width)]
-    if guide.signature is None or not guide.inputs:
+    if not context.inputs:
         return numbered
-    reading = guide.signature.reading
-    orders = [guide.inputs]
-    if set(reading.columns) >= set(guide.inputs):
+    reading, inputs = context.trained, context.inputs
+    orders = [inputs]
+    if set(reading.columns) >= set(inputs):
         without_target = [name for name in reading.columns if name != reading.target]
-        orders = [without_target, guide.inputs, reading.columns]
+        orders = [without_target, inputs, reading.columns]
     for count in range(width, (width if filled is None else filled) - 1, -1):
         for order in orders:
             if len(order) == count:
                 return order + [f"(empty column {position + 1})" for position in range(count, width)]
     raise Invalid(
         f"The file has {width} columns and no header with the model's names, and the model takes "
-        f"{len(guide.inputs)}: {listing(guide.inputs)}. Add a header, or send those columns in that order.",
+        f"{len(inputs)}: {listing(inputs)}. Add a header, or send those columns in that order.",
         code="wrong_shape",
     )

@@ -12,7 +12,7 @@ from modelkiln.models.artifact.signature import STRING_TYPES, Signature
 from modelkiln.models.common.errors import MAX_FAULTS, Fault, Invalid, Notice, invalid_rows
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Array, ColumnType
-from modelkiln.models.data.values.cells import AmbiguousCell, BadCell, CellReader, missing_numbers, spell
+from modelkiln.models.data.values.cells import AmbiguousCell, BadCell, CellReader, as_text, blank_out
 from modelkiln.models.data.values.numbers import EXACT_INTEGERS
 from modelkiln.models.dataset.table import HeldOutFolder, ReadAs
 
@@ -31,11 +31,8 @@ class ReadContext:
 
     @cached_property
     def inputs(self) -> list[str]:
-        if self.signature is None:
-            return []
-        if self.signature.image is not None:
-            return self.signature.image.columns or []
-        return [column.name for column in self.signature.inputs]
+        """The names of the columns that the model reads."""
+        return self.signature.kind.column_names if self.signature else []
 
     @cached_property
     def as_written(self) -> set[str]:
@@ -46,6 +43,7 @@ class ReadContext:
 
     @property
     def trained(self) -> Reading:
+        """How the model's training file was read."""
         return self.signature.reading if self.signature else Reading()
 
     @cached_property
@@ -55,6 +53,8 @@ class ReadContext:
 
 @dataclass
 class RawColumn:
+    """A column's cells as the file holds them."""
+
     name: str
     values: Array
     """float64 for plain numbers or dates, with NaN for missing; otherwise each row's position in `cells`."""
@@ -68,6 +68,7 @@ class RawColumn:
 
     @classmethod
     def of(cls, name: str, values: Sequence[Any], *, quoted: bool = False) -> "RawColumn":
+        """A column of Python values."""
         kinds = set(map(type, values))
         if kinds <= {float, type(None)} or (
             kinds <= {int, float, type(None)} and all(abs(value or 0) < EXACT_INTEGERS for value in values)
@@ -108,12 +109,16 @@ class RawColumn:
     @cached_property
     def texts(self) -> list[str]:
         """`cells`, spelled out."""
-        return list(map(spell, self.cells or ()))
+        return list(map(as_text, self.cells or ()))
+
+    def holds(self, texts: Sequence[str]) -> Array:
+        """Whether each row's cell is one of these."""
+        return np.asarray(np.isin(self.texts, texts)[self.values])
 
     def blank(self) -> Array:
         if self.cells is None:
             return np.asarray(np.isnan(self.values))
-        return np.asarray(np.array([not spell(cell) for cell in self.cells], bool)[self.values])
+        return np.asarray(np.array([not as_text(cell) for cell in self.cells], bool)[self.values])
 
     def written(self) -> list[Any]:
         """Each row's cell, as a value that JSON can hold."""
@@ -125,11 +130,7 @@ class RawColumn:
         if self.cells is None and reader.type == self.type == "datetime" and not reader.missing:
             return self.values
         if self.cells is None and reader.type == "number" and self.type is None:
-            values = self.values
-            if reader.missing:
-                values = np.where(
-                    np.isin(values, missing_numbers(reader.missing, reader.decimal)), np.nan, values
-                )
+            values = blank_out(self.values, reader.missing_numbers)
             if not np.isinf(values).any():
                 return values
         cells, positions = self.distinct()
@@ -155,6 +156,8 @@ class RawColumn:
 
 @dataclass
 class RawData:
+    """A file's columns or images, and what its reader found out about it."""
+
     columns: list[RawColumn]
     images: Array | None = None
     """(n, height, width, channels)."""
@@ -162,7 +165,6 @@ class RawData:
     label: str | None = None
     headed: bool = True
     """Whether the names came from the file."""
-    delimiter: str | None = None
     decimal: Mark | None = None
     """The decimal mark shown by the columns that are already numbers."""
     code_page: str | None = None
@@ -172,29 +174,38 @@ class RawData:
     test_folder: HeldOutFolder | None = None
     read_as: ReadAs = field(default_factory=ReadAs)
 
+    @property
+    def rows(self) -> int:
+        return len(self.columns[0].values if self.images is None else self.images)
+
 
 def no_rows(what: str = "The file") -> Invalid:
     return Invalid(f"{what} has no rows of data. Send at least one.", code="no_rows")
 
 
-def drop_empty_rows(data: RawData, guide: ReadContext, blank: Array | None = None) -> RawData:
-    """For scoring, only those at the end go, so that the answers line up with the file's rows."""
+def drop_empty_rows(data: RawData, context: ReadContext, blank: Array | None = None) -> RawData:
+    """Remove repeated headers and empty rows.
+
+    For scoring, only the empty rows at the end go, so that the answers line up with the file's rows.
+    """
     if blank is None:
-        blank = np.ones(len(data.columns[0].values), bool)
+        blank = np.ones(data.rows, bool)
         for column in data.columns:
             if blank.any():
                 blank &= column.blank()
     repeats = _repeated_headers(data)
-    if guide.signature is not None:
+    if context.signature is not None:
         blank = np.logical_and.accumulate(blank[::-1])[::-1] & ~blank.all()
         if blank.any():
             message = f"The empty rows at the end, from row {np.argmax(blank)} on, get no answer."
             data.warnings.append(Notice(code="empty_row", message=message))
-    blank = blank | repeats
-    if blank.all():
+    dropped = blank | repeats
+    if dropped.all():
         raise no_rows()
-    for column in data.columns if blank.any() else ():
-        column.values = column.values[~blank]
+    if not dropped.any():
+        return data
+    for column in data.columns:
+        column.values = column.values[~dropped]
         if column.cells is not None:
             used, column.values = np.unique(column.values, return_inverse=True)
             column.cells = [column.cells[position] for position in used.tolist()]
@@ -202,11 +213,11 @@ def drop_empty_rows(data: RawData, guide: ReadContext, blank: Array | None = Non
 
 
 def _repeated_headers(data: RawData) -> Array:
-    """Files that were joined end to end have their header again in the middle."""
-    repeats = np.full(len(data.columns[0].values), len(data.columns) > 1)
+    """Which rows repeat the header, as in files that were joined end to end."""
+    repeats = np.full(data.rows, len(data.columns) > 1)
     for column in sorted(data.columns, key=lambda column: len(column.cells or ())):
         name, cells = column.name.casefold(), enumerate(column.cells or ())
-        alike = [at for at, cell in cells if spell(cell).lstrip("\ufeff").casefold() == name]
+        alike = [at for at, cell in cells if as_text(cell).lstrip("\ufeff").casefold() == name]
         if not alike:
             return np.zeros_like(repeats)
         repeats &= np.isin(column.values, alike)
@@ -216,10 +227,10 @@ def _repeated_headers(data: RawData) -> Array:
     return repeats
 
 
-def first_few(notices: Iterable[Notice], most: int = 20) -> list[Notice]:
+def cap_warnings(warnings: Iterable[Notice], most: int = 20) -> list[Notice]:
     """At most so many of each code, since a wide table could give thousands."""
     by_code: dict[str, list[Notice]] = {}
-    for notice in notices:
+    for notice in warnings:
         by_code.setdefault(notice.code, []).append(notice)
     kept = []
     for code, alike in by_code.items():
@@ -232,6 +243,6 @@ def first_few(notices: Iterable[Notice], most: int = 20) -> list[Notice]:
 def _for_json(cell: object) -> object:
     if isinstance(cell, float):
         if not np.isfinite(cell):
-            return spell(cell) or None
+            return as_text(cell) or None
         return int(cell) if cell.is_integer() and abs(cell) < EXACT_INTEGERS else cell
-    return cell if cell is None or isinstance(cell, str | int | list | dict) else spell(cell)
+    return cell if cell is None or isinstance(cell, str | int | list | dict) else as_text(cell)

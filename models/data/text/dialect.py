@@ -20,7 +20,7 @@ class Record(NamedTuple):
     text: str
     quoted: bool = False
     """Whether a cell is enclosed in quotes."""
-    stray: bool = False
+    unclosed: bool = False
     """Whether a cell begins with a quote that nothing closes. That quote is kept as a character."""
 
 
@@ -54,24 +54,24 @@ class Dialect:
         quote, backslashes = self.quote, self.escape == "\\" and "\\" in text
         if not quote or not (backslashes or quote in text):
             return Record(self._gap.split(text) if self.aligned else text.split(self.delimiter), text)
-        cells, quoted, stray = [], False, False
+        cells, quoted, unclosed = [], False, False
         for opened, inside, plain in self._cell.findall(text + self.delimiter):
             if opened:
                 quoted = True
                 cells.append(inside if backslashes else inside.replace(quote + quote, quote))
             else:
-                stray = stray or (quote in plain and plain.lstrip(" ")[0] == quote)
+                unclosed = unclosed or (quote in plain and plain.lstrip(" ")[0] == quote)
                 cells.append(plain)
         if backslashes:
             cells = [self._escaped.sub(r"\1", cell) for cell in cells]
-        return Record(cells, text, quoted, stray)
+        return Record(cells, text, quoted, unclosed)
 
     def records(self, stream: IO[bytes], until: int) -> Iterator[Record]:
         """The records that start before a position. After each, the stream stands at the next."""
         position = stream.tell()
         while position < until and (line := read_line(stream)):
             record, position = self.split(line.decode()), position + len(line)
-            if record.stray and self.escape and self._open.fullmatch(line.decode()):
+            if record.unclosed and self.escape and self._open.fullmatch(line.decode()):
                 record = self._continued(line.decode(), stream) or record
                 position = stream.tell()
             yield record
@@ -84,12 +84,12 @@ class Dialect:
             if not self._open.fullmatch(f"{self.quote}{line}"):
                 break
         record = self.split("".join(lines).replace("\r\n", "\n"))
-        if not record.stray:
+        if not record.unclosed:
             return record
         stream.seek(start)
         return None
 
-    def swallows(self, record: Record, width: int) -> bool:
+    def may_hide_rows(self, record: Record, width: int) -> bool:
         """Whether a record is also whole rows if its quotes are characters, such as inch or ditto marks."""
         if "\n" not in record.text:
             dittos = record.quoted and self.delimiter in record.cells

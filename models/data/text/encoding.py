@@ -16,7 +16,8 @@ from modelkiln.models.data.raw.table import ReadContext
 LONGEST_LINE = 16 * MIB
 _CHUNK = MIB // 4
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-# With more to choose from, chardet takes `£5` for Polish or Russian, `Größe` for Chinese and `it’s` for Mac.
+# Each further code page costs Western files: chardet then takes `£5` for Polish or Russian, `Größe` for
+# Chinese and `°C` for Mac Roman. chardetng makes the same trade, and reads no UTF-16.
 _CODE_PAGES = ["cp1252", "cp1254", "cp949"]
 _WORD_BEYOND_ASCII = re.compile(r"\w{0,20}[^\0-\x7f][^\s,;|\"]{0,20}")
 _OTHER_ENCODINGS = "cp1250 (Central European), cp1251 (Cyrillic), cp1254 (Turkish), gbk, cp932 or mac_roman"
@@ -27,16 +28,16 @@ _NOT_TEXT = (
 
 
 def scratch_file(stack: ExitStack) -> IO[bytes]:
-    """A file with no name, so that nothing is left behind however the process ends."""
+    """A temporary file with no name, so that nothing is left behind however the process ends."""
     return stack.enter_context(tempfile.SpooledTemporaryFile(4 * MIB))
 
 
-def find_encoding(stream: IO[bytes], guide: ReadContext) -> tuple[str, list[Notice]]:
+def find_encoding(stream: IO[bytes], context: ReadContext) -> tuple[str, list[Notice]]:
     """The file's encoding, with a warning if it is a guess."""
-    if named := guide.options.encoding:
+    if named := context.options.encoding:
         return named, []
     # A few rows to score show less than the training file did, so its code page holds.
-    trained = guide.trained.options.encoding or guide.trained.code_page
+    trained = context.trained.options.encoding or context.trained.code_page
     pages = [trained] if trained else _CODE_PAGES
     chunks = iter(lambda: stream.read(_CHUNK), b"")
     sample = next((chunk for chunk in chunks if b"\0" in chunk or not chunk.isascii()), b"")
@@ -56,15 +57,15 @@ def find_encoding(stream: IO[bytes], guide: ReadContext) -> tuple[str, list[Noti
 
 
 def as_utf8(stream: IO[bytes], encoding: str, stack: ExitStack) -> IO[bytes]:
-    """The stream itself, past any byte-order mark, if it needs no change."""
+    """The text as UTF-8 with no byte-order mark: the stream itself if it needs no change."""
     try:
         io.TextIOWrapper(io.BytesIO(), encoding)
     except (LookupError, ValueError):
         raise Invalid(f"`encoding` {quote(encoding)} is unknown. Use a name such as cp1251.") from None
     try:
-        if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig") and _is_ready(stream):
+        if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig") and _is_plain_utf8(stream):
             stream.seek(0)
-            stream.seek(3 * (stream.read(3) == codecs.BOM_UTF8))
+            stream.seek(3 if stream.read(3) == codecs.BOM_UTF8 else 0)
             return stream
         return _recoded(stream, encoding, scratch_file(stack))
     except UnicodeError:
@@ -75,17 +76,16 @@ def as_utf8(stream: IO[bytes], encoding: str, stack: ExitStack) -> IO[bytes]:
 def read_line(stream: IO[bytes]) -> bytes:
     line = stream.readline(LONGEST_LINE)
     if len(line) == LONGEST_LINE:
-        raise TooLarge(
-            f"A line is over {LONGEST_LINE // MIB} MiB long. Send a table with a row on each line."
-        )
+        raise TooLarge(f"A line is over {len(line) // MIB} MiB long. Send a table with a row on each line.")
     return line
 
 
-def _is_ready(stream: IO[bytes]) -> bool:
+def _is_plain_utf8(stream: IO[bytes]) -> bool:
     stream.seek(0)
     decoder = codecs.getincrementaldecoder("utf-8")()
     while chunk := stream.read(_CHUNK):
-        chunk += stream.read(chunk.endswith(b"\r"))
+        if chunk.endswith(b"\r"):
+            chunk += stream.read(1)
         if b"\0" in chunk or (b"\r" in chunk and chunk.count(b"\r") != chunk.count(b"\r\n")):
             return False
         decoder.decode(chunk)

@@ -11,12 +11,14 @@ from modelkiln.models.data.values.numbers import parse_numeral
 
 
 @dataclass
-class Layout:
+class TableLayout:
+    """A table's column names, and where its data begins."""
+
     names: list[str]
     header: Row | None
     start: int
     """The first row of data."""
-    least: int
+    min_cells: int
     """The cells of a complete row: those up to the last name."""
     warnings: list[Notice]
     holds_values: dict[int, bool] = field(default_factory=dict)
@@ -26,36 +28,40 @@ class Layout:
         return self.header is not None and not self.header[position]
 
 
-def find_layout(sample: Sample) -> Layout:
-    at = None if sample.guide.options.header is False else _header(sample)
+def find_layout(sample: Sample) -> TableLayout:
+    """Find the header, if there is one, and the first row of data."""
+    at = None if sample.context.options.header is False else _header(sample)
     if at is None:
         start = sample.first_row()
-        least = max(extent(row) for row in sample.rows[start:] if len(row) <= sample.width)
-        names = positional_names(sample.width, sample.guide, least)
-        return Layout(names, None, start, least, skipped(sample.rows[:start], "above the table"))
+        min_cells = max(extent(row) for row in sample.rows[start:] if len(row) <= sample.width)
+        names = positional_names(sample.width, sample.context, min_cells)
+        return TableLayout(
+            names, None, start, min_cells, skipped_warning(sample.rows[:start], "above the table")
+        )
     header, start = _header_cells(sample, at), at + 1
     while start < min(at + 3, len(sample.rows) - 1) and sample.is_subheading(start):
         start += 1
-    least = extent(header)
-    header += [""] * (sample.width - len(header)) * all(extent(row) <= len(header) for row in sample.body)
-    names, warnings = header_names(header, sample.guide)
+    min_cells = extent(header)
+    if all(extent(row) <= len(header) for row in sample.body):  # The rows may end in spare delimiters.
+        header += [""] * (sample.width - len(header))
+    names, warnings = header_names(header, sample.context)
     prose = not sample.typed and len(header) <= 3 and any(name.count(" ") >= 3 for name in header)
-    doubtful = prose or 2 * sample.values(header) > len(sample.typed)
-    if doubtful and sample.guide.options.header is None and not sample.guide.signature:
+    doubtful = prose or 2 * sample.count_values(header) > len(sample.typed)
+    if doubtful and sample.context.options.header is None and not sample.context.signature:
         message = (
             f"The first row is read as column names, though it looks like data: {listing(header, 5)}. If it "
             "is, set `header` to false."
         )
         warnings.append(Notice(code="doubtful_header", message=message))
-    warnings += skipped(sample.rows[:at], "above the header")
-    warnings += skipped(sample.rows[at + 1 : start], "of units or notes below the header")
+    warnings += skipped_warning(sample.rows[:at], "above the header")
+    warnings += skipped_warning(sample.rows[at + 1 : start], "of units or notes below the header")
     holds_values = dict.fromkeys(sample.typed, True)
-    for position, cells in enumerate(
-        zip_longest(*(row[:40] for row in sample.rows[start:] if len(row) >= least), fillvalue="")
-    ):
-        if len(words := set(cells[:50]) - {""}) > 1 and not any(map(is_value, words)):
+    complete = [row[:40] for row in sample.rows[start:] if len(row) >= min_cells][:50]
+    for position, cells in enumerate(zip_longest(*complete, fillvalue="")):
+        words = set(cells) - {""}
+        if len(words) > 1 and not any(map(is_value, words)):
             holds_values[position] = False
-    return Layout(names, header, start, least, warnings, holds_values)
+    return TableLayout(names, header, start, min_cells, warnings, holds_values)
 
 
 def _header(sample: Sample) -> int | None:
@@ -65,7 +71,7 @@ def _header(sample: Sample) -> int | None:
         return at
     first = sample.first_row()
     row = sample.rows[first]
-    if sample.guide.options.header or sample.words(row) or _names_are_values(sample, first):
+    if sample.context.options.header or sample.count_words(row) or _names_are_values(sample, first):
         return first
     if not sample.typed:
         return _header_of_text(sample, first)
@@ -73,16 +79,13 @@ def _header(sample: Sample) -> int | None:
     half_named = len(above) == sample.width and (2 * filled(above) >= sample.used or above[-1])
     # Fewer names than cells: the rows are then refused, which is better than splitting 1,5 in two.
     too_few = sample.delimiter == "," and 1 < filled(above) == len(above) and 2 * len(above) >= sample.width
-    return (
-        first - 1
-        if (half_named or too_few) and not sample.values(above) and not NOTE.match(above[0])
-        else None
-    )
+    is_header = (half_named or too_few) and not sample.count_values(above) and not NOTE.match(above[0])
+    return first - 1 if is_header else None
 
 
 def _known_header(sample: Sample) -> int | None:
     """For scoring: the row that has most of the model's names."""
-    known = set(map(folded, sample.guide.inputs))
+    known = set(map(folded, sample.context.inputs))
     if not known:
         return None
     candidates = sample.rows[: None if sample.width < 500 else 5]
@@ -92,33 +95,35 @@ def _known_header(sample: Sample) -> int | None:
 
 def _header_above_values(sample: Sample) -> int | None:
     """The best of the rows of words that come before the data."""
-    merits: dict[int, tuple[int, ...]] = {}
+    ranks: dict[int, tuple[int, ...]] = {}
     data_rows = fullest = gaps = 0
     for at, row in enumerate(sample.rows[:-1]):
         names = _header_cells(sample, at) if any(row) else row
-        gaps += not any(row)
-        if sample.is_names(names) and not any(row == sample.rows[other] for other in merits):
+        if not any(row):
+            gaps += 1
+        if sample.is_names(names) and not any(row == sample.rows[other] for other in ranks):
             # Details such as `Year,2026` can look like data, but they are narrow or set apart.
             set_apart = at > 0 and not any(sample.rows[at - 1]) and fullest <= 2 and 0 not in sample.typed
             above_data = not data_rows or filled(row) > fullest or set_apart
             fits = len(names) == sample.width or not (sample.aligned or row[0].startswith("#"))
             fits = fits and not (NOTE.match(row[0]) and row[0].count(" ") > 1 and sample.is_sentence(at))
-            if above_data and fits and not (merits and sample.recurring(at)):
-                merits[at] = (
-                    not (at - 1 in merits and sample.is_units(row) and _heads_units(sample, at - 1)),
-                    len(names) >= sample.width,
-                    min(len(set(names) - {""}), sample.used),
+            if above_data and fits and not (ranks and sample.recurring(at)):
+                is_units = at - 1 in ranks and sample.is_units(row) and _heads_units(sample, at - 1)
+                ranks[at] = (  # in order of weight
+                    not is_units,
+                    len(names) >= sample.width,  # as wide as the table
+                    min(len(set(names) - {""}), sample.used),  # more distinct names
                     sample.aligned or not sample.is_title(at),
-                    at if sample.aligned else gaps,
-                    sample.words(row) > 1 and 2 * sum(" " in cell for cell in row) <= len(row),
-                    -sum(map(is_value, row[:50])),
+                    at if sample.aligned else gaps,  # nearer to the data
+                    sample.count_words(row) > 1 and 2 * sum(" " in cell for cell in row) <= len(row),
+                    -sum(map(is_value, row[:50])),  # fewer numbers and dates
                 )
         elif sample.is_data(row) and len(row) == sample.width and sample.is_wide(row):
             data_rows += 1
-            if data_rows > 10 or (merits and len(row) > 2 and not sample.aligned):
+            if data_rows > 10 or (ranks and len(row) > 2 and not sample.aligned):
                 break
         fullest = max(fullest, filled(row))
-    return max(merits, key=merits.__getitem__, default=None)
+    return max(ranks, key=ranks.__getitem__, default=None)
 
 
 def _heads_units(sample: Sample, at: int) -> bool:
@@ -127,7 +132,7 @@ def _heads_units(sample: Sample, at: int) -> bool:
 
 
 def _header_of_text(sample: Sample, first: int) -> int | None:
-    """With no values to go by, a first row is a header unless it is like the others."""
+    """The header of a table with no numbers or dates: its first row, unless that is like the others."""
     for at in range(first + 1, min(first + 10, len(sample.rows) - 1)):
         narrow = max(map(filled, sample.rows[:at])) <= min(2, filled(sample.rows[at]))
         titles = all(
@@ -141,13 +146,13 @@ def _header_of_text(sample: Sample, first: int) -> int | None:
         if below_titles and sample.is_wide(sample.rows[at]) and not (repeated or sample.recurring(at)):
             first = at
     row = sample.rows[first]
-    if sample.guide.signature is not None:
-        known = {text for column in sample.guide.signature.inputs for text in column.categories or ()}
-        unnamed = all(name.startswith("column_") for name in sample.guide.inputs)
+    if sample.context.signature is not None:
+        known = {text for column in sample.context.signature.inputs for text in column.categories or ()}
+        unnamed = all(name.startswith("column_") for name in sample.context.inputs)
         if known.intersection(row) - {""} or (unnamed and any(cell.count(" ") > 1 for cell in row)):
             return None
     # Beside free text, a label that comes again is enough to tell data by. So is a long sentence, unless a
-    # name beside it shows that it is a question in a survey.
+    # name beside it shows that it is a question in a infer_format.
     recurring = sample.recurring(first)
     sentence = len(row) <= 3 and any(cell.count(" ") >= 5 and not cell.endswith("?") for cell in row)
     # Chinese and Japanese have no spaces, but several bytes for each character.
@@ -166,10 +171,10 @@ def _names_are_values(sample: Sample, at: int) -> bool:
         return True
     columns = zip(row, *below, strict=False)
     dated = sum(bool(parse_date(name)) and all(map(parse_numeral, cells)) for name, *cells in columns)
-    if 0 < dated == sample.values(row):  # as in `region,Jan-24`
+    if 0 < dated == sample.count_values(row):  # as in `region,Jan-24`
         return True
     first, *others = map(_rising, (row, *below))
-    if len(first) > 2 and not any(others) and not sample.guide.signature and sample.names_a_column(at):
+    if len(first) > 2 and not any(others) and not sample.context.signature and sample.names_a_column(at):
         return True
     if not _counts_up(first) or any(map(_counts_up, others)):
         return False
@@ -197,7 +202,7 @@ def _header_cells(sample: Sample, at: int) -> Row:
     return ["", *header] if counted or named else header
 
 
-def skipped(rows: list[Row], where: str) -> list[Notice]:
+def skipped_warning(rows: list[Row], where: str) -> list[Notice]:
     texts = [" ".join(filter(None, row)) for row in rows if any(row)]
     if not texts:
         return []

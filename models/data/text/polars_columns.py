@@ -12,15 +12,14 @@ from modelkiln.models.data.values.numbers import EXACT_INTEGERS
 _ISO_DATE = r"^[12][0-9]{3}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,6})?Z?)?$"
 
 
-def plain_numbers(cells: pl.Series, mark: Mark | None) -> tuple[Array, Array, Array]:
+def parse_plain_numbers(cells: pl.Series, mark: Mark | None) -> tuple[Array, Array, Array]:
     """The cells as numbers; which of them are neither a plain number nor missing; and which are blank.
 
     With no decimal mark, only whole numbers are plain.
     """
     text = pl.col("text")
-    number = (text.str.replace(",", ".", literal=True) if mark == "," else text).cast(
-        pl.Float64, strict=False
-    )
+    with_point = text.str.replace(",", ".", literal=True) if mark == "," else text
+    number = with_point.cast(pl.Float64, strict=False)
     # A leading zero or more digits than a double holds may be a code.
     odd = (text >= "00") & (text < "0:")
     if mark != ".":
@@ -41,7 +40,7 @@ def plain_numbers(cells: pl.Series, mark: Mark | None) -> tuple[Array, Array, Ar
 
 
 def date_column(name: str, cells: pl.Series) -> RawColumn | None:
-    """The column, if it holds ISO dates alone. Timestamps seldom repeat, so they are slow one at a time."""
+    """Parse a column of ISO dates in bulk, or return None if it holds anything else."""
     cells = cells.replace("", None)
     if not all(part.count() and part.str.contains(_ISO_DATE).all() for part in (cells[:100], cells)):
         return None

@@ -48,9 +48,9 @@ def filled(row: Row) -> int:
 class Sample:
     """The first rows, with trimmed cells. Its later half shows what a row of data looks like."""
 
-    def __init__(self, rows: list[Row], guide: ReadContext, delimiter: str | None = None) -> None:
+    def __init__(self, rows: list[Row], context: ReadContext, delimiter: str | None = None) -> None:
         self.rows = [[cell.strip() for cell in row] for row in rows]
-        self.guide, self.delimiter, self.aligned = guide, delimiter, delimiter == SPACES
+        self.context, self.delimiter, self.aligned = context, delimiter, delimiter == SPACES
         self._spaced = [len(row) > 1 and all(cell.startswith(" ") for cell in row[1:]) for row in rows]
         written = [row for row in self.rows if any(row)]
         if not written:
@@ -59,12 +59,12 @@ class Sample:
         several = [row for row in written if filled(row) > 1]
         written = several if len(several) > 2 or 2 * len(several) >= len(written) else written
         body = written[len(written) // 2 :]
-        check_width(max(map(extent, body)), guide.limits)
+        check_width(max(map(extent, body)), context.limits)
         # Later rows have more votes, since a preamble may be longer than the table.
         self.width = mode(len(row) for votes, row in enumerate(body[-20:], 3) for _ in range(votes))
         self.body = [row for row in body if len(row) == self.width]
         self.used = sum(map(any, zip(*self.body, strict=True)))
-        self._missing = NO_VALUE | {text.strip().lower() for text in guide.missing}
+        self._missing = NO_VALUE | {text.strip().lower() for text in context.missing}
 
     @cached_property
     def typed(self) -> list[int]:
@@ -88,23 +88,24 @@ class Sample:
         return count
 
     def _is_note(self, row: Row, *, after_gap: bool) -> bool:
-        text = (
-            " ".join(row) if self.aligned and self.words(row) and not self.values(row) else "".join(row[:1])
-        )
+        split_prose = self.aligned and self.count_words(row) and not self.count_values(row)
+        text = " ".join(row if split_prose else row[:1])
         if not text or is_value(text) or (filled(row) > 1 and text == row[0] and len(row) >= self.width):
             return False
         if self.used < 2:
             return text.startswith("```")
         out_of_place = len(row) < self.width or 0 in self.typed
         sentence = text.count(" ") >= 2 and (filled(row) == 1 or self.aligned)
-        return bool(NOTE.match(text) and (out_of_place or after_gap or ": " in text)) or (
-            (sentence and (after_gap or 0 in self.typed)) or (after_gap and out_of_place and filled(row) == 1)
-        )
+        if NOTE.match(text) and (out_of_place or after_gap or ": " in text):
+            return True
+        if after_gap:
+            return sentence or (out_of_place and filled(row) == 1)
+        return sentence and 0 in self.typed
 
-    def values(self, row: Row) -> int:
+    def count_values(self, row: Row) -> int:
         return sum(is_value(row[position]) for position in self.typed if position < len(row))
 
-    def words(self, row: Row) -> int:
+    def count_words(self, row: Row) -> int:
         """The cells that hold a word where the rows of data hold values."""
         cells = (row[position] for position in self.typed if position < len(row))
         return sum(cell.lower() not in self._missing and not is_value(cell) for cell in cells)
@@ -114,10 +115,10 @@ class Sample:
         return any(row) and (2 * filled(row) > self.used or with_index) and not row[0].startswith("```")
 
     def is_data(self, row: Row) -> bool:
-        return len(row) >= self.width - 1 and self.values(row) > 0 and not self.words(row)
+        return len(row) >= self.width - 1 and self.count_values(row) > 0 and not self.count_words(row)
 
     def is_names(self, row: Row) -> bool:
-        wordy = self.words(row) > 2 * self.values(row)
+        wordy = self.count_words(row) > 2 * self.count_values(row)
         return self.is_wide(row) and wordy and not _RULE.fullmatch("".join(row)[:200])
 
     def is_units(self, row: Row) -> bool:
@@ -138,10 +139,10 @@ class Sample:
             return True
         if len(row) > 1 and set(row) - {""} == {"-"}:  # no units
             return True
-        if self.values(row) or not self.words(row):
+        if self.count_values(row) or not self.count_words(row):
             return False
-        if self.guide.signature is None:
-            return self.is_units(row) or (self.words(row) >= 2 and not self.recurring(at))
+        if self.context.signature is None:
+            return self.is_units(row) or (self.count_words(row) >= 2 and not self.recurring(at))
         # A skipped row gets no answer, so it must not be one with mistyped values.
         return self.is_units([cell for position, cell in enumerate(row) if position in self.typed])
 
@@ -155,19 +156,18 @@ class Sample:
 
     def recurring(self, at: int) -> int:
         """How many of a row's words come again further down their columns, as a header's do not."""
-        below = [
-            row for row in self.rows[at + 1 :] if len(row) == len(self.rows[at]) and row != self.rows[at]
-        ]
-        cells = enumerate(self.rows[at][:50])
-        return sum(any(row[position] == cell for row in below) for position, cell in cells if cell)
+        names = self.rows[at]
+        below = [row for row in self.rows[at + 1 :] if len(row) == len(names) and row != names]
+        return sum(any(row[i] == name for row in below) for i, name in enumerate(names[:50]) if name)
 
     def first_row(self) -> int:
         """The first row that is more than a title."""
         for at, row in enumerate(self.rows):
-            comment = any(row) and row[0].startswith("#") and (len(row) != self.width or self.words(row))
-            prose = self.aligned and len(row) != self.width and self.words(row)
-            if not (comment or prose) and (
-                self.is_wide(row) or (self.is_data(row) and len(row) == self.width)
-            ):
+            comment = (
+                any(row) and row[0].startswith("#") and (len(row) != self.width or self.count_words(row))
+            )
+            prose = self.aligned and len(row) != self.width and self.count_words(row)
+            in_table = self.is_wide(row) or (self.is_data(row) and len(row) == self.width)
+            if in_table and not (comment or prose):
                 return at
         return next(at for at, row in enumerate(self.rows) if any(row))

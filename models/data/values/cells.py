@@ -8,13 +8,22 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, time
 from functools import cached_property
 
+import numpy as np
+
 from modelkiln.models.artifact.read_options import Mark, Notation
 from modelkiln.models.artifact.signature import STRING_TYPES
 from modelkiln.models.common.errors import quote
-from modelkiln.models.common.types import ColumnType
-from modelkiln.models.data.values.dates import Moment, from_day_count, parse_date, parse_time, seconds_of
+from modelkiln.models.common.types import Array, ColumnType
+from modelkiln.models.data.values.dates import (
+    ParsedDate,
+    from_day_count,
+    parse_compact_date,
+    parse_date,
+    parse_time,
+    seconds_of,
+)
 from modelkiln.models.data.values.durations import parse_duration
-from modelkiln.models.data.values.numbers import EXACT_INTEGERS, parse_numeral, spell_number, without_bound
+from modelkiln.models.data.values.numbers import EXACT_INTEGERS, parse_numeral, without_bound
 from modelkiln.models.data.values.totals import is_total_label
 
 NO_VALUE = frozenset(
@@ -43,17 +52,19 @@ class BadCell(ValueError):
 
 
 class AmbiguousCell(BadCell):
-    pass
+    """A value that has two readings, and that a read option would decide."""
 
 
-def spell(value: object) -> str:
-    """A cell as text."""
+def as_text(value: object) -> str:
+    """A cell as text, with no `.0` after a whole number."""
     if isinstance(value, str):
         return value.strip()
     if isinstance(value, bool):
         return "true" if value else "false"
+    if isinstance(value, float) and not (value.is_integer() and abs(value) < 1e16):
+        return "" if math.isnan(value) else repr(float(value))
     if isinstance(value, int | float):
-        return "" if value != value else spell_number(value)
+        return str(int(value))
     if isinstance(value, datetime) and value.time() == time() and value.tzinfo is None:
         return value.date().isoformat()
     return "" if value is None else str(value)
@@ -64,20 +75,15 @@ def canonical(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_LOOK_ALIKES)).strip()
 
 
-def missing_numbers(missing: Sequence[str], mark: Mark | None = None) -> list[float]:
-    """The entries of the `missing` field that are numbers, so that -200 also matches -200.0.
-
-    -99.999 may be copied from the file or be a JSON number, so it counts under `mark` and as a fraction.
-    """
-    numbers: list[float] = []
-    for text in missing:
-        if numeral := parse_numeral(text.strip()):
-            numbers += {numeral.value(mark), numeral.value("." if "." in text else mark)}
-    return numbers
+def blank_out(values: Array, missing: Sequence[float]) -> Array:
+    """The numbers, with NaN in place of those that stand for no value."""
+    return np.where(np.isin(values, missing), np.nan, values) if missing else values
 
 
 @dataclass
 class CellReader:
+    """Reads one cell as a column's type, by that column's conventions."""
+
     type: ColumnType
     missing: Sequence[str] = ()
     decimal: Mark | None = None
@@ -108,7 +114,7 @@ class CellReader:
             raise BadCell(f"Expected a single value, but got {kind}.")
         if isinstance(value, int) and value.bit_length() > 1023:
             raise BadCell("The number is too large. Send one below 1e308.")
-        text = spell(value)
+        text = as_text(value)
         if self.type in STRING_TYPES:
             text = self._category(value, text)
             return "" if text in self._missing else text
@@ -131,18 +137,26 @@ class CellReader:
         return frozenset(text.strip() for text in self.missing)
 
     @cached_property
-    def _missing_numbers(self) -> list[float]:
-        return missing_numbers(self.missing, self.decimal)
+    def missing_numbers(self) -> list[float]:
+        """The entries of `missing` that are numbers, so that -200 also matches -200.0.
+
+        -99.999 may be copied from the file or be a JSON number, so it is read both ways.
+        """
+        numbers: list[float] = []
+        for text in self._missing:
+            if numeral := parse_numeral(text):
+                numbers += {numeral.value(self.decimal), numeral.value("." if "." in text else self.decimal)}
+        return numbers
 
     @cached_property
     def _missing_dates(self) -> list[float | None]:
-        """So that 1900-01-01 also matches 01/01/1900."""
+        """The entries of `missing` that are dates, so that 1900-01-01 also matches 01/01/1900."""
         moments = (parse_date(text, self.notation.latest_year) for text in self._missing)
         return [moment.day_first for moment in moments if moment and not moment.ambiguous]
 
     @cached_property
     def _look_alikes(self) -> dict[str, str]:
-        """Where several look the same, the canonical one stands for them all."""
+        """The categories by their canonical form. Of several that look the same, the canonical one wins."""
         ordered = sorted(self.categories, key=lambda text: (text == canonical(text), text))
         return {canonical(text): text for text in ordered}
 
@@ -186,7 +200,8 @@ class CellReader:
         if isinstance(value, int | float) and not isinstance(value, bool):
             number = float(value)
         elif (numeral := parse_numeral(without_bound(text) if self.notation.bounds else text)) is None:
-            if (form := self.notation.duration) and (seconds := parse_duration(value, form)) is not None:
+            seconds = parse_duration(value, self.notation.duration) if self.notation.duration else None
+            if seconds is not None:
                 return seconds
             shown = text if isinstance(value, bool) else quote(text)
             raise BadCell(
@@ -197,11 +212,11 @@ class CellReader:
             mark = "." if self.plain_points and "." in text else self.decimal
             if mark is None and numeral.ambiguous:
                 raise AmbiguousCell(
-                    f"{quote(text)} may be {spell(numeral.point)} or {spell(numeral.comma)}. "
+                    f"{quote(text)} may be {as_text(numeral.point)} or {as_text(numeral.comma)}. "
                     'Set `decimal` to the decimal mark, "." or ",", or write the number plainly.'
                 )
             number = numeral.value(mark)
-        if number in self._missing_numbers:
+        if number in self.missing_numbers:
             return math.nan
         if math.isinf(number):
             raise BadCell(
@@ -215,10 +230,7 @@ class CellReader:
             return seconds_of(value)
         if self.time_of_day and (seconds := parse_time(text)) is not None:
             return seconds
-        compact = len(text) == 8 and text.isdigit()
-        moment = parse_date(
-            f"{text[:4]}-{text[4:6]}-{text[6:]}" if compact else text, self.notation.latest_year
-        )
+        moment = parse_compact_date(text) or parse_date(text, self.notation.latest_year)
         if moment is None:
             return self._timestamp(text)
         if moment.year_first is not None and self._year_comes_first(moment, text):
@@ -237,7 +249,7 @@ class CellReader:
             )
         return seconds
 
-    def _year_comes_first(self, moment: Moment, text: str) -> bool:
+    def _year_comes_first(self, moment: ParsedDate, text: str) -> bool:
         if self.notation.year_first is not None:
             return self.notation.year_first
         if moment.day_first is None and moment.month_first is None:

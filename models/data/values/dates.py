@@ -74,7 +74,7 @@ _DAY_COUNTS = (10_000, 80_000)  # 1927 to 2119; smaller numbers are more likely 
 _DAY_COUNT_OF_EPOCH = 25_569
 
 
-class Moment(NamedTuple):
+class ParsedDate(NamedTuple):
     """What a text means in each day order; None where that order gives no date."""
 
     day_first: float | None
@@ -99,21 +99,22 @@ def seconds_of(value: date | time) -> float:
     return (moment - (_EPOCH if moment.tzinfo is None else _EPOCH.replace(tzinfo=UTC))).total_seconds()
 
 
-def parse_date(text: str, latest_year: int = POSIX_LATEST_YEAR) -> Moment | None:
+def parse_date(text: str, latest_year: int = POSIX_LATEST_YEAR) -> ParsedDate | None:
     if len(text) > _LONGEST:
         return None
     if _ISO.match(text):
         try:
             seconds = seconds_of(datetime.fromisoformat(text))
-            return Moment(seconds, seconds)
+            return ParsedDate(seconds, seconds)
         except ValueError:
             pass
     text = _FILLER.sub("", " ".join(unicodedata.normalize("NFD", text).lower().split()))
     text = _ZONE_NAME.sub(lambda name: f"{_ZONES[name[0]]:+03}", text)
-    found = next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)
+    found = first_match(_FORMS, text)
     if found is None or found["month"].startswith("q"):  # 3rd quarter 2024
         return _period(text, latest_year)
-    if (clock := _clock(found) if found["hour"] else 0.0) is None:
+    clock = _clock(found) if found["hour"] else 0.0
+    if clock is None:
         return None
     parts = found.groupdict()
     year, day = _year(parts["year"], latest_year), int(parts.get("day") or 1)
@@ -127,7 +128,12 @@ def parse_date(text: str, latest_year: int = POSIX_LATEST_YEAR) -> Moment | None
     swapped = _seconds(year, day, month, clock) if separator else written
     if written is None and swapped is None and year_first is None:
         return None
-    return Moment(written, swapped, separator == ".", short_year, year_first, separator == "-")
+    return ParsedDate(written, swapped, separator == ".", short_year, year_first, separator == "-")
+
+
+def parse_compact_date(text: str) -> ParsedDate | None:
+    """A date written as 20260423."""
+    return parse_date(f"{text[:4]}-{text[4:6]}-{text[6:]}") if len(text) == 8 and text.isdigit() else None
 
 
 def parse_time(text: str) -> float | None:
@@ -139,7 +145,7 @@ def parse_time(text: str) -> float | None:
     return _clock(found)
 
 
-def orders_shown(moments: Iterable[Moment | None]) -> set[bool]:
+def orders_shown(moments: Iterable[ParsedDate | None]) -> set[bool]:
     """The values of `day_first` that some of the dates cannot be read without."""
     return {
         moment.month_first is None
@@ -153,9 +159,13 @@ def from_day_count(days: float) -> float | None:
     return round((days - _DAY_COUNT_OF_EPOCH) * 86400, 0) if _DAY_COUNTS[0] <= days < _DAY_COUNTS[1] else None
 
 
-def _period(text: str, latest_year: int) -> Moment | None:
+def first_match(forms: Iterable[re.Pattern[str]], text: str) -> re.Match[str] | None:
+    return next(filter(None, (form.fullmatch(text) for form in forms)), None)
+
+
+def _period(text: str, latest_year: int) -> ParsedDate | None:
     """The start of a half year, a quarter, a month or an ISO week."""
-    if (found := next(filter(None, (form.fullmatch(text) for form in _PERIODS)), None)) is None:
+    if (found := first_match(_PERIODS, text)) is None:
         return None
     year, number = _year(found["year"], latest_year), int(found["number"])
     try:
@@ -165,7 +175,7 @@ def _period(text: str, latest_year: int) -> Moment | None:
             start = date(year, (number - 1) * _PERIOD_MONTHS[found["kind"][0]] + 1, 1)
     except ValueError:
         return None
-    return Moment(seconds_of(start), seconds_of(start), short_year=len(found["year"]) == 2)
+    return ParsedDate(seconds_of(start), seconds_of(start), short_year=len(found["year"]) == 2)
 
 
 def _year(digits: str, latest_year: int) -> int:
@@ -185,7 +195,7 @@ def _clock(found: re.Match[str]) -> float | None:
     if found["half"]:
         if hour > 12:
             return None
-        hour = hour % 12 + 12 * (found["half"] == "p")
+        hour = hour % 12 + (12 if found["half"] == "p" else 0)
     seconds = hour * 3600 + minute * 60 + second
     if seconds > 24 * 3600:
         return None

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import date, time, timedelta
 from typing import Literal
 
-from modelkiln.models.data.values.dates import seconds_of
+from modelkiln.models.data.values.dates import first_match, seconds_of
 
 ShortForm = Literal["h:mm", "m:ss"]
 _AMOUNT = r"\d{1,9}(?:[.,]\d+)?"
@@ -35,16 +35,17 @@ def parse_duration(cell: object, short_form: ShortForm = "h:mm") -> float | None
         return cell.total_seconds() if isinstance(cell, timedelta) else seconds_of(cell)
     if not isinstance(cell, str) or len(cell) > 60:
         return None
-    if (found := next(filter(None, (form.fullmatch(cell.strip()) for form in _FORMS)), None)) is None:
+    if (found := first_match(_FORMS, cell.strip())) is None:
         return None
     parts = found.groupdict()
     seconds = sum(float((parts.get(unit) or "0").replace(",", ".")) * each for unit, each in _SECONDS.items())
-    seconds /= 60 if "short" in parts and short_form == "m:ss" else 1
+    if "short" in parts and short_form == "m:ss":
+        seconds /= 60
     return -seconds if parts.get("minus") else seconds
 
 
 def short_form(cells: Iterable[object]) -> ShortForm:
-    """27:30 is hours and minutes, unless others gain a third part from one hour on, as race times do."""
+    """What 27:30 means: h:mm, unless others gain a third part from one hour on, as race times do."""
     texts = [cell for cell in cells if isinstance(cell, str) and ":" in cell]
     shorts = [parse_duration(text, "m:ss") or 0 for text in texts if text.count(":") == 1]
     longs = [parse_duration(text) or 0 for text in texts if text.count(":") == 2]

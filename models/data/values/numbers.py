@@ -9,7 +9,7 @@ from modelkiln.models.artifact.read_options import Mark
 EXACT_INTEGERS = 2**53
 _CODES = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL|NZD|HKD|SGD|KRW|MXN|ZAR|CZK|HUF|RUB|AED"
 CURRENCY = rf"(?:US|R|AU?|CA?|HK|NZ|S|MX)?\$|[€£¥₹₩₽₺₪฿₫₱₦₴円元]|{_CODES}|kr\.?|Rs\.?|S?Fr\.|zł|Kč|Ft"
-_DRESSED = re.compile(
+_WITH_SIGN_AND_UNIT = re.compile(
     rf"(?P<sign>[+-]?) ?(?:(?P<before>{CURRENCY}) ?)?(?P<inner_sign>[+-]?)"
     r"(?P<body>[\d.,](?:[\d.,' ]*[\d.])?)(?P<exponent>[eE][+-]?\d+)?"
     rf"(?: ?(?P<after>%|{CURRENCY}))?",
@@ -66,7 +66,7 @@ def parse_numeral(text: str) -> Numeral | None:
         text = _NO_CENTS.sub(r"\g<1>00", text)
     elif text.endswith("-"):  # as accounting programs write it
         text = f"-{text[:-1]}"
-    parts = _DRESSED.fullmatch(text)
+    parts = _WITH_SIGN_AND_UNIT.fullmatch(text)
     if parts is None:
         if not _INFINITY.fullmatch(text):
             return None
@@ -97,17 +97,4 @@ def without_bound(text: str) -> str:
 
 def marks_shown(numerals: Iterable[Numeral | None]) -> set[Mark]:
     """The decimal marks that some of the numbers cannot be read without."""
-    marks: set[Mark] = set()
-    for numeral in numerals:
-        if numeral is not None and numeral.point is None:
-            marks.add(",")
-        elif numeral is not None and numeral.comma is None:
-            marks.add(".")
-    return marks
-
-
-def spell_number(number: float) -> str:
-    """The shortest text of a number, with no `.0` after a whole one."""
-    if isinstance(number, int) or (number.is_integer() and abs(number) < 1e16):
-        return str(int(number))
-    return repr(float(number))
+    return {"," if n.point is None else "." for n in numerals if n and None in (n.point, n.comma)}

@@ -55,12 +55,14 @@ def total_rows(dataset: Dataset) -> Array:
             totals[_subtotals(numbers, labelled)] = True
         # Where such labels stand on ordinary rows too, a value near the mean is no evidence.
         ordinary = amid & ~totals
-        for row in outer if len(outer) <= _FEWEST_UNLABELLED else ():
-            totals[row] |= row in dataset.marked_totals or _bears_out_label(
-                numbers, row, ~labelled | ordinary, sums_only=bool(ordinary.any())
-            )
-        for row in (inner[0], inner[-1]) if len(inner) > _FEWEST_UNLABELLED else ():
-            totals[row] = _is_unlabelled_sum(dataset.columns[:_MOST_COLUMNS], row, ~totals)
+        if len(outer) <= _FEWEST_UNLABELLED:
+            for row in outer:
+                totals[row] |= row in dataset.marked_totals or _numbers_confirm_label(
+                    numbers, row, ~labelled | ordinary, sums_only=bool(ordinary.any())
+                )
+        if len(inner) > _FEWEST_UNLABELLED:
+            for row in inner[0], inner[-1]:
+                totals[row] = _is_unlabelled_sum(dataset.columns[:_MOST_COLUMNS], row, ~totals)
     return np.flatnonzero(totals)
 
 
@@ -98,7 +100,7 @@ def _subtotals(numbers: list[Array], labelled: Array) -> Array:
     return rows[:0]
 
 
-def _bears_out_label(numbers: list[Array], row: int, others: Array, *, sums_only: bool) -> bool:
+def _numbers_confirm_label(numbers: list[Array], row: int, others: Array, *, sums_only: bool) -> bool:
     """Whether a labelled row has a sum, or mostly means, or more than the sums, as under a top ten."""
     sums, means, beyond = [], [], []
     for values in numbers:
@@ -107,7 +109,7 @@ def _bears_out_label(numbers: list[Array], row: int, others: Array, *, sums_only
             sums.append(_rounds_to(rest.sum(), cell, rest))
             beyond.append(len(rest) > 4 and rest.min() >= 0 and cell > rest.sum())
             if rest.min() < rest.max():
-                means.append(_is_middle(cell, rest))
+                means.append(_is_mean_or_median(cell, rest))
     return any(sums) or (not sums_only and any(2 * sum(each) > len(each) for each in (means, beyond)))
 
 
@@ -117,16 +119,14 @@ def _is_unlabelled_sum(columns: list[Column], row: int, others: Array) -> bool:
     others[row] = False
     filled = [c.values for c in columns if c.type == "number" and abs(c.values[row]) > 0]
     # This first pass copies nothing, and is the only one for an ordinary table.
-    near = (
-        values
-        for values in filled
-        if np.isclose(np.sum(values, where=others & (values == values)), values[row], rtol=0.05, atol=0)
-    )
-    if not any(_is_telling_sum(values[row], values[others & (values == values)]) for values in near):
+    sums = [np.sum(values, where=others & (values == values)) for values in filled]
+    near = [v for v, total in zip(filled, sums, strict=True) if np.isclose(total, v[row], rtol=0.05, atol=0)]
+    if not any(_is_unlikely_by_chance(values[row], values[others & (values == values)]) for values in near):
         return False
     rests = [(values[row], values[others & (values == values)]) for values in filled]
     agreeing = sum(
-        len(rest) == 0 or _rounds_to(rest.sum(), cell, rest) or _is_middle(cell, rest) for cell, rest in rests
+        len(rest) == 0 or _rounds_to(rest.sum(), cell, rest) or _is_mean_or_median(cell, rest)
+        for cell, rest in rests
     )
     # A blank where every other row has a name or a date is a sign in itself.
     blanks = (c.values == "" if c.type in STRING_TYPES else np.isnan(c.values) for c in columns)
@@ -134,17 +134,16 @@ def _is_unlabelled_sum(columns: list[Column], row: int, others: Array) -> bool:
     return (4 if unnamed else 2) * agreeing >= len(filled)
 
 
-def _is_telling_sum(cell: float, rest: Array) -> bool:
-    """A few ones among zeros add up by chance, and so does a series that doubles."""
+def _is_unlikely_by_chance(cell: float, rest: Array) -> bool:
+    """Whether a cell is the sum of the rest, and not as a few ones among zeros or a doubling series are."""
     if np.count_nonzero(rest) < 5 or not _rounds_to(rest.sum(), cell, rest):
         return False
     exact_to_many_digits = np.isclose(cell, rest.sum(), rtol=1e-9, atol=0) and abs(cell) >= 100 * _unit(rest)
-    return bool(
-        abs(cell) > 2.1 * np.abs(rest).max() or (rest.min() < 0 < rest.max() and exact_to_many_digits)
-    )
+    far_above_all = abs(cell) > 2.1 * np.abs(rest).max()
+    return bool(far_above_all or (rest.min() < 0 < rest.max() and exact_to_many_digits))
 
 
-def _is_middle(cell: float, rest: Array) -> bool:
+def _is_mean_or_median(cell: float, rest: Array) -> bool:
     """Whether a cell shows the mean or the median, perhaps rounded."""
     slack = 0.51 * min(1, _unit(np.array([cell])))
     return any(abs(cell - middle) <= slack for middle in (rest.mean(), np.median(rest)))

@@ -7,7 +7,7 @@ from datetime import date
 import numpy as np
 
 from modelkiln.models.common.types import Array
-from modelkiln.models.data.values.dates import POSIX_LATEST_YEAR, Moment
+from modelkiln.models.data.values.dates import POSIX_LATEST_YEAR, ParsedDate
 
 _PAST = re.compile(r"(?i)birth|born|(?<![a-z])dob|bday|geb(?:urt|oor|\b)|naiss|nacim|nasc")
 _FUTURE = re.compile(r"(?i)expir|matur|due|until|deadline|ablauf|fällig|échéance|venc|scadenza")
@@ -21,7 +21,7 @@ def years_of(seconds: Sequence[float] | Array) -> Array:
     return np.asarray(years.astype(int) + 1970)
 
 
-def year_comes_first(moments: Sequence[Moment]) -> bool | None:
+def year_comes_first(moments: Sequence[ParsedDate]) -> bool | None:
     """Whether dates such as 26-04-03 begin with the year; None if they do not show it.
 
     Days taken for years scatter the dates over three decades, so the right reading is the more compact.

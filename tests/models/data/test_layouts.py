@@ -338,6 +338,6 @@ def test_the_shortcut_through_polars_changes_nothing(rows, delimiter):
         except KilnError as error:
             return error.detail
 
-    with mock.patch.object(blocks.Body, "_regular", return_value=None):
+    with mock.patch.object(blocks.RowReader, "_read_with_polars", return_value=None):
         line_by_line = outcome()
     assert outcome() == line_by_line
