@@ -30,8 +30,8 @@ _NEARLY_VALUE = re.compile(
     r"[-+<>~]?\d[\d.,]*(?: [^\d.,]{1,8}|[a-z°/²³]{1,4}|°[CF])"  # with a unit
     r"|(?=.*\b(?:19|20)\d\d\b)\d\d?\W.{3,30}|\d{4}-\d\d-\d\d.*|\d+:\d\d(?::\d\d)?"  # a date or a duration
 )
-# UTF-8 that was taken for Windows-1252, or another alphabet that was.
-_GARBLED = re.compile(r"[ÂÃ][\x80-\xbfŒœŠšŸŽžƒˆ˜–—‘-„†-•…‰‹›€™]|â€|ï»¿|[À-ÿ]{5}")
+# UTF-8 that was taken for Windows-1252, or another alphabet that was taken for that or for Turkish.
+_GARBLED = re.compile(r"[ÂÃ][\x80-\xbfŒœŠšŸŽžƒˆ˜–—‘-„†-•…‰‹›€™]|â€|ï»¿|[À-ÿĞğİŞş]{5}")
 
 
 def column_warnings(

@@ -116,6 +116,7 @@ def _header_above_values(sample: Sample) -> int | None:
                     sample.aligned or not sample.is_title(at),
                     at if sample.aligned else gaps,  # nearer to the data
                     sample.count_words(row) > 1 and 2 * sum(" " in cell for cell in row) <= len(row),
+                    not _is_title_above_names(row, sample.rows[at + 1]),
                     -sum(map(is_value, row[:50])),  # fewer numbers and dates
                 )
         elif sample.is_data(row) and len(row) == sample.width and sample.is_wide(row):
@@ -124,6 +125,11 @@ def _header_above_values(sample: Sample) -> int | None:
                 break
         fullest = max(fullest, filled(row))
     return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def _is_title_above_names(row: Row, below: Row) -> bool:
+    """Whether a row starts with a phrase, as `Sales report,Q1,North` does, above single words."""
+    return " " in row[0] and not any(" " in cell for cell in below)
 
 
 def _heads_units(sample: Sample, at: int) -> bool:

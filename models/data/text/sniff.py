@@ -26,6 +26,7 @@ _SPELLED = {"\\t": "\t", "tab": "\t", "space": SPACES, "comma": ",", "semicolon"
 _EXCEL_HINT = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*\s*', re.IGNORECASE)
 # What it costs a layout to leave each of these in a cell, where it looks like a missed delimiter.
 _MISSED_DELIMITERS = {r"[,;]$": 0.6, r"\t": 0.5, r"[;|]\S": 0.25, r",\S": 0.2, r"^[-\d.,]+ +[-\d.,]+$": 0.1}
+_COMMENTS = ("# ", "##", "#\r", "#\n")
 _NEAR_TIE = 0.06
 
 
@@ -62,7 +63,7 @@ def sample_lines(stream: IO[bytes]) -> list[str]:
     comments = 0
     while line and len(lines) - comments < SAMPLE_ROWS:
         lines.append(line.decode())
-        if line.startswith((b"# ", b"##", b"#\r", b"#\n")):
+        if lines[-1].startswith(_COMMENTS):
             comments += 1
         if stream.tell() - start > (_SAMPLE_BYTES if len(lines) >= _FEWEST_SAMPLE_ROWS else LONGEST_LINE):
             break
@@ -81,7 +82,10 @@ def sniff(stream: IO[bytes], context: ReadContext, failed_at: int | None = None)
     counts = (0 if '"' in line else max(map(line.count, ",;\t|")) // 2 for line in lines[-3:])
     check_width(0 if named else min(counts, default=0), context.limits)
     start = stream.tell()
-    spans = [(start, start + len("".join(lines).encode()))]
+    # Many comments alike would pass for a table, so the delimiter is chosen on the lines after them.
+    comments = next((at for at, line in enumerate(lines) if not line.startswith(_COMMENTS)), 0)
+    preamble = lines[: comments - 1] if comments > _FEWEST_SAMPLE_ROWS else []
+    spans = [(start + len("".join(preamble).encode()), start + len("".join(lines).encode()))]
     if failed_at is not None and failed_at >= spans[0][1]:
         spans.append((stream.seek(failed_at), failed_at + len("".join(sample_lines(stream)).encode())))
     candidates = [_best_quoting(stream, spans, each, context) for each in _delimiters(lines, named, context)]

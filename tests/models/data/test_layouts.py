@@ -267,7 +267,20 @@ def test_a_second_table_is_not_taken_for_more_rows(names):
     text = table(ROWS * 2) + "\n" + lines([names, *ROWS])
     with refusal("row 24", "second table"):
         read(text)
-    assert read(text, missing=names).rows == 37
+
+
+def test_words_that_are_listed_as_missing_are_no_second_header():
+    words = ["lost", "unread", "void"]
+    assert read(table(ROWS * 2) + lines([words, *ROWS]), missing=words).rows == 37
+
+
+@pytest.mark.parametrize("title", ["Well survey,May,North", "Well survey,rev B,2026"])
+def test_a_title_as_wide_as_the_table_does_not_displace_the_header(title):
+    assert list(types(read(f"{title}\n{table(ROWS)}"))) == ["depth", "note", "y"]
+
+
+def test_names_of_several_words_are_kept_above_their_units():
+    assert list(types(read("Well depth,Flow\nm,l/s\n1.5,2\n2.5,3\n"))) == ["Well depth", "Flow"]
 
 
 @pytest.mark.parametrize(("written", "meant"), [("<5", 5), ("ND", None)])
