@@ -15,10 +15,10 @@ from sklearn.exceptions import InconsistentVersionWarning
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES
 from modelkiln.models.artifact.read_options import ReadOptions
 from modelkiln.models.artifact.runtime import CPU, open_session
-from modelkiln.models.artifact.signature import NUMBERS, STRINGS, Input, Signature
+from modelkiln.models.artifact.signature import Input, Signature
 from modelkiln.models.common.errors import Invalid, KilnError, quote
 from modelkiln.models.common.settings import Limits
-from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.common.types import Array, Batch, count_rows
 from modelkiln.models.data.read import read_inputs
 from modelkiln.models.imported.describing import describe
 from modelkiln.models.imported.rows import ImportedRows
@@ -29,38 +29,38 @@ from modelkiln.training.conversion.graph import to_onnx
 MADE_UP_ROWS = 1000
 TOLERANCE = 1e-3
 """Of a probability, or as a share of an output's spread. Most of ONNX's classical operators are float32."""
-STRAY_SHARE = 0.001  # in float32, a row may fall on the other side of a split or a tie
+ALLOWED_FLIPS = 0.001  # in float32, a row may fall on the other side of a split or a tie
 
 
 def convert(pickle: Path, to: Path, rows: Path | None) -> dict[str, Any]:
-    """Writes the ONNX file, and returns how it was checked."""
+    """Write the ONNX file, and return how it was checked."""
     estimator, notes = _load(pickle)
     columns = columns_of(estimator)
     frame = made_up_rows(columns, MADE_UP_ROWS)
     if rows:
         frame = _with_real_rows(frame, columns, rows)
     try:
-        trials = [(frame, _answers(estimator, frame, columns))]
+        cases = [(frame, _original_answers(estimator, frame, columns))]
     except Exception as error:  # the pickle's own code
         raise Invalid(
-            f"The original model fails on {'these' if rows else 'made-up'} rows ({_brief(error)}), so no "
+            f"The original model fails on {'these' if rows else 'made-up'} rows ({_one_line(error)}), so no "
             "conversion can be checked. Give a file of rows that it takes, with --rows."
         ) from None
     for gapped in [] if rows else with_gaps(frame, columns):
         with contextlib.suppress(ValueError, TypeError):  # it takes no missing value in that column
-            trials.append((gapped, _answers(estimator, gapped, columns)))
-    frame = pd.concat([frame for frame, _ in trials])[[column.name for column in columns if column.used]]
-    expected = {name: np.concatenate([answer[name] for _, answer in trials]) for name in trials[0][1]}
+            cases.append((gapped, _original_answers(estimator, gapped, columns)))
+    frame = pd.concat([frame for frame, _ in cases])[[column.name for column in columns if column.used]]
+    expected = {name: np.concatenate([answer[name] for _, answer in cases]) for name in cases[0][1]}
     failures = []
     for number_type in DoubleTensorType, FloatTensorType:
         try:
             model = to_onnx(estimator, columns, number_type)
             found = _served_answers(model, frame)
         except Exception as error:  # skl2onnx's errors share no narrower base
-            failures.append(f"skl2onnx cannot convert this model: {_brief(error)}.")
+            failures.append(f"skl2onnx cannot convert this model: {_one_line(error)}.")
             continue
         differs = _differing_rows(found, expected)
-        if differs.mean() <= STRAY_SHARE:
+        if differs.mean() <= ALLOWED_FLIPS:
             onnx.save(model, to)
             return {"rows": len(frame), "agreeing": int((~differs).sum()), "warnings": notes}
         first = int(differs.argmax())
@@ -71,18 +71,19 @@ def convert(pickle: Path, to: Path, rows: Path | None) -> dict[str, Any]:
     raise Invalid(f"{failures[-1]} Nothing was imported. `modelkiln train` can fit a model to the same data.")
 
 
-def _brief(error: Exception) -> str:
+def _one_line(error: Exception) -> str:
     text = error.detail if isinstance(error, KilnError) else f"{type(error).__name__}: {error}"
     return " ".join(text.split())[:300].rstrip(".")
 
 
 def _load(pickle: Path) -> tuple[Any, list[str]]:
+    """The estimator, and warnings of other versions of scikit-learn."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             estimator = joblib.load(pickle)
         except Exception as error:  # the pickle's own code
             raise Invalid(
-                f"The file cannot be loaded as a pickle ({_brief(error)}). The libraries that made it have "
+                f"The file cannot be loaded as a pickle ({_one_line(error)}). The libraries that made it have "
                 "to be installed beside modelkiln."
             ) from None
     notes = {
@@ -95,14 +96,13 @@ def _load(pickle: Path) -> tuple[Any, list[str]]:
 
 
 def _with_real_rows(made_up: pd.DataFrame, columns: list[Column], file: Path) -> pd.DataFrame:
-    """The file is read as the server would read it for this model."""
+    """The file's rows, read as the server would read them. Unused columns keep made-up values."""
     inputs = [Input(name=c.name, type="text" if c.is_string else "number") for c in columns if c.used]
     signature = Signature(inputs=inputs, unnamed=True)
     batch, _ = read_inputs([file], signature, Limits(), options=ReadOptions(), keep=[])
-    frame = made_up.iloc[[0] * len(next(iter(batch.values())))].reset_index(drop=True)
-    for part, group in (NUMBERS, signature.numbers), (STRINGS, signature.strings):
-        for place, column in enumerate(group):
-            frame[column.name] = batch[part][:, place]
+    frame = made_up.iloc[[0] * count_rows(batch)].reset_index(drop=True)
+    for name, values in signature.table.to_columns(batch, lambda _, cells: cells.tolist()).items():
+        frame[name] = values
     for each in columns:
         if each.is_string and each.categories:  # a file's cells are trimmed
             spellings = {"": np.nan} | {category.strip(): category for category in each.categories}
@@ -110,7 +110,7 @@ def _with_real_rows(made_up: pd.DataFrame, columns: list[Column], file: Path) ->
     return frame
 
 
-def _answers(estimator: Any, frame: pd.DataFrame, columns: list[Column]) -> Batch:
+def _original_answers(estimator: Any, frame: pd.DataFrame, columns: list[Column]) -> Batch:
     rows: Any = frame if hasattr(estimator, "feature_names_in_") else frame.to_numpy()
     if not hasattr(estimator, "feature_names_in_") and len(columns) == 1 and columns[0].words:
         rows = rows[:, 0]

@@ -18,6 +18,8 @@ POINTS = ("support_vectors_", "cluster_centers_", "theta_", "means_", "data_min_
 
 @dataclass
 class Column:
+    """An input of the estimator, and the values that it is known to take."""
+
     name: str
     used: bool = False
     categories: list[Any] = field(default_factory=list)
@@ -42,6 +44,7 @@ class Column:
 
 
 def columns_of(estimator: Any) -> list[Column]:
+    """The estimator's input columns, filled in from its fitted attributes."""
     first = estimator
     while isinstance(first, Pipeline):
         first = first[0]
@@ -60,7 +63,7 @@ def columns_of(estimator: Any) -> list[Column]:
 
 
 def _visit(step: Any, columns: list[Column]) -> None:
-    """Follows the columns to the first step that changes their meaning."""
+    """Follow the columns to the first step that changes their meaning."""
     if isinstance(step, Pipeline):
         for _, each in step.steps:
             _visit(each, columns)
@@ -70,19 +73,19 @@ def _visit(step: Any, columns: list[Column]) -> None:
         for _, each in step.transformer_list:
             _visit(each, columns)
     elif isinstance(step, ColumnTransformer):
-        by_name = {column.name: column for column in columns}
+        places = pd.Series(range(len(columns)), [column.name for column in columns])
         for _, each, chosen in step.transformers_:
-            places = pd.Series(range(len(columns)), list(by_name))
             named = isinstance(chosen.start or chosen.stop if isinstance(chosen, slice) else chosen, str)
             named |= any(isinstance(name, str) for name in np.ravel(chosen))
             picked = np.atleast_1d(places.loc[chosen] if named else places.iloc[chosen])
             if each != "drop" and len(picked):
                 _visit(each, [columns[place] for place in picked])
     else:
-        _learn(step, columns)
+        _collect_values(step, columns)
 
 
-def _learn(step: Any, columns: list[Column]) -> None:
+def _collect_values(step: Any, columns: list[Column]) -> None:
+    """Note the categories, words, typical numbers and thresholds that a step holds for its columns."""
     for place, column in enumerate(columns):
         column.used = True
         if hasattr(step, "categories_"):
@@ -97,8 +100,8 @@ def _learn(step: Any, columns: list[Column]) -> None:
                 column.numbers += cells[np.isfinite(cells)].tolist()
     members = getattr(step, "estimators_", [])
     for member in [step, *(members.ravel() if isinstance(members, np.ndarray) else members)][:20]:
-        if (tree := getattr(member, "tree_", None)) is not None:
-            for place, threshold in zip(tree.feature, tree.threshold, strict=True):
+        if hasattr(member, "tree_"):
+            for place, threshold in zip(member.tree_.feature, member.tree_.threshold, strict=True):
                 if 0 <= place < len(columns) and np.isfinite(threshold):
                     columns[place].numbers.append(threshold)
 

@@ -1,4 +1,4 @@
-"""A scikit-learn estimator as an ONNX graph: skl2onnx, and cures for what it gets wrong."""
+"""A scikit-learn estimator as an ONNX graph: skl2onnx, and fixes for what it gets wrong."""
 
 import copy
 import json
@@ -18,7 +18,7 @@ from sklearn.svm import LinearSVC
 from modelkiln.models.artifact.imported_interface import COLUMNS_KEY
 from modelkiln.models.imported.adapting import adapt
 from modelkiln.training.conversion.columns import Column
-from modelkiln.training.conversion.precision import mend_float64, round_thresholds_down
+from modelkiln.training.conversion.precision import fix_float64, round_thresholds_down
 from modelkiln.training.graph import ML_OPSET, OPSET
 
 # skl2onnx's own rendering of scikit-learn's default pattern loses every word with an accent.
@@ -35,6 +35,7 @@ def _steps(value: Any) -> Iterator[BaseEstimator]:
 
 
 def to_onnx(estimator: Any, columns: list[Column], number_type: Any) -> onnx.ModelProto:
+    """Convert a copy of the estimator, with numbers of skl2onnx's tensor type `number_type`."""
     estimator, options = copy.deepcopy(estimator), {}
     steps = list(_steps(estimator))
     round_thresholds_down(steps[-1])
@@ -51,8 +52,8 @@ def to_onnx(estimator: Any, columns: list[Column], number_type: Any) -> onnx.Mod
             if isinstance(categories[0], str):
                 categories[pd.isna(categories)] = ""
     used, named = [column for column in columns if column.used], hasattr(estimator, "feature_names_in_")
-    chooses = any(hasattr(step, "transformers_") for step in steps)
-    if any(column.is_string for column in columns) or (named and chooses):
+    selects_columns = any(hasattr(step, "transformers_") for step in steps)
+    if any(column.is_string for column in columns) or (named and selects_columns):
         inputs = [(c.name, (StringTensorType if c.is_string else number_type)([None, 1])) for c in used]
     else:
         inputs = [("X", number_type([None, len(columns)]))]
@@ -62,13 +63,13 @@ def to_onnx(estimator: Any, columns: list[Column], number_type: Any) -> onnx.Mod
         model.metadata_props.add(key=COLUMNS_KEY, value=json.dumps([column.name for column in used]))
     _route_missing_values(model, steps[-1])
     if number_type is DoubleTensorType:
-        mend_float64(model, steps)
+        fix_float64(model, steps)
     adapt(model)
     return model
 
 
 def _route_missing_values(model: onnx.ModelProto, last: Any) -> None:
-    """Each split of a tree sends NaN one way or the other, and skl2onnx sends it right in them all."""
+    """Send NaN the way that each split of a tree does. skl2onnx sends it right in them all."""
     trees: list[Any] = [getattr(member, "tree_", None) for member in getattr(last, "estimators_", [last])]
     ensembles = [node for node in model.graph.node if node.op_type.startswith("TreeEnsemble")]
     if not trees or None in trees or len(ensembles) not in (1, len(trees)):

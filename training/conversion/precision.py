@@ -13,34 +13,35 @@ from sklearn.impute import SimpleImputer
 
 
 def trees_of(estimator: Any) -> list[Any]:
-    """Empty unless it is a scikit-learn tree, or made of those alone."""
+    """The estimator's trees; none unless it is a scikit-learn tree, or made of those alone."""
     members = getattr(estimator, "estimators_", [estimator])
     members = members.ravel() if isinstance(members, np.ndarray) else members
     return [member.tree_ for member in members] if all(hasattr(each, "tree_") for each in members) else []
 
 
 def round_thresholds_down(estimator: Any) -> None:
-    """ONNX holds them in float32. Rounded down, they split every float32 as they did."""
+    """Round the trees' thresholds down to ONNX's float32, so that they split every float32 as before."""
     for tree in trees_of(estimator):
         nearest = tree.threshold.astype(np.float32)
         tree.threshold[:] = np.where(nearest > tree.threshold, np.nextafter(nearest, -np.inf), nearest)
 
 
-def mend_float64(model: onnx.ModelProto, steps: list[Any]) -> None:
+def fix_float64(model: onnx.ModelProto, steps: list[Any]) -> None:
+    """Replace the imputers and tree ensembles of a float64 graph with nodes that match scikit-learn."""
     nodes = []
     for node in model.graph.node:
         if node.op_type == "Imputer":
-            nodes += _imputing(node, steps)
+            nodes += _float64_imputer(node, steps)
         elif node.op_type.startswith("TreeEnsemble") and trees_of(steps[-1]):
-            nodes += _splitting(node)
+            nodes += _float32_trees(node)
         else:
             nodes.append(node)
     del model.graph.node[:]
     model.graph.node.extend(nodes)
 
 
-def _splitting(node: onnx.NodeProto) -> list[onnx.NodeProto]:
-    """The trees get their rows rounded to float32. A regressor's answer is float32 whatever it was given."""
+def _float32_trees(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """Round the trees' input to float32, and widen a regressor's answer, which is always float32."""
     rows, answer = node.input[0], node.output[0]
     single, node.input[0] = f"{answer}.single", f"{answer}.rounded"
     nodes = [_cast(rows, single, TensorProto.FLOAT), _cast(single, node.input[0], TensorProto.DOUBLE), node]
@@ -54,8 +55,8 @@ def _cast(source: str, target: str, to: int) -> onnx.NodeProto:
     return helper.make_node("Cast", [source], [target], to=to)
 
 
-def _imputing(node: onnx.NodeProto, steps: list[Any]) -> list[onnx.NodeProto]:
-    """ONNX Runtime has no Imputer for float64."""
+def _float64_imputer(node: onnx.NodeProto, steps: list[Any]) -> list[onnx.NodeProto]:
+    """An `Imputer` in other operators, since ONNX Runtime has none for float64."""
     stated = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     if not np.isnan(stated.get("replaced_value_float", 0)):
         return [node]

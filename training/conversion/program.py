@@ -11,7 +11,7 @@ from modelkiln.training.conversion.checked import convert
 
 
 def convert_and_report(pickle: str, onnx: str, report: str, rows: str | None = None) -> None:
-    """The report goes to a file, since the pickle's own code may print."""
+    """Convert, and write the outcome to `report`: a file, since the pickle's own code may print."""
     warnings.simplefilter("ignore")
     onnxruntime.set_default_logger_severity(4)
     try:

@@ -18,20 +18,16 @@ from modelkiln.models.common.types import Array
 from modelkiln.models.jobs.sizing import word_limit
 from modelkiln.training.features.base import Feature
 from modelkiln.training.features.encoders import Encoder
-from modelkiln.training.graph import Graph, Value
+from modelkiln.training.graph import CONTRIB, Graph, Value, placeholder
 
 LETTERS_END = 0x32400  # Unicode has none past this
-UNSPACED = (
-    range(0x3041, 0x3097),
-    range(0x30A1, 0x30FB),
-    range(0x3400, 0x4DC0),
-    range(0x4E00, 0xA000),
-)  # kana and Chinese characters
+# Kana and Chinese characters, which are written without spaces.
+UNSPACED = range(0x3041, 0x3097), range(0x30A1, 0x30FB), range(0x3400, 0x4DC0), range(0x4E00, 0xA000)
 
 
 @cache
 def word_pattern() -> str:
-    """Two or more letters, marks, digits or underscores; or one character of a script without spaces.
+    """A word's pattern: two or more letters, marks, digits or underscores, or one `UNSPACED` character.
 
     Python's `\\w` breaks Hindi at each vowel sign, and the runtime's is ASCII. Both read ranges alike.
     """
@@ -47,9 +43,12 @@ def word_pattern() -> str:
 
 @cache
 def _lower_case() -> dict[int, str]:
-    """Letter by letter, as the runtime does it. `str.lower` has a final sigma, and makes two of "İ"."""
+    """A table that lowers letter by letter, as the runtime does.
+
+    `str.lower` differs: it has a final sigma, and makes two characters of "İ".
+    """
     letters = map(chr, range(LETTERS_END))
-    return {ord(letter): lower[0] for letter in letters if (lower := letter.lower()) != letter}
+    return {ord(letter): letter.lower()[0] for letter in letters if letter.lower() != letter}
 
 
 class Words(Encoder):
@@ -89,42 +88,31 @@ class Words(Encoder):
         return unit
 
     def _counts(self, graph: Graph, texts: Value) -> Value:
-        """A row at a time, for the tokenizer would pad every row of a batch to the longest."""
-        assert texts.graph is not None
-        assert texts.shape is not None
-        texts.graph.opset_imports["com.microsoft"] = 1
-        row = ir.val(f"{texts.name}_row", ir.DataType.INT64, [])
-        more = ir.val(f"{texts.name}_more", ir.DataType.BOOL, [])
-        steps = [ir.node("Gather", [texts, row])]
-        steps += self._count(steps[0].outputs[0])
-        steps.append(ir.node("Identity", [more]))
-        for i, step in enumerate(steps):
-            step.name = step.outputs[0].name = f"{texts.name}_step_{i}"
-        one_row, still_more = steps[-2].outputs[0], steps[-1].outputs[0]
-        one_row.dtype, one_row.shape = ir.DataType.FLOAT, ir.Shape([len(self._words)])
-        still_more.type, still_more.shape = more.type, more.shape
-        body = ir.Graph([row, more], [still_more, one_row], nodes=steps, name="count_words")
-        rows = graph.op.Squeeze(graph.op.Shape(texts, end=1))
-        loop = ir.node("Loop", [rows, graph.constant(True, bool)], {"body": body}, graph=texts.graph)
-        counts = loop.outputs[0]
-        counts.name, counts.dtype = f"{texts.name}_counts", ir.DataType.FLOAT
-        counts.shape = ir.Shape([texts.shape[0], len(self._words)])
-        return counts
+        """Count the words a row at a time, since the tokenizer would pad every row to the longest."""
+        graph.use_contrib_operators()
+        width = len(self._words)
+        shape = graph.indexes([width])
 
-    def _count(self, text: Value) -> list[ir.Node]:
-        # The default locale is en_US, which slim images lack.
-        lower = ir.node("StringNormalizer", [text], {"case_change_action": "LOWER", "locale": "C.UTF-8"})
-        splitting: dict[str, Any] = {"tokenexp": word_pattern(), "mark": 0, "mincharnum": 1, "pad_value": "#"}
-        words = ir.node("Tokenizer", lower.outputs, splitting, domain="com.microsoft")
-        counting: dict[str, Any] = {
-            "mode": "TF",
-            "pool_strings": self._words,
-            "ngram_indexes": list(range(len(self._words))),
-            "ngram_counts": [0],
-            "min_gram_length": 1,
-            "max_gram_length": 1,
-            "max_skip_count": 0,
-        }
-        counts = ir.node("TfIdfVectorizer", words.outputs, counting)
-        shape = ir.node("Constant", [], {"value_ints": [len(self._words)]})
-        return [lower, words, counts, shape, ir.node("Reshape", [*counts.outputs, *shape.outputs])]
+        def count_row(op: Any, row: Value, running: Value) -> tuple[Value, Value]:
+            # The default locale is en_US, which slim images lack.
+            text = op.StringNormalizer(op.Gather(texts, row), case_change_action="LOWER", locale="C.UTF-8")
+            words = op.Tokenizer(
+                text, tokenexp=word_pattern(), mark=0, mincharnum=1, pad_value="#", _domain=CONTRIB
+            )
+            counts = op.TfIdfVectorizer(
+                words,
+                mode="TF",
+                pool_strings=self._words,
+                ngram_indexes=list(range(width)),
+                ngram_counts=[0],
+                min_gram_length=1,
+                max_gram_length=1,
+                max_skip_count=0,
+            )
+            return op.Identity(running), op.Reshape(counts, shape)
+
+        body = graph.loop_body(count_row, [], [placeholder("counts", np.float32, width)])
+        rows = graph.op.Squeeze(graph.op.Shape(texts, end=1))
+        counts: Value = graph.op.Loop(rows, graph.constant(True, bool), body=body)
+        counts.dtype, counts.shape = ir.DataType.FLOAT, ir.Shape(["rows", width])
+        return counts

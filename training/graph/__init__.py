@@ -1,6 +1,7 @@
 """Builds ONNX graphs from standard operators."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,18 +15,24 @@ from modelkiln.models.artifact.manifest import PREDICTION, SAMPLE
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, Signature
 from modelkiln.models.common.errors import Invalid
 
-__all__ = ["IR_VERSION", "OPSET", "Graph", "Tensors", "Value"]
+__all__ = ["CONTRIB", "IR_VERSION", "OPSET", "Graph", "Tensors", "Value", "placeholder"]
 
 # onnx's defaults are newer than what ONNX Runtime accepts.
 OPSET, ML_OPSET, IR_VERSION = 21, 4, 10
+CONTRIB = "com.microsoft"
 MAX_WEIGHT_BYTES = 2_000_000_000  # a protobuf ends at 2 GiB
 
 Tensors = dict[str, Value]
 """A graph's inputs or outputs by name: the counterpart of a `Batch`."""
 
 
-def element_type(dtype: npt.DTypeLike) -> ir.DataType:
+def _element_type(dtype: npt.DTypeLike) -> ir.DataType:
     return ir.DataType.from_numpy(np.dtype(dtype))
+
+
+def placeholder(name: str, dtype: npt.DTypeLike, *shape: int | None) -> Value:
+    """An input or an output of a loop's body."""
+    return ir.val(name, _element_type(dtype), ir.Shape(shape))
 
 
 class Graph:
@@ -36,17 +43,21 @@ class Graph:
 
     def __init__(self) -> None:
         self._graph = ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="modelkiln")
-        self.builder = GraphBuilder(self._graph)
-        self.op: Any = self.builder.op
+        self._builder = GraphBuilder(self._graph)
+        self.op: Any = self._builder.op
         self._weight_bytes = 0
 
     @property
     def ml(self) -> Any:
         self._graph.opset_imports["ai.onnx.ml"] = ML_OPSET
-        return self.builder.opset("ai.onnx.ml", ML_OPSET)
+        return self._builder.opset("ai.onnx.ml", ML_OPSET)
+
+    def use_contrib_operators(self) -> None:
+        """Allow ONNX Runtime's own operators, which take `_domain=CONTRIB`."""
+        self._graph.opset_imports[CONTRIB] = 1
 
     def input(self, name: str, dtype: npt.DTypeLike, *row_shape: int, rows: str = "rows") -> Value:
-        return self.builder.input(name, element_type(dtype), [rows, *row_shape])
+        return self._builder.input(name, _element_type(dtype), [rows, *row_shape])
 
     def declare_inputs(self, signature: Signature) -> Tensors:
         """Add the inputs that a signature describes. Every model in the graph reads these."""
@@ -66,15 +77,15 @@ class Graph:
             )
         name = f"constant_{len(self._graph.initializers)}"
         if array.dtype != object:
-            return self.builder.initializer(ir.tensor(array), name)
+            return self._builder.initializer(ir.tensor(array), name)
         # A tensor built from the protobuf keeps its strings byte for byte.
-        return self.builder.initializer(ir.tensor(onnx.numpy_helper.from_array(array, name)), name)
+        return self._builder.initializer(ir.tensor(onnx.numpy_helper.from_array(array, name)), name)
 
     def indexes(self, values: npt.ArrayLike) -> Value:
         return self.constant(values, np.int64)
 
     def cast(self, value: Value, dtype: npt.DTypeLike) -> Value:
-        wanted = element_type(dtype)
+        wanted = _element_type(dtype)
         return value if value.dtype == wanted else self.op.Cast(value, to=wanted)
 
     def columns(self, matrix: Value, positions: list[int]) -> Value:
@@ -92,6 +103,16 @@ class Graph:
     def side_by_side(self, matrices: list[Value]) -> Value:
         return matrices[0] if len(matrices) == 1 else self.op.Concat(*matrices, axis=1)
 
+    def loop_body(self, step: Callable[..., Any], inputs: list[Value], outputs: list[Value]) -> ir.Graph:
+        """Trace a `Loop`'s body from `step(op, iteration, running, *inputs) -> (running, *outputs)`."""
+
+        def scoped(op: Any, *arguments: Value) -> Any:
+            op.builder.push_module("loop")  # or its values get the names of the outer graph's
+            return step(op, *arguments)
+
+        inputs = [placeholder("iteration", np.int64), placeholder("running", bool), *inputs]
+        return self._builder.subgraph(scoped, inputs, [placeholder("still_running", bool), *outputs])
+
     def row_bytes(self) -> int:
         """The size of the largest tensor that grows with the rows, per row."""
         values = [*self._graph.inputs, *(output for node in self._graph for output in node.outputs)]
@@ -108,7 +129,7 @@ class Graph:
             output = self.op.Identity(value)
             rows = "samples" if name.startswith(SAMPLE) and PREDICTION in outputs else "rows"
             output.shape = ir.Shape([rows, *output.shape[1:]])
-            self.builder.add_output(output, name)
+            self._builder.add_output(output, name)
         for node in self._graph:
             node.metadata_props.clear()
         model = ir.Model(self._graph, ir_version=IR_VERSION, producer_name="modelkiln")

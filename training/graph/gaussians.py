@@ -11,6 +11,8 @@ FAR = 1e100  # deviations: still finite when squared and summed
 
 
 class Gaussians(NamedTuple):
+    """k Gaussians over the same features."""
+
     means: Array
     """(k, features)"""
     roots: Array
@@ -18,16 +20,16 @@ class Gaussians(NamedTuple):
     factor that all share is held once: (1, features, features)."""
 
     def log_densities(self, graph: Graph, x: Value, offsets: Array) -> Value:
-        """(n, k), each with its offset added."""
+        """The log-density of each row under each Gaussian, (n, k), plus that Gaussian's offset."""
         op, width = graph.op, self.means.shape[1]
         if self.roots.ndim == 2:
-            gaps = op.Sub(graph.reshape_rows(x, 1, width), graph.constant(self.means))
-            whitened, diagonals = op.Div(gaps, graph.constant(self.roots)), self.roots
+            centred = op.Sub(graph.reshape_rows(x, 1, width), graph.constant(self.means))
+            whitened, diagonals = op.Div(centred, graph.constant(self.roots)), self.roots
         else:
             inverses = np.linalg.inv(self.roots)
-            turned = op.MatMul(x, graph.constant(np.vstack(list(inverses)).T))
+            rotated = op.MatMul(x, graph.constant(np.vstack(list(inverses)).T))
             centres = (inverses @ self.means[..., None])[..., 0]
-            whitened = op.Sub(graph.reshape_rows(turned, len(inverses), width), graph.constant(centres))
+            whitened = op.Sub(graph.reshape_rows(rotated, len(inverses), width), graph.constant(centres))
             diagonals = np.diagonal(self.roots, axis1=1, axis2=2)
         whitened = op.Clip(whitened, graph.constant(-FAR), graph.constant(FAR))
         squares = op.ReduceSumSquare(whitened, graph.indexes([2]), keepdims=0)
@@ -35,6 +37,7 @@ class Gaussians(NamedTuple):
         return cast(Value, op.Sub(graph.constant(peaks), op.Mul(squares, graph.constant(0.5))))
 
     def draw(self, noise: Array, label: Array) -> Array:
+        """Turn standard normal noise into a sample of the Gaussian that each label names."""
         if self.roots.ndim == 2:
             return np.asarray(self.means[label] + self.roots[label] * noise)
         samples: Array = self.means[label]
@@ -43,6 +46,7 @@ class Gaussians(NamedTuple):
         return samples
 
     def build_draw(self, graph: Graph, noise: Value, label: Value) -> Value:
+        """`draw` in ONNX operators."""
         op, (count, width) = graph.op, self.means.shape
         noise = graph.cast(noise, np.float64)
         if self.roots.ndim == 2:

@@ -26,6 +26,8 @@ def overflowed() -> Invalid:
 
 @dataclass(frozen=True)
 class Kernel:
+    """A kernel function with all its parameters settled."""
+
     kernel: str
     gamma: float
     degree: int
@@ -34,11 +36,12 @@ class Kernel:
     @classmethod
     def choose(cls, params: KernelMethod, x: Array) -> "Kernel":
         gamma = params.gamma or 1 / (x.shape[1] * x.var() or 1)
-        coef0 = float(params.kernel == "poly") if params.coef0 is None else params.coef0
+        default_coef0 = 1.0 if params.kernel == "poly" else 0.0
+        coef0 = default_coef0 if params.coef0 is None else params.coef0
         return cls(params.kernel, float(gamma), params.degree, coef0)
 
     def arguments(self) -> dict[str, Any]:
-        """As scikit-learn's estimators take them."""
+        """The parameters as keyword arguments of a scikit-learn estimator."""
         return vars(self)
 
     def check_range(self, x: Array) -> None:
@@ -54,7 +57,7 @@ class Kernel:
 
     @property
     def precisions(self) -> list[npt.DTypeLike]:
-        """For a classifier. The other kernels grow with the input, and could overflow float32."""
+        """The types to try for a classifier's graph. A kernel other than `rbf` could overflow float32."""
         return [np.float32, np.float64] if self.kernel == "rbf" else [np.float64]
 
     def expansion(
@@ -66,6 +69,7 @@ class Kernel:
         return affine(graph, self.gram(graph, x, vectors, dtype), weights, bias)
 
     def gram(self, graph: Graph, x: Value, vectors: Array, dtype: npt.DTypeLike) -> Value:
+        """`matrix` in ONNX operators."""
         op = graph.op
         if self.kernel == "rbf":
             gram = op.Exp(squared_distances(graph, x, vectors, factor=-self.gamma, dtype=dtype))
