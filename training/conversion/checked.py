@@ -83,8 +83,8 @@ def _load(pickle: Path) -> tuple[Any, list[str]]:
             estimator = joblib.load(pickle)
         except Exception as error:  # the pickle's own code
             raise Invalid(
-                f"The file cannot be loaded as a pickle ({_one_line(error)}). The libraries that made it have "
-                "to be installed beside modelkiln."
+                f"The file cannot be loaded as a pickle ({_one_line(error)}). The libraries that made it "
+                "have to be installed beside modelkiln."
             ) from None
     notes = {
         f"The model was saved by scikit-learn {found.original_sklearn_version}, and checked against what "

@@ -1,4 +1,4 @@
-"""What a trainer gets and what it gives back: `train(params, training_set) -> Fit`."""
+"""What a trainer gets and what it gives back: `train(params, data) -> Fit`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""A fitted model as the two files that are published."""
+"""Exports a fitted model as the two files that are published: ONNX and a pickle."""
 
 import copy
 import pickle
@@ -37,7 +37,7 @@ class Export:
 
 
 def export_checked(model: Model, inputs: Batch, *, threads: int) -> Export:
-    """The first of the model's graphs that agrees with it on these inputs."""
+    """Export the first of the model's graphs that agrees with it on these inputs."""
     expected = model.answer(inputs)
     if not all(np.isfinite(values).all() for values in expected.values() if values.dtype.kind == "f"):
         raise Invalid(

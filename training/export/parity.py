@@ -5,40 +5,44 @@ import numpy as np
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, SCORES, Parity
 from modelkiln.models.artifact.runtime import Runtime, join_batches
 from modelkiln.models.artifact.signature import NUMBERS
+from modelkiln.models.common.labels import Costs
 from modelkiln.models.common.types import Array, Batch, count_rows, take_rows
 from modelkiln.training.fitting.fitter import Model
 
-ROWS_ALONE = 8
+SINGLE_ROWS = 8  # also run one at a time, since a row's answer must not depend on its batch
 LEAST_SPREAD = 0.01  # of an output's natural unit: a model that learned nothing has none of its own
 
 
 def check_parity(runtime: Runtime, inputs: Batch, expected: Batch, model: Model) -> Parity:
+    """Run the graph on the inputs, and compare each output with the model's own."""
     fit, rows = model.fit, count_rows(inputs)
-    lone = np.arange(min(rows, ROWS_ALONE))
-    found = join_batches([runtime.run(inputs), *(runtime.run(take_rows(inputs, lone[[i]])) for i in lone)])
-    expected = join_batches([expected, take_rows(expected, lone)])
-    same_label = None
+    singles = [runtime.run(take_rows(inputs, slice(i, i + 1))) for i in range(min(rows, SINGLE_ROWS))]
+    found = join_batches([runtime.run(inputs), *singles])
+    expected = join_batches([expected, take_rows(expected, slice(len(singles)))])
+    labels_pass, agreement = True, None
     if PROBABILITIES in expected:
-        same_label = found.pop(PREDICTION) == expected.pop(PREDICTION)
-        costs = np.array(model.costs or [1])
-        weighed = expected[PROBABILITIES] * costs / costs.max()
-        ranked = np.sort(np.c_[np.zeros(len(same_label)), weighed])  # one cluster has no rival
-        runner_up, best = ranked[:, -2:].T
-        labels_pass = (same_label | (best - runner_up <= fit.tolerance)).all()  # a tie may fall either way
+        same = found.pop(PREDICTION) == expected.pop(PREDICTION)
+        tied = _lead(expected[PROBABILITIES], model.costs) <= fit.tolerance  # a tie may fall either way
+        labels_pass, agreement = (same | tied).all(), same.mean()
     units = {SCORES: 1, PREDICTION: model.target_deviation}
     by_output = [_row_errors(name, found[name], expected[name], units.get(name, 0)) for name in expected]
     errors = np.sort(np.max(by_output, axis=0))
     error = errors[-1 - int(fit.allowed_flips * rows)]
+    passed = error <= fit.tolerance and labels_pass
     return Parity(
-        passed=error <= fit.tolerance and (same_label is None or labels_pass),
-        rows=rows,
-        max_error=error,
-        tolerance=fit.tolerance,
-        label_agreement=None if same_label is None else same_label.mean(),
+        passed=passed, rows=rows, max_error=error, tolerance=fit.tolerance, label_agreement=agreement
     )
 
 
+def _lead(probabilities: Array, costs: Costs) -> Array:
+    """How far each row's chosen class is ahead of the runner-up, or of 0 if there is only one."""
+    weights = np.array(costs or [1])
+    ranked = np.sort(np.c_[np.zeros(len(probabilities)), probabilities * weights / weights.max()])
+    return np.asarray(ranked[:, -1] - ranked[:, -2])
+
+
 def _row_errors(name: str, found: Array, expected: Array, unit: float) -> Array:
+    """Each row's largest error in one output, as a share of that output's spread."""
     if found.shape != expected.shape:
         return np.full(len(expected), np.inf)
     found, expected = found.reshape(len(found), -1), expected.reshape(len(expected), -1)

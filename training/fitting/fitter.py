@@ -53,10 +53,9 @@ class Model:
     def answer(self, inputs: Batch) -> Batch:
         """The model's outputs, with which its graph has to agree."""
         outputs = {} if self.fit.noise else self.fit.reference(self.features.transform(inputs))
-        if NOISE in inputs and self.fit.generator:
-            outputs |= self.fit.generator.reference(
-                *(inputs[name] for name in (NOISE, LABEL) if name in inputs)
-            )
+        draws = [inputs[name] for name in (NOISE, LABEL) if name in inputs]
+        if draws and self.fit.generator:
+            outputs |= self.fit.generator.reference(*draws)
         if PROBABILITIES in outputs:
             if self.recalibration:
                 outputs[PROBABILITIES] = self.recalibration.apply(outputs[PROBABILITIES])
@@ -84,11 +83,9 @@ class Model:
 
         It declares no input and names no output, so any number of models can share a graph.
         """
-        builder = self.fit.builders[variant]
         draws = [inputs[name] for name in (NOISE, LABEL) if name in inputs]
-        outputs = (
-            builder(graph, *draws) if self.fit.noise else builder(graph, self.features.build(graph, inputs))
-        )
+        arguments = draws if self.fit.noise else [self.features.build(graph, inputs)]
+        outputs = self.fit.builders[variant](graph, *arguments)
         if draws and self.fit.sampler:
             outputs |= self.fit.sampler.builders[0](graph, *draws)
         if PROBABILITIES in outputs:
