@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import ValidationError
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
 
 from modelkiln.models.common.actor import ACTOR, Actor
-from modelkiln.models.common.errors import Busy, Conflict, NotFound, quote
+from modelkiln.models.common.errors import Busy, Conflict, NotFound, Unavailable, quote
 from modelkiln.models.common.names import new_id
 from modelkiln.models.jobs.job import UNFINISHED, Job, JobError, Progress, Promotion, Status
 from modelkiln.models.jobs.plan import Plan
@@ -266,13 +267,19 @@ class Jobs:
             row = connection.execute(claiming.returning(jobs)).first()
         if row is None:
             return None
+        try:
+            recipe, plan = Recipe(**row.recipe), Plan(**row.plan)
+        except ValidationError:  # no later attempt could read them either
+            detail = "The job was queued by another release, and this one cannot run it. Send it again."
+            self._fail((jobs.c.id == job_id) & (jobs.c.status == "running"), JobError.of(Unavailable(detail)))
+            return None
         return Claim(
             job_id=job_id,
             actor=Actor(row.actor, row.request_id),
             attempt=row.attempt,
             counted_attempts=row.attempt - row.handover,
-            recipe=Recipe(**row.recipe),
-            plan=Plan(**row.plan),
+            recipe=recipe,
+            plan=plan,
             dataset_blob=row.dataset_blob,
             test_blob=row.test_blob,
         )
@@ -286,8 +293,11 @@ class Jobs:
             connection.execute(update(jobs).where(claim.fence()).values(progress=progress, history=history))
 
     def fail(self, claim: Claim, error: JobError, **values: Any) -> None:
+        self._fail(claim.fence(), error, **values)
+
+    def _fail(self, which: ColumnElement[bool], error: JobError, **values: Any) -> None:
         with self._database.write() as connection:
-            unused = end_job(connection, claim.fence(), "failed", error=error, **values)
+            unused = end_job(connection, which, "failed", error=error, **values)
         self._blobs.delete(*unused)
 
     def cancel(self, job_id: str) -> Job:

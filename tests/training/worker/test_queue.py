@@ -110,6 +110,13 @@ def test_a_workflow_of_another_version_under_the_jobs_own_id_is_replaced(deploym
     assert deployment.queues() == {job: ANYWHERE}
 
 
+def test_a_job_whose_plan_cannot_be_read_fails_and_frees_its_model(deployment):
+    jobs, first, second = deployment.store.jobs, deployment.submit("a", "cpu"), deployment.submit("a", "cpu")
+    assert jobs.claim(first) is None  # `submit` stores a plan without its fields
+    assert "Send it again" in jobs.get(first).error.detail
+    assert deployment.queues() == {second: ANYWHERE}
+
+
 def test_a_worker_that_cannot_start_refuses_jobs_only_while_no_other_works(deployment):
     workers, job = deployment.store.workers, deployment.submit("a", "cpu")
     assert deployment.stage(job) == "waiting for a worker: none is running"
