@@ -1,4 +1,4 @@
-"""Versions that come as a file."""
+"""Importing an ONNX file as a version."""
 
 import asyncio
 from typing import Annotated
@@ -33,7 +33,8 @@ async def import_version(
 ) -> VersionView:
     """Publish an ONNX file, ours or anyone's. It is first loaded and run in a process of its own."""
     headers = dict(request.headers.raw)
-    if (media := bodies.media_type(headers)) != bodies.MULTIPART:
+    media = bodies.media_type(headers)
+    if media != bodies.MULTIPART:
         raise bodies.unsupported(media, f"Send the file as {bodies.MULTIPART}: curl -F file=@model.onnx.")
     with context.store.scratch.folder() as folder:
         body = bodies.chunks(request.receive, headers, context.settings, "max_upload_bytes")
@@ -45,7 +46,8 @@ async def import_version(
                 "Use unless_worse, if_compatible, always or never.",
                 code="invalid_request",
             )
-        if (file := form.single_file("file")) is None:
+        file = form.single_file("file")
+        if file is None:
             raise Invalid(
                 "The form has no `file`. With curl, add -F file=@model.onnx.", code="invalid_request"
             )

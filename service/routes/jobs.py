@@ -16,7 +16,7 @@ from modelkiln.models.store.tables import now
 from modelkiln.service.context import Context, Shared
 from modelkiln.service.routes import PAGE, Cursor, Limit
 
-QUICKEST_POLL, SLOWEST_POLL = 0.02, 0.25
+MIN_POLL_SECONDS, MAX_POLL_SECONDS = 0.02, 0.25
 
 Wait = Annotated[float, Query(ge=0, le=600, description="The most seconds to wait for the job to end.")]
 LastEventId = Annotated[str | None, Header()]
@@ -25,7 +25,7 @@ router = APIRouter(prefix="/jobs", tags=["Training"])
 
 
 async def await_job(job: Job, seconds: float, context: Context, *, needs_worker: bool = False) -> Job:
-    """Wait for a job to end. One that reads `succeeded` is one whose version this server answers with.
+    """Wait for a job to end. If it has succeeded, this server serves its version on return.
 
     With `needs_worker`, raise as soon as it is known that no worker can start.
     """
@@ -36,15 +36,15 @@ async def await_job(job: Job, seconds: float, context: Context, *, needs_worker:
             break
         if needs_worker and job.status == "queued":
             await asyncio.to_thread(context.store.workers.check)
-        await asyncio.sleep(min(QUICKEST_POLL + waited / 50, SLOWEST_POLL, seconds - waited))
-        job = await _read_again(job, context)
+        await asyncio.sleep(min(MIN_POLL_SECONDS + waited / 50, MAX_POLL_SECONDS, seconds - waited))
+        job = await _refresh(job, context)
     if job.status == "succeeded":
         await context.publish_changes()
     return job
 
 
-async def _read_again(job: Job, context: Context) -> Job:
-    """To a caller that was following it, a job that was deleted with its model has been cancelled."""
+async def _refresh(job: Job, context: Context) -> Job:
+    """The job as it is now. One that was deleted with its model meanwhile reads as cancelled."""
     try:
         return await asyncio.to_thread(context.store.jobs.get, job.id)
     except NotFound:
@@ -52,12 +52,12 @@ async def _read_again(job: Job, context: Context) -> Job:
 
 
 def _event_id(job: Job) -> str:
-    """An ended job is one event, though its details may be deleted later."""
+    """An id for the job's state. An ended job keeps its id, though its details may be deleted later."""
     return job.status if job.finished else f"{job.status}-{zlib.crc32(job.model_dump_json().encode()):08x}"
 
 
 def _job_to_follow(job: str, context: Shared, response: Response, last_event_id: LastEventId = None) -> Job:
-    """Settle the status before the stream begins. `EventSource` reconnects to an ended stream until a 204."""
+    """Find the job before the stream begins. Answer 204 after its end, or `EventSource` reconnects."""
     found = context.store.jobs.get(job)
     if found.finished and _event_id(found) == last_event_id:
         response.status_code = 204
@@ -66,7 +66,7 @@ def _job_to_follow(job: str, context: Shared, response: Response, last_event_id:
 
 @router.get("")
 async def list_jobs(context: Shared, limit: Limit = PAGE, cursor: Cursor = None) -> Page[Job]:
-    """Newest first."""
+    """List the jobs, newest first."""
     page = await asyncio.to_thread(context.store.jobs.page, limit, cursor)
     await context.publish_changes()
     return page
@@ -74,7 +74,7 @@ async def list_jobs(context: Shared, limit: Limit = PAGE, cursor: Cursor = None)
 
 @router.get("/{job}")
 async def get_job(job: str, context: Shared, wait: Wait = 0) -> Job:
-    """200 whatever became of the job."""
+    """Get a job. The status is 200 even if the job has failed."""
     return await await_job(await asyncio.to_thread(context.store.jobs.get, job), wait, context)
 
 
@@ -86,7 +86,7 @@ async def get_job(job: str, context: Shared, wait: Wait = 0) -> Job:
 async def follow_job(
     state: Annotated[Job, Depends(_job_to_follow)], context: Shared, last_event_id: LastEventId = None
 ) -> AsyncIterator[ServerSentEvent]:
-    """An event named `job` whenever the job changes, until it has ended.
+    """Stream an event named `job` whenever the job changes, until it has ended.
 
     Each holds the whole job, its `history` included, so a client that reconnects has missed nothing.
     """
@@ -98,17 +98,17 @@ async def follow_job(
             yield ServerSentEvent(event="job", id=last_event_id, raw_data=state.model_dump_json())
         if state.finished:
             return
-        await asyncio.sleep(SLOWEST_POLL)
-        state = await _read_again(state, context)
+        await asyncio.sleep(MAX_POLL_SECONDS)
+        state = await _refresh(state, context)
 
 
 @router.post("/{job}/cancel")
 def cancel_job(job: str, context: Shared) -> Job:
-    """Stops a queued or running job. Nothing is published."""
+    """Stop a queued or running job. Nothing is published."""
     return context.store.jobs.cancel(job)
 
 
 @router.delete("/{job}", status_code=204)
 def delete_job(job: str, context: Shared) -> None:
-    """Deletes a job that has ended. The version that it published stays."""
+    """Delete a job that has ended. The version that it published stays."""
     context.store.jobs.delete(job)

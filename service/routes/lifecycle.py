@@ -31,6 +31,7 @@ BODIES = {"set_alias": Body(json=AliasTarget)}
 
 
 async def _apply(context: Context, change: Callable[..., Result], *arguments: object) -> Result:
+    """Change the registry, and wait until every process of this server has caught up."""
     result = await asyncio.to_thread(change, *arguments)
     await context.publish_changes()
     return result
@@ -63,7 +64,7 @@ async def set_alias(name: str, alias: Alias, request: Request, context: Shared) 
 
 @router.delete("/{name}/aliases/{alias}", status_code=204)
 async def remove_alias(name: str, alias: Alias, context: Shared) -> None:
-    """The version stays."""
+    """Remove an alias. The version stays."""
     await _apply(context, context.store.changes.remove_alias, name, alias)
 
 
@@ -80,11 +81,11 @@ async def roll_back(name: str, context: Shared) -> RegisteredModel:
 
 @router.delete("/{name}/versions/{number}", status_code=204)
 async def delete_version(name: str, number: Number, context: Shared) -> None:
-    """Refused while an alias points at it. Its number is never used again."""
+    """Delete a version, unless an alias points at it. Its number is never used again."""
     await _apply(context, context.store.changes.delete_version, name, number)
 
 
 @router.delete("/{name}", status_code=204)
 async def delete_model(name: str, context: Shared) -> None:
-    """All its versions, aliases and jobs; unfinished jobs are stopped. Its numbers are never used again."""
+    """Delete a model's versions, aliases and jobs, unfinished ones too. Its numbers are never used again."""
     await _apply(context, context.store.changes.delete, name)

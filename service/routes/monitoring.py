@@ -17,14 +17,14 @@ router = APIRouter(prefix="/models/{name}/versions/{number}", tags=["Models"])
 
 @router.get("/report", response_class=HTMLResponse)
 async def get_report(name: str, number: Number, context: Shared) -> Response:
-    """One self-contained page. The first call waits until it is drawn."""
+    """The version's report, as one self-contained page. The first call waits until it is drawn."""
     version = await asyncio.to_thread(context.store.registry.version, Reference(name, number))
     return HTMLResponse(await context.reports.page(version), headers={"Content-Security-Policy": POLICY})
 
 
 @router.get("/drift")
 async def get_drift(name: str, number: Number, context: Shared) -> Drift:
-    """The latest rows that any server scored, beside the training rows."""
+    """Compare the latest rows that any server scored with the training rows."""
     manifest = (await asyncio.to_thread(context.store.registry.version, Reference(name, number))).manifest
     if not manifest.profile:
         cause = "it takes no rows" if manifest.operations == ["sample"] else "its training rows are not known"

@@ -37,20 +37,20 @@ class AlgorithmView(BaseModel):
 
 @router.get("/health/live")
 async def live() -> Health:
-    """The process answers."""
+    """Check that the process answers."""
     return Health()
 
 
 @router.get("/health/ready")
 def ready(context: Shared) -> Health:
-    """The process answers, and can reach its database and its files."""
+    """Check that the process answers, and can reach its database and its files."""
     context.store.check()
     return Health()
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(context: Shared) -> Response:
-    """For Prometheus, summed over this server's processes."""
+    """The metrics for Prometheus, summed over this server's processes."""
     jobs, drifts = None, {}
     with contextlib.suppress(Outage):  # the other metrics matter most when the database is away
         jobs = await asyncio.to_thread(context.store.jobs.count_by_status)
@@ -61,13 +61,13 @@ async def metrics(context: Shared) -> Response:
 
 @router.get("/audit")
 def list_audit(context: Shared, limit: Limit = PAGE, cursor: Cursor = None) -> Page[AuditEntry]:
-    """Who trained, promoted or deleted what. Newest first."""
+    """List who trained, promoted or deleted what, newest first."""
     return audit_page(context.store.database, limit, cursor)
 
 
 @router.get("/algorithms")
 def list_algorithms() -> Page[AlgorithmView]:
-    """Every algorithm, with its parameters."""
+    """List every algorithm, with its parameters."""
     items = [
         AlgorithmView(
             name=name,
