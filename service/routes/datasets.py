@@ -38,16 +38,21 @@ async def receive_upload(request: Request, context: Context, folder: Path) -> Fo
 
 
 async def decode_upload(form: Form, fields: ReadOptions, context: Context, to: Path) -> DatasetSummary:
-    if (file := form.single_file("file")) is None:
+    """Decode the form's file into a dataset file at `to`."""
+    file = form.single_file("file")
+    if file is None:
         raise Invalid("The form has no `file`. With curl, add -F file=@data.csv.", code="invalid_request")
-    labels, lane = form.single_file("labels"), context.upload_pool
-    return await lane.run(convert_file, file, labels, read_options(fields), context.settings, to)
+    labels = form.single_file("labels")
+    return await context.upload_pool.run(
+        convert_file, file, labels, read_options(fields), context.settings, to
+    )
 
 
 @router.post("", status_code=201)
 async def upload_dataset(request: Request, response: Response, context: Shared) -> StoredDataset:
     """Store a table or images. The format is told from the content, whatever the file's name."""
-    if (media := bodies.media_type(dict(request.headers.raw))) != bodies.MULTIPART:
+    media = bodies.media_type(dict(request.headers.raw))
+    if media != bodies.MULTIPART:
         raise bodies.unsupported(media, f"Send the file as {bodies.MULTIPART}: curl -F file=@data.csv.")
     with context.store.scratch.folder() as folder:
         form = await receive_upload(request, context, folder)
@@ -60,17 +65,17 @@ async def upload_dataset(request: Request, response: Response, context: Shared) 
 
 @router.get("")
 def list_datasets(context: Shared, limit: Limit = PAGE, cursor: Cursor = None) -> Page[StoredDataset]:
-    """Newest first."""
+    """List the datasets, newest first."""
     return context.store.datasets.page(limit, cursor)
 
 
 @router.get("/{dataset}")
 def get_dataset(dataset: str, context: Shared) -> StoredDataset:
-    """By id or by name."""
+    """Get a dataset by its id or its name."""
     return context.store.datasets.get(dataset)
 
 
 @router.delete("/{dataset}", status_code=204)
 def delete_dataset(dataset: str, context: Shared) -> None:
-    """Refused while a job needs it. Models that were trained on it stay."""
+    """Delete a dataset, unless a job needs it. Models that were trained on it stay."""
     context.store.datasets.delete(dataset)

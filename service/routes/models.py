@@ -1,26 +1,30 @@
-"""The registry: models, their versions and their files."""
+"""Reading the registry: models, and their versions with their files, reports and drift."""
 
+import asyncio
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Path, Request, Response
+from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
 from modelkiln.models.artifact.manifest import Lineage, Manifest, Metrics, Parity
 from modelkiln.models.artifact.signature import Signature
-from modelkiln.models.common.errors import NotFound, Notice
+from modelkiln.models.common.errors import Invalid, NotFound, Notice
 from modelkiln.models.common.names import Reference
 from modelkiln.models.common.types import ColumnType, Label, Operation, TaskName
 from modelkiln.models.imported.rows import column_type
 from modelkiln.models.jobs.job import Promotion
+from modelkiln.models.monitoring.drift_test import Drift, detect_drift
 from modelkiln.models.store.database import Page
 from modelkiln.models.store.records.registry import RegisteredModel, Version
 from modelkiln.service.access.authentication import is_restricted
 from modelkiln.service.context import Context, Shared
 from modelkiln.service.inference.disclosure import Disclosure, bare_promotion, bare_warning
 from modelkiln.service.inference.scorer import provider_of
+from modelkiln.service.report import POLICY
 from modelkiln.service.routes import PAGE, Cursor, Limit
 from modelkiln.service.routes.openapi import BINARY
 
@@ -79,14 +83,15 @@ def _inputs(manifest: Manifest) -> list[InputView]:
         return [
             InputView(name=each.name, type=column_type(each), shape=list(each.row_shape)) for each in tensors
         ]
-    if signature.image:
-        return [InputView(name="image", type="image", shape=list(signature.image.shown_shape))]
+    if signature.kind.is_image:
+        return [InputView(name="image", type="image", shape=list(signature.kind.shown_shape))]
     return [
         InputView(name=column.name, type=column.type, unused=column.unused) for column in signature.inputs
     ]
 
 
 def view(version: Version, context: Context) -> VersionView:
+    """The version as the API shows it."""
     return VersionView(
         **dict(version.manifest),
         model=version.model,
@@ -128,7 +133,7 @@ Viewer = Annotated[Callable[[Version], VersionView], Depends(_view_for_caller)]
 
 @router.get("")
 def list_models(context: Shared, limit: Limit = PAGE, cursor: Cursor = None) -> Page[RegisteredModel]:
-    """In the order of their names."""
+    """List the models, in the order of their names."""
     return context.store.registry.models(limit, cursor)
 
 
@@ -141,7 +146,7 @@ def get_model(name: str, context: Shared) -> RegisteredModel:
 def list_versions(
     name: str, context: Shared, show: Viewer, limit: Limit = PAGE, cursor: Cursor = None
 ) -> Page[VersionView]:
-    """Newest first."""
+    """List a model's versions, newest first."""
     versions, following = context.store.registry.versions(name, limit, cursor)
     return Page(items=[show(version) for version in versions], next=following)
 
@@ -159,9 +164,29 @@ def get_version(name: str, number: Number, context: Shared, show: Viewer) -> Ver
 def download_artifact(
     name: str, number: Number, context: Shared, format: Literal["onnx", "pickle"] = "onnx"
 ) -> Response:
-    """The whole model in one file, which loads without modelkiln."""
+    """Download the whole model as one file, which loads without modelkiln."""
     version = context.store.registry.version(Reference(name, number))
-    if not (blob := version.files.onnx_blob if format == "onnx" else version.files.pickle_blob):
+    blob = version.files.onnx_blob if format == "onnx" else version.files.pickle_blob
+    if not blob:
         raise NotFound("This version has no pickle. Download it with format=onnx.", code="no_pickle")
     disposition = f'attachment; filename="{version.model}-{version.number}.{format}"'
     return Response(context.store.blobs.read(blob), 200, {"Content-Disposition": disposition}, OCTETS)
+
+
+@router.get("/{name}/versions/{number}/report", response_class=HTMLResponse)
+async def get_report(name: str, number: Number, context: Shared) -> Response:
+    """The version's report, as one self-contained page. The first call waits until it is drawn."""
+    version = await asyncio.to_thread(context.store.registry.version, Reference(name, number))
+    return HTMLResponse(await context.reports.page(version), headers={"Content-Security-Policy": POLICY})
+
+
+@router.get("/{name}/versions/{number}/drift")
+async def get_drift(name: str, number: Number, context: Shared) -> Drift:
+    """Compare the latest rows that any server scored with the training rows."""
+    manifest = (await asyncio.to_thread(context.store.registry.version, Reference(name, number))).manifest
+    if not manifest.profile:
+        cause = "it takes no rows" if manifest.operations == ["sample"] else "its training rows are not known"
+        raise Invalid(f"This version has no drift, since {cause}.", code="unsupported_operation")
+    await context.siblings.ask_all("traffic")
+    drift = await asyncio.to_thread(context.store.traffic.drift, name, number)
+    return drift or await asyncio.to_thread(detect_drift, manifest.signature, manifest.profile, [])

@@ -51,8 +51,8 @@ BODIES = {
 async def train(request: Request, context: Shared, wait: Wait = 0, idempotency_key: Key = None) -> Response:
     """Train a model on an upload, a stored dataset or rows of JSON, and publish it as a new version."""
     with context.store.scratch.folder() as folder:
-        fields, sent = await _receive(request, context, folder / "dataset")
-        job = await asyncio.to_thread(_queue, fields, sent, folder / "dataset", idempotency_key, context)
+        fields, uploaded = await _receive(request, context, folder / "dataset")
+        job = await asyncio.to_thread(_queue, fields, uploaded, folder / "dataset", idempotency_key, context)
     if wait or job.finished:
         try:
             job = await await_job(job, wait, context, needs_worker=True)
@@ -61,7 +61,7 @@ async def train(request: Request, context: Shared, wait: Wait = 0, idempotency_k
             problem.job = job
             return problem.response()
     if job.status in ("failed", "cancelled"):
-        response = _problem(job).response()
+        response = _problem_of_job(job).response()
     else:
         response = Response(job.model_dump_json(), 201 if job.finished else 202, media_type=bodies.JSON)
     response.headers["Location"] = f"/jobs/{job.id}"
@@ -69,12 +69,13 @@ async def train(request: Request, context: Shared, wait: Wait = 0, idempotency_k
 
 
 async def _receive(request: Request, context: Context, to: Path) -> tuple[TrainFields, DatasetSummary | None]:
-    headers, limits, lane = dict(request.headers.raw), context.settings, context.upload_pool
+    """Read the request's fields, and decode any data that came with it into a dataset file at `to`."""
+    headers, limits, pool = dict(request.headers.raw), context.settings, context.upload_pool
     media = bodies.media_type(headers)
     if media == bodies.JSON:
         chunks = bodies.chunks(request.receive, headers, limits, "max_body_bytes")
         body = await bodies.spool(chunks, to.with_name("body"))
-        return await lane.run(convert_json, body, limits, to)
+        return await pool.run(convert_json, body, limits, to)
     if media != bodies.MULTIPART:
         raise bodies.unsupported(
             media,
@@ -84,7 +85,7 @@ async def _receive(request: Request, context: Context, to: Path) -> tuple[TrainF
     fields = TrainFields.parse(field_values(TrainFields, form.fields))
     fields.entry()  # a wrong parameter is refused before a large file is decoded
     if not form.files:
-        return fields, await lane.run(convert_rows, fields, limits, to)
+        return fields, await pool.run(convert_rows, fields, limits, to)
     if fields.dataset is not None or fields.rows is not None:
         raise _not_one_source()
     return fields, await decode_upload(form, fields, context, to)
@@ -95,22 +96,23 @@ def _not_one_source() -> Invalid:
 
 
 def _queue(
-    fields: TrainFields, sent: DatasetSummary | None, file: Path, key: str | None, context: Context
+    fields: TrainFields, uploaded: DatasetSummary | None, file: Path, key: str | None, context: Context
 ) -> Job:
-    if (sent is None) == (fields.dataset is None):
+    if (uploaded is None) == (fields.dataset is None):
         raise _not_one_source()
-    once = Idempotency(key, _request_sha256(fields, file if sent else None)) if key else None
-    if once and (job := context.store.jobs.find_by_key(once)):  # even if its dataset has gone since
-        return job
+    idempotency = Idempotency(key, _request_sha256(fields, file if uploaded else None)) if key else None
+    earlier = idempotency and context.store.jobs.find_by_key(idempotency)
+    if earlier:  # even if its dataset has gone since
+        return earlier
     stored, test = (
         None if name is None else context.store.datasets.get(name)
         for name in (fields.dataset, fields.test_dataset)
     )
-    summary, recipe = stored or sent, fields.recipe()
+    summary, recipe = stored or uploaded, fields.recipe()
     assert summary is not None
     plan = plan_training(recipe, summary, test, memory=fit_memory(context.settings))
     context.store.workers.check()
-    return context.store.jobs.add(recipe, plan, stored or file, test, once)
+    return context.store.jobs.add(recipe, plan, stored or file, test, idempotency)
 
 
 def _request_sha256(fields: TrainFields, file: Path | None) -> str:
@@ -118,7 +120,7 @@ def _request_sha256(fields: TrainFields, file: Path | None) -> str:
     return hashlib.sha256(orjson.dumps(request, option=orjson.OPT_SORT_KEYS)).hexdigest()
 
 
-def _problem(job: Job) -> Problem:
+def _problem_of_job(job: Job) -> Problem:
     if job.error:
         problem = Problem.of(503 if job.error.fault == "server" else 422, job.error.code, job.error.detail)
     else:

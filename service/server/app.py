@@ -32,7 +32,6 @@ from modelkiln.service.routes import (
     jobs,
     lifecycle,
     models,
-    monitoring,
     openapi,
     operations,
     protocols,
@@ -123,7 +122,7 @@ def create_api(settings: Settings, sockets: Path | None) -> FastAPI:
     known_query = [Depends(_refuse_unknown_query)]
     api.include_router(training.router, dependencies=known_query)
     api.include_router(inference.router)
-    for module in jobs, datasets, models, monitoring, lifecycle, imports:
+    for module in jobs, datasets, models, lifecycle, imports:
         api.include_router(module.router, dependencies=known_query)
     for router in protocols.v2_router, protocols.mlflow_router, operations.router, console.router:
         api.include_router(router)
