@@ -5,10 +5,12 @@ from typing import get_args
 
 import numpy as np
 import pytest
+import torch
 from scipy.special import expit
 from sklearn.datasets import load_digits, load_iris, make_moons
 from sklearn.linear_model import LinearRegression
 from sklearn.neural_network import MLPClassifier
+from torch import nn
 
 from modelkiln.models.catalog.networks import Mlp
 from modelkiln.models.common.errors import Invalid
@@ -190,3 +192,17 @@ def test_the_newest_of_ordered_rows_are_learned_too():
     model = train(data, algorithm="mlp", order_by="day", test_size=0)
     errors = model.run(data)["prediction"] - (x + 2 * promotion)
     assert np.abs(errors[promotion]).mean() < 0.5
+
+
+def test_dropout_stays_on_while_the_newest_rows_are_learned(monkeypatch):
+    dropped, forward = [], nn.Dropout.forward
+
+    def recording(layer, x):
+        if torch.is_grad_enabled():
+            dropped.append(layer.training)
+        return forward(layer, x)
+
+    monkeypatch.setattr(nn.Dropout, "forward", recording)
+    data, params = dataset(*noise(rows=200), day=np.arange(200)), {"dropout": 0.5, "hidden": [4], "epochs": 1}
+    train(data, algorithm="mlp", params=params, order_by="day", test_size=0)
+    assert dropped == [True] * (180 // 32 + 200 // 32)
