@@ -70,7 +70,7 @@ def _solve(params: KernelRidge, data: TrainingSet, kernel: Kernel) -> Fit:
     ridge = _choose_ridge(params, data, kernel)
     regressor = kernel_ridge.KernelRidge(ridge, **kernel.arguments())
     scaled = TransformedTargetRegressor(regressor, transformer=StandardScaler(), check_inverse=False)
-    with warnings.catch_warnings():  # the sigmoid kernel is not positive definite; floor squares takes over
+    with warnings.catch_warnings():  # the sigmoid kernel is not positive definite; least squares takes over
         warnings.simplefilter("ignore", LinAlgWarning)
         warnings.filterwarnings("ignore", "Singular matrix")
         scaled.fit(data.x, data.y)

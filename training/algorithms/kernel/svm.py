@@ -18,19 +18,14 @@ from modelkiln.models.catalog.kernels import Svm
 from modelkiln.models.common.types import Array
 from modelkiln.training.algorithms.kernel import svm_common, svm_primal
 from modelkiln.training.algorithms.kernel.dispatch import fit_with_kernel
-from modelkiln.training.algorithms.shared.calibration import (
-    FOLDS,
-    calibrated,
-    classifier_outputs,
-    fit_inverse_temperature,
-)
+from modelkiln.training.algorithms.shared import calibration
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.graph import Graph, Tensors, Value
 from modelkiln.training.graph.affine import affine, softmax_head
 from modelkiln.training.graph.kernels import Kernel, overflowed
 from modelkiln.training.graph.one_vs_one import as_table, vote, vote_by_table
 
-MAX_ITERATIONS = 10_000_000  # LIBSVM's label bound, which scikit-learn lifts
+MAX_ITERATIONS = 10_000_000  # LIBSVM's own bound, which scikit-learn lifts
 MIN_ITERATIONS, MIN_SECONDS = 200, 1  # however late it is, as a machine with less is of no use
 SLOWEST_KERNEL_VALUE = 2e-8  # seconds, and as much again for every 20 features
 MAX_PRIMAL_CLASSES = 20  # it takes each pair of classes in turn
@@ -42,22 +37,17 @@ def train(params: Svm, data: TrainingSet) -> Fit:
 
 
 def _solve(params: Svm, data: TrainingSet, kernel: Kernel) -> Fit:
-    arguments = {**kernel.arguments(), "C": params.C}
-    solve = partial(
-        _classify if data.task.name == "classification" else _regress, params, data, kernel, arguments
-    )
+    solve = _classify if data.task.name == "classification" else _regress
     if kernel.kernel != "linear" or len(data.classes) > MAX_PRIMAL_CLASSES:
-        return solve()
+        return solve(params, data, kernel)
     # LIBSVM's unfinished plane is a poor one, while Newton's method comes near the same optimum in few steps.
     with data.monitor.one_of(2):
-        fit = solve()
+        fit = solve(params, data, kernel)
     unfinished = data.monitor.was_cut_short and not fit.details["converged"]
     return svm_primal.solve(params, data, kernel) if unfinished else fit
 
 
-def _fit_in_time(
-    machine: Any, x: Array, y: Array, data: TrainingSet, max_iterations: int = MAX_ITERATIONS
-) -> Any:
+def _fit_in_time(machine: Any, x: Array, y: Array, data: TrainingSet, limit: int = MAX_ITERATIONS) -> Any:
     """Fit LIBSVM, which can be neither interrupted nor resumed, within the time limit.
 
     It gets as many iterations as surely fit, and if those were too few and proved quick, it starts again.
@@ -71,12 +61,12 @@ def _fit_in_time(
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "The number of unique classes")  # the task is settled
-                machine.set_params(max_iter=int(min(iterations, max_iterations))).fit(x, y)
+                machine.set_params(max_iter=int(min(iterations, limit))).fit(x, y)
         except ValueError as error:
             if "not finite" not in str(error):
                 raise
             raise overflowed() from None
-        if not machine.fit_status_ or iterations >= max_iterations:
+        if not machine.fit_status_ or iterations >= limit:
             return machine
         left = monitor.seconds_left
         spent = max(before - left, 1e-6)
@@ -92,18 +82,18 @@ def _scores(machine: SVC, x: Array) -> Array:
     return svm_common.one_vs_one_scores(pairwise.decision_function, x, len(machine.classes_))
 
 
-def _classify(params: Svm, data: TrainingSet, kernel: Kernel, arguments: dict[str, Any]) -> Fit:
+def _classify(params: Svm, data: TrainingSet, kernel: Kernel) -> Fit:
     classes = len(data.classes)
     class_weight = dict(enumerate(data.class_weights(params.class_weight))) if params.class_weight else None
-    machine = SVC(**arguments, class_weight=class_weight, break_ties=True)
+    machine = SVC(**kernel.arguments(), C=params.C, class_weight=class_weight, break_ties=True)
 
     def fit_and_score(x: Array, y: Array, others: Array) -> Array:
-        with data.monitor.one_of(FOLDS):  # a temperature needs no exact solution
+        with data.monitor.one_of(calibration.FOLDS):  # a temperature needs no exact solution
             on_fold = _fit_in_time(clone(machine), x, y, data, MAX_ITERATIONS // 10)
         return _scores(on_fold, others)
 
     _fit_in_time(machine, data.x, data.y, data)
-    inverse_temperature = fit_inverse_temperature(fit_and_score, data)
+    inverse_temperature = calibration.fit_inverse_temperature(fit_and_score, data)
     if classes > 2:  # symmetric rows tie a pair exactly, and rounding must not decide that vote
         # LIBSVM reads the private copy, and nothing public sets it.
         machine.intercept_ = machine._intercept_ = machine.intercept_ + TIE_BREAK
@@ -114,9 +104,9 @@ def _classify(params: Svm, data: TrainingSet, kernel: Kernel, arguments: dict[st
     described = kernel.kernel == "linear" and classes <= svm_common.MAX_DESCRIBED_CLASSES
     planes = (machine.coef_, machine.intercept_) if described else None
     return Fit(
-        reference=lambda x: classifier_outputs(_scores(machine, x), inverse_temperature),
+        reference=lambda x: calibration.classifier_outputs(_scores(machine, x), inverse_temperature),
         builders=[partial(build, dtype) for dtype in kernel.precisions],
-        portable=calibrated(machine, data, inverse_temperature),
+        portable=calibration.calibrated(machine, data, inverse_temperature),
         details=svm_common.details(data, len(machine.support_), planes, converged=not machine.fit_status_),
         allowed_flips=0 if classes == 2 else 0.002,
     )
@@ -140,18 +130,16 @@ def _build_scores(machine: SVC, kernel: Kernel, dtype: npt.DTypeLike, graph: Gra
         sums.append(op.MatMul(grams[label], graph.cast(by_other_class, np.float64)))
     # At [i, j] stands what the vectors of class i add to its decision against j.
     halves = graph.reshape_rows(graph.side_by_side(sums), classes, classes)
-    decisions = op.Sum(
-        halves, op.Transpose(halves, perm=[0, 2, 1]), graph.constant(as_table(biases, classes))
-    )
-    return vote_by_table(graph, decisions, classes)
+    transposed, offsets = op.Transpose(halves, perm=[0, 2, 1]), graph.constant(as_table(biases, classes))
+    return vote_by_table(graph, op.Sum(halves, transposed, offsets), classes)
 
 
-def _regress(params: Svm, data: TrainingSet, kernel: Kernel, arguments: dict[str, Any]) -> Fit:
+def _regress(params: Svm, data: TrainingSet, kernel: Kernel) -> Fit:
     epsilon = svm_common.scaled_epsilon(params, data)
     # The wrapper would fit a copy of the machine, so it is fitted around a placeholder and given the machine.
     scaled = TransformedTargetRegressor(DummyRegressor(), transformer=StandardScaler()).fit(data.x, data.y)
     target = scaled.transformer_.transform(data.y[:, None])[:, 0]
-    scaled.regressor = scaled.regressor_ = machine = SVR(**arguments, epsilon=epsilon)
+    scaled.regressor = scaled.regressor_ = machine = SVR(**kernel.arguments(), C=params.C, epsilon=epsilon)
     _fit_in_time(machine, data.x, target, data)
     centre, spread = scaled.transformer_.mean_[0], scaled.transformer_.scale_[0]
     if not len(machine.support_):

@@ -42,16 +42,15 @@ def details(
     """Describe a fitted SVM. `planes` are a linear one's normals and biases, for each pair of classes."""
     if not converged:
         warn_not_converged(data, "Lower `params.C`, or scale the columns.")
-    counts = {
+    summary = {
         "n_support_vectors": support_vectors,
         "loo_error_bound": support_vectors / len(data.x),
         "converged": converged,
     }
     if planes is None or len(data.classes) > MAX_DESCRIBED_CLASSES:
-        return counts
+        return summary
     names = [" vs ".join(map(label_text, pair)) for pair in combinations(data.classes, 2)]
     lengths = np.hypot.reduce(data.features.in_own_units(*planes).slopes, axis=1, initial=0)
-    margins = [
-        1 / length if length and data.task.name == "classification" else None for length in lengths.tolist()
-    ]
-    return counts | coefficients(data, *planes, names) | {"margin": one_or_named(margins, names)}
+    has_margin = data.task.name == "classification"
+    margins = [1 / length if length and has_margin else None for length in lengths.tolist()]
+    return summary | coefficients(data, *planes, names) | {"margin": one_or_named(margins, names)}

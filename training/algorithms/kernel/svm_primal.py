@@ -34,9 +34,8 @@ class Design:
     """The rows' centred features and a constant, sorted by class and shuffled within it."""
 
     def __init__(self, basis: Basis, data: TrainingSet) -> None:
-        self.order = shuffled = np.random.default_rng(data.seed).permutation(len(data.x))
-        if data.task.name == "classification":
-            self.order = shuffled[np.argsort(data.y[shuffled], kind="stable")]
+        shuffled = np.random.default_rng(data.seed).permutation(len(data.x))
+        self.order = shuffled[np.argsort(data.target.strata[shuffled], kind="stable")]
         self.centre = basis.features(data.x[shuffled[:1000]]).mean(axis=0)
         self.matrix = np.full((len(shuffled), len(self.centre) + 1), BIAS_FEATURE, np.float32)
         positions = np.argsort(self.order)
@@ -128,9 +127,9 @@ def _classify(params: Svm, data: TrainingSet, basis: Basis, design: Design) -> F
 
 
 def _stock_classifier(normals: Array, biases: Array, classes: int) -> Any:
-    pairwise = [with_weights(LinearSVC(), w[None], b[None], 2) for w, b in zip(normals, biases, strict=True)]
+    pairs = [with_weights(LinearSVC(), w[None], b[None], 2) for w, b in zip(normals, biases, strict=True)]
     if classes == 2:
-        return pairwise[0]
+        return pairs[0]
     machine = OneVsOneClassifier(LinearSVC())
-    machine.estimators_, machine.classes_, machine.pairwise_indices_ = pairwise, np.arange(classes), None
+    machine.estimators_, machine.classes_, machine.pairwise_indices_ = pairs, np.arange(classes), None
     return machine

@@ -9,11 +9,7 @@ from modelkiln.models.catalog.base import Size
 from modelkiln.models.catalog.classifiers import Perceptron
 from modelkiln.models.common.labels import label_text
 from modelkiln.models.common.types import Array
-from modelkiln.training.algorithms.shared.calibration import (
-    calibrated,
-    classifier_outputs,
-    fit_inverse_temperature,
-)
+from modelkiln.training.algorithms.shared import calibration
 from modelkiln.training.algorithms.shared.details import coefficients
 from modelkiln.training.algorithms.shared.solving import warn_not_converged
 from modelkiln.training.core.contract import Fit, TrainingSet
@@ -39,7 +35,8 @@ def train(params: Perceptron, data: TrainingSet) -> Fit:
         on_fold, _, _ = _fit(params, data, x, y, data.monitor.aside(), min(done, FOLD_EPOCHS))
         return np.asarray(on_fold.decision_function(others) / _score_scale(on_fold, x))
 
-    inverse_temperature = fit_inverse_temperature(fit_and_score, data) / _score_scale(estimator, x)
+    inverse_temperature = calibration.fit_inverse_temperature(fit_and_score, data)
+    inverse_temperature /= _score_scale(estimator, x)
     matrix = estimator.coef_[0] if classes == 2 else estimator.coef_.T
 
     def build(graph: Graph, x: Value) -> Tensors:
@@ -47,9 +44,11 @@ def train(params: Perceptron, data: TrainingSet) -> Fit:
 
     names = [label_text(label) for label in data.classes]
     return Fit(
-        reference=lambda x: classifier_outputs(estimator.decision_function(x), inverse_temperature),
+        reference=lambda x: calibration.classifier_outputs(
+            estimator.decision_function(x), inverse_temperature
+        ),
         builders=[build],
-        portable=calibrated(estimator, data, inverse_temperature),
+        portable=calibration.calibrated(estimator, data, inverse_temperature),
         details=coefficients(data, estimator.coef_, estimator.intercept_, names)
         | {"converged": not errors, "epochs": done, "errors": errors},
     )

@@ -16,21 +16,13 @@ from modelkiln.models.common.types import Array, Batch
 from modelkiln.training.algorithms.neural import torch_utils
 from modelkiln.training.algorithms.neural.gan_conditioning import Conditioning
 from modelkiln.training.algorithms.neural.gan_imputation import impute_from_neighbours
-from modelkiln.training.algorithms.neural.gan_networks import (
-    Discriminator,
-    Generator,
-    ImageGenerator,
-    TableGenerator,
-)
+from modelkiln.training.algorithms.neural.gan_networks import Discriminator, Generator, make_generator
 from modelkiln.training.algorithms.neural.sample_quality import assess_samples
 from modelkiln.training.core.contract import Fit, TrainingSet, diverged
 from modelkiln.training.features.scaling import Scaling
 from modelkiln.training.graph import Graph, Tensors, Value
 
-INSTANCE_NOISE, NOISE_ENDS = (
-    0.5,
-    0.7,
-)  # its deviation at first, and the share of the steps by which it is gone
+INSTANCE_NOISE, NOISE_ENDS = 0.5, 0.7  # its first deviation, and the share of the steps by which it is gone
 BETAS = (0.5, 0.999)
 MIN_RECORDS, MAX_STEPS_PER_RECORD = 20, 25
 CHUNK_ROWS, BATCH_NORM_ROWS = 64, 1024
@@ -53,13 +45,8 @@ def train(params: Gan, data: TrainingSet) -> Fit:
     rows /= scale.astype(x.dtype)
     rows = rows.astype(np.float32, copy=False)
     conditioning = Conditioning(rows, data.y, len(data.classes), data.seed)
-    generator: Generator
     with torch_utils.seeded(data.seed, data.device):
-        if x.ndim == 4:
-            generator = ImageGenerator(x.shape[1:], params.latent_dim, conditioning.width, params.width)
-        else:
-            one_hot, centres = data.features.one_hot, conditioning.centres(rows)
-            generator = TableGenerator(rows, one_hot, centres, params.latent_dim, params.width)
+        generator = make_generator(params, rows, data.features.one_hot, conditioning)
         discriminator = Discriminator(x.shape[1:], conditioning.width, params.width)
         real = torch.from_numpy(rows)
         generator = _train_adversarially(generator, discriminator, real, conditioning, data, schedule)
@@ -68,9 +55,8 @@ def train(params: Gan, data: TrainingSet) -> Fit:
     @torch.no_grad()
     def draw(noise: Array, labels: Array | None = None) -> Batch:
         codes = torch.tensor(noise)
-        conditions = conditioning.of_samples(
-            codes, torch.tensor([0] * len(noise) if labels is None else labels)
-        )
+        indexes = torch.tensor([0] * len(noise) if labels is None else labels)
+        conditions = conditioning.of_samples(codes, indexes)
         chunks = map(generator, codes.split(CHUNK_ROWS), conditions.split(CHUNK_ROWS))
         drawn = torch.cat(list(chunks)).numpy().astype(x.dtype)
         if not np.isfinite(drawn).all():

@@ -1,4 +1,4 @@
-"""Conditioning both networks of a GAN on a row's label, and on its cluster.
+"""Conditions both networks of a GAN on a row's label, and on its cluster.
 
 Left to itself a generator drops a small, distant cluster, since the way there leads through rows that look
 false. Told which to draw from, it cannot (Liu, Wang, Bau, Zhu and Torralba, 2020).

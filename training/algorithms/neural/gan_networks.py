@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from modelkiln.models.catalog.networks import Gan
 from modelkiln.models.common.types import Array
 from modelkiln.training.algorithms.neural.export import channels_last, translate
+from modelkiln.training.algorithms.neural.gan_conditioning import Conditioning
 from modelkiln.training.graph import Graph, Value
 
 COARSEST_SIDE = 4
@@ -130,6 +132,12 @@ class TableGenerator(Generator):
             jitter = graph.columns(noise, list(range(self.latent_dim, self.noise_width)))
             rows = graph.op.Add(rows, graph.op.Pad(jitter, graph.indexes([0, self._numbers, 0, 0])))
         return rows
+
+
+def make_generator(params: Gan, rows: Array, one_hot: list[slice], conditioning: Conditioning) -> Generator:
+    if rows.ndim == 4:
+        return ImageGenerator(rows.shape[1:], params.latent_dim, conditioning.width, params.width)
+    return TableGenerator(rows, one_hot, conditioning.centres(rows), params.latent_dim, params.width)
 
 
 def _straight_through_argmax(logits: Tensor) -> Tensor:

@@ -119,10 +119,8 @@ def _continue_on_all_rows(
 ) -> nn.Sequential:
     """Train further, on the validation rows too: they are the newest, and say most about what comes next."""
     unrecorded = replace(data, monitor=data.monitor.aside())  # the job's history stays that of the validation
-    stopping = EarlyStopping(network, None, _patience(params, len(x), schedule))
-    network = fit_network(
-        network, x, torch.arange(len(x)), objective, schedule, unrecorded, stopping=stopping
-    )
+    rows, stopping = torch.arange(len(x)), EarlyStopping(network, None, _patience(params, len(x), schedule))
+    network = fit_network(network, x, rows, objective, schedule, unrecorded, stopping=stopping)
     if unrecorded.monitor.was_cut_short:
         data.monitor.warn_of_time()
     return network
