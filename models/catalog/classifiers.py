@@ -14,7 +14,7 @@ class Perceptron(Classifier):
     calibrates = True
 
     epochs: Count | None = None
-    """The most passes over the rows. Left out, 1,000, or down to 10 for large data."""
+    """The most passes over the rows. Default: 1,000, or down to 10 for large data."""
     learning_rate: Positive = 1
     """It scales the weights, and changes no label, as they start at zero."""
     class_weight: ClassWeight = None
@@ -43,7 +43,7 @@ class NaiveBayes(Classifier):
     default_features = FeatureSpec(origin="ignored")
 
     var_smoothing: Positive | None = None
-    """The share of the largest variance that is added to each. Left out, 1e-9, or 0.05 for pixels."""
+    """The share of the largest variance that is added to each. Default: 1e-9, or 0.05 for pixels."""
     alpha: Positive = 1
     """The count that every category starts with in every class."""
 

@@ -26,9 +26,9 @@ class Kmeans(Algorithm):
     default_features = FeatureSpec(origin="ignored")
 
     clusters: Groups | None = None
-    """Left out, 8, or as many as there are different rows."""
+    """Default: 8, or as many as there are different rows."""
     restarts: Restarts | None = None
-    """The best of this many k-means++ starts is kept. Left out, 10, or down to 1 for large data."""
+    """The best of this many k-means++ starts is kept. Default: 10, or down to 1 for large data."""
     max_iterations: Count = 300
     """For each start."""
 
@@ -49,14 +49,14 @@ class GaussianMixture(Algorithm):
     default_features = FeatureSpec(origin="ignored")
 
     components: Groups | None = None
-    """Left out, the count up to 20 with the least Bayesian information criterion (BIC)."""
+    """Default: the count up to 20 with the least Bayesian information criterion (BIC)."""
     covariance: Literal["full", "tied", "diag", "spherical"] | None = None
-    """`tied` is one matrix for all components. Left out, `full` up to 100 features, and `diag` past that."""
+    """`tied` is one matrix for all components. Default: `full` up to 100 features, and `diag` past that."""
     var_smoothing: Positive | None = None
-    """The share of the data's variance that is added to each component's. Left out, 1e-6, or 0.01 where
+    """The share of the data's variance that is added to each component's. Default: 1e-6, or 0.01 where
     there are pixels, categories or columns of at most 20 values."""
     restarts: Restarts | None = None
-    """The best of this many k-means starts is kept. Left out, 3, or 1 for large data."""
+    """The best of this many k-means starts is kept. Default: 3, or 1 for large data."""
     max_iterations: Count = 500
     """For each start."""
 

@@ -35,20 +35,20 @@ class KernelMethod(Algorithm):
     kernel: Literal["linear", "poly", "rbf", "sigmoid", "ard"] = "rbf"
     """x·z, (γ x·z + coef0)^degree, exp(−γ |x − z|²), tanh(γ x·z + coef0) or exp(−½ (x − z)ᵀ Σ⁻¹ (x − z))."""
     gamma: Positive | None = None
-    """Left out, 1 ÷ (the number of features × their variance)."""
+    """Default: 1 ÷ (the number of features × their variance)."""
     degree: int = Field(3, ge=1, le=20)
     """The degree of `poly`."""
     coef0: float | None = Field(None, ge=-1e6, le=1e6)
-    """Left out, 1 for `poly` and 0 for `sigmoid`."""
+    """Default: 1 for `poly` and 0 for `sigmoid`."""
     length_scales: Annotated[
         list[Length] | dict[str, Length] | None,
         either("a list of numbers above 0, or an object from feature to such a number"),
     ] = None
-    """For `ard`: the roots of a diagonal Σ in the data's units, in order or by name. Left out, learned."""
+    """For `ard`: the square roots of a diagonal Σ in data units, by position or name. Default: learned."""
     covariance: list[list[float]] | None = Field(None, min_length=1, max_length=2000)
     """For `ard`: a full Σ in the data's own units."""
     exact: bool | None = None
-    """`false` for the Nyström approximation. Left out, it is used past a count of rows."""
+    """`false` for the Nyström approximation. Default: exact unless there are many rows."""
     landmarks: int = Field(1000, ge=1, le=10_000)
     """The rows that the Nyström approximation is built on."""
 
@@ -130,7 +130,7 @@ class Svm(Classifier, KernelMethod):
     C: Positive = 1
     """The cost of a row inside the margin; a large one gives the hard margin."""
     epsilon: NonNegative | None = None
-    """The error that regression ignores, in the target's units. Left out, a tenth of its deviation."""
+    """The error that regression ignores, in the target's units. Default: a tenth of its deviation."""
     class_weight: ClassWeight = None
 
     def is_exact(self, rows: int, classes: int = 0) -> bool:
@@ -171,7 +171,7 @@ class KernelRidge(KernelMethod):
     exact_rows = 5000
 
     ridge: NonNegative | None = None
-    """The penalty. Left out, the power of √10 with the least cross-validated error."""
+    """The penalty. Default: the power of √10 with the least cross-validated error."""
 
     def seconds(self, size: Size) -> float:
         choosing_ridge = 2e-9 * min(size.rows, 1000) ** 3 if self.ridge is None else 0

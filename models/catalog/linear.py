@@ -26,9 +26,9 @@ class Lms(Algorithm):
     mode: Literal["batch", "stochastic", "minibatch"] = "batch"
     """Whether a step sees every row, one row or `batch_size` rows."""
     learning_rate: Positive | None = None
-    """Left out, it starts at a stable value and halves whenever an epoch raises the loss."""
+    """Default: it starts at a stable value and halves whenever an epoch raises the loss."""
     epochs: Count | None = None
-    """The most passes over the rows: 10,000 in batch mode and 500 otherwise when left out."""
+    """The most passes over the rows. Default: 10,000 in batch mode, and 500 otherwise."""
     batch_size: Count = 32
     """The rows of a minibatch."""
     tolerance: NonNegative = 1e-6
@@ -86,11 +86,11 @@ class Logistic(Classifier):
     """`gradient` is plain gradient ascent. `lbfgs` cannot handle `l1`, for which SAGA stands in."""
     class_weight: ClassWeight = None
     learning_rate: Positive | None = None
-    """The step of `gradient`. Left out, a stable one."""
+    """The step of `gradient`. Default: a stable one."""
     max_iterations: Count | None = None
-    """1,000 for `lbfgs` and 20,000 for `gradient` when left out."""
+    """Default: 1,000 for `lbfgs`, and 20,000 for `gradient`."""
     tolerance: Positive | None = None
-    """Stop when the gradient is smaller. Left out, 1e-6, or 1e-4 for `l1` and for large problems."""
+    """Stop when the gradient is smaller. Default: 1e-6, or 1e-4 for `l1` and for large problems."""
 
     def memory(self, size: Size) -> int:
         remembered = 30 * 8 * size.features * size.classes  # L-BFGS keeps its last steps and gradients

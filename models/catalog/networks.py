@@ -46,11 +46,11 @@ class Mlp(Classifier):
     activation: Literal["identity", "logistic", "tanh", "arctan", "relu", "prelu", "elu", "softplus"] = "relu"
     """Of the hidden layers. `prelu` learns one slope for each."""
     epochs: Count | None = None
-    """The most passes over the rows. Left out, 50, or as many as make 10,000 steps."""
+    """The most passes over the rows. Default: 50, or as many as make 10,000 steps."""
     batch_size: Annotated[int, Field(ge=1, le=65_536)] | None = None
-    """Left out, from 32 for a few rows to 256 for many."""
+    """Default: from 32 for a few rows to 256 for many."""
     learning_rate: Positive | None = None
-    """Adam's. Left out, 0.005, and less for layers of more than 100 inputs."""
+    """Adam's. Default: 0.005, and less for layers of more than 100 inputs."""
     weight_decay: float = Field(0.1, ge=0, le=100)
     """Each step shrinks the weights by this times the learning rate. Noisy tables do better with 1 or so."""
     dropout: float = Field(0, ge=0, le=0.9)
@@ -58,7 +58,7 @@ class Mlp(Classifier):
     validation_size: float = Field(0.1, ge=0, le=0.5)
     """The share of the training rows held out to stop by. Under 10 rows, the training loss is used."""
     patience: Count | None = None
-    """The epochs to wait for a lower loss. Left out, 5, or as many as make 300 steps."""
+    """The epochs to wait for a lower loss. Default: 5, or as many as make 300 steps."""
     class_weight: ClassWeight = None
 
     def _weights(self, size: Size) -> int:
@@ -95,20 +95,20 @@ class LeNet(Classifier):
     variant: Literal["modern", "classic"] = "modern"
     """`modern` has ReLU, max pooling and batch normalisation; `classic` is the tanh LeNet-5."""
     epochs: Count | None = None
-    """Passes over the images. Left out, fewer for more images: 69 for 300, and 5 for 60,000."""
+    """Passes over the images. Default: fewer for more images: 69 for 300, and 5 for 60,000."""
     batch_size: BatchSize | None = None
-    """Left out, from 16 for a few images to 128 for many."""
+    """Default: from 16 for a few images to 128 for many."""
     learning_rate: Positive | None = None
-    """The peak of one rise and fall. Left out, 0.01, or 0.003 for `classic`."""
+    """The peak of a one-cycle schedule. Default: 0.01, or 0.003 for `classic`."""
     augment: bool = False
     """Shift each training image at random, by up to a fourteenth of its size. It pays with many epochs."""
     mirror: bool = False
     """Flip half of the training images from left to right: good for photographs, bad for writing."""
     class_weight: ClassWeight = None
     channels: list[Annotated[int, Field(ge=1, le=512)]] | None = Field(None, min_length=2, max_length=2)
-    """The filters of the two convolutions. Left out, [16, 32], or [6, 16] for `classic`."""
+    """The filters of the two convolutions. Default: [16, 32], or [6, 16] for `classic`."""
     hidden: list[Width] | None = Field(None, min_length=1, max_length=4)
-    """The widths of the dense layers. Left out, [128], or [120, 84] for `classic`."""
+    """The widths of the dense layers. Default: [128], or [120, 84] for `classic`."""
     dropout: float = Field(0, ge=0, le=0.9)
     """The share of the dense layers' inputs that each training step leaves out."""
 
@@ -135,11 +135,11 @@ class Gan(Algorithm):
     is_network = True
 
     steps: Count | None = None
-    """Updates of each network. Left out, 1,500 for images and 4,000 for tables."""
+    """Updates of each network. Default: 1,500 for images and 4,000 for tables."""
     latent_dim: Annotated[int, Field(ge=1, le=1024)] = 32
     """How many random numbers the generator draws a sample from."""
     batch_size: BatchSize | None = None
-    """Left out, 256 for tables, 64 for images, and 32 for those of more than 32 × 32 pixels."""
+    """Default: 256 for tables, 64 for images, and 32 for those of more than 32 × 32 pixels."""
     learning_rate: Positive = 1e-3
     """Adam's, for both networks."""
     width: Annotated[int, Field(ge=8, le=1024)] = 128

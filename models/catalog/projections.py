@@ -20,7 +20,7 @@ class Pca(Algorithm):
     default_features = FeatureSpec(scale="centre")
 
     components: Annotated[Count | Fraction | None, either("a count, or a fraction between 0 and 1")] = None
-    """A count, or the fraction of the variance to keep. Left out, 2."""
+    """A count, or the fraction of the variance to keep. Default: 2."""
     whiten: bool = False
     """Whether to give each projection a variance of 1."""
 
@@ -50,7 +50,7 @@ class Tsne(Algorithm):
     components: int = Field(2, ge=1, le=3)
     """The map's dimensions."""
     perplexity: Annotated[float, Field(ge=1, le=1000)] | None = None
-    """About how many neighbours each row attends to. Left out, 30, or a third of the rows if that is less."""
+    """About how many neighbours each row attends to. Default: 30, or a third of the rows if that is less."""
     steps: int = Field(1000, ge=1, le=100_000)
     """Steps of gradient descent, of which the first 250 exaggerate the clusters. Under 300 count as 300."""
     neighbors: int = Field(5, ge=1, le=1000)
@@ -81,7 +81,7 @@ class Dictionary(Algorithm):
     default_features = FeatureSpec(origin="ignored")
 
     atoms: Annotated[int, Field(ge=1, le=2048)] | None = None
-    """Left out, as many as features, up to 64 and to half of the rows."""
+    """Default: as many as features, up to 64 and to half of the rows."""
     alpha: Positive = 1
     """The lasso penalty while atoms are learned, as a multiple of the features' deviation."""
     transform_alpha: Positive = 0.3
@@ -100,7 +100,7 @@ class LowRank(Algorithm):
     default_features = FeatureSpec(origin="ignored", gaps="flagged")
 
     components: Annotated[int, Field(ge=1, le=200)] | None = None
-    """The rank. Left out, 2."""
+    """The rank. Default: 2."""
     max_iterations: Count = 200
     """Rounds of expectation-maximisation."""
 
