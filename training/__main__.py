@@ -24,7 +24,7 @@ def main(program: str, *arguments: str) -> None:
         write_demo_files(Path(*arguments))
         return
     if program == "convert":
-        from modelkiln.training.conversion.program import convert_and_report
+        from modelkiln.training.conversion.checked import convert_and_report
 
         convert_and_report(*arguments)
         return

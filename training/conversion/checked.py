@@ -1,6 +1,7 @@
 """Converts with skl2onnx, and keeps the result only if it answers as the original does."""
 
 import contextlib
+import json
 import warnings
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import joblib
 import numpy as np
 import onnx
+import onnxruntime
 import pandas as pd
 from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType
 from sklearn.exceptions import InconsistentVersionWarning
@@ -30,6 +32,17 @@ MADE_UP_ROWS = 1000
 TOLERANCE = 1e-3
 """Of a probability, or as a share of an output's spread. Most of ONNX's classical operators are float32."""
 ALLOWED_FLIPS = 0.001  # in float32, a row may fall on the other side of a split or a tie
+
+
+def convert_and_report(pickle: str, onnx: str, report: str, rows: str | None = None) -> None:
+    """Run `modelkiln import --trust`. The outcome goes to a file, since the pickle's own code may print."""
+    warnings.simplefilter("ignore")
+    onnxruntime.set_default_logger_severity(4)
+    try:
+        outcome = convert(Path(pickle), Path(onnx), Path(rows) if rows else None)
+    except KilnError as error:
+        outcome = {"error": error.detail}
+    Path(report).write_text(json.dumps(outcome), encoding="ascii")
 
 
 def convert(pickle: Path, to: Path, rows: Path | None) -> dict[str, Any]:

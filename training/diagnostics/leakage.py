@@ -10,7 +10,7 @@ from modelkiln.models.common.types import Array
 from modelkiln.models.jobs.task import Classification
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Split
-from modelkiln.training.features.scaling import Extent
+from modelkiln.training.features.scaling import ColumnStats
 
 MIN_ROWS, MAX_ROWS, MAX_SUMMED_COLUMNS = 30, 2000, 300
 CURE = "If that is not known when predictions are made, list it in `ignore`."
@@ -75,10 +75,10 @@ def _summed_columns(numbers: Array, y: Array) -> list[int]:
     if not 2 <= numbers.shape[1] <= min(MAX_SUMMED_COLUMNS, len(y) / 2):
         return []
     x = np.nan_to_num(numbers)  # a blank term adds nothing to a total
-    extent = Extent.of(x)
+    stats = ColumnStats.of(x)
     effects = np.linalg.lstsq(
-        (x - extent.mean) / np.where(extent.varies, extent.deviation, np.inf), y - y.mean(), rcond=1e-10
+        (x - stats.mean) / np.where(stats.varies, stats.deviation, np.inf), y - y.mean(), rcond=1e-10
     )[0]
     signs = np.where(np.abs(effects) > 1e-3 * y.std(), np.sign(effects), 0)
-    remainder = Extent.of((y - x @ signs)[:, None]).deviation
+    remainder = ColumnStats.of((y - x @ signs)[:, None]).deviation
     return np.flatnonzero(signs).tolist() if remainder < 1e-3 * y.std() else []

@@ -14,7 +14,7 @@ from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import Array, Batch, row_chunks
 from modelkiln.training.features.base import Feature, Features, Linear
-from modelkiln.training.features.scaling import Extent, Method, Scaling, check_size
+from modelkiln.training.features.scaling import ColumnStats, Method, Scaling, check_size
 from modelkiln.training.graph import Graph, Tensors, Value
 from modelkiln.training.graph.affine import affine
 
@@ -24,13 +24,13 @@ Term = tuple[int, ...]
 """The features whose product it is, in ascending order: (0, 0, 2) is x₀² x₂."""
 
 
-def fit_pca(x: Array, extent: Extent, components: float, *, whiten: bool, seed: int) -> PCA:
+def fit_pca(x: Array, stats: ColumnStats, components: float, *, whiten: bool, seed: int) -> PCA:
     """Fit PCA by the quickest solver that is accurate here. Each component's largest loading is positive."""
-    if not extent.varies.any():
+    if not stats.varies.any():
         raise Invalid("All training rows are the same, so there is no direction to project on.")
     rows, width = x.shape
     # Forming XᵀX is quickest, but it loses a column that is far from zero or dwarfed by another.
-    sizes = np.maximum(np.abs(extent.mean).max(), extent.deviation.max()) / extent.deviation[extent.varies]
+    sizes = np.maximum(np.abs(stats.mean).max(), stats.deviation.max()) / stats.deviation[stats.varies]
     if sizes.max() < 1e5 and rows >= width and rows * width**2 <= 100 * EXACT_SVD_WORK and width <= 2000:
         solver = "covariance_eigh"
     elif rows * width * min(x.shape) <= EXACT_SVD_WORK or not 1 <= components < min(x.shape) / 4:
@@ -50,7 +50,7 @@ class PrincipalComponents(Features):
         x = self._inner.fit_transform(batch)
         check_size(x)
         count = min(self._count, *x.shape)  # a fold has fewer rows, and may lack a category
-        self._pca = fit_pca(x, Extent.of(x), count, whiten=False, seed=self._seed)
+        self._pca = fit_pca(x, ColumnStats.of(x), count, whiten=False, seed=self._seed)
         self.layout = [Feature(f"pc{i + 1}", None) for i in range(count)]
         self.scaling = Scaling.none(count)
         return np.asarray(self._pca.transform(x))
@@ -67,8 +67,7 @@ class PrincipalComponents(Features):
 
     def build(self, graph: Graph, inputs: Tensors) -> Value:
         centred = graph.op.Sub(self._inner.build(graph, inputs), graph.constant(self._pca.mean_))
-        projected: Value = graph.op.MatMul(centred, graph.constant(self._pca.components_.T))
-        return projected
+        return graph.op.MatMul(centred, graph.constant(self._pca.components_.T))
 
     def restore(self, features: Array, *, snap: bool) -> Batch:
         return self._inner.restore(self._pca.inverse_transform(features), snap=snap)
@@ -108,7 +107,7 @@ class Polynomial(Features):
         ).fit(np.zeros((1, self._width)))
         products = self._products(x)
         check_size(products)
-        self.scaling = Scaling.choose(Extent.of(products), self._method, keep_origin=self._keep_origin)
+        self.scaling = Scaling.choose(ColumnStats.of(products), self._method, keep_origin=self._keep_origin)
         return np.asarray(self.scaling.scaler().transform(products, copy=False))
 
     def _informative(self, terms: list[Term]) -> list[int]:

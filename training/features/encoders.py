@@ -14,7 +14,7 @@ from modelkiln.models.artifact.signature import NUMBERS, STRINGS, Input
 from modelkiln.models.catalog.base import FeatureSpec
 from modelkiln.models.common.types import Array
 from modelkiln.training.features.base import Feature
-from modelkiln.training.features.scaling import IN_WORDS, Extent, Method, Scaling
+from modelkiln.training.features.scaling import IN_WORDS, ColumnStats, Method, Scaling
 from modelkiln.training.graph import Graph, Value
 
 DAY = 86_400
@@ -52,22 +52,21 @@ def _imputer(means: Array) -> SimpleImputer:
 
 
 def _impute(graph: Graph, values: Value, imputer: SimpleImputer) -> Value:
-    filled: Value = graph.op.Where(graph.op.IsNaN(values), graph.constant(imputer.statistics_), values)
-    return filled
+    return graph.op.Where(graph.op.IsNaN(values), graph.constant(imputer.statistics_), values)
 
 
 class Numbers(Encoder):
     """Numbers, booleans and the elapsed time of dates, with gaps filled by the mean, then scaled."""
 
-    def __init__(self, columns: list[Input], extent: Extent, method: Method, spec: FeatureSpec) -> None:
+    def __init__(self, columns: list[Input], stats: ColumnStats, method: Method, spec: FeatureSpec) -> None:
         self.columns, self._method = columns, method
         self.layout = [
             Feature(c.name, c.name, "boolean" if c.type == "boolean" else "number") for c in columns
         ]
-        self._scaling = Scaling.choose(extent, method, keep_origin=spec.origin == "fixed")
-        self._filled = extent.gaps if spec.gaps == "filled" else np.zeros(len(columns))
+        self._scaling = Scaling.choose(stats, method, keep_origin=spec.origin == "fixed")
+        self._filled = stats.gaps if spec.gaps == "filled" else np.zeros(len(columns))
         # The imputer has copied the rows already.
-        self.transformer = make_pipeline(_imputer(extent.mean), self._scaling.scaler().set_params(copy=False))
+        self.transformer = make_pipeline(_imputer(stats.mean), self._scaling.scaler().set_params(copy=False))
 
     def treatment(self, position: int) -> str:
         steps = {"datetime": ["elapsed time"], "boolean": ["0 or 1"]}.get(self.columns[position].type, [])
@@ -130,8 +129,7 @@ class Cycles(Encoder):
 
     def build(self, graph: Graph, values: Value) -> Value:
         turns = graph.op.Mul(_impute(graph, values, self.transformer[0]), graph.constant(self._frequencies))
-        waves: Value = graph.op.Sin(graph.op.Add(turns, graph.constant(self._phases)))
-        return waves
+        return graph.op.Sin(graph.op.Add(turns, graph.constant(self._phases)))
 
 
 class Categories(Encoder):

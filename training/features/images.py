@@ -8,7 +8,7 @@ from modelkiln.models.artifact.signature import IMAGES, ImageInput
 from modelkiln.models.catalog.base import FeatureSpec
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.training.features.base import Features
-from modelkiln.training.features.scaling import IN_WORDS, Extent, Method, Scaling
+from modelkiln.training.features.scaling import IN_WORDS, ColumnStats, Method, Scaling
 from modelkiln.training.graph import Graph, Tensors, Value
 
 
@@ -31,7 +31,7 @@ class ImageFeatures(Features):
             pixels = batch[IMAGES].reshape(-1, self._pixels)
         else:  # pixels share their units, so all are stretched alike: from black to white
             pixels = np.outer(self.image.pixel_range, np.ones(self._pixels))
-        self.scaling = Scaling.choose(Extent.of(pixels), self._method, keep_origin=self._keep_origin)
+        self.scaling = Scaling.choose(ColumnStats.of(pixels), self._method, keep_origin=self._keep_origin)
         return self.transform(batch)
 
     def transform(self, batch: Batch) -> Array:

@@ -1,7 +1,7 @@
 """Column statistics, and the scaling that is chosen from them."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 import numpy as np
 from sklearn.preprocessing import StandardScaler
@@ -34,7 +34,7 @@ def check_size(features: Array) -> None:
         )
 
 
-class Extent(NamedTuple):
+class ColumnStats(NamedTuple):
     """Statistics of each column, once its gaps are filled with its mean. An empty column counts as zeros."""
 
     low: Array
@@ -44,7 +44,7 @@ class Extent(NamedTuple):
     gaps: Array
 
     @classmethod
-    def of(cls, values: Array) -> "Extent":
+    def of(cls, values: Array) -> "ColumnStats":
         low, high = (np.nan_to_num(end.reduce(values).astype(float)) for end in (np.fmin, np.fmax))
         width = np.where(high > low, high - low, 1)
         total, squares, present = np.zeros((3, values.shape[1]))
@@ -87,12 +87,12 @@ class Scaling(NamedTuple):
         return cls(np.zeros(width), np.ones(width))
 
     @classmethod
-    def choose(cls, extent: Extent, method: Method, *, keep_origin: bool) -> "Scaling":
+    def choose(cls, stats: ColumnStats, method: Method, *, keep_origin: bool) -> "Scaling":
         """The scaling that a method gives these columns.
 
         scikit-learn's own scalers would take a column in small units, or far from zero, for a constant.
         """
-        low, high, mean, deviation, _ = extent
+        low, high, mean, deviation, _ = stats
         if method == "none" or (method == "centre" and keep_origin):
             return cls.none(len(low))
         largest = np.maximum(-low, high)
@@ -105,7 +105,7 @@ class Scaling(NamedTuple):
         }[method]
         if keep_origin:
             return cls(np.zeros(len(low)), np.where(largest > 0, largest, 1))
-        return cls(shift, np.where(extent.varies & (scale > 0), scale, 1))
+        return cls(shift, np.where(stats.varies & (scale > 0), scale, 1))
 
     def scaler(self) -> StandardScaler:
         """The stock transformer that does this."""
@@ -132,7 +132,7 @@ def _add(graph: Graph, values: Value, terms: Array) -> Value:
     if not terms.any():
         return values
     operator = graph.op.Sum if np.abs(terms).max() < 1e-30 else graph.op.Add
-    return cast(Value, operator(values, _constant_like(graph, terms, values)))
+    return operator(values, _constant_like(graph, terms, values))
 
 
 def _stretch(graph: Graph, operator: Callable[..., Value], values: Value, factors: Array) -> Value:

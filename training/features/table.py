@@ -12,7 +12,7 @@ from modelkiln.models.common.types import Array, Batch, count_rows, row_chunks
 from modelkiln.models.jobs.sizing import category_limit, gaps_matter
 from modelkiln.training.features.base import Features
 from modelkiln.training.features.encoders import Categories, Cycles, Encoder, Gaps, Numbers
-from modelkiln.training.features.scaling import Extent, Method, Scaling
+from modelkiln.training.features.scaling import ColumnStats, Method, Scaling
 from modelkiln.training.features.tfidf import Words
 from modelkiln.training.graph import Graph, Tensors, Value
 
@@ -57,20 +57,20 @@ class TableFeatures(Features):
         if not columns:
             return []
         values = batch[NUMBERS][:, self._index(columns, batch[NUMBERS])]
-        self._extent = extent = Extent.of(values)
+        self._stats = stats = ColumnStats.of(values)
         if spec.sampled:
             self.missing = np.isnan(values)
             self._whole = ((values == values.round()) | self.missing).all(axis=0)
-        encoders: list[Encoder] = [Numbers(columns, extent, self._method, spec)]
+        encoders: list[Encoder] = [Numbers(columns, stats, self._method, spec)]
         if spec.gaps == "flagged":
             encoders.append(Gaps(columns))
         if spec.derived:
-            frequent = np.array([gaps_matter(gaps, len(values)) for gaps in extent.gaps])
-            self._ticked_boxes = int((frequent & ~extent.varies).sum())
+            frequent = np.array([gaps_matter(gaps, len(values)) for gaps in stats.gaps])
+            self._ticked_boxes = int((frequent & ~stats.varies).sum())
             if frequent.any():
                 encoders.append(Gaps([columns[i] for i in np.flatnonzero(frequent)]))
             dates = [i for i, column in enumerate(columns) if column.type == "datetime"]
-            encoders += [Cycles(columns[i], values[:, i], extent.mean[i]) for i in dates]
+            encoders += [Cycles(columns[i], values[:, i], stats.mean[i]) for i in dates]
         return [encoder for encoder in encoders if encoder.layout]
 
     def _fit_strings(self, batch: Batch) -> list[Encoder]:
@@ -150,7 +150,7 @@ class TableFeatures(Features):
             values = scaler.inverse_transform(features[:, :width].astype(np.float64))
             if snap:
                 values = np.where(self._whole, values.round(), values)
-                values = values.clip(self._extent.low, self._extent.high)
+                values = values.clip(self._stats.low, self._stats.high)
             restored[NUMBERS] = values
         if choices := self._choices():
             chosen = [np.array(known, object)[features[:, group].argmax(axis=1)] for known, group in choices]
@@ -164,7 +164,7 @@ class TableFeatures(Features):
             values = self._encoders[0].scaling().undo(graph, graph.columns(features, list(range(width))))
             if snap:
                 values = op.Where(graph.constant(self._whole, bool), op.Round(values), values)
-                low, high = graph.constant(self._extent.low), graph.constant(self._extent.high)
+                low, high = graph.constant(self._stats.low), graph.constant(self._stats.high)
                 values = op.Min(op.Max(values, low), high)
             restored[NUMBERS] = values
         chosen = []

@@ -84,8 +84,7 @@ class Words(Encoder):
         weights = op.Mul(graph.cast(counts, np.float64), graph.constant(self._weights.idf_))
         # A row with a known word has a length of at least 1, which is the least IDF.
         lengths = op.Max(op.ReduceL2(weights, graph.indexes([1])), graph.constant(1))
-        unit: Value = op.Div(weights, lengths)
-        return unit
+        return op.Div(weights, lengths)
 
     def _counts(self, graph: Graph, texts: Value) -> Value:
         """Count the words a row at a time, since the tokenizer would pad every row to the longest."""
@@ -113,6 +112,6 @@ class Words(Encoder):
 
         body = graph.loop_body(count_row, [], [placeholder("counts", np.float32, width)])
         rows = graph.op.Squeeze(graph.op.Shape(texts, end=1))
-        counts: Value = graph.op.Loop(rows, graph.constant(True, bool), body=body)
+        counts = graph.op.Loop(rows, graph.constant(True, bool), body=body)
         counts.dtype, counts.shape = ir.DataType.FLOAT, ir.Shape(["rows", width])
         return counts

@@ -20,17 +20,19 @@ from modelkiln.models.artifact.manifest import (
 )
 from modelkiln.models.artifact.runtime import join_batches
 from modelkiln.models.artifact.signature import Signature
-from modelkiln.models.catalog.base import Algorithm
+from modelkiln.models.catalog.base import Algorithm, FeatureSpec
 from modelkiln.models.common.labels import Costs, choose_classes, in_class_order, label_array
 from modelkiln.models.common.types import Batch, Label
 from modelkiln.models.jobs.candidates import Candidate
+from modelkiln.models.jobs.recipe import Preprocess
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows
 from modelkiln.training.features.base import Features
-from modelkiln.training.features.factory import make_features
-from modelkiln.training.features.scaling import check_size
-from modelkiln.training.features.table import in_use
+from modelkiln.training.features.derived import Polynomial, PrincipalComponents
+from modelkiln.training.features.images import ImageFeatures
+from modelkiln.training.features.scaling import Method, check_size
+from modelkiln.training.features.table import TableFeatures, in_use
 from modelkiln.training.fitting.recalibration import Recalibration
 from modelkiln.training.fitting.self_training import self_train
 from modelkiln.training.graph import Graph, Tensors
@@ -143,6 +145,24 @@ class Fitter:
             splitter=splitter,
             labels_only=self.recalibrates,
         )
+
+
+def make_features(signature: Signature, spec: FeatureSpec, preprocess: Preprocess, seed: int) -> Features:
+    """The preprocessing for this kind of input, algorithm and request, not yet fitted."""
+    method: Method = spec.scale if preprocess.scale == "auto" else preprocess.scale
+    features: Features
+    if signature.image:
+        features = ImageFeatures(signature.image, "minmax" if preprocess.scale == "auto" else method, spec)
+    elif method == "none" and spec.origin == "ignored" and not preprocess.polynomial:
+        # The same model, without the digits that raw timestamps would cost.
+        features = TableFeatures(signature, "centre_if_far", spec)
+    else:
+        features = TableFeatures(signature, method, spec)
+    if preprocess.pca:
+        features = PrincipalComponents(features, preprocess.pca, seed)
+    if preprocess.polynomial and preprocess.polynomial > 1:
+        features = Polynomial(features, preprocess.polynomial, method, keep_origin=spec.origin == "fixed")
+    return features
 
 
 def run_trainer(entry: Algorithm, data: TrainingSet) -> Fit:

@@ -40,8 +40,7 @@ class Recalibration:
         op = graph.op
         logarithms = op.Log(op.Max(probabilities, graph.constant(FLOOR)))
         logits = op.Add(op.Mul(logarithms, graph.constant(self.slope)), graph.constant(self.biases))
-        recalibrated: Value = op.Softmax(logits, axis=1)
-        return recalibrated
+        return op.Softmax(logits, axis=1)
 
     def weakened(self, share: float) -> "Recalibration":
         """That share of the correction."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import numpy.typing as npt
@@ -35,20 +35,23 @@ def placeholder(name: str, dtype: npt.DTypeLike, *shape: int | None) -> Value:
     return ir.val(name, _element_type(dtype), ir.Shape(shape))
 
 
-class Graph:
-    """An ONNX graph under construction.
+class Operators(Protocol):
+    """Each attribute is an ONNX operator, which adds a node and returns its output."""
 
-    `graph.op.Add(a, b)` adds a node and returns its output; `graph.ml` has the `ai.onnx.ml` operators.
-    """
+    def __getattr__(self, name: str) -> Callable[..., Value]: ...
+
+
+class Graph:
+    """An ONNX graph under construction: `graph.op.Add(a, b)`, and `graph.ml` for `ai.onnx.ml`."""
 
     def __init__(self) -> None:
         self._graph = ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="modelkiln")
         self._builder = GraphBuilder(self._graph)
-        self.op: Any = self._builder.op
+        self.op: Operators = self._builder.op
         self._weight_bytes = 0
 
     @property
-    def ml(self) -> Any:
+    def ml(self) -> Operators:
         self._graph.opset_imports["ai.onnx.ml"] = ML_OPSET
         return self._builder.opset("ai.onnx.ml", ML_OPSET)
 
@@ -92,13 +95,11 @@ class Graph:
         assert matrix.shape is not None
         if matrix.shape[1] == len(positions) and positions == list(range(len(positions))):
             return matrix
-        chosen: Value = self.op.Gather(matrix, self.indexes(positions), axis=1)
-        return chosen
+        return self.op.Gather(matrix, self.indexes(positions), axis=1)
 
     def reshape_rows(self, value: Value, *row_shape: int) -> Value:
         """Give each row this shape; with none, each row becomes a scalar."""
-        reshaped: Value = self.op.Reshape(value, self.indexes([0, *row_shape]))  # 0 keeps the rows
-        return reshaped
+        return self.op.Reshape(value, self.indexes([0, *row_shape]))  # 0 keeps the rows
 
     def side_by_side(self, matrices: list[Value]) -> Value:
         return matrices[0] if len(matrices) == 1 else self.op.Concat(*matrices, axis=1)
@@ -127,6 +128,7 @@ class Graph:
         """Name the outputs, and return the checked model."""
         for name, value in outputs.items():
             output = self.op.Identity(value)
+            assert output.shape is not None
             rows = "samples" if name.startswith(SAMPLE) and PREDICTION in outputs else "rows"
             output.shape = ir.Shape([rows, *output.shape[1:]])
             self._builder.add_output(output, name)

@@ -1,6 +1,6 @@
 """Several Gaussians: the density of each, and samples from a chosen one."""
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Gaussians(NamedTuple):
         whitened = op.Clip(whitened, graph.constant(-FAR), graph.constant(FAR))
         squares = op.ReduceSumSquare(whitened, graph.indexes([2]), keepdims=0)
         peaks = offsets - np.log(diagonals * np.sqrt(2 * np.pi)).sum(axis=1)
-        return cast(Value, op.Sub(graph.constant(peaks), op.Mul(squares, graph.constant(0.5))))
+        return op.Sub(graph.constant(peaks), op.Mul(squares, graph.constant(0.5)))
 
     def draw(self, noise: Array, label: Array) -> Array:
         """Turn standard normal noise into a sample of the Gaussian that each label names."""
@@ -57,4 +57,4 @@ class Gaussians(NamedTuple):
             every = op.MatMul(noise, graph.constant(np.vstack(list(self.roots)).T))
             places = op.Gather(graph.indexes(np.arange(count * width).reshape(count, width)), label)
             spread = op.GatherElements(every, places, axis=1)
-        return cast(Value, op.Add(spread, op.Gather(graph.constant(self.means), label)))
+        return op.Add(spread, op.Gather(graph.constant(self.means), label))

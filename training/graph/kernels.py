@@ -1,7 +1,7 @@
-"""Kernels, and the sums over them that kernel methods predict with."""
+"""Distances, kernels, and the sums over them that kernel methods predict with."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -12,9 +12,9 @@ from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import Array
 from modelkiln.training.graph import Graph, Value
 from modelkiln.training.graph.affine import affine
-from modelkiln.training.graph.distances import squared_distances
 
 LARGEST = 1e100
+FAR = 1e15  # still finite in float32 when squared and summed
 
 
 def overflowed() -> Invalid:
@@ -22,6 +22,23 @@ def overflowed() -> Invalid:
         "The kernel's values overflowed. Scale the columns, or lower `params.gamma` or `params.degree`.",
         code="diverged",
     )
+
+
+def squared_distances(
+    graph: Graph, x: Value, vectors: Array, *, factor: float = 1, dtype: npt.DTypeLike = np.float64
+) -> Value:
+    """factor · |x − z|² for each vector z. Rounding can take one a little past zero."""
+    op = graph.op
+    # Distances do not depend on the origin, so centre in float64 before any cast.
+    centre = vectors.mean(axis=0)
+    vectors = vectors - centre
+    far = FAR * (max(1, np.abs(vectors).max()) if dtype == np.float64 else 1)
+    x = op.Clip(op.Sub(x, graph.constant(centre)), graph.constant(-far), graph.constant(far))
+    # |x − z|² = [x, |x|², 1] · [−2z, 1, |z|²]: one product, with no further pass over the matrix.
+    x = op.Concat(x, op.ReduceSumSquare(x, graph.indexes([1])), axis=1)
+    x = op.Pad(x, graph.indexes([0, 0, 0, 1]), graph.constant(1))
+    terms = np.vstack([-2 * vectors.T, np.ones(len(vectors)), np.square(vectors).sum(axis=1)])
+    return op.MatMul(graph.cast(x, dtype), graph.constant(factor * terms, dtype))
 
 
 @dataclass(frozen=True)
@@ -79,4 +96,4 @@ class Kernel:
             inner = affine(graph, graph.cast(x, dtype), self.gamma * vectors.T, self.coef0)
             poly = self.kernel == "poly"
             gram = op.Pow(inner, graph.constant(self.degree, dtype)) if poly else op.Tanh(inner)
-        return cast(Value, gram)
+        return gram

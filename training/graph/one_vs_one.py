@@ -44,8 +44,7 @@ def vote_by_table(graph: Graph, decisions: Value, classes: int) -> Value:
     def row_sums_less_column_sums(table: Value) -> Value:
         above = op.Trilu(table, graph.indexes(1))
         first, second = (op.ReduceSum(above, graph.indexes([axis]), keepdims=0) for axis in (2, 1))
-        difference: Value = op.Sub(first, second)
-        return difference
+        return op.Sub(first, second)
 
     decisions = graph.cast(decisions, np.float64)
     first_wins = graph.cast(op.GreaterOrEqual(decisions, graph.constant(0)), np.float64)
@@ -53,5 +52,4 @@ def vote_by_table(graph: Graph, decisions: Value, classes: int) -> Value:
     votes = op.Add(row_sums_less_column_sums(first_wins), graph.constant(np.arange(classes)))
     confidence = row_sums_less_column_sums(decisions)
     squeezed = op.Div(confidence, op.Mul(op.Add(op.Abs(confidence), graph.constant(1)), graph.constant(3)))
-    scores: Value = op.Add(votes, squeezed)
-    return scores
+    return op.Add(votes, squeezed)

@@ -1,6 +1,6 @@
 """A linear solver and a lasso solver that run for each row. ONNX has an operator for neither."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ def solve_positive(graph: Graph, augmented: Value, size: int) -> Value:
 
     A is positive definite, so Gauss-Jordan elimination needs no search for pivots.
     """
-    op = graph.op
+    op: Any = graph.op  # Split has two outputs
     for row in range(size):  # each step drops the column that it has cleared
         pivots, rest = op.Split(augmented, graph.indexes([1, size - row]), axis=2, _outputs=2)
         place = graph.indexes([row])
@@ -52,4 +52,4 @@ def lasso(graph: Graph, x: Value, atoms: Array, penalty: float) -> Value:
     body = graph.loop_body(one_round, [before], [after])
     state = op.Loop(graph.indexes(MAX_ROUNDS), graph.constant(True, bool), offset, body=body)
     state.type, state.shape = offset.type, offset.shape
-    return cast(Value, op.Sub(state, op.Clip(state, low, high)))
+    return op.Sub(state, op.Clip(state, low, high))

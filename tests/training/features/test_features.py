@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from modelkiln.models.common.errors import Invalid
-from modelkiln.training.features.scaling import Extent
+from modelkiln.training.features.scaling import ColumnStats
 from support.fits import dataset, train
 
 EXACT = {"algorithm": "least_squares", "test_size": 0}
@@ -30,10 +30,10 @@ def plane(rows=100):
         elements=st.sampled_from([np.nan, -2, 0, 0.1, 7e3]),
     )
 )
-def test_an_extent_describes_the_filled_columns(values):
+def test_column_stats_describe_the_filled_columns(values):
     filled = pd.DataFrame(values).fillna(pd.DataFrame(values).mean()).fillna(0).to_numpy()
     expected = filled.min(0), filled.max(0), filled.mean(0), filled.std(0), np.isnan(values).sum(0)
-    np.testing.assert_allclose(Extent.of(values), expected, atol=1e-9)
+    np.testing.assert_allclose(ColumnStats.of(values), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from modelkiln.training.algorithms.shared.details import as_inputs
 from modelkiln.training.algorithms.shared.solving import iterate_in_time, threads_for, warn_not_converged
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.graph import Graph, Tensors, Value
-from modelkiln.training.graph.distances import squared_distances
+from modelkiln.training.graph.kernels import squared_distances
 
 LARGE = 10_000_000  # rows × features × clusters
 

@@ -10,7 +10,7 @@ from modelkiln.models.common.types import Array, Batch
 from modelkiln.training.algorithms.shared.details import by_name
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.features.derived import fit_pca
-from modelkiln.training.features.scaling import Extent
+from modelkiln.training.features.scaling import ColumnStats
 from modelkiln.training.graph import Graph, Tensors, Value
 from modelkiln.training.graph.affine import affine
 
@@ -21,9 +21,9 @@ def train(params: Pca, data: TrainingSet) -> Fit:
     x = data.x
     components = params.components or min(2, *x.shape)
     params.check(Size(len(x), x.shape[1], classes=0))  # the split may have left out some categories
-    extent = Extent.of(x)
-    pca = fit_pca(x, extent, components, whiten=params.whiten, seed=data.seed)
-    _warn_of_a_dominant_column(data, np.square(extent.deviation / extent.deviation.max()))
+    stats = ColumnStats.of(x)
+    pca = fit_pca(x, stats, components, whiten=params.whiten, seed=data.seed)
+    _warn_of_a_dominant_column(data, np.square(stats.deviation / stats.deviation.max()))
     if params.whiten and pca.explained_variance_[-1] < 1e-14 * pca.explained_variance_[0]:
         raise Invalid("The last components have no variance to whiten. Ask for fewer `params.components`.")
     stretch = np.sqrt(pca.explained_variance_)[:, None] if params.whiten else 1

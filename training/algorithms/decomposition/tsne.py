@@ -3,6 +3,7 @@
 import math
 from functools import partial
 from operator import methodcaller
+from typing import Any
 
 import numpy as np
 from sklearn.manifold import TSNE, trustworthiness
@@ -17,7 +18,7 @@ from modelkiln.models.common.types import Array
 from modelkiln.training.algorithms.shared.solving import POOLS, sample_rows
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.graph import Graph, Tensors, Value
-from modelkiln.training.graph.distances import squared_distances
+from modelkiln.training.graph.kernels import squared_distances
 
 MIN_STEPS = 300  # the first 250 only gather the clusters
 FIRST_ROWS = 150
@@ -50,7 +51,7 @@ def train(params: Tsne, data: TrainingSet) -> Fit:
     regressor = KNeighborsRegressor(count, weights=weigh, algorithm="brute").fit(anchors, embedding)
 
     def build(graph: Graph, x: Value) -> Tensors:
-        op = graph.op
+        op: Any = graph.op  # TopK has two outputs
         squares = squared_distances(graph, x, anchors)
         _, nearest = op.TopK(squares, graph.indexes([count]), largest=0, _outputs=2)
         gaps = op.Sub(op.Gather(graph.constant(anchors), nearest), graph.reshape_rows(x, 1, anchors.shape[1]))

@@ -123,7 +123,7 @@ def _build_scores(machine: SVC, kernel: Kernel, dtype: npt.DTypeLike, graph: Gra
     if kernel.kernel == "linear" and len(biases) * vectors.shape[1] <= vectors.size + weights.size:
         return vote(graph, affine(graph, x, machine.coef_.T, biases), classes)  # the planes are smaller
     gram = graph.cast(kernel.gram(graph, x, vectors, dtype), np.float64)
-    grams = op.Split(gram, graph.indexes(machine.n_support_), axis=1, _outputs=classes)
+    grams: Any = op.Split(gram, graph.indexes(machine.n_support_), axis=1, _outputs=classes)
     sums = []
     for label, coefficients in enumerate(np.split(weights, machine.n_support_.cumsum()[:-1])):
         by_other_class = graph.constant(np.insert(coefficients, label, 0, axis=1), dtype)

@@ -9,7 +9,7 @@ from modelkiln.models.common.types import Array
 from modelkiln.training.algorithms.linear.least_squares import linear_regression
 from modelkiln.training.algorithms.shared.solving import warn_not_converged
 from modelkiln.training.core.contract import Fit, TrainingSet, diverged
-from modelkiln.training.features.scaling import Extent
+from modelkiln.training.features.scaling import ColumnStats
 
 HUBER_DEVIATIONS = 1.345  # 95% as efficient as least squares on normal errors (Huber 1964)
 DIVERGED_LOSS = 1e4  # times the loss at the start
@@ -100,6 +100,6 @@ def _epoch(
 
 def _errors_are_uncorrelated(x: Array, errors: Array) -> bool:
     """Check that no column explains the errors: on unscaled ones the steps shrink long before that."""
-    extent = Extent.of(x)
+    stats = ColumnStats.of(x)
     covariances = (errors - errors.mean()) @ x / len(x)
-    return bool((np.abs(covariances) < 0.02 * extent.deviation)[extent.varies].all())
+    return bool((np.abs(covariances) < 0.02 * stats.deviation)[stats.varies].all())

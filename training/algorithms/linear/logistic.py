@@ -15,7 +15,7 @@ from modelkiln.training.algorithms.shared.details import coefficients
 from modelkiln.training.algorithms.shared.solving import POOLS, iterate_in_time, warn_not_converged
 from modelkiln.training.core.contract import Fit, TrainingSet, diverged
 from modelkiln.training.core.estimators import with_weights
-from modelkiln.training.features.scaling import Extent
+from modelkiln.training.features.scaling import ColumnStats
 from modelkiln.training.graph.affine import affine, softmax_head
 
 ITERATIONS_BETWEEN_CLOCK_CHECKS = 50
@@ -70,7 +70,7 @@ def _solve(estimator: LogisticRegression, data: TrainingSet, iterations: int) ->
 
 def _is_at_optimum(estimator: LogisticRegression, data: TrainingSet, class_weights: Array) -> bool:
     """Check the gradient, since on unscaled columns a solver stalls and reports convergence."""
-    sample = Extent.of(data.x[:: math.ceil(len(data.x) / 1000)])
+    sample = ColumnStats.of(data.x[:: math.ceil(len(data.x) / 1000)])
     sizes = (sample.deviation + np.abs(sample.mean))[sample.varies]
     if not len(sizes) or 0.01 < sample.deviation[sample.varies].min() <= sizes.max() < 100:
         return True

@@ -38,8 +38,7 @@ def _move_channels(graph: Graph, images: Value, axis: int, order: list[int]) -> 
     sizes: Any = images.shape
     if sizes[axis] == 1:  # grey pixels lie in the same order either way
         return graph.reshape_rows(images, *(sizes[i] for i in order[1:]))
-    moved: Value = graph.op.Transpose(images, perm=order)
-    return moved
+    return graph.op.Transpose(images, perm=order)
 
 
 def _fold_batch_norm(network: nn.Sequential) -> list[nn.Module]:

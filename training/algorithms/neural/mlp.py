@@ -18,7 +18,7 @@ from modelkiln.training.algorithms.neural.objectives import Objective, objective
 from modelkiln.training.algorithms.neural.torch_utils import count_parameters, infer, seeded, threads_for
 from modelkiln.training.algorithms.shared.solving import warn_not_converged
 from modelkiln.training.core.contract import Fit, TrainingSet
-from modelkiln.training.features.scaling import Extent, Scaling
+from modelkiln.training.features.scaling import ColumnStats, Scaling
 from modelkiln.training.graph import Graph, Tensors, Value
 
 MIN_VALIDATION_ROWS = 10  # the loss of fewer is mostly luck
@@ -64,9 +64,9 @@ def train(params: Mlp, data: TrainingSet) -> Fit:
 
 def _scaling(x: Array) -> Scaling:
     """Centre, and shrink by one factor: unscaled columns keep their proportions, yet can be learned."""
-    extent = Extent.of(x)
-    power_of_two = np.exp2(np.log2(extent.deviation.max() or 1).round())
-    return Scaling(extent.mean, np.full(x.shape[1], max(1, power_of_two)))
+    stats = ColumnStats.of(x)
+    power_of_two = np.exp2(np.log2(stats.deviation.max() or 1).round())
+    return Scaling(stats.mean, np.full(x.shape[1], max(1, power_of_two)))
 
 
 def _scaled(x: Array, scaling: Scaling) -> Tensor:
