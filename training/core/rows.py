@@ -13,6 +13,8 @@ from modelkiln.models.common.types import Array, Batch, row_chunks, take_rows
 from modelkiln.models.jobs.task import Target, Task
 from modelkiln.training.core.splits import Parts, Splitter, hold_out
 
+PARTIAL_COLUMNS = 4
+
 
 @dataclass
 class Rows:
@@ -61,6 +63,21 @@ class Rows:
 
     def fingerprints(self) -> Array:
         return fingerprints(self.inputs.values())
+
+    def partial_fingerprints(self) -> Array:
+        """A hash of a few columns, which tells most rows apart at a fraction of the cost of reading all."""
+        flat = (values.reshape(len(values), -1) for values in self.inputs.values())
+        return fingerprints(values[:, values.shape[1] // 2 :][:, :PARTIAL_COLUMNS] for values in flat)
+
+    def repeat_by_chance(self) -> bool:
+        """Whether the columns allow so few different rows that equal ones are no sign of copying."""
+        possible_rows = 1
+        for values in self.inputs.values():
+            for column in values.reshape(len(values), -1).T:
+                possible_rows *= len(pd.unique(column))
+                if possible_rows > 100 * len(self):
+                    return False
+        return True
 
 
 def _compact(values: Array, rows: Array) -> Array:

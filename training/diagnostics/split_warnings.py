@@ -4,15 +4,13 @@ import numpy as np
 import pandas as pd
 
 from modelkiln.models.common.errors import listing
-from modelkiln.models.common.types import Array
 from modelkiln.models.jobs.task import Classification
 from modelkiln.training.core.monitor import Monitor
-from modelkiln.training.core.rows import Rows, Split, fingerprints
+from modelkiln.training.core.rows import Rows, Split
 from modelkiln.training.diagnostics.leakage import warn_of_leaks
 
 MIN_ROWS_OF_A_CLASS = 10
 MIN_REPEATED_SHARE = 0.02
-SCREENED_COLUMNS = 4
 
 
 def warn_of_split(split: Split, monitor: Monitor) -> None:
@@ -45,13 +43,7 @@ def _warn_of_rare_classes(split: Split, monitor: Monitor) -> None:
 
 def _count_repeats(train: Rows, test: Rows) -> int:
     """How many test rows are also training rows."""
-
-    def middle_columns(rows: Rows) -> Array:
-        flat = (values.reshape(len(values), -1) for values in rows.inputs.values())
-        return fingerprints(values[:, values.shape[1] // 2 :][:, :SCREENED_COLUMNS] for values in flat)
-
-    # A few columns rule out most rows, at a fraction of the cost of reading all.
-    may_repeat = pd.Series(middle_columns(train)).isin(middle_columns(test)).to_numpy()
+    may_repeat = pd.Series(train.partial_fingerprints()).isin(test.partial_fingerprints()).to_numpy()
     if not may_repeat.any():
         return 0
     known = (train.take(may_repeat) if may_repeat.mean() < 0.1 else train).fingerprints()
@@ -60,16 +52,9 @@ def _count_repeats(train: Rows, test: Rows) -> int:
 
 def _warn_of_repeated_rows(train: Rows, test: Rows, monitor: Monitor) -> None:
     repeated = _count_repeats(train, test)
-    if repeated < MIN_REPEATED_SHARE * len(test):
-        return
-    columns = (column for values in train.inputs.values() for column in values.reshape(len(values), -1).T)
-    possible_rows = 1
-    for column in columns:
-        possible_rows *= len(pd.unique(column))
-        if possible_rows > 100 * len(train):  # with fewer, rows repeat by chance alone
-            monitor.warn(
-                "repeated_rows",
-                f"{repeated} of the {len(test)} test rows also stand among the training rows, so the "
-                "test metrics flatter the model. Remove the duplicates, unless real traffic repeats too.",
-            )
-            return
+    if repeated >= MIN_REPEATED_SHARE * len(test) and not train.repeat_by_chance():
+        monitor.warn(
+            "repeated_rows",
+            f"{repeated} of the {len(test)} test rows also stand among the training rows, so the "
+            "test metrics flatter the model. Remove the duplicates, unless real traffic repeats too.",
+        )

@@ -112,9 +112,9 @@ def _lacking_columns(test: Rows, new: Manifest, live: Manifest) -> list[str]:
     """The columns that the live version uses, and for which the new data has no value at all."""
     signature, blank = new.signature, []
     if signature.numbers:
-        blank += np.isnan(test.inputs[NUMBERS]).all(axis=0).tolist()
+        blank += [np.isnan(values).all() for values in test.inputs[NUMBERS].T]
     if signature.strings:
-        blank += (test.inputs[STRINGS] == "").all(axis=0).tolist()
+        blank += [(values == "").all() for values in test.inputs[STRINGS].T]
     used = {column.name for column in live.signature.inputs if not column.unused}
     columns = zip(signature.numbers + signature.strings, blank, strict=True)
     return [column.name for column, is_blank in columns if is_blank and column.unused and column.name in used]

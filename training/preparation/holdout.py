@@ -16,9 +16,9 @@ from modelkiln.models.jobs.task import Target, make_task
 from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows, Split
-from modelkiln.training.core.splits import Parts
+from modelkiln.training.core.splits import Parts, Splitter
 from modelkiln.training.preparation.inputs import choose_signature, read_rows
-from modelkiln.training.preparation.ordering import find_date_order, make_splitter
+from modelkiln.training.preparation.ordering import find_copies, find_date_order, make_splitter
 from modelkiln.training.preparation.targets import conform_target, encode_classes, has_value
 
 MAX_INPUT, MAX_TARGET = 1e300, 1e100  # sums of the one and squares of the other stay finite
@@ -46,6 +46,8 @@ def split_dataset(spec: JobSpec, monitor: Monitor) -> Split:
         order_by = find_date_order(data, labelled, rows.target.y, plan)
     group_by = plan.group_by or (None if order_by else plan.identifier)
     splitter = make_splitter(data, group_by, order_by, monitor)
+    if plan.test_size and not (group_by or order_by or data.test_folder or spec.recipe.shuffle):
+        splitter = _keeping_copies_together(rows, labelled, data.rows, monitor)
     rows.splitter = splitter.take(labelled)
     if rows.unlabelled:
         rows.unlabelled.splitter = splitter.take(blank)
@@ -113,6 +115,21 @@ def _encode_classes(train: Rows, test: Rows | None, column: Column) -> None:
     train.target = Target(task, codes[: len(train)])
     if test:
         test.target = Target(task, codes[len(train) :])
+
+
+def _keeping_copies_together(rows: Rows, positions: Array, total: int, monitor: Monitor) -> Splitter:
+    """A splitter for all `total` rows of the dataset, among which `rows` have these positions."""
+    first_copies = find_copies(rows)
+    if first_copies is None:
+        return Splitter()
+    message = (
+        "Most rows occur more than once. Their copies were kept together in every split, so that the figures "
+        "hold for new rows. Remove the duplicates or, if real traffic repeats too, set `shuffle`."
+    )
+    monitor.warn("repeated_rows", message)
+    groups = np.arange(total)
+    groups[positions] = positions[first_copies]
+    return Splitter(groups)
 
 
 def _say_how_split(plan: Plan, group_by: str | None, order_by: str | None, monitor: Monitor) -> None:

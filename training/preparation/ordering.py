@@ -6,14 +6,17 @@ import pandas as pd
 from modelkiln.models.common.errors import quote
 from modelkiln.models.common.types import Array
 from modelkiln.models.dataset.table import Column, Dataset
+from modelkiln.models.jobs.columns import MAX_ROWS_OF_A_GROUP
 from modelkiln.models.jobs.plan import Plan
 from modelkiln.training.core.monitor import Monitor
+from modelkiln.training.core.rows import Rows
 from modelkiln.training.core.splits import Splitter
 from modelkiln.training.preparation.targets import has_value
 
 MIN_DATED_SHARE = 0.8
 MIN_AGREEMENT = 0.99  # with the sorted order, as a rank correlation: a few rows may have been entered late
 RANKED_ROWS = 20_000
+MIN_COPIED_SHARE = 0.5
 
 
 def make_splitter(data: Dataset, group_by: str | None, order_by: str | None, monitor: Monitor) -> Splitter:
@@ -31,6 +34,22 @@ def make_splitter(data: Dataset, group_by: str | None, order_by: str | None, mon
     if groups is not None:
         times = times.groupby(groups).transform("min")
     return Splitter(times.fillna(-np.inf).to_numpy(), ordered=True)
+
+
+def find_copies(rows: Rows) -> Array | None:
+    """The position of each row's first copy, if most rows are duplicated, as in an export that ran twice.
+
+    A row that occurs very often is an ordinary case, which new rows will repeat too, so it is left alone.
+    """
+    if pd.Series(rows.partial_fingerprints()).duplicated(keep=False).mean() < MIN_COPIED_SHARE:
+        return None
+    _, first, group, sizes = np.unique(
+        rows.fingerprints(), return_index=True, return_inverse=True, return_counts=True
+    )
+    copied = ((sizes > 1) & (sizes <= MAX_ROWS_OF_A_GROUP))[group]
+    if copied.mean() < MIN_COPIED_SHARE or rows.repeat_by_chance():
+        return None
+    return np.where(copied, first[group], np.arange(len(rows)))
 
 
 def find_date_order(data: Dataset, rows: Array, y: Array, plan: Plan) -> str | None:

@@ -111,6 +111,18 @@ def test_a_repeated_identifier_is_no_feature_and_keeps_its_rows_together(ids):
     assert "split_by_group" not in named.codes
 
 
+def test_the_copies_in_a_doubled_export_stay_on_one_side():
+    noise = np.random.default_rng(0).normal(size=(100, 4))
+    doubled = dataset(np.tile(noise[:, 1:], (2, 1)), np.tile(noise[:, 0], 2))
+    memorising = {"algorithm": "kernel_ridge", "params": {"gamma": 100, "ridge": 1e-6}}
+    model = train(doubled, **memorising)
+    assert (model.metrics.test["rows"], model.metrics.test["r2"] < 0.1) == (40, True)
+    assert "kept together" in model.warning("repeated_rows").message
+    shuffled = train(doubled, shuffle=True, **memorising)
+    assert shuffled.metrics.test["r2"] > 0.3
+    assert "flatter" in shuffled.warning("repeated_rows").message
+
+
 def test_two_months_of_the_same_customers_are_split_by_time_and_still_validated():
     months = np.repeat(DAYS[[0, 31]], 150)
     model = train(dataset(X, 2 * X[:, 0], month=months, patient_id=np.tile(np.arange(150), 2)))
