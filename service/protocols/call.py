@@ -45,6 +45,12 @@ class BodyRequest(RawRequest):
 class HttpCall(Call):
     """A call over plain ASGI, since a framework's route costs more than a small model's answer."""
 
+    # The fast path sets these two, which do the work of `receive` and `send` in one step each.
+    short_body: bytes | None = None
+    """The whole body, if it has arrived, is small and has no Content-Encoding."""
+    write_answer: Callable[[bytes, list[tuple[bytes, bytes]]], bool] | None = None
+    """Writes a whole answer with the status 200, or returns False."""
+
     key: Key | None = None
     _trace: Trace | None = None
 
@@ -77,6 +83,8 @@ class HttpCall(Call):
         send = self._send
         if self._trace or self.pipeline.settings.log_inference:
             send = (self._trace or Trace(self.scope, self.started).by(self.key)).sending(send)
+        elif self.write_answer and isinstance(body, bytes) and self.write_answer(body, headers):
+            return
         size = len(body) if isinstance(body, bytes) else body.stat().st_size
         headers = [*headers, (b"content-length", b"%d" % size)]
         await send({"type": "http.response.start", "status": status, "headers": headers})
@@ -88,11 +96,15 @@ class HttpCall(Call):
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
         await send({"type": "http.response.body"})
 
+    def is_short(self, size: int | None) -> bool:
+        """Whether a body of that size can be taken as it is, with no limit to check and no room to reserve."""
+        if size is None or size > SMALL_BYTES or size > self.pipeline.settings.max_body_bytes:
+            return False
+        return b"content-encoding" not in self.headers
+
     async def read_body(self) -> bytes | Path:
         """The body, in a file if it is too large to keep in memory."""
-        size = bodies.declared_length(self.headers)
-        is_short = size is not None and size <= min(SMALL_BYTES, self.pipeline.settings.max_body_bytes)
-        if is_short and b"content-encoding" not in self.headers:
+        if self.is_short(bodies.declared_length(self.headers)):
             return await bodies.read_short(self._receive)
         body = await self.read_bytes_or_stream()
         return body if isinstance(body, bytes) else await bodies.spool(body, self.ticket.new_path())
@@ -130,7 +142,7 @@ class PathCall(HttpCall):
     request_type: Callable[[Route, bytes | Path, Headers], RawRequest]
 
     async def reference(self) -> str:
-        self._body = await self.read_body()
+        self._body = self.short_body or await self.read_body()
         return self.path_reference
 
     async def read(self, scorer: Scorer) -> RawRequest:

@@ -119,7 +119,7 @@ class NativeCall(HttpCall):
         if media != JSON:
             return await self._reference_of_files(media, query)
         limits = self.pipeline.settings
-        self._request = request = JsonRequest(self.route, await self.read_body(), query)
+        self._request = request = JsonRequest(self.route, self.short_body or await self.read_body(), query)
         try:
             return request.reference(limits, inline=True)
         except NeedsHelper:

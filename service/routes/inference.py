@@ -7,8 +7,8 @@ from starlette.types import Receive, Scope, Send
 
 from modelkiln.service.context import Context
 from modelkiln.service.http.bodies import CSV, NPY, PNG
-from modelkiln.service.inference.pipeline import Call
 from modelkiln.service.inference.schemas import CONTRACTS, Route
+from modelkiln.service.protocols.call import HttpCall
 from modelkiln.service.protocols.native import NativeCall
 from modelkiln.service.routes.openapi import BINARY, Body, answered_by_pipeline
 from modelkiln.service.routes.protocols import protocol_call
@@ -36,7 +36,7 @@ PATHS = {f"/{route}": route for route in CONTRACTS}
 router = APIRouter(tags=["Inference"])
 
 
-def inference_call(context: Context, scope: Scope, receive: Receive, send: Send) -> Call | None:
+def inference_call(context: Context, scope: Scope, receive: Receive, send: Send) -> HttpCall | None:
     """The call that a request is, if it runs a model in any protocol."""
     if scope["method"] != "POST":
         return None

@@ -33,11 +33,15 @@ class FastPath:
         call = inference_call(self._context, scope, exchange.receive, send)  # type: ignore[arg-type]
         if call is None:
             return False
-        copy_context().run(_step, exchange.run_asgi(lambda *_: self._context.pipeline.serve(call)))
+        if call.is_short(len(exchange.body)):
+            call.short_body = bytes(exchange.body)
+        if not self._cors:
+            call.write_answer = exchange.write_answer
+        copy_context().run(_step, self._context.pipeline.serve(call), exchange)
         return True
 
 
-def _step(coroutine: Coroutine[Any, Any, None], _: object = None) -> None:
+def _step(coroutine: Coroutine[Any, Any, None], exchange: Exchange, _: object = None) -> None:
     """Run a coroutine until it waits, and again when that wait is over, as Python 3.12's eager tasks do.
 
     It has no task, so it cannot use `asyncio.timeout` or `asyncio.current_task`.
@@ -46,7 +50,10 @@ def _step(coroutine: Coroutine[Any, Any, None], _: object = None) -> None:
         future = coroutine.send(None)
     except StopIteration:
         return
+    except BaseException:  # the pipeline answers every error but one in sending; the event loop logs that
+        exchange.transport.close()
+        raise
     if future is None:  # `asyncio.sleep(0)`
-        asyncio.get_running_loop().call_soon(_step, coroutine)
+        asyncio.get_running_loop().call_soon(_step, coroutine, exchange)
     else:
-        future.add_done_callback(partial(_step, coroutine))
+        future.add_done_callback(partial(_step, coroutine, exchange))

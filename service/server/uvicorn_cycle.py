@@ -20,6 +20,15 @@ class Exchange(RequestResponseCycle):
     _head = b""
     """Held back, to go out in one write with the body."""
 
+    def write_answer(self, body: bytes, headers: list[tuple[bytes, bytes]]) -> bool:
+        """Write a whole answer with the status 200. False, and nothing is sent, where that needs `send`."""
+        head, _ = _short_head(200, *self.default_headers, *headers, (b"content-length", b"%d" % len(body)))
+        if not head or not self.keep_alive or self.disconnected or self.flow.write_paused:
+            return False
+        self.response_started, self.waiting_for_100_continue = True, False
+        self._end_with(head + body)
+        return True
+
     def _end_with(self, data: bytes) -> None:
         self.transport.write(data)
         self.response_complete = True
