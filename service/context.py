@@ -61,7 +61,7 @@ class Context:
         self.stopping = asyncio.Event()
         self.importing = asyncio.Lock()  # one at a time, since each may take `import_memory_bytes`
         trains = settings.worker and settings.processes == 1
-        self.upload_pool = ProcessPool(2, niceness=4, warming=import_decoders if trains else None)
+        self.upload_pool = ProcessPool(2, niceness=4, preload=import_decoders if trains else None)
         self.reports = Reports(self.store)
 
     async def _snapshot(self) -> Snapshot:

@@ -24,6 +24,7 @@ def _is_loopback(name: str) -> bool:
 
 
 def check_exposure(settings: Settings, *, has_keys: bool) -> None:
+    """Refuse to serve other machines without a key, unless `no_auth` says to."""
     if not (has_keys or settings.no_auth or _is_loopback(settings.host.lower())):
         raise Invalid(
             f"There is no API key, so anyone who reaches {quote(settings.host)} could train, read and "
@@ -37,9 +38,10 @@ def _host_name(authority: str) -> str:
 
 
 def check_caller(host: str, origin: str | None, settings: Settings) -> None:
-    """A site can point a name of its own at this machine, and its pages can post to any address."""
+    """Refuse another site's Host or Origin, against DNS rebinding and cross-site requests."""
     allowed = {_host_name(name.lower()) for name in settings.allowed_hosts} - {""}
-    name = _host_name(host := host.lower())
+    host = host.lower()
+    name = _host_name(host)
     # No site owns a bare address, or a name without a dot, such as a container's.
     nearby = (
         bool(_address(name)) or (name.isascii() and "." not in name) or name == socket.gethostname().lower()

@@ -57,7 +57,7 @@ _PATTERNS = [
 
 
 def needed_scope(method: str, path: str) -> Needed | None:
-    """None for a route that is not declared."""
+    """The scope that a request needs; None for a route that is not declared."""
     method = "GET" if method == "HEAD" else method
     return next(
         (needed for verb, pattern, needed in _PATTERNS if verb == method and pattern.match(path)), None

@@ -30,12 +30,13 @@ def media_type(headers: Headers) -> str:
 
 def unsupported(media: str, cure: str) -> UnsupportedMedia:
     sent = f"is {quote(media)}" if media else "is missing"
-    hint = ", which is what `curl -d` sends" * (media == CURL_DEFAULT)
+    hint = ", which is what `curl -d` sends" if media == CURL_DEFAULT else ""
     return UnsupportedMedia(f"The Content-Type {sent}{hint}. {cure}")
 
 
 def check_size(size: int, limits: Limits, setting: str) -> None:
-    if size > (limit := getattr(limits, setting)):
+    limit = getattr(limits, setting)
+    if size > limit:
         raise TooLarge(f"The body is over the limit of {limit:,} bytes (the `{setting}` setting). Send less.")
 
 
@@ -88,26 +89,31 @@ async def joined(start: bytes, rest: AsyncIterator[bytes] | None = None) -> Asyn
 
 
 async def read_short(receive: Receive) -> bytes:
-    """A plain body whose declared length was checked, which the HTTP parser holds it to."""
+    """Read a plain body whose declared length was checked. The HTTP parser holds it to that length."""
     parts = []
-    while "body" in (message := await receive()):
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise cut_off()
         parts.append(message["body"])
         if not message.get("more_body"):
             return b"".join(parts)
-    raise cut_off()
 
 
 async def read_small_json(request: Request, limits: Limits) -> Any:
     headers, body = dict(request.headers.raw), b""
-    if (media := media_type(headers)) != JSON:
+    media = media_type(headers)
+    if media != JSON:
         raise unsupported(media, f"Send the header 'Content-Type: {JSON}', as `curl --json` does.")
     async for chunk in chunks(request.receive, headers, limits, "max_body_bytes"):
-        if len(body := body + chunk) > SMALL_BYTES:
+        body += chunk
+        if len(body) > SMALL_BYTES:
             raise TooLarge(f"This route takes a body of at most {SMALL_BYTES:,} bytes.")
     return parse_json(body, limits)
 
 
 async def spool(body: AsyncIterator[bytes], path: Path) -> Path:
+    """Write a body to a file."""
     with path.open("ab") as file:
         async for chunk in body:
             file.write(chunk)

@@ -23,19 +23,19 @@ def is_compressed(content_encoding: bytes) -> bool:
 
 
 async def decompressed(body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """The content of every member of a gzip or deflate body, in pieces of a bounded size."""
+    """The content of every member of a gzip or deflate body, in chunks of a bounded size."""
     members = _Members()
     async for chunk in body:
         for start in range(0, len(chunk), STEP_INPUT_BYTES):
-            for piece in members.feed(chunk[start : start + STEP_INPUT_BYTES]):
-                yield piece
+            for output in members.feed(chunk[start : start + STEP_INPUT_BYTES]):
+                yield output
                 await asyncio.sleep(0)
     if members.unfinished:
         raise _damaged()
 
 
 class _Members:
-    """zlib stops at the end of a member, but gzip may have several (RFC 1952, section 2.2)."""
+    """Decompresses member after member. zlib stops after one, but gzip may have several (RFC 1952, 2.2)."""
 
     def __init__(self) -> None:
         self._member = zlib.decompressobj(GZIP_OR_ZLIB)
@@ -49,13 +49,13 @@ class _Members:
                     return
                 self._member = zlib.decompressobj(GZIP_OR_ZLIB)
             try:
-                piece = self._member.decompress(data, STEP_OUTPUT_BYTES)
+                output = self._member.decompress(data, STEP_OUTPUT_BYTES)
             except zlib.error:
                 raise _damaged() from None
             self.unfinished = not self._member.eof
-            yield piece
+            yield output
             data = self._member.unused_data if self._member.eof else self._member.unconsumed_tail
-            if not data and len(piece) < STEP_OUTPUT_BYTES:
+            if not data and len(output) < STEP_OUTPUT_BYTES:
                 return
 
 

@@ -24,12 +24,15 @@ Stored = TypeVar("Stored")
 
 @dataclass
 class Parts(Generic[Stored]):
+    """A form's text fields and files."""
+
     fields: list[tuple[str, str]] = field(default_factory=list)
     files: dict[str, list[Stored]] = field(default_factory=dict)
     complete: bool = False
 
     def single_file(self, name: str) -> Stored | None:
-        if len(paths := self.files.get(name, [])) > 1:
+        paths = self.files.get(name, [])
+        if len(paths) > 1:
             raise Invalid(f"`{name}` was sent {len(paths)} times. Send one file; pictures go in a zip.")
         return paths[0] if paths else None
 
@@ -38,7 +41,7 @@ Form = Parts[Path]
 
 
 async def read_form(body: AsyncIterator[bytes], headers: Headers, folder: Path, *file_fields: str) -> Form:
-    """The files get made-up names in the folder."""
+    """Read a form, with its files in the folder under made-up names."""
 
     def store(part: File) -> Path:
         if part.in_memory:
@@ -77,7 +80,8 @@ async def _read_parts(
             form.fields.append((name, value))
 
     def on_file(part: File) -> None:
-        if (name := (part.field_name or b"").decode()) not in file_fields:
+        name = (part.field_name or b"").decode()
+        if name not in file_fields:
             part.close()
             raise Invalid(f"A file was sent as {quote(name)}. Send it as {listing(file_fields)}.")
         with contextlib.closing(part):
@@ -106,12 +110,13 @@ async def _read_parts(
 
 
 def field_values(schema: type[BaseModel], fields: Iterable[tuple[str, str]]) -> dict[str, Any]:
-    """Lists and objects come as JSON text; a list may also come as one field for each item."""
+    """Text fields as a schema's values. Lists and objects come as JSON, or a list as repeated fields."""
     values: dict[str, Any] = {}
     for name, text in fields:
         if not text:  # a page's form sends the fields that were left blank
             continue
-        kind = _container(known.annotation) if (known := schema.model_fields.get(name)) else None
+        known = schema.model_fields.get(name)
+        kind = _container(known.annotation) if known else None
         if kind is list:
             values.setdefault(name, []).extend(_json(name, text) if _is_list(text) else [text])
         elif name in values:
@@ -126,6 +131,7 @@ def _is_list(text: str) -> bool:
 
 
 def _container(annotation: Any) -> type | None:
+    """`list` or `dict` for a field that holds one, and otherwise None."""
     origin = get_origin(annotation) or annotation
     if origin is list:
         return list

@@ -19,6 +19,8 @@ log = logging.getLogger("modelkiln")
 
 
 class Trace:
+    """Gives a request its id, and logs its answer."""
+
     def __init__(self, scope: Scope, started: float | None = None) -> None:
         self._method, self._path, self._started = scope["method"], scope["path"], started or perf_counter()
         given = dict(scope["headers"]).get(REQUEST_ID, b"")
@@ -27,11 +29,12 @@ class Trace:
         self.by(None)
 
     def by(self, key: Key | None) -> Self:
+        """Name the key's holder as the actor, for the log and the audit record."""
         ACTOR.set(Actor(f"{key.id} {key.name or ''}".strip() if key else ANONYMOUS, self._id))
         return self
 
     def sending(self, send: Send, prefix: str = "") -> Send:
-        """Adds the id to the answer, and the proxy's prefix to its `Location`."""
+        """Wrap `send` to log the answer, and add the id to it and the proxy's prefix to its `Location`."""
 
         async def traced(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -48,9 +51,7 @@ class Trace:
     def _log(self, status: int) -> None:
         if status == 200 and self._path.startswith(ROUTINE):
             return
-        path, milliseconds = (
-            KEY_PATTERN.sub("[key]", self._path)[:300],
-            (perf_counter() - self._started) * 1000,
-        )
+        path = KEY_PATTERN.sub("[key]", self._path)[:300]
+        milliseconds = (perf_counter() - self._started) * 1000
         about = {"method": self._method, "path": path, "status": status, "ms": round(milliseconds, 1)}
         log.info("A request was answered.", extra=about)

@@ -1,14 +1,14 @@
 """Prometheus metrics. A label is only ever a registered model's name or column, or a word of our own."""
 
 from bisect import bisect_left
-from collections import Counter as Tally
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from heapq import nlargest
 from itertools import accumulate, product
 from typing import Any, get_args
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, disable_created_metrics
+import prometheus_client
+from prometheus_client import CollectorRegistry, Gauge, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.exposition import generate_latest
 
@@ -22,15 +22,15 @@ ROWS = (1, 2, 4, 8, 16, 32, 64, 256, 1024, 16384)
 LABELS = ("model", "operation")
 MOST_COLUMNS = 50
 # Prometheus's `increase` misses a counter's first value, so each that can occur is shown from 0.
-MODEL_STATUSES = ("400", "413", "415", "422", "500", "503")
-UNKNOWN_MODEL_STATUSES = (*MODEL_STATUSES, "401", "403", "404", "429")
+MODEL_STATUSES = ("400", "403", "413", "415", "422", "500", "503")
+UNKNOWN_MODEL_STATUSES = (*MODEL_STATUSES, "401", "404", "429")
 
 Snapshot = list[tuple[str, str, str, list[tuple[str, dict[str, str], float]]]]
 """Each family's name, help, type and samples, in a form that passes between processes as JSON."""
 
 
 class Histogram:
-    """For the event loop alone. prometheus_client's, with its locks, is a tenth of a small request's time."""
+    """A histogram without locks, for the event loop. prometheus_client's takes a tenth of a small request."""
 
     def __init__(self, bounds: tuple[float, ...]) -> None:
         self.bounds, self.counts, self.sum = bounds, [0] * (len(bounds) + 1), 0.0
@@ -53,11 +53,13 @@ def _histogram_family(name: str, text: str, histograms: Histograms) -> Metric:
 
 
 class Metrics:
+    """The metrics of one serving process."""
+
     def __init__(self) -> None:
         # Times of creation cannot be summed over processes.
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._seconds: Histograms = defaultdict(lambda: Histogram(SECONDS))
-        self._failures: Tally[tuple[str, str, str]] = Tally()
+        self._failures: Counter[tuple[str, str, str]] = Counter()
         self._start_at_zero(UNKNOWN_MODEL, CONTRACTS, UNKNOWN_MODEL_STATUSES)
         self.batch_rows: Histograms = defaultdict(lambda: Histogram(ROWS))
         self._registry = CollectorRegistry()
@@ -65,7 +67,9 @@ class Metrics:
         ours: dict[str, Any] = {"namespace": "modelkiln", "registry": self._registry}
         self.queued_requests = Gauge("queued_requests", "Inference requests in progress.", **ours)
         self.queued_bytes = Gauge("queued_bytes", "Their bytes, as received or as decoded.", **ours)
-        self.loads = Counter("model_loads", "Times that a version was loaded.", ["model"], **ours)
+        self.loads = prometheus_client.Counter(
+            "model_loads", "Times that a version was loaded.", ["model"], **ours
+        )
         self.loaded_models = Gauge("loaded_models", "Versions in memory.", **ours)
         self.loaded_bytes = Gauge("loaded_bytes", "The estimated memory of those versions.", **ours)
 
@@ -82,7 +86,7 @@ class Metrics:
         return {model for model, *_ in (*self._failures, *self._seconds, *self.batch_rows)} - {UNKNOWN_MODEL}
 
     def forget(self, model: str) -> None:
-        """Drops every series of a model."""
+        """Drop every series of a model."""
         tables: tuple[dict[Any, Any], ...] = self._failures, self._seconds, self.batch_rows
         for table in tables:
             for labels in [labels for labels in table if labels[0] == model]:
@@ -96,8 +100,8 @@ class Metrics:
         self._failures[model, operation, str(status)] += 1
 
     def collect(self) -> Iterator[Metric]:
-        """This runs on a thread, so it reads copies."""
-        totals = Tally({labels: sum(good.counts) for labels, good in self._seconds.copy().items()})
+        """The families about requests. This runs on a thread, so it reads copies."""
+        totals = Counter({labels: sum(good.counts) for labels, good in self._seconds.copy().items()})
         errors = CounterMetricFamily(
             "modelkiln_errors", "Inference requests that failed.", labels=(*LABELS, "status")
         )
@@ -134,7 +138,7 @@ class Exposition:
 
     def collect(self) -> Iterator[Metric]:
         for families in zip(*self._snapshots, strict=True):
-            totals: Tally[Any] = Tally()
+            totals: Counter[Any] = Counter()
             for *_, samples in families:
                 totals.update({(name, *labels.items()): value for name, labels, value in samples})
             family = Metric(*families[0][:3])

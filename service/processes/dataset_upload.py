@@ -32,7 +32,7 @@ class TrainFields(Recipe, ReadOptions):
 
 
 def read_options(fields: ReadOptions) -> ReadOptions:
-    """Those alone, from a request that has other fields too."""
+    """The options for reading a file, from a request that has other fields too."""
     return ReadOptions(**fields.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True))
 
 
@@ -57,7 +57,7 @@ def convert_rows(fields: TrainFields, limits: Limits, to: Path) -> DatasetSummar
 
 
 def convert_json(body: Path, limits: Limits, to: Path) -> tuple[TrainFields, DatasetSummary | None]:
-    """The request without its rows, and the summary of those."""
+    """Save a JSON body's rows as a dataset. Returns its other fields, and the dataset's summary."""
     fields = TrainFields.parse(parse_json(body.read_bytes(), limits))
     fields.entry()
     return fields.model_copy(update={"rows": None}), convert_rows(fields, limits, to)

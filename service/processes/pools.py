@@ -20,25 +20,26 @@ RECYCLE_BYTES = 320 * MIB
 Result = TypeVar("Result")
 
 
-def _with_size(work: Callable[..., Result], *arguments: object) -> tuple[Result, int]:
-    return work(*arguments), psutil.Process().memory_info().rss
+def _with_memory(function: Callable[..., Result], *arguments: object) -> tuple[Result, int]:
+    return function(*arguments), psutil.Process().memory_info().rss
 
 
 class ProcessPool:
     """Processes for one kind of work, started when it first comes, so that it never queues behind another."""
 
-    def __init__(self, processes: int, *, niceness: int, warming: Callable[[], None] | None = None) -> None:
-        self._processes, self._niceness, self._warming = processes, niceness, warming
+    def __init__(self, processes: int, *, niceness: int, preload: Callable[[], None] | None = None) -> None:
+        self._processes, self._niceness, self._preload = processes, niceness, preload
         self._pool: ProcessPoolExecutor | None = None
         self._calls = 0
 
-    async def run(self, work: Callable[..., Result], *arguments: object) -> Result:
+    async def run(self, function: Callable[..., Result], *arguments: object) -> Result:
+        """Call a function in one of the processes."""
         self._calls += 1
         try:
             # The first failure may come of other work, or of a process that was killed while it stood idle.
             for _ in range(2):
                 with contextlib.suppress(BrokenProcessPool):
-                    return await self._attempt(work, *arguments)
+                    return await self._attempt(function, *arguments)
         finally:
             self._calls -= 1
         raise Unavailable(
@@ -47,9 +48,9 @@ class ProcessPool:
         )
 
     def warm(self) -> None:
-        """Spares the next work a second's wait for a process and its imports."""
-        if self._warming:
-            self._open().submit(self._warming)
+        """Start a process and preload it, which spares the next work a second's wait."""
+        if self._preload:
+            self._open().submit(self._preload)
 
     def _open(self) -> ProcessPoolExecutor:
         self._pool = self._pool or ProcessPoolExecutor(
@@ -57,10 +58,10 @@ class ProcessPool:
         )
         return self._pool
 
-    async def _attempt(self, work: Callable[..., Result], *arguments: object) -> Result:
+    async def _attempt(self, function: Callable[..., Result], *arguments: object) -> Result:
         pool = self._open()
         try:
-            result, size = await asyncio.wrap_future(pool.submit(_with_size, work, *arguments))
+            result, size = await asyncio.wrap_future(pool.submit(_with_memory, function, *arguments))
         except BrokenProcessPool:
             if pool is self._pool:
                 self.close()
@@ -71,7 +72,7 @@ class ProcessPool:
         return result
 
     def close(self, *, wait: bool = False) -> None:
-        """The processes end once their work is done; later work starts new ones."""
+        """End the processes once their work is done. Later work starts new ones."""
         if self._pool:
             self._pool.shutdown(wait=wait)
             self._pool = None

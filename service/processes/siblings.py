@@ -9,10 +9,12 @@ from typing import Any
 
 import orjson
 
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 
 
 class Siblings:
+    """Asks the server's other processes, and answers them with the handlers in `answers`."""
+
     def __init__(self, folder: Path | None, answers: Mapping[str, Callable[[], Awaitable[Any]]]) -> None:
         self._folder, self._answers, self._name = folder, answers, str(os.getpid())
 
@@ -35,7 +37,7 @@ class Siblings:
 
     async def _ask(self, path: Path, question: str) -> bytes:
         with contextlib.suppress(OSError):
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(TIMEOUT_SECONDS):
                 reader, writer = await asyncio.open_unix_connection(path)
                 with contextlib.closing(writer):
                     writer.write(f"{question}\n".encode())

@@ -97,7 +97,7 @@ class HttpCall(Call):
         await send({"type": "http.response.body"})
 
     def is_short(self, size: int | None) -> bool:
-        """Whether a body of that size can be taken as it is, with no limit to check and no room to reserve."""
+        """Whether a body of that size can be taken as it is, with no room to reserve for it."""
         if size is None or size > SMALL_BYTES or size > self.pipeline.settings.max_body_bytes:
             return False
         return b"content-encoding" not in self.headers

@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 from pydantic import BaseModel, Field, ValidationError
 
-from modelkiln.models.artifact import manifest as names
+from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, PROJECTION
 from modelkiln.models.common.errors import Fault, Invalid, Notice, invalid_rows, listing, quote
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import invalid_fields
@@ -25,11 +25,11 @@ from modelkiln.service.inference.outputs import Result, writable
 from modelkiln.service.inference.schemas import Route
 from modelkiln.service.protocols.call import BodyRequest, as_source
 from modelkiln.service.protocols.tensor_inputs import (
+    default_options,
     from_frame,
     from_rows,
     from_tensors,
     parse_json_with_nan,
-    question,
 )
 
 PARQUET = "application/vnd.apache.parquet"
@@ -80,9 +80,9 @@ class MlflowRequest(BodyRequest):
             return self._decode_inline(reader)
         if self._media == JSON:
             return self._json(reader, self.content(inline), reader.limits)
-        work = reader.files(question(self.route), [as_source(self.body)])
-        work.writer = Writer(ScoringParams())
-        return work
+        decoded = reader.files(default_options(self.route), [as_source(self.body)])
+        decoded.writer = Writer(ScoringParams())
+        return decoded
 
     def _decode_inline(self, reader: Reader) -> DecodedRequest:
         body = self.content(inline=True)
@@ -107,13 +107,13 @@ class MlflowRequest(BodyRequest):
         rows = getattr(request, sent[0])
         if sent == ["dataframe_records"]:
             rows = _with_every_key(rows, limits)
-        work = _work(reader, question(self.route), rows)
-        work.writer = Writer(request.params or ScoringParams())
-        return work
+        decoded = _decode_rows(reader, default_options(self.route), rows)
+        decoded.writer = Writer(request.params or ScoringParams())
+        return decoded
 
 
 def _with_every_key(records: list[Any], limits: Limits) -> list[Any]:
-    """MLflow makes a pandas frame of the records, so a key that some omit is a missing value in those."""
+    """Fill the keys that some records omit with missing values, as MLflow's pandas frame does."""
     if not all(isinstance(record, dict) for record in records):
         return records
     blank = dict.fromkeys(chain.from_iterable(records))
@@ -123,23 +123,25 @@ def _with_every_key(records: list[Any], limits: Limits) -> list[Any]:
     return [blank | record for record in records]
 
 
-def _work(reader: Reader, asked: Any, rows: SplitFrame | list[Any] | dict[str, Any]) -> DecodedRequest:
+def _decode_rows(
+    reader: Reader, options: Any, rows: SplitFrame | list[Any] | dict[str, Any]
+) -> DecodedRequest:
     if isinstance(rows, dict):
         try:
             tensors = {name: np.array(values, object) for name, values in rows.items()}
         except ValueError:  # more axes than NumPy has
             raise Invalid("The lists are nested too deeply.") from None
-        return from_tensors(reader, asked, tensors)
+        return from_tensors(reader, options, tensors)
     if isinstance(rows, SplitFrame):
         if rows.columns is None:
-            return from_rows(reader, asked, rows.data)
+            return from_rows(reader, options, rows.data)
         _check_frame(rows.columns, rows.data)
-        return from_frame(reader, asked, rows.columns, rows.data)
+        return from_frame(reader, options, rows.columns, rows.data)
     if rows and all(isinstance(row, dict) and row.keys() == rows[0].keys() for row in rows):
         columns = list(rows[0])
         if columns != ["b64"]:
-            return from_frame(reader, asked, columns, [[row[name] for name in columns] for row in rows])
-    return from_rows(reader, asked, rows)
+            return from_frame(reader, options, columns, [[row[name] for name in columns] for row in rows])
+    return from_rows(reader, options, rows)
 
 
 def _check_frame(columns: list[str | int], rows: list[Any]) -> None:
@@ -153,12 +155,14 @@ def _check_frame(columns: list[str | int], rows: list[Any]) -> None:
 
 @dataclass(slots=True)
 class Writer:
+    """Encodes a result as MLflow's answer."""
+
     params: ScoringParams
 
     def __call__(self, result: Result) -> tuple[bytes, list[tuple[bytes, bytes]]]:
-        output = names.PREDICTION if result.route == "predict" else names.PROJECTION
+        output = PREDICTION if result.route == "predict" else PROJECTION
         if self.params.predict_method == "predict_proba":
-            output = names.PROBABILITIES
+            output = PROBABILITIES
         if output not in result.tensors:
             raise Invalid(f"`predict_method`: the model {quote(result.model)} gives no probabilities.")
         if self.params.model_extra:

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from modelkiln.models.artifact import manifest as names
+from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, PROJECTION, SCORES
 from modelkiln.models.common.errors import Invalid, Unreadable, listing, quote
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.service.http.bodies import SMALL_BYTES, Headers
@@ -18,12 +18,12 @@ from modelkiln.service.inference.parsing import ARRAY_BYTES
 from modelkiln.service.inference.pipeline import INLINE_ARRAY_VALUES
 from modelkiln.service.inference.schemas import Route, SampleRequest
 from modelkiln.service.protocols.call import BodyRequest
-from modelkiln.service.protocols.tensor_inputs import from_tensors, parse_json_with_nan, question
+from modelkiln.service.protocols.tensor_inputs import default_options, from_tensors, parse_json_with_nan
 from modelkiln.service.protocols.v2_schemas import DATATYPES, LENGTH_HEADER, InferRequest
 from modelkiln.service.protocols.v2_tensors import as_bytes, fields_with_arrays, parse_request, read_tensors
 
 # MLServer's scikit-learn runtime names an output for the method that makes it.
-METHODS = {"predict": names.PREDICTION, "predict_proba": names.PROBABILITIES, "transform": names.PROJECTION}
+METHODS = {"predict": PREDICTION, "predict_proba": PROBABILITIES, "transform": PROJECTION}
 UNSUPPORTED = ("classification", "shared_memory_region")
 
 
@@ -52,6 +52,7 @@ class V2Request(BodyRequest):
         return self._from_tensors(reader, message, tensors)
 
     def _split(self, body: bytes) -> tuple[bytes, memoryview]:
+        """The body's JSON, and the binary tensors after it."""
         length = self._json_length
         if length is None:
             return body, memoryview(b"")
@@ -65,14 +66,14 @@ class V2Request(BodyRequest):
     def _from_tensors(self, reader: Reader, message: InferRequest, tensors: Batch) -> DecodedRequest:
         writer, graph = _writer(message), reader.manifest.imported
         if self.route == "sample":
-            work = reader.noise(_sample_request(tensors))
+            decoded = reader.noise(_sample_request(tensors))
         else:
-            work = from_tensors(reader, question(self.route), tensors)
+            decoded = from_tensors(reader, default_options(self.route), tensors)
         wanted = [output.role for output in graph.outputs] if graph else list(writer.wanted)
         if wanted:
-            work.options = options_for(self.route, wanted)
-        work.writer = writer
-        return work
+            decoded.options = options_for(self.route, wanted)
+        decoded.writer = writer
+        return decoded
 
 
 def _stay_arrays(reader: Reader, tensors: Batch) -> bool:
@@ -99,6 +100,8 @@ def _sample_request(tensors: Batch) -> SampleRequest:
 
 @dataclass(slots=True)
 class Writer:
+    """Encodes a result as the protocol's answer, in JSON or with binary tensors."""
+
     id: str | None
     binary: bool
     wanted: dict[str, bool]
@@ -122,11 +125,13 @@ class Writer:
         answer: dict[str, Any] = {"model_name": result.model, "model_version": str(result.version)}
         if self.id is not None:
             answer["id"] = self.id
-        work = result.request
-        if work.warnings or work.seed is not None:
+        decoded = result.request
+        if decoded.warnings or decoded.seed is not None:
             # A parameter is a string, a number or a boolean.
-            warnings = orjson.dumps([notice.model_dump() for notice in work.warnings]).decode()
-            answer["parameters"] = {"warnings": warnings} | ({} if work.seed is None else {"seed": work.seed})
+            warnings = orjson.dumps([notice.model_dump() for notice in decoded.warnings]).decode()
+            answer["parameters"] = {"warnings": warnings} | (
+                {} if decoded.seed is None else {"seed": decoded.seed}
+            )
         text = orjson.dumps(answer | {"outputs": outputs}, option=orjson.OPT_SERIALIZE_NUMPY)
         if not blocks:
             return text, JSON_HEADERS
@@ -138,8 +143,9 @@ def _writer(request: InferRequest) -> Writer:
     binary, wanted = (request.parameters or {}).get("binary_data_output") is True, {}
     for output in request.outputs or ():
         parameters = output.parameters or {}
-        if unsupported := [name for name in UNSUPPORTED if name in parameters]:
-            raise Invalid(f"The output {quote(output.name)} asks for `{unsupported[0]}`. Leave that out.")
+        for name in UNSUPPORTED:
+            if name in parameters:
+                raise Invalid(f"The output {quote(output.name)} asks for `{name}`. Leave that out.")
         wanted[output.name] = parameters.get("binary_data", binary) is True
     return Writer(request.id, binary, wanted)
 
@@ -158,8 +164,9 @@ def _outputs(result: Result) -> Batch:
 
 
 def _other_output(name: str, result: Result, available: Batch) -> Array:
-    if name == names.SCORES and "scores" in result.request.options:
+    if name == SCORES and "scores" in result.request.options:
         return result.scores()
-    if (values := result.tensors.get(METHODS.get(name, name))) is None:
+    values = result.tensors.get(METHODS.get(name, name))
+    if values is None:
         raise Invalid(f"The model has no output {quote(name)}. It has {listing(available)}.")
     return values[:, None] if name in METHODS and values.ndim == 1 else values

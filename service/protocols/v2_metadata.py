@@ -29,7 +29,7 @@ def inputs_of(manifest: Manifest) -> list[TensorMetadata]:
 
 
 def outputs_of(scorer: Scorer) -> list[TensorMetadata]:
-    """Those of a request that names none."""
+    """The outputs of a request that names none."""
     manifest = scorer.manifest
     if manifest.imported:
         return [_of_graph(tensor, manifest) for tensor in manifest.imported.outputs]

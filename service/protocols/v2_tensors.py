@@ -32,16 +32,16 @@ def fields_with_arrays(text: bytes) -> dict[str, Any] | None:
         document = lazy_json(text)
         if len(document["inputs"]) > MOST_QUICK_INPUTS:
             return None
-        inputs = [_fields(each, but="data") for each in document["inputs"]]
+        inputs = [_fields(each, skip="data") for each in document["inputs"]]
         for fields, each in zip(inputs, document["inputs"], strict=True):
             fields["data"] = _block(each["data"], fields["shape"], fields["datatype"])
-        return _fields(document, but="inputs") | {"inputs": inputs}
+        return _fields(document, skip="inputs") | {"inputs": inputs}
     except (*DECLINED, AttributeError):
         return None
 
 
-def _fields(source: Any, but: str) -> dict[str, Any]:
-    fields = {name: source[name] for name in source.keys() if name != but}  # noqa: SIM118
+def _fields(source: Any, skip: str) -> dict[str, Any]:
+    fields = {name: source[name] for name in source.keys() if name != skip}  # noqa: SIM118
     for name, value in fields.items():
         if isinstance(value, simdjson.Array | simdjson.Object):
             if len(value.mini) > 4096:
@@ -55,7 +55,7 @@ def _block(data: Any, shape: list[int], datatype: str) -> Array:
     if kind not in "fiu":
         raise TypeError
     values = np.frombuffer(data.as_buffer(of_type=kind.replace("f", "d")), f"{kind}8")
-    if len(data) != values.size:  # `as_buffer` flattens ragged lists without a word
+    if len(data) != values.size:  # `as_buffer` flattens ragged lists silently
         level = [data]
         for axis, size in enumerate(shape):
             level = [item for parent in level for item in parent] if axis else level
@@ -65,16 +65,20 @@ def _block(data: Any, shape: list[int], datatype: str) -> Array:
 
 
 def read_tensors(request: InferRequest, binary: memoryview) -> Batch:
+    """The request's inputs as arrays, each from its JSON or from its share of the binary data."""
     tensors, at = {}, 0
     for each in request.inputs:
         parameters = each.parameters or {}
         if each.name in tensors:
-            raise _wrong(each, "was sent twice. Send it once")
+            raise _invalid_input(each, "was sent twice. Send it once")
         if "shared_memory_region" in parameters:
-            raise _wrong(each, "is in shared memory, which this server does not read. Send it in the body")
+            raise _invalid_input(
+                each, "is in shared memory, which this server does not read. Send it in the body"
+            )
         if 0 in each.shape:
-            raise _wrong(each, "has no values. Send at least one row")
-        if (size := parameters.get("binary_data_size")) is None:
+            raise _invalid_input(each, "has no values. Send at least one row")
+        size = parameters.get("binary_data_size")
+        if size is None:
             tensors[each.name] = _from_json(each)
             continue
         if type(size) is not int or not 0 <= size <= len(binary) - at:
@@ -84,7 +88,8 @@ def read_tensors(request: InferRequest, binary: memoryview) -> Batch:
                 "Inference-Header-Content-Length has to give."
             )
         # A copy, since the bytes lie wherever the JSON ends and numbers have to be aligned.
-        tensors[each.name] = _from_bytes(each, bytes(binary[at : (at := at + size)]))
+        tensors[each.name] = _from_bytes(each, bytes(binary[at : at + size]))
+        at += size
     if at < len(binary):
         raise Unreadable(
             f"The body has {len(binary) - at} bytes more than its `binary_data_size`s add up to."
@@ -92,7 +97,7 @@ def read_tensors(request: InferRequest, binary: memoryview) -> Batch:
     return tensors
 
 
-def _wrong(tensor: RequestInput, what: str) -> Invalid:
+def _invalid_input(tensor: RequestInput, what: str) -> Invalid:
     return Invalid(f"The input {quote(tensor.name)} {what}.", code="invalid_request")
 
 
@@ -101,21 +106,22 @@ def _from_json(tensor: RequestInput) -> Array:
     if isinstance(cells, np.ndarray):
         return cells
     if cells is None:
-        raise _wrong(tensor, "has no `data`")
+        raise _invalid_input(tensor, "has no `data`")
     cells = cells if isinstance(cells, list) else [cells]
     kinds = set(map(type, cells))
     if list in kinds:
         cells = [cells]
         for size in tensor.shape:
             if any(type(part) is not list or len(part) != size for part in cells):
-                raise _wrong(tensor, f"has lists that are not nested as its shape, {tensor.shape}")
+                raise _invalid_input(tensor, f"has lists that are not nested as its shape, {tensor.shape}")
             cells = [cell for part in cells for cell in part]
         kinds = set(map(type, cells))
     if len(cells) != count:
-        raise _wrong(tensor, f"has {len(cells)} values, but its shape {tensor.shape} holds {count}")
-    if not kinds <= (allowed := _ALLOWED.get(tensor.datatype, _NUMBERS)):
+        raise _invalid_input(tensor, f"has {len(cells)} values, but its shape {tensor.shape} holds {count}")
+    allowed = _ALLOWED.get(tensor.datatype, _NUMBERS)
+    if not kinds <= allowed:
         stray = next(cell for cell in cells if type(cell) not in allowed)
-        raise _wrong(tensor, f"holds {quote(stray)}, which is no {tensor.datatype}")
+        raise _invalid_input(tensor, f"holds {quote(stray)}, which is no {tensor.datatype}")
     if DTYPES.get(tensor.datatype, DTYPES["FP32"]).kind == "f":
         return np.array(cells, float).reshape(tensor.shape)
     # Every digit is kept, whatever the declared width.
@@ -128,8 +134,11 @@ def _from_bytes(tensor: RequestInput, data: bytes) -> Array:
     if tensor.datatype == "BYTES":
         return np.array(_strings(tensor, data, count), object).reshape(tensor.shape)
     dtype = DTYPES[{"BF16": "UINT16", "BOOL": "UINT8"}.get(tensor.datatype, tensor.datatype)]
-    if len(data) != (size := count * dtype.itemsize):
-        raise _wrong(tensor, f"has {len(data)} bytes, but {tensor.datatype} {tensor.shape} takes {size}")
+    size = count * dtype.itemsize
+    if len(data) != size:
+        raise _invalid_input(
+            tensor, f"has {len(data)} bytes, but {tensor.datatype} {tensor.shape} takes {size}"
+        )
     values = np.frombuffer(data, dtype)
     if tensor.datatype == "BF16":  # the upper half of a float32
         values = (values.astype(np.uint32) << 16).view(np.float32)
@@ -144,11 +153,12 @@ def _strings(tensor: RequestInput, data: bytes, count: int) -> list[bytes]:
         at = start + _LENGTH.unpack_from(data, at)[0]
         cells.append(data[start:at])
     if len(cells) != count or at != len(data):
-        raise _wrong(tensor, f"does not hold {count} strings, each after its length in 4 bytes")
+        raise _invalid_input(tensor, f"does not hold {count} strings, each after its length in 4 bytes")
     return cells
 
 
 def as_bytes(values: Array) -> bytes:
+    """A binary tensor: little-endian numbers, or strings that each follow their length."""
     if not values.dtype.hasobject:
         return values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes()
     return b"".join(_LENGTH.pack(len(text)) + text for text in map(str.encode, values.ravel().tolist()))

@@ -33,7 +33,7 @@ def answered_by_pipeline() -> Response:
 
 
 def complete(app: FastAPI, bodies: dict[str, Body]) -> dict[str, Any]:
-    """`bodies` is by the name of the route's function."""
+    """FastAPI's document, with the bodies, scopes and errors added. `bodies` is by the route's name."""
     if app.openapi_schema:
         return app.openapi_schema
     document = FastAPI.openapi(app)
@@ -50,12 +50,14 @@ def complete(app: FastAPI, bodies: dict[str, Body]) -> dict[str, Any]:
     document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
-            if (needed := needed_scope(method.upper(), path)) != PUBLIC:
+            needed = needed_scope(method.upper(), path)
+            if needed != PUBLIC:
                 operation |= {"security": [{"key": []}, {}], "x-scope": needed}
             operation["responses"].pop("422", None)
             for status in "4XX", "503":  # other protocols have their own
                 operation["responses"].setdefault(status, problem)
-            if not (body := bodies.get(operation["operationId"])):
+            body = bodies.get(operation["operationId"])
+            if body is None:
                 continue
             content = {JSON: {"schema": described(body.json), **body.about_json}} if body.json else {}
             if body.form:
@@ -71,7 +73,7 @@ def complete(app: FastAPI, bodies: dict[str, Body]) -> dict[str, Any]:
 
 
 def _form(schema: dict[str, Any], files: dict[str, Any]) -> dict[str, Any]:
-    """Every field of a form is text. The page would send a made-up value for one without an empty example."""
+    """A form's schema, all of text. /docs would send a made-up value for a field with no empty example."""
     fields = {
         name: {"type": "string", "examples": [""], "description": about.get("description", "")}
         for name, about in schema["properties"].items()

@@ -139,7 +139,8 @@ async def _refuse_files_and_configuration(request: Request, context: Shared) -> 
     async for chunk in bodies.chunks(
         request.receive, dict(request.headers.raw), context.settings, "max_body_bytes"
     ):
-        if len(body := body + chunk) > bodies.SMALL_BYTES:
+        body += chunk
+        if len(body) > bodies.SMALL_BYTES:
             break
     else:
         fields = parse_json(body or b"{}", context.settings)

@@ -141,6 +141,7 @@ def create_api(settings: Settings, sockets: Path | None) -> FastAPI:
 
 
 async def _refuse_unknown_query(request: Request) -> None:
+    """Refuse a query parameter that the route lacks. FastAPI has no documented list of a route's own."""
     known = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
     for name in request.query_params:
         if name not in known:

@@ -100,7 +100,7 @@ def _shut_down(sockets: Path) -> None:
 
 
 def tuned_app(settings: Settings, sockets: Path | None) -> ASGIApp:
-    """Called in each serving process."""
+    """Set up a serving process, and make its application."""
     configure_logging(settings.log_level)
     if sockets:
         on_parent_exit(partial(_shut_down, sockets))
@@ -138,21 +138,20 @@ def _check_store(settings: Settings) -> None:
 
 @contextlib.contextmanager
 def _supervised_worker(settings: Settings) -> Iterator[None]:
-    """The worker ends when its input closes, which it does however this process ends."""
+    """Keep a training worker running. It ends when its input closes, however this process ends."""
     its_input, our_end = os.pipe()
     stopping = threading.Event()
 
     def keep_running() -> None:
-        command, environment = (
-            training_program("worker", "--with-parent"),
-            os.environ | settings.environment(),
-        )
+        command = training_program("worker", "--with-parent")
+        environment = os.environ | settings.environment()
         while not stopping.is_set():
             status = subprocess.call(command, stdin=its_input, env=environment)
             if not stopping.wait(RESTART_SECONDS) and status:
                 log.warning("The training worker ended with status %s, and is started again.", status)
 
-    (supervisor := threading.Thread(target=keep_running, daemon=True)).start()
+    supervisor = threading.Thread(target=keep_running, daemon=True)
+    supervisor.start()
     try:
         yield
     finally:

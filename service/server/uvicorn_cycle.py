@@ -15,10 +15,10 @@ SHORT_BYTES = 64 * 1024
 
 
 class Exchange(RequestResponseCycle):
-    """Checking and joining an answer's headers costs as much as decoding a row, and they seldom change."""
+    """One request and its answer, whose head is cached: making it costs as much as decoding a row."""
 
     _head = b""
-    """Held back, to go out in one write with the body."""
+    """The head, held back to go out in one write with the body."""
 
     def write_answer(self, body: bytes, headers: list[tuple[bytes, bytes]]) -> bool:
         """Write a whole answer with the status 200. False, and nothing is sent, where that needs `send`."""

@@ -1,11 +1,18 @@
 """A request that arrives whole skips the application, and must fare as one whose body comes later does."""
 
+import asyncio
 import json
 import operator
 
 import pytest
+import uvicorn
+from uvicorn.lifespan.on import LifespanOn
+from uvicorn.server import ServerState
 
-from support.load import Wire, await_metric, head, message, metric, serving
+from modelkiln.models.common.settings import Settings
+from modelkiln.service.server.app import create_app
+from modelkiln.service.server.uvicorn_protocol import Connection
+from support.load import Wire, await_metric, head, message, metric, register, serving
 from support.service import command, eventually, ok, refused
 
 ROW = [1, 1, 1]
@@ -31,7 +38,7 @@ REQUESTS = [
 
 @pytest.fixture(scope="module")
 def server(api, tmp_path_factory, plane, houses):
-    with serving(api, tmp_path_factory.mktemp("shortcut"), [plane, houses]) as service:
+    with serving(api, tmp_path_factory.mktemp("fast_path"), [plane, houses]) as service:
         service.predict(plane, [ROW])
         service.predict(houses, [HOUSE])
         yield service
@@ -62,7 +69,7 @@ def test_the_answer_and_the_metrics_are_the_same(server, header):
     await_metric(server, "queued_requests", 0)
 
 
-def test_keys_hold_and_a_declined_request_counts_once(api, tmp_path, plane):
+def test_keys_hold_and_a_faulty_request_counts_once(api, tmp_path, plane):
     def ask(row, *headers):
         with Wire(server, message(plane, [row], *headers)) as wire:
             return wire.reply()
@@ -79,3 +86,45 @@ def test_keys_hold_and_a_declined_request_counts_once(api, tmp_path, plane):
         refused(ask(ROW, "Authorization: Bearer wrong"), 401)
         assert [ask(ROW, once).status_code for _ in range(2)] == [200, 429]
         assert [ask([1], once_faulty).status_code for _ in range(2)] == [422, 429]
+
+
+class Recorder(asyncio.Transport):
+    def __init__(self):
+        super().__init__()
+        self.answers = asyncio.Queue()
+
+    def write(self, data):
+        self.answers.put_nowait(data)
+
+    def is_closing(self):
+        return False
+
+
+@pytest.mark.parametrize("settings", [{}, {"cors_origins": "https://app.example"}, {"log_inference": True}])
+def test_a_whole_request_skips_the_application_whatever_the_settings(api, tmp_path, plane, settings):
+    register(api, tmp_path / "data", plane)
+    app = create_app(Settings(data_dir=tmp_path / "data", worker=False, **settings))
+    headers = ["Origin: https://app.example"] if "cors_origins" in settings else []
+
+    async def lifespan_only(scope, receive, send):
+        assert scope["type"] == "lifespan"
+        await app(scope, receive, send)
+
+    async def answers():
+        config = uvicorn.Config(lifespan_only, proxy_headers=False, access_log=False, log_config=None)
+        lifespan = LifespanOn(config)
+        await lifespan.startup()
+        connection, transport, found = Connection(config, ServerState(), lifespan.state), Recorder(), []
+        connection.connection_made(transport)
+        for row in ROW, ROW, [1]:  # the first waits for the model to load
+            connection.data_received(message(plane, [row], *headers))
+            found.append(await asyncio.wait_for(transport.answers.get(), 60))
+        await lifespan.shutdown()
+        return found
+
+    found = asyncio.run(answers())
+    assert [answer.split()[1] for answer in found] == [b"200", b"200", b"422"]
+    for answer in found[:2]:
+        assert json.loads(answer.partition(b"\r\n\r\n")[2])["predictions"] == pytest.approx([6])
+        assert (b"access-control-allow-origin: https://app.example" in answer) == bool(headers)
+        assert (b"x-request-id" in answer) == ("log_inference" in settings)
