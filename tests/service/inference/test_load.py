@@ -178,7 +178,7 @@ def test_a_models_errors_start_at_zero_and_its_series_go_with_it(api, server, pl
 
     register(api, server.data_dir, plane, ["passing"])
     server.get("/models/passing/ping")
-    assert errors("passing") == dict.fromkeys(["400", "413", "415", "422", "500", "503"], 0)
+    assert errors("passing") == dict.fromkeys(["400", "403", "413", "415", "422", "500", "503"], 0)
     assert errors("")["401"] == 0
     server.predict("passing", ROW)
     refused(server.http.post("/predict", content=body_of("passing", [[1]]), headers=JSON), 422)
