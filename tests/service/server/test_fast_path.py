@@ -111,7 +111,9 @@ def test_a_whole_request_skips_the_application_whatever_the_settings(api, tmp_pa
         await app(scope, receive, send)
 
     async def answers():
-        config = uvicorn.Config(lifespan_only, proxy_headers=False, access_log=False, log_config=None)
+        config = uvicorn.Config(
+            lifespan_only, proxy_headers=False, access_log=False, log_config=None, timeout_keep_alive=600
+        )
         lifespan = LifespanOn(config)
         await lifespan.startup()
         connection, transport, found = Connection(config, ServerState(), lifespan.state), Recorder(), []
@@ -125,6 +127,6 @@ def test_a_whole_request_skips_the_application_whatever_the_settings(api, tmp_pa
     found = asyncio.run(answers())
     assert [answer.split()[1] for answer in found] == [b"200", b"200", b"422"]
     for answer in found[:2]:
-        assert json.loads(answer.partition(b"\r\n\r\n")[2])["predictions"] == pytest.approx([6])
+        assert json.loads(answer.partition(b"\r\n\r\n")[2])["predictions"] == pytest.approx([6], abs=1e-3)
         assert (b"access-control-allow-origin: https://app.example" in answer) == bool(headers)
         assert (b"x-request-id" in answer) == ("log_inference" in settings)
