@@ -47,9 +47,8 @@ class Authenticator:
         return self._by_header.get(header) or self._look_up(header)
 
     def _check_headers(self, host: bytes, origin: bytes | None) -> None:
-        check_caller(
-            host.decode("latin-1"), None if origin is None else origin.decode("latin-1"), self._settings
-        )
+        site = None if origin is None else origin.decode("latin-1")
+        check_caller(host.decode("latin-1"), site, self._settings)
 
     def _look_up(self, header: bytes) -> Key:
         scheme, _, secret = header.partition(b" ")

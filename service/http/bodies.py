@@ -100,15 +100,23 @@ async def read_short(receive: Receive) -> bytes:
             return b"".join(parts)
 
 
-async def read_small_json(request: Request, limits: Limits) -> Any:
-    headers, body = dict(request.headers.raw), b""
-    media = media_type(headers)
-    if media != JSON:
-        raise unsupported(media, f"Send the header 'Content-Type: {JSON}', as `curl --json` does.")
-    async for chunk in chunks(request.receive, headers, limits, "max_body_bytes"):
+async def read_small(request: Request, limits: Limits) -> bytes | None:
+    """The body, or None as soon as it is past `SMALL_BYTES`."""
+    body = b""
+    async for chunk in chunks(request.receive, dict(request.headers.raw), limits, "max_body_bytes"):
         body += chunk
         if len(body) > SMALL_BYTES:
-            raise TooLarge(f"This route takes a body of at most {SMALL_BYTES:,} bytes.")
+            return None
+    return body
+
+
+async def read_small_json(request: Request, limits: Limits) -> Any:
+    media = media_type(dict(request.headers.raw))
+    if media != JSON:
+        raise unsupported(media, f"Send the header 'Content-Type: {JSON}', as `curl --json` does.")
+    body = await read_small(request, limits)
+    if body is None:
+        raise TooLarge(f"This route takes a body of at most {SMALL_BYTES:,} bytes.")
     return parse_json(body, limits)
 
 

@@ -93,11 +93,11 @@ class Metrics:
                 del table[labels]
         self.loads.remove(model)
 
-    def count_success(self, model: str, operation: str, seconds: float) -> None:
-        self._seconds[model, operation].observe(seconds)
-
-    def count_failure(self, model: str, operation: str, status: int) -> None:
-        self._failures[model, operation, str(status)] += 1
+    def count_request(self, model: str, operation: str, status: int, seconds: float) -> None:
+        if status == 200:
+            self._seconds[model, operation].observe(seconds)
+        else:
+            self._failures[model, operation, str(status)] += 1
 
     def collect(self) -> Iterator[Metric]:
         """The families about requests. This runs on a thread, so it reads copies."""

@@ -156,10 +156,7 @@ class Pipeline:
         return await self.pool_for(values).run(offloaded.encode, result, call.media, call.ticket.new_path())
 
     def _record(self, call: Call, status: int) -> None:
-        if status == 200:
-            self._metrics.count_success(call.model, call.route, perf_counter() - call.started)
-        else:
-            self._metrics.count_failure(call.model, call.route, status)
+        self._metrics.count_request(call.model, call.route, status, perf_counter() - call.started)
 
     async def _answer_in_bulk(
         self, call: Call, loaded: LoadedVersion, request: RawRequest | DecodedRequest

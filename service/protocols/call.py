@@ -48,8 +48,8 @@ class HttpCall(Call):
     # The fast path sets these two, which do the work of `receive` and `send` in one step each.
     short_body: bytes | None = None
     """The whole body, if it has arrived, is small and has no Content-Encoding."""
-    write_answer: Callable[[bytes, list[tuple[bytes, bytes]]], bool] | None = None
-    """Writes a whole answer with the status 200, or returns False."""
+    write_answer: Callable[[int, list[tuple[bytes, bytes]], bytes], bool] | None = None
+    """Writes a whole answer, or returns False."""
 
     key: Key | None = None
     _trace: Trace | None = None
@@ -80,13 +80,12 @@ class HttpCall(Call):
 
     async def respond(self, status: int, reply: Reply) -> None:
         body, headers = reply
-        send = self._send
+        size = len(body) if isinstance(body, bytes) else body.stat().st_size
+        headers, send = [*headers, (b"content-length", b"%d" % size)], self._send
         if self._trace or self.pipeline.settings.log_inference:
             send = (self._trace or Trace(self.scope, self.started).by(self.key)).sending(send)
-        elif self.write_answer and isinstance(body, bytes) and self.write_answer(body, headers):
+        elif self.write_answer and isinstance(body, bytes) and self.write_answer(status, headers, body):
             return
-        size = len(body) if isinstance(body, bytes) else body.stat().st_size
-        headers = [*headers, (b"content-length", b"%d" % size)]
         await send({"type": "http.response.start", "status": status, "headers": headers})
         if isinstance(body, bytes):
             await send({"type": "http.response.body", "body": body})

@@ -69,35 +69,24 @@ class JsonRequest(BodyRequest):
         return parse_fields(self.route, fields, self._query)
 
 
-class NpyRequest(BodyRequest):
-    """A body that is one array."""
+class FileRequest(RawRequest):
+    """Files in any format that can be trained on, or a body that is declared to be one npy array."""
 
-    def __init__(self, route: Route, body: bytes | Path, options: Question) -> None:
-        super().__init__(route, body)
-        self._options = options
+    def __init__(self, files: Sequence[Source], options: Question, is_npy: bool = False) -> None:
+        self._files, self._options, self._is_npy = files, options, is_npy
+
+    def size(self) -> int:
+        return sum(len(f.data) if isinstance(f, InMemory) else f.stat().st_size for f in self._files)
 
     def decode(self, reader: Reader, inline: bool) -> DecodedRequest:
-        values = load_npy(self.content(inline), reader.limits)
+        if inline and not (self._is_npy and isinstance(self._files[0], InMemory)):
+            raise NeedsHelper
+        if not self._is_npy:
+            return reader.files(self._options, self._files)
+        values = load_npy(self._files[0].read_bytes(), reader.limits)
         if inline and reader.is_slow(values, large=self.size() > SMALL_BYTES):
             raise NeedsHelper
         return reader.rows(self._options, values)
-
-
-class FileRequest(RawRequest):
-    """Files in any format that can be trained on."""
-
-    def __init__(self, files: Sequence[Source], options: Question) -> None:
-        self._files, self._options = files, options
-
-    def size(self) -> int:
-        return sum(
-            len(file.data) if isinstance(file, InMemory) else file.stat().st_size for file in self._files
-        )
-
-    def decode(self, reader: Reader, inline: bool) -> DecodedRequest:
-        if inline:
-            raise NeedsHelper
-        return reader.files(self._options, self._files)
 
 
 @lru_cache(maxsize=64)
@@ -130,14 +119,11 @@ class NativeCall(HttpCall):
         scorer.require(self.route)
         if self._request:
             return self._request
-        body = await self.read_body()
-        if self._media_type() == NPY:
-            return NpyRequest(self.route, body, self._options)
-        return FileRequest([as_source(body)], self._options)
+        return FileRequest([as_source(await self.read_body())], self._options, self._media_type() == NPY)
 
     def _media_type(self) -> str:
         """The body's type. One that the route does not take is refused."""
-        if self.headers.get(b"content-type") == b"application/json":
+        if self.headers.get(b"content-type") == b"application/json":  # spares most requests the parsing
             return JSON
         media, query_text = bodies.media_type(self.headers), self.scope["query_string"]
         if media == JSON:
@@ -159,15 +145,14 @@ class NativeCall(HttpCall):
         if media != MULTIPART:
             self._options = schema.parse(query)
             return self._options.model
-        form = await self._read_form()
+        body = await self.read_bytes_or_stream()
+        form: Parts[Any]
+        if isinstance(body, bytes):
+            form = await read_form_in_memory(body, self.headers, "file")
+        else:
+            form = await read_form(body, self.headers, self.ticket.new_folder(), "file")
         options = schema.parse(query | field_values(schema, form.fields))
         if not form.files:
             raise Invalid("The form has no `file`. With curl, add -F file=@rows.csv.", code="invalid_request")
         self._request = FileRequest(form.files["file"], options)
         return options.model
-
-    async def _read_form(self) -> Parts[InMemory] | Parts[Path]:
-        body = await self.read_bytes_or_stream()
-        if isinstance(body, bytes):
-            return await read_form_in_memory(body, self.headers, "file")
-        return await read_form(body, self.headers, self.ticket.new_folder(), "file")

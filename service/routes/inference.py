@@ -45,7 +45,7 @@ def inference_call(context: Context, scope: Scope, receive: Receive, send: Send)
     return protocol_call(context, scope, receive, send)
 
 
-def _add(route: Route) -> None:
+for route, contract in CONTRACTS.items():
     formats = (CSV, NPY) if route == "predict" else (CSV, NPY, PNG)
     parameters: list[dict[str, Any]] = [
         {"name": name, "in": "query", "description": about, "schema": {"type": "string"}}
@@ -55,11 +55,7 @@ def _add(route: Route) -> None:
         f"/{route}",
         name=route,
         description=DESCRIPTIONS[route],
-        response_model=CONTRACTS[route].answer,
+        response_model=contract.answer,
         responses={200: {"content": {media: {"schema": BINARY} for media in formats}}},
-        openapi_extra={"parameters": parameters} if CONTRACTS[route].files else None,
+        openapi_extra={"parameters": parameters} if contract.files else None,
     )(answered_by_pipeline)
-
-
-for _route in CONTRACTS:
-    _add(_route)

@@ -135,14 +135,8 @@ def v2_index(context: Shared) -> list[v2.IndexEntry]:
 
 
 async def _refuse_files_and_configuration(request: Request, context: Shared) -> None:
-    body = b""
-    async for chunk in bodies.chunks(
-        request.receive, dict(request.headers.raw), context.settings, "max_body_bytes"
-    ):
-        body += chunk
-        if len(body) > bodies.SMALL_BYTES:
-            break
-    else:
+    body = await bodies.read_small(request, context.settings)
+    if body is not None:
         fields = parse_json(body or b"{}", context.settings)
         if isinstance(fields, dict) and not any(fields.values()):
             return
