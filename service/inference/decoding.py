@@ -29,19 +29,11 @@ from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.source import Source
 from modelkiln.models.imported.rows import ImportedRows
 from modelkiln.models.monitoring.input_warnings import InputChecker
-from modelkiln.service.inference.schemas import (
-    PredictOptions,
-    ProjectOptions,
-    Question,
-    RowsQuestion,
-    SampleRequest,
-)
+from modelkiln.service.inference.schemas import PredictOptions, ProjectOptions, Question, SampleRequest
 from modelkiln.service.processes.dataset_upload import read_options
 
 FEW_PIXELS, FLOAT32_MAX = 65_536, float(np.finfo(np.float32).max)
-OUTPUT_OPTIONS = (
-    PredictOptions.model_fields | ProjectOptions.model_fields
-).keys() - RowsQuestion.model_fields
+OUTPUT_OPTIONS = {*PredictOptions.model_fields, *ProjectOptions.model_fields} - {"model", "keep"}
 """The fields of a request that ask for an optional output."""
 
 
@@ -149,7 +141,7 @@ class Reader:
         )
 
     def _array(self, values: Array) -> Batch:
-        """The decoder's checks, row by row, take as long as a LeNet does. One test clears most images."""
+        """Decode an array. One test clears most images, whose full checks take as long as a LeNet does."""
         image = self._signature.image
         if (
             image

@@ -114,9 +114,12 @@ class Scorer:
 
     def output_set(self, route: Route, request: DecodedRequest) -> OutputSet:
         """What a request asks for. It raises `Invalid` for an output that the model cannot give."""
-        return self._output_sets.get((route, request.options)) or self._add_set(route, request.options)
+        key = route, request.options
+        if key not in self._output_sets:
+            self._output_sets[key] = self._select_outputs(*key)
+        return self._output_sets[key]
 
-    def _add_set(self, route: Route, options: frozenset[str]) -> OutputSet:
+    def _select_outputs(self, route: Route, options: frozenset[str]) -> OutputSet:
         graph_outputs, outputs = self.trial_outputs, []
         for output in OUTPUTS:
             asked = output.route == route and (output.option is None or output.option in options)
@@ -127,17 +130,16 @@ class Scorer:
         tensors = [name for name in graph_outputs if any(output.is_in([name]) for output in outputs)]
         row_values = sum(max(1, graph_outputs[name].size) for name in tensors)
         max_rows = self._settings.max_answer_values // row_values
-        output_set = OutputSet(route, outputs, tensors, row_values, not self.imported, max_rows)
-        self._output_sets[route, options] = output_set
-        return output_set
+        return OutputSet(route, outputs, tensors, row_values, not self.imported, max_rows)
 
     def _possible_sets(self) -> Iterator[OutputSet]:
+        """The set for each route and each choice of its options, where the model can give it."""
         for route in CONTRACTS:
             options = [output.option for output in OUTPUTS if output.route == route and output.option]
             for count in range(len(options) + 1):
                 for chosen in combinations(options, count):
                     with contextlib.suppress(Invalid):
-                        yield self._add_set(route, frozenset(chosen))
+                        yield self.output_set(route, DecodedRequest({}, frozenset(chosen)))
 
     def warm_up(self) -> None:
         """Measure the cost of every set of outputs that the model can give, which warms its session too."""

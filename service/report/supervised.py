@@ -30,17 +30,17 @@ def classification_panels(run: Predictions) -> Iterator[Panel]:
     yield _confusion(run)
     yield from _roc(run)
     yield _calibration(run)
-    if run.manifest.signature.image:
-        names = [*run.classes, "(unseen)"]
-        yield _worst_images(run, run.manifest.signature.image, run.predicted_classes(), names.__getitem__)
+    image, names = run.manifest.signature.image, [*run.classes, "(unseen)"]
+    if image:
+        yield _worst_images(run, image, run.predicted_classes(), names.__getitem__)
     else:
         yield _importance(run, "Probability lost by the true class")
 
 
 def regression_panels(run: Predictions) -> Iterator[Panel]:
     yield from _residuals(run)
-    if run.manifest.signature.image:
-        yield _worst_images(run, run.manifest.signature.image, run.outputs[PREDICTION], number)
+    if image := run.manifest.signature.image:
+        yield _worst_images(run, image, run.outputs[PREDICTION], number)
     else:
         yield _importance(run, "Rise in the mean error")
 
