@@ -11,7 +11,6 @@ import numpy as np
 
 from modelkiln.models.artifact.conformal import Calibration
 from modelkiln.models.artifact.manifest import LABEL, NOISE, Manifest
-from modelkiln.models.artifact.signature import IMAGES
 from modelkiln.models.common.errors import (
     Fault,
     Invalid,
@@ -32,7 +31,6 @@ from modelkiln.models.monitoring.input_warnings import InputChecker
 from modelkiln.service.inference.schemas import PredictOptions, ProjectOptions, Question, SampleRequest
 from modelkiln.service.processes.dataset_upload import read_options
 
-FEW_PIXELS, FLOAT32_MAX = 65_536, float(np.finfo(np.float32).max)
 OUTPUT_OPTIONS = {*PredictOptions.model_fields, *ProjectOptions.model_fields} - {"model", "keep"}
 """The fields of a request that ask for an optional output."""
 
@@ -107,7 +105,7 @@ class Reader:
 
     def rows(self, fields: Any, inputs: list[Any] | dict[str, Any] | Array) -> DecodedRequest:
         """Decode the rows of a request to predict or to project."""
-        batch = self._array(inputs) if isinstance(inputs, np.ndarray) else self._decoder.rows(inputs)
+        batch = self._decoder.array(inputs) if isinstance(inputs, np.ndarray) else self._decoder.rows(inputs)
         request = self._request(fields, batch)
         rows: Any = [inputs] if isinstance(inputs, dict) else inputs
         if "reconstruct" in request.options and not isinstance(rows[0], dict):
@@ -139,19 +137,6 @@ class Reader:
             "`coverage` needs test rows, and this version kept none. Train with a `test_size`.",
             code="too_few_test_rows",
         )
-
-    def _array(self, values: Array) -> Batch:
-        """Decode an array. One test clears most images, whose full checks take as long as a LeNet does."""
-        image = self._signature.image
-        if (
-            image
-            and values.dtype == np.float64
-            and 0 < values.size <= FEW_PIXELS
-            and values.shape[1:] == image.shown_shape
-            and np.abs(values).max() < FLOAT32_MAX
-        ):
-            return {IMAGES: values.astype(np.float32, order="C").reshape(-1, *image.shape)}
-        return self._decoder.array(values)
 
     def files(self, fields: Any, sources: Sequence[Source]) -> DecodedRequest:
         """Decode a request whose rows come as files."""
