@@ -51,6 +51,7 @@ def read_inputs(
     options: ReadOptions,
     keep: list[str],
     warnings: list[Notice] | None = None,
+    any_names: bool = False,
 ) -> tuple[Batch, dict[str, list[Any]]]:
     """The files' rows one after another, and their `keep` columns as they were written.
 
@@ -58,7 +59,7 @@ def read_inputs(
     """
     if not paths:
         raise no_rows("The request")
-    context = ReadContext(options, limits, signature, keep)
+    context = ReadContext(options, limits, signature, keep, any_names)
     batches: list[Batch] = []
     kept: dict[str, list[Any]] = {name: [] for name in keep}
     size = 0

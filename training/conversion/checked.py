@@ -112,7 +112,7 @@ def _with_real_rows(made_up: pd.DataFrame, columns: list[Column], file: Path) ->
     """The file's rows, read as the server would read them. Unused columns keep made-up values."""
     inputs = [Input(name=c.name, type="text" if c.is_string else "number") for c in columns if c.used]
     signature = Signature(inputs=inputs, unnamed=True)
-    batch, _ = read_inputs([file], signature, Limits(), options=ReadOptions(), keep=[])
+    batch, _ = read_inputs([file], signature, Limits(), options=ReadOptions(), keep=[], any_names=True)
     frame = made_up.iloc[[0] * count_rows(batch)].reset_index(drop=True)
     for name, values in signature.table.to_columns(batch, lambda _, cells: cells.tolist()).items():
         frame[name] = values

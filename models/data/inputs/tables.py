@@ -28,7 +28,13 @@ def file_to_batch(data: RawData, signature: Signature, context: ReadContext) -> 
     candidates = [name for name in columns if name not in context.keep]
     names = context.inputs
     if signature.unnamed and len(candidates) == len(names) and columns.keys().isdisjoint(names):
-        data.warnings += by_position(candidates) if data.headed else []
+        if data.headed and not (context.options.header or context.any_names) and by_position(candidates):
+            raise Invalid(
+                f"The file names its columns {listing(candidates)}, but the model has no names to match. If "
+                "they are in the order of its training data, set `header` to true. Or import the model with "
+                "the metadata `modelkiln.columns`.",
+                code="ambiguous",
+            )
         columns = {name: columns[candidate] for name, candidate in zip(names, candidates, strict=True)}
     inputs = _inputs(signature, candidates, columns)
     formats = {c.name: infer_format(columns[c.name], context.missing, c.type) for c in inputs}

@@ -28,6 +28,8 @@ class ReadContext:
     signature: Signature | None = None
     """The model that will score the file; None for a training file."""
     keep: Sequence[str] = ()
+    any_names: bool = False
+    """Whether a model with no column names takes named columns by position, without being told to."""
 
     @cached_property
     def inputs(self) -> list[str]:

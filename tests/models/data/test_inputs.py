@@ -281,22 +281,19 @@ def test_an_unused_input_is_neither_needed_nor_read():
     assert score(signature, content) == lists(conform(read(content), signature)) == batch
 
 
-@pytest.mark.parametrize(
-    ("content", "codes"),
-    [
-        ("width,length\n1.5,2\n", ["by_position"]),
-        ('[{"width": 1.5, "length": 2}]', ["by_position"]),
-        ("1.5,2\n", []),
-        ("x[1],x[0]\n2,1.5\n", []),
-    ],
-)
-def test_names_are_not_ignored_in_silence_by_a_model_that_has_none(content, codes):
-    signature = Signature(inputs=[Input(name=f"x[{at}]", type="number") for at in range(2)], unnamed=True)
-    with on_disk(content) as paths:
-        batch, _ = read_inputs(
-            paths, signature, Limits(), options=ReadOptions(), keep=[], warnings=(said := [])
-        )
-    assert (lists(batch), [warning.code for warning in said]) == ({"numbers": [[1.5, 2]]}, codes)
+UNNAMED = Signature(inputs=[Input(name=f"x[{at}]", type="number") for at in range(2)], unnamed=True)
+
+
+@pytest.mark.parametrize("content", ["1.5,2\n", "x[1],x[0]\n2,1.5\n", '[{"0": 1.5, "1": 2}]'])
+def test_a_model_with_no_column_names_takes_a_table_with_none(content):
+    assert score(UNNAMED, content) == {"numbers": [[1.5, 2]]}
+
+
+@pytest.mark.parametrize("content", ["width,length\n1.5,2\n", '[{"width": 1.5, "length": 2}]'])
+def test_named_columns_go_by_position_only_if_the_user_says_so(content):
+    with refusal("'width'", "`header`", "modelkiln.columns"):
+        score(UNNAMED, content)
+    assert score(UNNAMED, content, header=True) == {"numbers": [[1.5, 2]]}
 
 
 def test_a_units_row_of_dashes_gets_no_answer():

@@ -84,8 +84,11 @@ def test_a_regressor_gives_a_number_for_each_row_of_any_table_of_its_width(api):
     line = LinearRegression().fit(X, Y)
     model, expected = publish(api, "line", to_onnx(line, X[:1])), line.predict(X[:1]).tolist()
     assert api.predict(model, X[:1].tolist()) == pytest.approx(expected, abs=1e-5)
-    for text in "5.1,3.5,1.4,0.2", "a;b;c;d\n5,1;3,5;1,4;0,2":
-        assert ok(send(api, model, text, "text/csv"))["predictions"] == pytest.approx(expected, abs=1e-5)
+    named = "a;b;c;d\n5,1;3,5;1,4;0,2"
+    for text, fields in ("5.1,3.5,1.4,0.2", {}), (named, {"header": True}):
+        answer = ok(send(api, model, text, "text/csv", **fields))
+        assert answer["predictions"] == pytest.approx(expected, abs=1e-5)
+    refused(send(api, model, named, "text/csv"), 422, "`header`")
     refused(send(api, model, "a,b\n1,2", "text/csv"), 422)
 
 
