@@ -33,6 +33,7 @@ _STRAY_SHARE = 0.05
 _FEW_DISTINCT = 20
 _PROBE_CELLS = 200
 _LABEL_REACH = 2000
+DATE_NAME = re.compile(r"(?i)(?<![a-z])date|date\b|datum|fecha|timestamp|day\b")
 _LETTER = re.compile(r"[^\x00-@]")
 _DIGITS = re.compile(r"[+-]?\d+", re.ASCII)
 _DAY_COUNT = re.compile(r"\d{5}(?:[.,]\d+)?", re.ASCII)
@@ -79,7 +80,7 @@ class ColumnFormat:
 
 def infer_format(column: RawColumn, missing: Sequence[str], wanted: ColumnType | None = None) -> ColumnFormat:
     """Find a column's type and notation. With `wanted`, only the notation is found."""
-    wanted = wanted or column.type
+    wanted = wanted or column.type or ("datetime" if _holds_compact_dates(column, missing) else None)
     if column.cells is None or wanted in STRING_TYPES:
         return ColumnFormat(wanted or "number")
     cells = _Cells(column, missing)
@@ -101,6 +102,15 @@ def infer_format(column: RawColumn, missing: Sequence[str], wanted: ColumnType |
     if found.type not in STRING_TYPES:
         found.total_labels = cells.total_labels
     return found
+
+
+def _holds_compact_dates(column: RawColumn, missing: Sequence[str]) -> bool:
+    """Whether a column is named as dates, and every value is one such as 20260423."""
+    if not DATE_NAME.search(column.name):
+        return False
+    texts = {as_text(cell) for cell in column.distinct()[0]}.difference(missing)
+    present = [text for text in texts if text.lower() not in NO_VALUE]
+    return bool(present) and all("19" < text < "21" and dates.parse_compact_date(text) for text in present)
 
 
 class _Cells:

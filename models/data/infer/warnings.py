@@ -9,7 +9,7 @@ import numpy as np
 from modelkiln.models.artifact.read_options import ReadOptions
 from modelkiln.models.common.errors import Notice, listing, quote
 from modelkiln.models.common.types import Array
-from modelkiln.models.data.infer.column_types import ColumnFormat
+from modelkiln.models.data.infer.column_types import DATE_NAME, ColumnFormat
 from modelkiln.models.data.raw.column_names import folded
 from modelkiln.models.data.raw.table import RawColumn
 from modelkiln.models.data.values.cells import NO_VALUE, CellReader, as_text, canonical
@@ -24,7 +24,6 @@ _NULL_DAYS = "0001-01-01 1753-01-01 1899-12-30 1899-12-31 1900-01-01 1970-01-01 
 _NO_DATES = {seconds_of(date.fromisoformat(day)): day for day in _NULL_DAYS.split()}
 _YEAR = 365 * 86400
 _MOST_CATEGORIES = 1000
-_DATE_NAME = re.compile(r"(?i)(?<![a-z])date|date\b|datum|fecha|timestamp|day\b")
 _DATES_AS_NUMBERS = (20_000, 60_000), (19_000_101, 21_001_231)  # a spreadsheet's count of days, and 20260423
 _NEARLY_VALUE = re.compile(
     r"[-+<>~]?\d[\d.,]*(?: [^\d.,]{1,8}|[a-z°/²³]{1,4}|°[CF])"  # with a unit
@@ -158,7 +157,7 @@ def _number_warnings(column: Column) -> dict[str, str]:
             f"stands for no value, set `missing` to {json.dumps(texts)}."
         )
     in_range = any(low < ends[0] and ends[1] < high for low, high in _DATES_AS_NUMBERS)
-    if column.type == "number" and in_range and _DATE_NAME.search(column.name):
+    if column.type == "number" and in_range and DATE_NAME.search(column.name):
         messages["dates_as_numbers"] = (
             f"{name} holds numbers such as {as_text(ends[0])}. If they are dates, make it a datetime with "
             "`types`, so that weekdays and seasons count."

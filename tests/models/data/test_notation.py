@@ -229,3 +229,12 @@ def test_a_version_from_before_notations_reads_as_it_did():
     assert sent(dates, "26-04-03", as_released=True) == seconds(2003, 4, 26)
     with refusal("not a number"):
         sent(read(table(["<0.5", *MEASURED])), "<0.5", as_released=True)
+
+
+@pytest.mark.parametrize("content", ["date,y\n20260423,1\n,2\n", '[{"date": "20260423"}, {"date": "NA"}]'])
+def test_eight_digits_are_a_date_in_a_column_that_is_named_so(content):
+    dataset, expected = read(content), [seconds(2026, 4, 23), None]
+    assert cells(dataset)["date"] == expected
+    assert score(signature_of(dataset, "y"), "date\n20260423\n") == {"numbers": [expected[:1]]}
+    assert types(read(content.replace("date", "order")))["order"] != "datetime"
+    assert types(read(content.replace("0423", "1323")))["date"] != "datetime"
