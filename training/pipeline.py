@@ -50,16 +50,16 @@ def train_model(spec: JobSpec, monitor: Monitor) -> Artifacts:
 
 
 def _run_steps(spec: JobSpec, monitor: Monitor, device: str) -> Artifacts:
-    recipe = spec.recipe
+    recipe, automatic = spec.recipe, spec.recipe.algorithm == "auto"
 
     # Read the rows, set the test rows apart, and settle the input columns.
     monitor.progress(0, "preparing")
     split = split_dataset(spec, monitor)
-    recalibrates = recipe.algorithm == "auto" and spec.plan.task == "classification"
+    recalibrates = automatic and spec.plan.task == "classification"
     fitter = Fitter(split.signature, recipe.seed, device, recipe.costs, recalibrates)
     split = select_text_columns(spec, fitter, split, monitor)
     fitter = replace(fitter, signature=split.signature)
-    warn_of_split(split, monitor)
+    warn_of_split(split, spec.live, monitor)
 
     # Choose a model and fit it. A refit also learns from the test rows, so the first fit is the one tested.
     wants_refit = split.wants_refit(recipe.refit)
@@ -72,7 +72,7 @@ def _run_steps(spec: JobSpec, monitor: Monitor, device: str) -> Artifacts:
     export = export_and_check(tested.model, split, spec)
     evaluation = evaluate(tested.model, export.runtime, split)
     evaluation.metrics.validation, evaluation.metrics.tuning = tested.choice.validation, tested.choice.tuning
-    warn_of_fit(tested.model, export.runtime, split.train, evaluation.metrics, monitor)
+    warn_of_fit(tested.model, export.runtime, split.train, evaluation.metrics, monitor, automatic=automatic)
     if published is not tested:
         export = export_and_check(published.model, split, spec)
         evaluation = evaluation.after_refit(split)

@@ -24,12 +24,14 @@ MIN_GAIN, MIN_RELATIVE_GAIN = 0.05, 0.3
 MIN_MISSED_ROWS, MIN_EXCESS_LOSS = 3, 0.005
 
 
-def warn_of_fit(model: Model, runtime: Runtime, train: Rows, metrics: Metrics, monitor: Monitor) -> None:
-    """Give the warnings that a model's metrics and errors call for."""
+def warn_of_fit(
+    model: Model, runtime: Runtime, train: Rows, metrics: Metrics, monitor: Monitor, *, automatic: bool
+) -> None:
+    """Warn as a model's metrics and errors call for. `automatic` is whether `auto` chose it."""
     task = train.target.task
     if task.supervised:
         _warn_of_baseline(task, metrics, monitor)
-        _warn_of_over_or_underfit(model, runtime, train, metrics, monitor)
+        _warn_of_over_or_underfit(model, runtime, train, metrics, monitor, automatic)
 
 
 def _warn_of_baseline(task: Task, metrics: Metrics, monitor: Monitor) -> None:
@@ -67,11 +69,11 @@ def _warn_of_baseline(task: Task, metrics: Metrics, monitor: Monitor) -> None:
 
 
 def _warn_of_over_or_underfit(
-    model: Model, runtime: Runtime, train: Rows, metrics: Metrics, monitor: Monitor
+    model: Model, runtime: Runtime, train: Rows, metrics: Metrics, monitor: Monitor, automatic: bool
 ) -> None:
     entry, classifies = model.entry, isinstance(train.target.task, Classification)
     name = "accuracy" if classifies else "rmse"
-    advice = partial(_advice, entry, Size(1000, 10, 2 if classifies else 0))
+    advice = partial(_advice, entry, Size(1000, 10, 2 if classifies else 0), automatic=automatic)
     own = f"`{name}` is {metrics.train[name]:.3g} on the training rows"
     unseen = metrics.test or metrics.validation
     if _misses_a_pattern(model, runtime, train):
@@ -98,14 +100,18 @@ def _warn_of_over_or_underfit(
         )
 
 
-def _advice(entry: Algorithm, size: Size, cures: list[str], *, stiffer: bool) -> str:
+def _advice(entry: Algorithm, size: Size, cures: list[str], *, stiffer: bool, automatic: bool) -> str:
     """What to try. A search space runs from stiff to flexible, so it shows which way to turn."""
     turns = [
         f"{'a lower' if (values[0] < values[-1]) == stiffer else 'a higher'} `params.{name}`"
         for name, values in entry.search_space(size).items()
         if all(isinstance(value, int | float) for value in values) and (stiffer or getattr(entry, name) != 0)
     ]
-    *others, last = [*cures, *turns, "`tune: {}`"] if turns else cures
+    if turns and automatic:  # `auto` itself takes none of its winner's parameters
+        turns = [f"`algorithm` {entry.name} with {' or '.join(turns)}"]
+    elif turns:
+        turns.append("`tune: {}`")
+    *others, last = cures + turns
     return f"Try {', '.join(others)} or {last}." if others else f"Try {last}."
 
 

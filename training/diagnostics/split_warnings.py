@@ -1,10 +1,11 @@
-"""Warnings about a supervised job's rows: leaks, rare classes, and test rows that repeat training rows."""
+"""Warnings about a supervised job's rows: leaks, rare classes, repeated rows, and data that ends early."""
 
 import numpy as np
 import pandas as pd
 
-from modelkiln.models.common.errors import listing
+from modelkiln.models.common.errors import listing, quote
 from modelkiln.models.jobs.task import Classification
+from modelkiln.training.core.job_spec import LiveVersion
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows, Split
 from modelkiln.training.diagnostics.leakage import warn_of_leaks
@@ -13,7 +14,7 @@ MIN_ROWS_OF_A_CLASS = 10
 MIN_REPEATED_SHARE = 0.02
 
 
-def warn_of_split(split: Split, monitor: Monitor) -> None:
+def warn_of_split(split: Split, live: LiveVersion | None, monitor: Monitor) -> None:
     """Give the warnings that can be given before any fit."""
     if not split.task.supervised:
         return
@@ -22,6 +23,17 @@ def warn_of_split(split: Split, monitor: Monitor) -> None:
         _warn_of_rare_classes(split, monitor)
     if split.test:
         _warn_of_repeated_rows(split.train, split.test, monitor)
+    live_until = live.manifest.learned_until if live else {}
+    if (
+        split.test
+        and split.order_by in live_until
+        and split.test.splitter.latest < live_until[split.order_by]
+    ):
+        message = (
+            f"By {quote(split.order_by)}, the data ends before the latest row that the live version learned "
+            "from. Was it cut off? If so, train on all of it."
+        )
+        monitor.warn("ends_before_live", message, split.order_by)
 
 
 def _warn_of_rare_classes(split: Split, monitor: Monitor) -> None:

@@ -3,6 +3,7 @@ import pytest
 from sklearn.datasets import load_breast_cancer, load_diabetes, make_circles, make_moons
 
 from modelkiln.training.diagnostics.fit_warnings import _overfits
+from modelkiln.training.model_selection import auto
 from support.fits import dataset, train
 
 
@@ -30,6 +31,12 @@ def test_the_advice_turns_each_parameter_the_right_way():
     assert "a lower `params.ridge`" in stiff
     line = train(wave(200), algorithm="least_squares").warning("underfit").message
     assert line.endswith("Try `preprocess.polynomial` or another algorithm.")
+
+
+def test_advice_on_the_winner_of_auto_names_the_algorithm_that_takes_its_parameters(monkeypatch):
+    monkeypatch.setattr(auto, "_contenders", lambda *_, **__: [])
+    model = train(dataset(*make_circles(200, noise=0.05, random_state=0)))
+    assert "`algorithm` logistic with a higher `params.C`" in model.warning("underfit").message
 
 
 def test_a_plane_underfits_circles():

@@ -96,6 +96,8 @@ def test_after_a_refit_only_a_fit_that_learned_as_late_is_compared():
         promotion = until(1000, live=later, **stiff).promotion
         assert (promotion.promoted, promotion.comparison) == (True, None)
     assert "from 200 rows and the live version from 1,000" in until(200, live=until(1000)).promotion.reason
+    assert until(600, live=until(1000)).warning("ends_before_live").level == "serious"
+    assert "ends_before_live" not in until(1000, live=until(1000)).codes
 
 
 @pytest.mark.parametrize("algorithm", ["least_squares", "kernel_ridge", "auto"])
