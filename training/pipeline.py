@@ -16,12 +16,11 @@ from modelkiln.models.jobs.job import Comparison
 from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Split
+from modelkiln.training.diagnostics.data_warnings import warn_of_split
 from modelkiln.training.diagnostics.fit_warnings import warn_of_fit
-from modelkiln.training.diagnostics.split_warnings import warn_of_split
 from modelkiln.training.export.compare_live import compare_with_live
-from modelkiln.training.export.drift_profile import profile_of
 from modelkiln.training.export.evaluation import Evaluation, evaluate, export_and_check, sample_report_data
-from modelkiln.training.export.input_summary import describe_inputs, make_example
+from modelkiln.training.export.input_summary import describe_inputs, make_example, profile_of
 from modelkiln.training.export.onnx_and_pickle import Export, portable_pickle
 from modelkiln.training.export.privacy import take_census, warn_of_training_rows
 from modelkiln.training.fitting.devices import on_device
@@ -62,7 +61,8 @@ def _run_steps(spec: JobSpec, monitor: Monitor, device: str) -> Artifacts:
     warn_of_split(split, spec.live, monitor)
 
     # Choose a model and fit it. A refit also learns from the test rows, so the first fit is the one tested.
-    wants_refit = split.wants_refit(recipe.refit)
+    wants_refit = split.order_by is not None if recipe.refit is None else recipe.refit
+    wants_refit = wants_refit and split.test is not None
     tested = select_and_fit(spec, fitter, split, monitor, refit=wants_refit)
     published = refit_on_all_rows(tested, spec, fitter, split, monitor) if wants_refit else tested
     monitor.adopt(published.monitor)

@@ -9,9 +9,8 @@ from modelkiln.models.catalog.base import Algorithm, Size
 from modelkiln.models.common.errors import Invalid, Notice, listing, quote
 from modelkiln.models.common.types import TaskName
 from modelkiln.models.dataset.table import ColumnSummary, DatasetSummary
-from modelkiln.models.jobs.candidates import Candidate
 from modelkiln.models.jobs.columns import choose_columns, find_columns, left_out
-from modelkiln.models.jobs.recipe import Recipe
+from modelkiln.models.jobs.recipe import Candidate, Recipe
 from modelkiln.models.jobs.sizing import check_size, table_width
 from modelkiln.models.jobs.task import make_task
 from modelkiln.models.monitoring.metrics import METRICS, MetricName

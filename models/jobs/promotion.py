@@ -97,19 +97,16 @@ def _describe(comparison: Comparison) -> str:
     )
 
 
-def _promised_operations(live: Manifest) -> list[Operation]:
-    """The operations that callers may rely on. `auto` promises predictions, whatever else its winner does."""
-    automatic = live.lineage and live.lineage.request.get("algorithm") == "auto"
-    return ["predict"] if automatic else live.operations
-
-
 def what_would_break(new: Manifest, live: Manifest) -> str | None:
     """Why the new version is not compatible with the live one, if it is not."""
     if (new.imported and new.imported.interface()) != (live.imported and live.imported.interface()):
         return "its graph's inputs or outputs have other names, types or shapes"
     if new.task != live.task:
         return f"its task is {new.task}, not {live.task}"
-    if lost := [operation for operation in _promised_operations(live) if operation not in new.operations]:
+    # `auto` promises predictions, whatever else its winner does.
+    automatic = live.lineage and live.lineage.request.get("algorithm") == "auto"
+    promised: list[Operation] = ["predict"] if automatic else live.operations
+    if lost := [operation for operation in promised if operation not in new.operations]:
         return f"it cannot {' or '.join(lost)}"
     if new.target != live.target:
         return f"its target is {new.target!r}, not {live.target!r}"

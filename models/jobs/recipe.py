@@ -1,12 +1,14 @@
-"""A training request, apart from its data."""
+"""A training request apart from its data, and the candidates that `tune` and `auto` choose among."""
 
 import math
+from dataclasses import dataclass
+from itertools import product
 from typing import Annotated, Any, Literal, Union
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from modelkiln.models.catalog import CATALOG, Auto
-from modelkiln.models.catalog.base import Algorithm, Positive, either
+from modelkiln.models.catalog.base import Algorithm, Grid, Positive, either
 from modelkiln.models.common.errors import Invalid, did_you_mean, listing, quote
 from modelkiln.models.common.names import Name
 from modelkiln.models.common.types import Device, Strict
@@ -16,6 +18,7 @@ Promote = Literal["unless_worse", "if_compatible", "if_better", "always", "never
 Scale = Literal["auto", "standard", "minmax", "symmetric", "none"]
 
 AUTO_SECONDS = 60
+PREPROCESS = "preprocess."
 
 
 def _known_algorithm(name: str) -> str:
@@ -121,3 +124,28 @@ class Recipe(Strict):
                 code="invalid_request",
             )
         return CATALOG[self.algorithm].parse(self.params, within="params")
+
+
+@dataclass
+class Candidate:
+    """An algorithm with its parameters and its preprocessing."""
+
+    entry: Algorithm
+    preprocess: Preprocess
+
+    def value(self, name: str) -> Any:
+        """The value of a parameter as a grid names it: `C`, or `preprocess.polynomial`."""
+        owner = self.preprocess if name.startswith(PREPROCESS) else self.entry
+        return getattr(owner, name.removeprefix(PREPROCESS))
+
+    def changed(self, values: dict[str, Any]) -> "Candidate":
+        params, steps = self.entry.model_dump(exclude_unset=True), self.preprocess.model_dump()
+        for name, value in values.items():
+            (steps if name.startswith(PREPROCESS) else params)[name.removeprefix(PREPROCESS)] = value
+        return Candidate(
+            self.entry.parse(params, within="tune.grid"),
+            Preprocess.parse(steps, within="tune.grid.preprocess"),
+        )
+
+    def combinations(self, grid: Grid) -> list["Candidate"]:
+        return [self.changed(dict(zip(grid, values, strict=True))) for values in product(*grid.values())]

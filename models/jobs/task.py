@@ -1,9 +1,8 @@
 """The tasks, each with its outputs, metrics, baseline and calibration, and the target that rows carry."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -32,28 +31,25 @@ class Skill(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Task(ABC):
-    """What a model is asked to do. The defaults here are those of a task that has nothing to predict."""
+class Task:
+    """What a model is asked to do. Projection and generation predict nothing, and use this class itself."""
 
     name: TaskName
-    classes: list[Label] = field(default_factory=list)
+    classes: list[Label]
     """The labels that a classifier predicts, or on which a generator is conditioned."""
 
     supervised: ClassVar[bool] = False
     default_metric: ClassVar[Metric | None] = None
+    outputs: ClassVar[list[str]] = []
+    """The graph's outputs that `evaluate` reads."""
 
     @property
     def metrics(self) -> list[Metric]:
         return [metric for metric in METRICS.values() if metric.task == self.name]
 
-    @property
-    @abstractmethod
-    def outputs(self) -> list[str]:
-        """The graph's outputs that `evaluate` reads."""
-
-    @abstractmethod
     def evaluate(self, target: "Target", outputs: Batch, costs: Costs = None) -> Scores:
         """Every metric of a model's outputs for these rows."""
+        return {"rows": len(target)}
 
     def baseline(self, train: "Target", test: "Target") -> Scores | None:
         """The test metrics of one prediction for all rows, chosen on the training rows."""
@@ -68,17 +64,12 @@ class Task(ABC):
         return None
 
 
-@dataclass(frozen=True)
 class Classification(Task):
     """Predicts each row's class, and the probability of every class."""
 
-    name: TaskName = field(default="classification", init=False)
     supervised = True
     default_metric = METRICS["log_loss"]
-
-    @property
-    def outputs(self) -> list[str]:
-        return [PROBABILITIES]
+    outputs: ClassVar = [PROBABILITIES]
 
     def evaluate(self, target: "Target", outputs: Batch, costs: Costs = None) -> Scores:
         y, probabilities = target.y, outputs[PROBABILITIES]
@@ -117,17 +108,12 @@ class Classification(Task):
         return Calibration.of(outputs[PROBABILITIES], target.y)
 
 
-@dataclass(frozen=True)
 class Regression(Task):
     """Predicts a number for each row."""
 
-    name: TaskName = field(default="regression", init=False)
     supervised = True
     default_metric = METRICS["rmse"]
-
-    @property
-    def outputs(self) -> list[str]:
-        return [PREDICTION]
+    outputs: ClassVar = [PREDICTION]
 
     def evaluate(self, target: "Target", outputs: Batch, costs: Costs = None) -> Scores:
         scores: Scores = {"rows": len(target)}
@@ -150,27 +136,19 @@ class Regression(Task):
         return Calibration.of(outputs[PREDICTION], target.y)
 
 
-@dataclass(frozen=True)
-class Unsupervised(Task):
-    """Projection, clustering or generation."""
+class Clustering(Task):
+    """Finds groups of rows, and scores how well each row fits them."""
 
-    @property
-    def outputs(self) -> list[str]:
-        return [SCORES] if self.name == "clustering" else []
+    outputs: ClassVar = [SCORES]
 
     def evaluate(self, target: "Target", outputs: Batch, costs: Costs = None) -> Scores:
-        if self.name == "clustering":
-            return {"rows": len(target), "mean_score": float(outputs[SCORES].mean())}
-        return {"rows": len(target)}
+        return {"rows": len(target), "mean_score": float(outputs[SCORES].mean())}
 
 
 def make_task(name: TaskName, classes: Sequence[Label] | None = None) -> Task:
     """The task that a plan or a manifest names."""
-    if name == "classification":
-        return Classification(list(classes or ()))
-    if name == "regression":
-        return Regression()
-    return Unsupervised(name, list(classes or ()))
+    kinds = {"classification": Classification, "regression": Regression, "clustering": Clustering}
+    return kinds.get(name, Task)(name, list(classes or ()))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from sklearn.datasets import load_iris
 
 from modelkiln.models.common.errors import Invalid, Unavailable
 from modelkiln.models.dataset.table import Column
-from modelkiln.models.jobs.task import Classification, Target
+from modelkiln.models.jobs.task import Target, make_task
 from modelkiln.training.algorithms.linear import least_squares
 from modelkiln.training.graph.affine import affine
 from support.fits import dataset, train
@@ -84,7 +84,7 @@ def test_classification_metrics_match_the_library(classes):
     y, p = rng.integers(classes, size=200), rng.integers(1, 5, (200, classes)).astype(float)
     p /= p.sum(axis=1, keepdims=True)
     found, called = (
-        Target(Classification(list(range(classes))), y).evaluate({"probabilities": p}),
+        Target(make_task("classification", range(classes)), y).evaluate({"probabilities": p}),
         p.argmax(axis=1),
     )
     per_class = found.pop("per_class").values()

@@ -15,8 +15,7 @@ from modelkiln.models.jobs.promotion import what_would_break
 from modelkiln.models.jobs.task import Target
 from modelkiln.models.monitoring.metrics import Metric
 from modelkiln.training.core.job_spec import JobSpec, LiveVersion
-from modelkiln.training.core.rows import Rows, Split
-from modelkiln.training.core.significance import margin_of_error
+from modelkiln.training.core.rows import Rows, Split, margin_of_error
 from modelkiln.training.export.evaluation import Evaluation
 
 ROUNDING = 1e-9  # of the metric: a smaller gain is the same model, summed in another order

@@ -23,8 +23,7 @@ from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.catalog.base import Algorithm, FeatureSpec
 from modelkiln.models.common.labels import Costs, choose_classes, in_class_order, label_array
 from modelkiln.models.common.types import Batch, Label
-from modelkiln.models.jobs.candidates import Candidate
-from modelkiln.models.jobs.recipe import Preprocess
+from modelkiln.models.jobs.recipe import Candidate, Preprocess
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows

@@ -13,7 +13,7 @@ from modelkiln.models.catalog import CATALOG
 from modelkiln.models.catalog.base import Algorithm, Grid
 from modelkiln.models.catalog.linear import LeastSquares, Logistic
 from modelkiln.models.common.errors import Invalid
-from modelkiln.models.jobs.candidates import Candidate
+from modelkiln.models.jobs.recipe import Candidate
 from modelkiln.models.jobs.task import Classification
 from modelkiln.models.monitoring.metrics import MetricName
 from modelkiln.training.fitting.recalibration import Recalibration

@@ -8,7 +8,7 @@ from typing import Any
 from modelkiln.models.artifact.manifest import Point, Scores, Tuning
 from modelkiln.models.catalog.base import Grid, Size
 from modelkiln.models.common.labels import Costs
-from modelkiln.models.jobs.candidates import Candidate
+from modelkiln.models.jobs.recipe import Candidate
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.fitting.recalibration import Recalibration
 from modelkiln.training.model_selection.cross_validation import CrossValidator, Trial

@@ -17,7 +17,7 @@ from modelkiln.models.catalog.base import Algorithm
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.labels import Costs, in_class_order, label_text
 from modelkiln.models.common.types import Array, Batch, Label
-from modelkiln.models.jobs.candidates import Candidate
+from modelkiln.models.jobs.recipe import Candidate
 from modelkiln.models.monitoring.metrics import Metric
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.core.monitor import Monitor

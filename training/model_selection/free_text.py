@@ -10,13 +10,12 @@ from modelkiln.models.catalog import Auto
 from modelkiln.models.catalog.linear import LeastSquares, Logistic
 from modelkiln.models.common.errors import quote
 from modelkiln.models.common.types import Array, Batch, take_rows
-from modelkiln.models.jobs.candidates import Candidate
 from modelkiln.models.jobs.columns import USE_ANYWAY, left_out
+from modelkiln.models.jobs.recipe import Candidate
 from modelkiln.models.jobs.task import Classification
 from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.monitor import Monitor
-from modelkiln.training.core.rows import Split
-from modelkiln.training.core.significance import margin_of_error
+from modelkiln.training.core.rows import Split, margin_of_error
 from modelkiln.training.fitting.fitter import Fitter
 from modelkiln.training.model_selection.cross_validation import CrossValidator
 from modelkiln.training.preparation.inputs import live_inputs

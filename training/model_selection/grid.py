@@ -2,25 +2,19 @@
 
 from modelkiln.models.catalog.base import Grid
 from modelkiln.models.common.errors import Invalid
-from modelkiln.models.jobs.candidates import Candidate
+from modelkiln.models.jobs.recipe import Candidate
 from modelkiln.training.model_selection.budget import Choice, Search, best_of
 
 
-def _own_space(candidate: Candidate, search: Search) -> Grid:
-    """The algorithm's search space, less the parameters that `params` sets."""
-    entry = candidate.entry
-    space = entry.search_space(search.size)
-    return {name: values for name, values in space.items() if name not in entry.model_fields_set}
-
-
 def tune(asked: Candidate, grid: Grid | None, search: Search) -> Choice:
-    """The best combination of the grid or, without one, of the algorithm's own search space."""
+    """The best combination of the grid or, without one, of the algorithm's space less what `params` sets."""
     if not len(search.folds):
         raise Invalid(
             "`tune` finds no rows to validate on. It needs a class with two training rows, or with two "
             "groups under `group_by`, and under `order_by` two classes before the latest rows."
         )
-    space = grid or _own_space(asked, search)
+    own_space, fixed = asked.entry.search_space(search.size), asked.entry.model_fields_set
+    space = grid or {name: values for name, values in own_space.items() if name not in fixed}
     candidates = asked.combinations(space)
     if not grid:  # the likeliest first, for they win ties, and the time may not reach the others
         candidates.sort(key=lambda candidate: _steps_from_the_middle(candidate, space))

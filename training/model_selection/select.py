@@ -8,8 +8,7 @@ import numpy as np
 
 from modelkiln.models.catalog import Auto
 from modelkiln.models.catalog.base import Size
-from modelkiln.models.jobs.candidates import Candidate
-from modelkiln.models.jobs.recipe import AUTO_SECONDS, Tune
+from modelkiln.models.jobs.recipe import AUTO_SECONDS, Candidate, Tune
 from modelkiln.models.monitoring.metrics import Metric
 from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.monitor import Monitor

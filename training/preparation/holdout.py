@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from modelkiln.models.artifact.signature import NUMBERS, Signature
 from modelkiln.models.common.errors import Invalid, quote
@@ -11,6 +12,7 @@ from modelkiln.models.common.types import Array
 from modelkiln.models.data.values.totals import total_rows, totals_notice
 from modelkiln.models.dataset.storage import load_dataset
 from modelkiln.models.dataset.table import Column, Dataset
+from modelkiln.models.jobs.columns import MAX_ROWS_OF_A_GROUP
 from modelkiln.models.jobs.plan import MIN_ROWS_FOR_A_TEST, Plan
 from modelkiln.models.jobs.task import Target, make_task
 from modelkiln.training.core.job_spec import JobSpec
@@ -18,10 +20,13 @@ from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows, Split
 from modelkiln.training.core.splits import Parts, Splitter
 from modelkiln.training.preparation.inputs import choose_signature, read_rows
-from modelkiln.training.preparation.ordering import find_copies, find_date_order, make_splitter
 from modelkiln.training.preparation.targets import conform_target, encode_classes, has_value
 
 MAX_INPUT, MAX_TARGET = 1e300, 1e100  # sums of the one and squares of the other stay finite
+MIN_DATED_SHARE = 0.8
+MIN_AGREEMENT = 0.99  # with the sorted order, as a rank correlation: a few rows may have been entered late
+RANKED_ROWS = 20_000
+MIN_COPIED_SHARE = 0.5
 
 
 def split_dataset(spec: JobSpec, monitor: Monitor) -> Split:
@@ -43,9 +48,9 @@ def split_dataset(spec: JobSpec, monitor: Monitor) -> Split:
 
     order_by = plan.order_by
     if plan.test_size and not (order_by or plan.group_by or spec.recipe.shuffle):
-        order_by = find_date_order(data, labelled, rows.target.y, plan)
+        order_by = _find_date_order(data, labelled, rows.target.y, plan)
     group_by = plan.group_by or (None if order_by else plan.identifier)
-    splitter = make_splitter(data, group_by, order_by, monitor)
+    splitter = _make_splitter(data, group_by, order_by, monitor)
     if plan.test_size and not (group_by or order_by or data.test_folder or spec.recipe.shuffle):
         splitter = _keeping_copies_together(rows, labelled, data.rows, monitor)
     rows.splitter = splitter.take(labelled)
@@ -118,9 +123,18 @@ def _encode_classes(train: Rows, test: Rows | None, column: Column) -> None:
 
 
 def _keeping_copies_together(rows: Rows, positions: Array, total: int, monitor: Monitor) -> Splitter:
-    """A splitter for all `total` rows of the dataset, among which `rows` have these positions."""
-    first_copies = find_copies(rows)
-    if first_copies is None:
+    """A splitter that groups equal rows if most are duplicated, as in an export that ran twice.
+
+    It is for all `total` rows of the dataset, among which `rows` have these positions.
+    """
+    if pd.Series(rows.partial_fingerprints()).duplicated(keep=False).mean() < MIN_COPIED_SHARE:
+        return Splitter()
+    _, first, group, sizes = np.unique(
+        rows.fingerprints(), return_index=True, return_inverse=True, return_counts=True
+    )
+    # A row that occurs very often is an ordinary case, which new rows will repeat too.
+    copied = ((sizes > 1) & (sizes <= MAX_ROWS_OF_A_GROUP))[group]
+    if copied.mean() < MIN_COPIED_SHARE or rows.repeat_by_chance():
         return Splitter()
     message = (
         "Most rows occur more than once. Their copies were kept together in every split, so that the figures "
@@ -128,7 +142,7 @@ def _keeping_copies_together(rows: Rows, positions: Array, total: int, monitor: 
     )
     monitor.warn("repeated_rows", message)
     groups = np.arange(total)
-    groups[positions] = positions[first_copies]
+    groups[positions[copied]] = positions[first[group[copied]]]
     return Splitter(groups)
 
 
@@ -201,3 +215,44 @@ def _check_magnitudes(rows: Rows, signature: Signature, plan: Plan) -> None:
             )
     if plan.task == "regression" and 0 < np.abs(rows.target.y).max() < 1 / MAX_TARGET:
         raise Invalid(f"The values of {quote(plan.target)} are too small to compute with. Use smaller units.")
+
+
+def _make_splitter(data: Dataset, group_by: str | None, order_by: str | None, monitor: Monitor) -> Splitter:
+    """The splitter for these columns. With both, groups stay whole and are ordered by their first rows."""
+    groups = None
+    if group_by:  # a row without a group is one of its own
+        column = data.column(group_by)
+        groups = np.where(has_value(column), pd.factorize(column.values)[0], data.rows + np.arange(data.rows))
+    if not order_by:
+        return Splitter(groups)
+    times = pd.Series(data.column(order_by).values)
+    if undated := times.isna().sum():
+        message = f"{undated} rows have no {quote(order_by)}. They count as the earliest, and train."
+        monitor.warn("blank_order", message, order_by)
+    if groups is not None:
+        times = times.groupby(groups).transform("min")
+    return Splitter(times.fillna(-np.inf).to_numpy(), ordered=True)
+
+
+def _find_date_order(data: Dataset, rows: Array, y: Array, plan: Plan) -> str | None:
+    """The first date column that rises or falls along the `rows`, and whose end can be held out."""
+    dates = [c for c in data.columns if c.type == "datetime" and c.name not in data.reading.times]
+    return next((c.name for c in dates if _is_sorted(c, rows) and _can_split(c.values[rows], y, plan)), None)
+
+
+def _is_sorted(column: Column, rows: Array) -> bool:
+    values = column.values[rows[:: len(rows) // RANKED_ROWS + 1]]
+    dated = values[~np.isnan(values)]
+    if len(dated) < max(MIN_DATED_SHARE * len(values), 2) or not np.ptp(dated):
+        return False
+    ranks = pd.Series(dated).rank().to_numpy()
+    rising = np.sort(ranks)
+    return any(np.corrcoef(ranks, order)[0, 1] >= MIN_AGREEMENT for order in (rising, rising[::-1]))
+
+
+def _can_split(times: Array, y: Array, plan: Plan) -> bool:
+    """Whether the latest rows make a test set, and leave something to learn before them."""
+    splitter = Splitter(np.nan_to_num(times, nan=-np.inf), ordered=True)
+    earlier, latest = splitter.hold_out(y, plan.test_size, seed=0)
+    enough = len(latest) >= plan.test_size * len(y) / 4 and len(earlier) >= (1 - plan.test_size) * len(y) / 4
+    return bool(enough and np.ptp(y[earlier]))

@@ -7,8 +7,7 @@ from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, ImageI
 from modelkiln.models.monitoring.drift_test import detect_drift
 from modelkiln.models.monitoring.drift_window import SLICE_ROWS, WINDOW_ROWS, RecentRows, Slice, latest
 from modelkiln.training.core.monitor import Monitor
-from modelkiln.training.export.drift_profile import profile_of
-from modelkiln.training.export.input_summary import describe_inputs
+from modelkiln.training.export.input_summary import describe_inputs, profile_of
 
 
 def watch(trained, *traffic, text=False, numbers="number"):

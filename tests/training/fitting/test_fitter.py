@@ -4,8 +4,7 @@ import pytest
 
 from modelkiln.models.artifact.signature import Input, Signature
 from modelkiln.models.catalog import CATALOG
-from modelkiln.models.jobs.candidates import Candidate
-from modelkiln.models.jobs.recipe import Preprocess
+from modelkiln.models.jobs.recipe import Candidate, Preprocess
 from modelkiln.models.jobs.task import Target, make_task
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows

@@ -11,8 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from modelkiln.models.catalog import CATALOG
 from modelkiln.models.catalog.base import Size
 from modelkiln.models.common.errors import Invalid
-from modelkiln.models.jobs.candidates import Candidate
-from modelkiln.models.jobs.recipe import Preprocess
+from modelkiln.models.jobs.recipe import Candidate, Preprocess
 from modelkiln.training.algorithms.linear import logistic
 from support.fits import dataset, plan, record_problems, train
 

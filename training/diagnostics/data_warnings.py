@@ -1,4 +1,4 @@
-"""Finds columns that give the target away. They make a model look perfect, but are unknown in use."""
+"""Warnings about a supervised job's rows: leaks, rare classes, repeated rows, and data that ends early."""
 
 import numpy as np
 import pandas as pd
@@ -8,20 +8,76 @@ from modelkiln.models.artifact.signature import NUMBERS, STRINGS
 from modelkiln.models.common.errors import listing, quote
 from modelkiln.models.common.types import Array
 from modelkiln.models.jobs.task import Classification
+from modelkiln.training.core.job_spec import LiveVersion
 from modelkiln.training.core.monitor import Monitor
-from modelkiln.training.core.rows import Split
+from modelkiln.training.core.rows import Rows, Split
 from modelkiln.training.features.scaling import ColumnStats
 
-MIN_ROWS, MAX_ROWS, MAX_SUMMED_COLUMNS = 30, 2000, 300
-CURE = "If that is not known when predictions are made, list it in `ignore`."
+MIN_ROWS_OF_A_CLASS = 10
+MIN_REPEATED_SHARE = 0.02
+MIN_LEAK_ROWS, MAX_LEAK_ROWS, MAX_SUMMED_COLUMNS = 30, 2000, 300
+LEAK_CURE = "If that is not known when predictions are made, list it in `ignore`."
 
 
-def warn_of_leaks(split: Split, monitor: Monitor) -> None:
+def warn_of_split(split: Split, live: LiveVersion | None, monitor: Monitor) -> None:
+    """Give the warnings that can be given before any fit."""
+    if not split.task.supervised:
+        return
+    _warn_of_leaks(split, monitor)
+    if isinstance(split.task, Classification):
+        _warn_of_rare_classes(split, monitor)
+    if split.test:
+        _warn_of_repeated_rows(split.train, split.test, monitor)
+    live_until = live.manifest.learned_until if live else {}
+    if (
+        split.test
+        and split.order_by in live_until
+        and split.test.splitter.latest < live_until[split.order_by]
+    ):
+        message = (
+            f"By {quote(split.order_by)}, the data ends before the latest row that the live version learned "
+            "from. Was it cut off? If so, train on all of it."
+        )
+        monitor.warn("ends_before_live", message, split.order_by)
+
+
+def _warn_of_rare_classes(split: Split, monitor: Monitor) -> None:
+    learned = split.task.classes
+    counts = dict(zip(split.full_target.task.classes, np.bincount(split.full_target.y), strict=True))
+    if rare := [label for label in learned if counts[label] < MIN_ROWS_OF_A_CLASS]:
+        monitor.warn(
+            "rare_class",
+            f"These classes have under {MIN_ROWS_OF_A_CLASS} rows, too few to learn or to measure: "
+            f"{listing(rare)}. Add rows, or merge them with others.",
+        )
+    if unseen := [label for label in counts if label not in learned]:
+        message = (
+            f"{sum(counts[label] for label in unseen)} test rows are of classes that the training rows lack: "
+            f"{listing(unseen)}. They count as errors."
+        )
+        monitor.warn("unseen_class", message)
+
+
+def _warn_of_repeated_rows(train: Rows, test: Rows, monitor: Monitor) -> None:
+    may_repeat = pd.Series(train.partial_fingerprints()).isin(test.partial_fingerprints()).to_numpy()
+    if not may_repeat.any():
+        return
+    known = (train.take(may_repeat) if may_repeat.mean() < 0.1 else train).fingerprints()
+    repeated = int(pd.Series(test.fingerprints()).isin(known).sum())
+    if repeated >= MIN_REPEATED_SHARE * len(test) and not train.repeat_by_chance():
+        monitor.warn(
+            "repeated_rows",
+            f"{repeated} of the {len(test)} test rows also stand among the training rows, so the "
+            "test metrics flatter the model. Remove the duplicates, unless real traffic repeats too.",
+        )
+
+
+def _warn_of_leaks(split: Split, monitor: Monitor) -> None:
     """Warn of each column that alone gives the target, or else of columns that add up to it."""
     signature = split.signature
-    if len(split.train) < MIN_ROWS or len(signature.inputs) < 2:
+    if len(split.train) < MIN_LEAK_ROWS or len(signature.inputs) < 2:
         return
-    rows = split.train.evenly_spaced(MAX_ROWS)
+    rows = split.train.evenly_spaced(MAX_LEAK_ROWS)
     y, classifies = rows.target.y, isinstance(split.task, Classification)
     # Any column gets the rows of the commonest value right.
     uncommon = int(len(y) - np.unique(y, return_counts=True)[1].max())
@@ -35,13 +91,13 @@ def warn_of_leaks(split: Split, monitor: Monitor) -> None:
         if not column.unused and uncommon >= 5 and _determines(values, y, uncommon, classifies=classifies)
     ]
     for name in leaks[:10]:
-        monitor.warn("target_leak", f"{quote(name)} alone gives the target away. {CURE}", name)
+        monitor.warn("target_leak", f"{quote(name)} alone gives the target away. {LEAK_CURE}", name)
     if leaks or classifies:
         return
     used = [i for i, column in enumerate(signature.numbers) if not column.unused]
     if names := [signature.numbers[used[i]].name for i in _summed_columns(numbers[:, used], y)]:
         monitor.warn(
-            "target_leak", f"The target is a sum or difference of {listing(names)}. {CURE}", names[0]
+            "target_leak", f"The target is a sum or difference of {listing(names)}. {LEAK_CURE}", names[0]
         )
 
 
@@ -61,7 +117,7 @@ def _determines(values: Array, y: Array, uncommon: int, *, classifies: bool) -> 
         return False
     # A copy of a numeric target gives it away on the rows that it fills, however many it does not.
     present = ~np.isnan(values)
-    if present.sum() < min(0.9 * len(y), len(y) if classifies else MIN_ROWS) or not np.ptp(y[present]):
+    if present.sum() < min(0.9 * len(y), len(y) if classifies else MIN_LEAK_ROWS) or not np.ptp(y[present]):
         return False
     values, y = values[present], y[present]
     if classifies:  # sorted by the column, each class is one run
