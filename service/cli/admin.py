@@ -1,11 +1,10 @@
 """`keys`, `backup` and `restore`. They open the store itself, so they run beside the service, with no key."""
 
 import contextlib
-import enum
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -15,15 +14,10 @@ from modelkiln.service.cli.serving import DataDir, configured
 if TYPE_CHECKING:
     from modelkiln.models.store import Store
 
+Scope = Literal["predict", "train", "admin"]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 keys = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)
-
-
-class Scope(enum.StrEnum):
-    predict = "predict"
-    train = "train"
-    admin = "admin"
 
 
 @contextlib.contextmanager
@@ -60,7 +54,7 @@ def create(
 ) -> None:
     """Print a new key. Only its hash is kept. From the first key on, the service asks for one."""
     with open_store(data_dir, create=True) as store:
-        key, secret = store.keys.create(scope.value, name, rate)
+        key, secret = store.keys.create(scope, name, rate)
     _wait_for_servers()
     print(secret)
     terminal.note(f"Made the {key.scope} key {key.id}. It cannot be shown again.")

@@ -231,7 +231,7 @@ class ChunkedInput:
 
     def _cells(self, column: Input, array: Array) -> list[Any]:
         """Values that the server reads back as they are, whatever the training file's conventions."""
-        values = array.tolist()
+        values: list[Any] = array.tolist()
         if column.type == "boolean":
             return [None if value != value else bool(value) for value in values]
         if column.type == "datetime":

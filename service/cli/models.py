@@ -1,9 +1,8 @@
 """`modelkiln models`: a model's life after training."""
 
-import enum
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -21,19 +20,13 @@ VersionReference = Annotated[str, typer.Argument(help="The version, as name:3 or
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", help="The file to write.", show_default="NAME-VERSION.FORMAT")
 ]
+Format = Literal["onnx", "pickle"]
+SUFFIXES: dict[str, Format] = {".onnx": "onnx", ".pickle": "pickle", ".pkl": "pickle", ".joblib": "pickle"}
 SHOWN_INPUTS = 30
 MAIN_METRICS = ("log_loss", "balanced_accuracy", "rmse")
 REFITTED = "These figures come from before the model was fitted again on all rows."
 
 app = typer.Typer(cls=ListsByDefault, help="List, promote, roll back, export and delete models.")
-
-
-class Format(enum.StrEnum):
-    onnx = "onnx"
-    pickle = "pickle"
-
-
-SUFFIXES = {".onnx": Format.onnx} | dict.fromkeys((".pickle", ".pkl", ".joblib"), Format.pickle)
 
 
 @app.command("list")
@@ -157,12 +150,12 @@ def export(
         named = SUFFIXES.get(output.suffix.lower()) if output else None
         if format and named and format != named:
             raise ValueError(f"{output} would hold the {format} file. Change its ending, or --format.")
-        format, version = format or named or Format.onnx, client.version(model)
+        format, version = format or named or "onnx", client.version(model)
         output = output or _default_file(version, format)
         if streams.is_terminal(output):
             raise ValueError("The file is not for a terminal. Name an --output, or redirect it.")
         with streams.written(output) as file:
-            file.write(client.export(_reference(version), format.value))
+            file.write(client.export(_reference(version), format))
     if output != streams.STANDARD:
         terminal.print_outcome(f"Wrote {_reference(version)} to {output}.", {"file": str(output)}, as_json)
 

@@ -159,12 +159,12 @@ def import_model(
         if is_onnx and rows:
             fail("--rows checks a pickle's conversion, and this file is ONNX already.", Exit.USAGE)
         onnx = path if is_onnx else _convert(path, rows, Path(folder))
-        version = client.import_model(model, onnx, promote=promote.value if promote else None)
+        version = client.import_model(model, onnx, promote=promote)
     promotion = version["promotion"]
     state = "is live" if promotion["promoted"] else "is not live"
     sentence = f"{version['model']}:{version['version']} {state}. {promotion['reason']}"
     terminal.print_outcome(sentence, version, as_json)
-    if not promotion["promoted"] and promote != Promote.never:
+    if not promotion["promoted"] and promote != "never":
         raise typer.Exit(Exit.HELD_BACK)
 
 

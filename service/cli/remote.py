@@ -4,7 +4,7 @@ import contextlib
 import enum
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
 import typer
 
@@ -30,14 +30,7 @@ Key = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the API's JSON.", rich_help_panel=SERVER)]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
-
-
-class Promote(enum.StrEnum):
-    unless_worse = "unless_worse"
-    if_compatible = "if_compatible"
-    if_better = "if_better"
-    always = "always"
-    never = "never"
+Promote = Literal["unless_worse", "if_compatible", "if_better", "always", "never"]
 
 
 class Exit(enum.IntEnum):

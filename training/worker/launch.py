@@ -4,9 +4,8 @@ import contextlib
 import logging
 import time
 from collections.abc import Iterator
-from typing import Any
 
-from dbos import DBOS, DBOSPortableJSONSerializer
+from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
 from dbos import error as dbos_errors
 from filelock import FileLock
 from sqlalchemy import Connection, event
@@ -33,18 +32,16 @@ POLL_SECONDS = 0.2
 def launch_dbos(database: Database, settings: Settings, worker_id: str, *, cuda: bool) -> None:
     """Start taking workflows from the queues, and resume those that this worker left unfinished."""
     logging.getLogger("dbos").addFilter(_worth_logging)
-    DBOS(
-        config={
-            "name": "modelkiln",
-            **_database_config(settings),
-            "use_listen_notify": False,
-            "application_version": WORKFLOW_VERSION,
-            "executor_id": worker_id,
-            "serializer": DBOSPortableJSONSerializer(),
-            "enable_otlp": False,
-            "log_level": "WARNING",
-        }
-    )
+    config: DBOSConfig = {
+        "name": "modelkiln",
+        "use_listen_notify": False,
+        "application_version": WORKFLOW_VERSION,
+        "executor_id": worker_id,
+        "serializer": DBOSPortableJSONSerializer(),
+        "enable_otlp": False,
+        "log_level": "WARNING",
+    }
+    DBOS(config=config | _database_config(settings))
     DBOS.listen_queues(queue_names(cuda=cuda))
     with _launch_lock(database, settings):
         try:
@@ -64,7 +61,7 @@ def _worth_logging(record: logging.LogRecord) -> bool:
     return not record.getMessage().startswith("DBOS failed to launch")
 
 
-def _database_config(settings: Settings) -> dict[str, Any]:
+def _database_config(settings: Settings) -> DBOSConfig:
     """Return the entries of DBOS's configuration that say how to reach the queue."""
     if url := postgresql_url(settings):
         if not url.database:

@@ -62,25 +62,21 @@ class MemoryBudget:
             self._fits[job_id] = process
             fits = self._fits.copy()
         younger = list(fits)[1:]
-        resident = {job: _resident(fit) for job, fit in fits.items()}
+        resident = {job: _bytes(fit) for job, fit in fits.items()}
         if job_id not in younger or sum(resident.values()) <= self._budget:
             return
         # The resident sizes are quick to read, but each counts the libraries that all fits share.
-        private = {job: _private(fit) for job, fit in fits.items()}
+        private = {job: _bytes(fit, private=True) for job, fit in fits.items()}
         shared = resident[job_id] - private[job_id]
         if shared + sum(private.values()) > self._budget and job_id == max(younger, key=private.__getitem__):
             raise Preempted
 
 
-def _resident(process: psutil.Process | None) -> int:
+def _bytes(process: psutil.Process | None, *, private: bool = False) -> int:
+    """A fit's resident memory, or only the part that it shares with no other. 0 if it is not running."""
     with contextlib.suppress(psutil.NoSuchProcess):
-        return int(process.memory_info().rss) if process else 0
-    return 0
-
-
-def _private(process: psutil.Process | None) -> int:
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return int(process.memory_full_info().uss) if process else 0
+        if process:
+            return int(process.memory_full_info().uss if private else process.memory_info().rss)
     return 0
 
 
