@@ -18,7 +18,7 @@ from modelkiln.models.store.blobs import Blobs
 from modelkiln.models.store.database import Database, postgresql_url, sqlite_url
 from modelkiln.models.store.folder import SQLITE_FILE, Reserve, Scratch, prepare_data_folder
 from modelkiln.models.store.records.datasets import Datasets
-from modelkiln.models.store.records.jobs import Claim, Jobs, end_job, scrub_jobs_of_dataset
+from modelkiln.models.store.records.jobs import Claim, Jobs, end_job, scrub_jobs
 from modelkiln.models.store.records.keys import Keys
 from modelkiln.models.store.records.registry import Files, Registry, Version, get_version
 from modelkiln.models.store.records.registry_changes import RegistryChanges, add_version
@@ -44,17 +44,16 @@ class Store:
 
     def __init__(self, settings: Settings) -> None:
         data_dir = prepare_data_folder(settings)
+        locks = data_dir / "locks"
         if url := postgresql_url(settings):
-            self.database = Database(url, data_dir / "locks")
+            self.database = Database(url, locks)
         else:
             file = data_dir / SQLITE_FILE
-            self.database = Database(
-                sqlite_url(file), data_dir / "locks", Reserve(data_dir / "reserve", file)
-            )
+            self.database = Database(sqlite_url(file), locks, Reserve(data_dir / "reserve", file))
         with self.database.read() as connection:
             self.blobs = Blobs(settings, connection.execute(select(tables.store_mark)).scalar_one())
         self.scratch = Scratch(data_dir)
-        self.datasets = Datasets(self.database, self.blobs, scrub_jobs_of_dataset)
+        self.datasets = Datasets(self.database, self.blobs, scrub_jobs)
         self.jobs = Jobs(self.database, self.blobs, settings.max_queued_jobs)
         self.registry = Registry(self.database)
         self.changes = RegistryChanges(self.database, self.blobs)

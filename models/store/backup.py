@@ -22,17 +22,8 @@ from modelkiln.models.store.blobs import DAMAGED, sha256_of
 from modelkiln.models.store.database import Database, sqlite_url
 from modelkiln.models.store.folder import PRIVATE_FILE, SQLITE_FILE
 
-# In the order of their foreign keys. Heartbeats and the mark belong to one installation.
-KEPT = (
-    tables.datasets,
-    tables.jobs,
-    tables.models,
-    tables.versions,
-    tables.aliases,
-    tables.traffic,
-    tables.keys,
-    tables.audit,
-)
+NOT_COPIED = tables.workers, tables.store_mark, tables.registry_revision  # they belong to one installation
+KEPT = [table for table in tables.metadata.sorted_tables if table not in NOT_COPIED]
 
 
 @contextlib.contextmanager

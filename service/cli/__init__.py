@@ -3,6 +3,7 @@
 import typer
 
 from modelkiln.service.cli import admin, datasets, inference, jobs, models, postman, publish, serving
+from modelkiln.service.cli.remote import remote_command
 
 app = typer.Typer(
     help="A file in, a served model out. Settings also come from MODELKILN_* variables.",
@@ -13,8 +14,8 @@ app = typer.Typer(
 for command in serving.serve, serving.demo, serving.worker, admin.backup, admin.restore:
     app.command(rich_help_panel="Run the service")(command)
 for call in publish.train, inference.predict, inference.project, inference.sample, postman.postman:
-    app.command()(call)
-app.command("import")(publish.import_model)
+    remote_command(app)(call)
+remote_command(app, "import")(publish.import_model)
 app.add_typer(admin.keys, name="keys", rich_help_panel="Run the service")
 app.add_typer(models.app, name="models")
 app.add_typer(jobs.app, name="jobs")

@@ -8,9 +8,10 @@ import typer
 
 from modelkiln.service.cli import streams, terminal
 from modelkiln.service.cli.options import Limit, ListsByDefault, with_read_options
-from modelkiln.service.cli.remote import AsJson, Key, Url, Yes, confirm, connected
+from modelkiln.service.cli.remote import AsJson, Yes, confirm, remote_command
 
 if TYPE_CHECKING:
+    from modelkiln.client import Client
     from modelkiln.client.shapes import Dataset
 
 _COLUMNS_SHOWN = 8
@@ -19,52 +20,46 @@ IdOrName = Annotated[str, typer.Argument(help="The dataset's id or name.")]
 app = typer.Typer(cls=ListsByDefault, help="List, upload and delete stored datasets.")
 
 
-@app.command("list")
-def list_datasets(limit: Limit = 20, url: Url = None, key: Key = None, as_json: AsJson = False) -> None:
+@remote_command(app, "list")
+def list_datasets(client: "Client", limit: Limit = 20, as_json: AsJson = False) -> None:
     """List the latest datasets."""
-    with connected(url, key) as client:
-        terminal.print_items(
-            islice(client.datasets(), limit),
-            as_json,
-            lambda dataset: (
-                {field: dataset[field] for field in ("id", "name", "kind", "rows")}
-                | {"created": terminal.local_time(dataset["created_at"])}
-            ),
-        )
+    terminal.print_items(
+        islice(client.datasets(), limit),
+        as_json,
+        lambda dataset: (
+            {field: dataset[field] for field in ("id", "name", "kind", "rows")}
+            | {"created": terminal.local_time(dataset["created_at"])}
+        ),
+    )
 
 
-@app.command()
+@remote_command(app)
 @with_read_options
 def upload(
+    client: "Client",
     reading: dict[str, Any],
     file: Annotated[Path, typer.Argument(help="A table, arrays or a zip of pictures.")],
     name: Annotated[str | None, typer.Option(help="A name to use in place of the id.")] = None,
     labels: Annotated[Path | None, typer.Option(help="The second file of an IDX pair.")] = None,
-    url: Url = None,
-    key: Key = None,
     as_json: AsJson = False,
 ) -> None:
     """Store a file, and show how it was read."""
-    with connected(url, key) as client, streams.on_disk([file, labels] if labels else [file]) as paths:
+    with streams.on_disk([file, labels] if labels else [file]) as paths:
         _print_dataset(client.upload(*paths, name=name, **reading), as_json)
 
 
-@app.command()
-def show(dataset: IdOrName, url: Url = None, key: Key = None, as_json: AsJson = False) -> None:
+@remote_command(app)
+def show(client: "Client", dataset: IdOrName, as_json: AsJson = False) -> None:
     """Show a dataset's columns."""
-    with connected(url, key) as client:
-        _print_dataset(client.dataset(dataset), as_json)
+    _print_dataset(client.dataset(dataset), as_json)
 
 
-@app.command()
-def delete(
-    dataset: IdOrName, yes: Yes = False, url: Url = None, key: Key = None, as_json: AsJson = False
-) -> None:
+@remote_command(app)
+def delete(client: "Client", dataset: IdOrName, yes: Yes = False, as_json: AsJson = False) -> None:
     """Delete a dataset. The models that were trained on it stay."""
-    with connected(url, key) as client:
-        confirm(f"Delete the dataset {dataset}", yes)
-        client.delete_dataset(dataset)
-        terminal.print_outcome(f"Deleted {dataset}.", {"deleted": dataset}, as_json)
+    confirm(f"Delete the dataset {dataset}", yes)
+    client.delete_dataset(dataset)
+    terminal.print_outcome(f"Deleted {dataset}.", {"deleted": dataset}, as_json)
 
 
 def _print_dataset(dataset: "Dataset", as_json: bool) -> None:

@@ -12,7 +12,7 @@ import typer
 
 from modelkiln.service.cli import streams, terminal
 from modelkiln.service.cli.options import with_read_options, without_none
-from modelkiln.service.cli.remote import AsJson, Key, Url, connected
+from modelkiln.service.cli.remote import AsJson
 
 if TYPE_CHECKING:
     import httpx
@@ -36,6 +36,7 @@ ChunkRows = Annotated[
 
 @with_read_options
 def predict(
+    client: "Client",
     reading: dict[str, Any],
     files: Files,
     model: Model,
@@ -44,18 +45,16 @@ def predict(
     scores: Annotated[bool, typer.Option("--scores", help="Add the raw values.")] = False,
     coverage: Annotated[float | None, typer.Option(help="Add intervals or sets, such as for 0.9.")] = None,
     chunk_rows: ChunkRows = None,
-    url: Url = None,
-    key: Key = None,
     as_json: AsJson = False,
 ) -> None:
     """Score files of any length, in order."""
     options = without_none(keep=keep, scores=scores or None, coverage=coverage)
-    with connected(url, key) as client:
-        _run_on_files(client, "predict", model, files, reading, options, chunk_rows, output, as_json)
+    _run_on_files(client, "predict", model, files, reading, options, chunk_rows, output, as_json)
 
 
 @with_read_options
 def project(
+    client: "Client",
     reading: dict[str, Any],
     files: Files,
     model: Model,
@@ -63,35 +62,30 @@ def project(
     keep: Keep = None,
     reconstruct: Annotated[bool, typer.Option("--reconstruct", help="Add the rows as rebuilt.")] = False,
     chunk_rows: ChunkRows = None,
-    url: Url = None,
-    key: Key = None,
     as_json: AsJson = False,
 ) -> None:
     """Put the rows of files into a model's own coordinates."""
     options = without_none(keep=keep, reconstruct=reconstruct or None)
-    with connected(url, key) as client:
-        _run_on_files(client, "project", model, files, reading, options, chunk_rows, output, as_json)
+    _run_on_files(client, "project", model, files, reading, options, chunk_rows, output, as_json)
 
 
 def sample(
+    client: "Client",
     model: Model,
     n: Annotated[int, typer.Option("-n", "--n", min=1, help="How many to draw.")] = 1,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A .csv, .png or .json file.")] = None,
     label: Annotated[str | None, typer.Option(help="The class to draw, for a conditional model.")] = None,
     seed: Annotated[int | None, typer.Option(help="The same seed gives the same samples.")] = None,
-    url: Url = None,
-    key: Key = None,
     as_json: AsJson = False,
 ) -> None:
     """Draw new rows or images from a generative model."""
-    with connected(url, key) as client:
-        media = _media_type(output, as_json, {".png": PNG})
-        if media == CSV and streams.is_terminal(output) and client.version(model)["signature"].get("image"):
-            raise ValueError("This model draws images. Name a file for them, as in --output drawn.png.")
-        reply = client.ask("sample", model, accept=media, n=n, label=label, seed=seed)
-        if seed is None and media != JSON:
-            terminal.note(f"Drawn with --seed {reply.headers['modelkiln-seed']}.")
-        _write_answer(_content(reply, media), media, output)
+    media = _media_type(output, as_json, {".png": PNG})
+    if media == CSV and streams.is_terminal(output) and client.version(model)["signature"].get("image"):
+        raise ValueError("This model draws images. Name a file for them, as in --output drawn.png.")
+    reply = client.ask("sample", model, accept=media, n=n, label=label, seed=seed)
+    if seed is None and media != JSON:
+        terminal.note(f"Drawn with --seed {reply.headers['modelkiln-seed']}.")
+    _write_answer(_content(reply, media), media, output)
 
 
 def _media_type(output: Path | None, as_json: bool, others: dict[str, str]) -> str:

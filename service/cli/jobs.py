@@ -7,7 +7,7 @@ import typer
 
 from modelkiln.service.cli import terminal
 from modelkiln.service.cli.options import Limit, ListsByDefault
-from modelkiln.service.cli.remote import AsJson, Exit, Key, Url, connected, fail
+from modelkiln.service.cli.remote import AsJson, Exit, fail, remote_command
 
 if TYPE_CHECKING:
     from modelkiln.client import Client
@@ -19,49 +19,47 @@ SPLITS = ("train", "validation", "test", "baseline")
 app = typer.Typer(cls=ListsByDefault, help="List, follow, cancel and delete training jobs.")
 
 
-@app.command("list")
-def list_jobs(limit: Limit = 20, url: Url = None, key: Key = None, as_json: AsJson = False) -> None:
+@remote_command(app, "list")
+def list_jobs(client: "Client", limit: Limit = 20, as_json: AsJson = False) -> None:
     """List the latest jobs."""
-    with connected(url, key) as client:
-        terminal.print_items(
-            islice(client.jobs(), limit),
-            as_json,
-            lambda job: {
-                "id": job["id"],
-                "status": job["status"],
-                "model": _reference(job),
-                "algorithm": job["algorithm"],
-                "created": terminal.local_time(job["created_at"]),
-            },
-        )
+    terminal.print_items(
+        islice(client.jobs(), limit),
+        as_json,
+        lambda job: {
+            "id": job["id"],
+            "status": job["status"],
+            "model": _reference(job),
+            "algorithm": job["algorithm"],
+            "created": terminal.local_time(job["created_at"]),
+        },
+    )
 
 
-@app.command()
-def show(job: JobId, url: Url = None, key: Key = None, as_json: AsJson = False) -> None:
+@remote_command(app)
+def show(client: "Client", job: JobId, as_json: AsJson = False) -> None:
     """Show a job as it is now."""
-    with connected(url, key) as client:
-        print_job(client.job(job), as_json)
+    print_job(client.job(job), as_json)
 
 
-@app.command()
-def watch(job: JobId, url: Url = None, key: Key = None, as_json: AsJson = False) -> None:
+@remote_command(app)
+def watch(client: "Client", job: JobId, as_json: AsJson = False) -> None:
     """Follow a job to its end, as `train` does."""
-    with connected(url, key) as client:
-        follow(client, job, as_json)
+    follow(client, job, as_json)
 
 
-@app.command()
-def cancel(job: JobId, url: Url = None, key: Key = None, as_json: AsJson = False) -> None:
+@remote_command(app)
+def cancel(client: "Client", job: JobId, as_json: AsJson = False) -> None:
     """Stop a queued or running job. Nothing is published."""
-    with connected(url, key) as client:
-        print_job(client.cancel(job), as_json)
+    print_job(client.cancel(job), as_json)
 
 
-@app.command()
-def delete(job: JobId, url: Url = None, key: Key = None) -> None:
+@remote_command(app)
+def delete(
+    client: "Client",
+    job: JobId,
+) -> None:
     """Delete a job that has ended. The version that it published stays."""
-    with connected(url, key) as client:
-        client.delete_job(job)
+    client.delete_job(job)
 
 
 def follow(client: "Client", job_id: str, as_json: bool) -> "Job":

@@ -9,9 +9,10 @@ import typer
 from modelkiln.service.cli import streams, terminal
 from modelkiln.service.cli.jobs import print_metrics
 from modelkiln.service.cli.options import ListsByDefault, Reference
-from modelkiln.service.cli.remote import AsJson, Key, Url, Yes, confirm, connected
+from modelkiln.service.cli.remote import AsJson, Yes, confirm, remote_command
 
 if TYPE_CHECKING:
+    from modelkiln.client import Client
     from modelkiln.client.shapes import Model, Version
 
 Name = Annotated[str, typer.Argument(help="The model's name.")]
@@ -29,47 +30,44 @@ REFITTED = "These figures come from before the model was fitted again on all row
 app = typer.Typer(cls=ListsByDefault, help="List, promote, roll back, export and delete models.")
 
 
-@app.command("list")
-def list_models(url: Url = None, key: Key = None, as_json: AsJson = False) -> None:
+@remote_command(app, "list")
+def list_models(client: "Client", as_json: AsJson = False) -> None:
     """List the models."""
-    with connected(url, key) as client:
-        terminal.print_items(
-            client.models(),
-            as_json,
-            lambda model: {
-                "name": model["name"],
-                "versions": len(model["versions"]),
-                "aliases": _aliases(model),
-            },
-        )
+    terminal.print_items(
+        client.models(),
+        as_json,
+        lambda model: {
+            "name": model["name"],
+            "versions": len(model["versions"]),
+            "aliases": _aliases(model),
+        },
+    )
 
 
-@app.command()
-def versions(name: Name, url: Url = None, key: Key = None, as_json: AsJson = False) -> None:
+@remote_command(app)
+def versions(client: "Client", name: Name, as_json: AsJson = False) -> None:
     """List a model's versions, newest first."""
-    with connected(url, key) as client:
-        aliases = client.model(name)["aliases"]
-        terminal.print_items(
-            client.versions(name),
-            as_json,
-            lambda version: {
-                "version": version["version"],
-                "aliases": ", ".join(alias for alias, at in aliases.items() if at == version["version"]),
-                "algorithm": version["algorithm"],
-                "test": _main_metrics(version),
-                "warnings": ", ".join(
-                    dict.fromkeys(each["code"] for each in version["warnings"] if each["level"] == "serious")
-                ),
-                "created": terminal.local_time(version["created_at"]),
-            },
-        )
+    aliases = client.model(name)["aliases"]
+    terminal.print_items(
+        client.versions(name),
+        as_json,
+        lambda version: {
+            "version": version["version"],
+            "aliases": ", ".join(alias for alias, at in aliases.items() if at == version["version"]),
+            "algorithm": version["algorithm"],
+            "test": _main_metrics(version),
+            "warnings": ", ".join(
+                dict.fromkeys(each["code"] for each in version["warnings"] if each["level"] == "serious")
+            ),
+            "created": terminal.local_time(version["created_at"]),
+        },
+    )
 
 
-@app.command()
-def show(model: Reference, url: Url = None, key: Key = None, as_json: AsJson = False) -> None:
+@remote_command(app)
+def show(client: "Client", model: Reference, as_json: AsJson = False) -> None:
     """Show what a version takes and how well it did."""
-    with connected(url, key) as client:
-        version = client.version(model)
+    version = client.version(model)
     if as_json:
         terminal.print_json(version)
         return
@@ -101,82 +99,77 @@ def show(model: Reference, url: Url = None, key: Key = None, as_json: AsJson = F
         terminal.say(REFITTED)
 
 
-@app.command()
-def promote(model: VersionReference, url: Url = None, key: Key = None, as_json: AsJson = False) -> None:
+@remote_command(app)
+def promote(client: "Client", model: VersionReference, as_json: AsJson = False) -> None:
     """Make a version live."""
-    alias(model, "live", url, key, as_json)
+    _set_alias(client, model, "live", as_json)
 
 
-@app.command()
-def alias(
-    model: VersionReference, alias: Alias, url: Url = None, key: Key = None, as_json: AsJson = False
-) -> None:
+@remote_command(app)
+def alias(client: "Client", model: VersionReference, alias: Alias, as_json: AsJson = False) -> None:
     """Point an alias at a version."""
-    with connected(url, key) as client:
-        if not re.search("[:@]", model):
-            raise ValueError(f"Say which version, as in {model}:3. `modelkiln models versions` lists them.")
-        version = client.version(model)
-        _print_model(client.set_alias(version["model"], alias, version["version"]), as_json)
+    _set_alias(client, model, alias, as_json)
 
 
-@app.command()
-def unalias(name: Name, alias: Alias, url: Url = None, key: Key = None, as_json: AsJson = False) -> None:
+def _set_alias(client: "Client", model: str, alias: str, as_json: bool) -> None:
+    if not re.search("[:@]", model):
+        raise ValueError(f"Say which version, as in {model}:3. `modelkiln models versions` lists them.")
+    version = client.version(model)
+    _print_model(client.set_alias(version["model"], alias, version["version"]), as_json)
+
+
+@remote_command(app)
+def unalias(client: "Client", name: Name, alias: Alias, as_json: AsJson = False) -> None:
     """Remove an alias."""
-    with connected(url, key) as client:
-        client.delete_alias(name, alias)
-        _print_model(client.model(name), as_json)
+    client.delete_alias(name, alias)
+    _print_model(client.model(name), as_json)
 
 
-@app.command()
-def rollback(name: Name, url: Url = None, key: Key = None, as_json: AsJson = False) -> None:
+@remote_command(app)
+def rollback(client: "Client", name: Name, as_json: AsJson = False) -> None:
     """Move `live` back to where it last pointed."""
-    with connected(url, key) as client:
-        _print_model(client.rollback(name), as_json)
+    _print_model(client.rollback(name), as_json)
 
 
-@app.command()
+@remote_command(app)
 def export(
+    client: "Client",
     model: Reference,
     output: Output = None,
     format: Annotated[
         Format | None, typer.Option(help="By default that of --output's ending, or else onnx.")
     ] = None,
-    url: Url = None,
-    key: Key = None,
     as_json: AsJson = False,
 ) -> None:
     """Download a version as one file."""
-    with connected(url, key) as client:
-        named = SUFFIXES.get(output.suffix.lower()) if output else None
-        if format and named and format != named:
-            raise ValueError(f"{output} would hold the {format} file. Change its ending, or --format.")
-        format, version = format or named or "onnx", client.version(model)
-        output = output or _default_file(version, format)
-        if streams.is_terminal(output):
-            raise ValueError("The file is not for a terminal. Name an --output, or redirect it.")
-        with streams.written(output) as file:
-            file.write(client.export(_reference(version), format))
+    named = SUFFIXES.get(output.suffix.lower()) if output else None
+    if format and named and format != named:
+        raise ValueError(f"{output} would hold the {format} file. Change its ending, or --format.")
+    format, version = format or named or "onnx", client.version(model)
+    output = output or _default_file(version, format)
+    if streams.is_terminal(output):
+        raise ValueError("The file is not for a terminal. Name an --output, or redirect it.")
+    with streams.written(output) as file:
+        file.write(client.export(_reference(version), format))
     if output != streams.STANDARD:
         terminal.print_outcome(f"Wrote {_reference(version)} to {output}.", {"file": str(output)}, as_json)
 
 
-@app.command()
-def report(model: Reference, output: Output = None, url: Url = None, key: Key = None) -> None:
+@remote_command(app)
+def report(client: "Client", model: Reference, output: Output = None) -> None:
     """Write a version's report, one HTML page."""
-    with connected(url, key) as client:
-        version = client.version(model)
-        output = output or _default_file(version, "html")
-        with streams.written(output) as file:
-            file.write(client.report(_reference(version)).encode())
+    version = client.version(model)
+    output = output or _default_file(version, "html")
+    with streams.written(output) as file:
+        file.write(client.report(_reference(version)).encode())
     if output != streams.STANDARD:
         print(f"Wrote the report of {_reference(version)} to {output}.")
 
 
-@app.command()
-def drift(model: Reference, url: Url = None, key: Key = None, as_json: AsJson = False) -> None:
+@remote_command(app)
+def drift(client: "Client", model: Reference, as_json: AsJson = False) -> None:
     """Compare a version's recent traffic with its training rows."""
-    with connected(url, key) as client:
-        found = client.drift(model)
+    found = client.drift(model)
     if as_json:
         terminal.print_json(found)
         return
@@ -185,24 +178,22 @@ def drift(model: Reference, url: Url = None, key: Key = None, as_json: AsJson = 
     terminal.say(found["summary"])
 
 
-@app.command()
+@remote_command(app)
 def delete(
+    client: "Client",
     model: Annotated[str, typer.Argument(help="name for the whole model, or name:3 for one version.")],
     yes: Yes = False,
-    url: Url = None,
-    key: Key = None,
     as_json: AsJson = False,
 ) -> None:
     """Delete a model, or one of its versions."""
-    with connected(url, key) as client:
-        if re.search("[:@]", model):
-            version = client.version(model)
-            confirm(f"Delete {_reference(version)}", yes)
-            client.delete_version(version["model"], version["version"])
-        else:
-            confirm(f"Delete {model} and its {len(client.model(model)['versions'])} version(s)", yes)
-            client.delete_model(model)
-        terminal.print_outcome(f"Deleted {model}.", {"deleted": model}, as_json)
+    if re.search("[:@]", model):
+        version = client.version(model)
+        confirm(f"Delete {_reference(version)}", yes)
+        client.delete_version(version["model"], version["version"])
+    else:
+        confirm(f"Delete {model} and its {len(client.model(model)['versions'])} version(s)", yes)
+        client.delete_model(model)
+    terminal.print_outcome(f"Deleted {model}.", {"deleted": model}, as_json)
 
 
 def _reference(version: "Version") -> str:

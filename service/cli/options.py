@@ -1,15 +1,17 @@
 """Options that several commands take, and their text as the API's values."""
 
+import contextlib
 import functools
 import inspect
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
+Command = Callable[..., None]
 Reference = Annotated[str, typer.Argument(help="name (its live version), name:3 or name@staging.")]
 Limit = Annotated[int, typer.Option(min=1, help="The most to list.")]
 
@@ -66,6 +68,7 @@ def parse_list(texts: list[str] | None, separator: str | None = ",") -> list[Any
 _reading = in_panel("How to read the file")
 
 
+@contextlib.contextmanager
 def _read_options(
     delimiter: Annotated[str | None, _reading("What separates cells: a character, tab or space.")] = None,
     quote: Annotated[str | None, _reading("The character around cells, or none.")] = None,
@@ -84,39 +87,32 @@ def _read_options(
     types: Annotated[
         list[str] | None, _reading("A column's type, as zip=category. May repeat.", "--type", "--types")
     ] = None,
-) -> dict[str, Any]:
+) -> Iterator[dict[str, Any]]:
+    options = dict(locals())
     placeholders = parse_list(missing, separator=None)  # a comma may be a decimal mark
-    return without_none(
-        delimiter=delimiter,
-        quote=quote,
-        decimal=decimal,
-        encoding=encoding,
-        header=header,
-        sheet=sheet,
-        day_first=day_first,
-        year_first=year_first,
-        latest_year=latest_year,
-        missing=placeholders and list(map(str, placeholders)),
-        types=parse_pairs(types, "--type", str),
-    )
+    options["missing"] = placeholders and list(map(str, placeholders))
+    options["types"] = parse_pairs(types, "--type", str)
+    yield without_none(**options)
 
 
-def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options that say how to read a file, and hand them to it as `reading`."""
-    own, added = inspect.signature(command).parameters, inspect.signature(_read_options).parameters
+def inject(command: Command, name: str, provider: Callable[..., Any]) -> Command:
+    """Fill a command's parameter from a context manager, whose own parameters become options."""
+    own, added = inspect.signature(command).parameters, inspect.signature(provider).parameters
 
     @functools.wraps(command)
-    def with_reading(**options: Any) -> None:
-        try:
-            reading = _read_options(**{name: options.pop(name) for name in added})
-        except ValueError as error:
-            raise typer.BadParameter(str(error)) from None
-        command(reading=reading, **options)
+    def wrapper(**options: Any) -> None:
+        with provider(**{option: options.pop(option) for option in added}) as value:
+            command(**{name: value}, **options)
 
-    parameters = [parameter for name, parameter in (own | added).items() if name != "reading"]
-    with_reading.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_reading.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_reading
+    parameters = [parameter for parameter in (own | added).values() if parameter.name != name]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
+
+
+def with_read_options(command: Command) -> Command:
+    """Give a command the options that say how to read a file, as its `reading`."""
+    return inject(command, "reading", _read_options)
 
 
 class ListsByDefault(TyperGroup):

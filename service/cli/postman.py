@@ -4,12 +4,14 @@ import csv
 import io
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from modelkiln.service.cli import streams
-from modelkiln.service.cli.remote import Key, Url, connected
+
+if TYPE_CHECKING:
+    from modelkiln.client import Client
 
 Json = dict[str, Any]
 
@@ -22,15 +24,13 @@ VARIABLE_OF = {"name": "model", "reference": "model", "number": "version"}
 
 
 def postman(
+    client: "Client",
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The file to write.")] = None,
-    url: Url = None,
-    key: Key = None,
 ) -> None:
     """Write a Postman collection of the service's API."""
-    with connected(url, key) as client:
-        collection = Collection(client.openapi()).build(client.url)
-        with streams.written(output) as file:
-            file.write(json.dumps(collection, indent=2).encode() + b"\n")
+    collection = Collection(client.openapi()).build(client.url)
+    with streams.written(output) as file:
+        file.write(json.dumps(collection, indent=2).encode() + b"\n")
 
 
 class Collection:

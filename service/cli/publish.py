@@ -5,7 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,8 +19,11 @@ from modelkiln.service.cli.options import (
     with_read_options,
     without_none,
 )
-from modelkiln.service.cli.remote import AsJson, Exit, Key, Promote, Url, connected, fail
+from modelkiln.service.cli.remote import AsJson, Exit, Promote, fail
 from modelkiln.service.processes.programs import training_program
+
+if TYPE_CHECKING:
+    from modelkiln.client import Client
 
 ONNX_START = b"\x08"  # the tag of a model's first field, which no pickle starts with
 _data, _choosing, _publishing = in_panel("Data"), in_panel("Choosing"), in_panel("Publishing")
@@ -28,6 +31,7 @@ _data, _choosing, _publishing = in_panel("Data"), in_panel("Choosing"), in_panel
 
 @with_read_options
 def train(
+    client: "Client",
     reading: dict[str, Any],
     model: Annotated[str, typer.Option("--model", "-m", help="The name to publish under.")],
     file: Annotated[Path | None, typer.Argument(help="A table, arrays or a zip of pictures.")] = None,
@@ -68,8 +72,6 @@ def train(
     require_live: Annotated[bool, _publishing("Exit with 6 if it is held back.", "--require-live")] = False,
     wait: Annotated[bool, _publishing("Follow the job to its end.")] = True,
     idempotency_key: Annotated[str | None, _publishing("The same key gives the same job.")] = None,
-    url: Url = None,
-    key: Key = None,
     as_json: AsJson = False,
 ) -> None:
     """Train a model on a file, and publish it as a new version."""
@@ -77,7 +79,7 @@ def train(
         fail("Name the data once: a FILE, with its --labels if it has any, or a --dataset.", Exit.USAGE)
     if require_live and not wait:
         fail("--require-live needs the job's outcome, so leave out --no-wait.", Exit.USAGE)
-    with connected(url, key) as client, streams.on_disk([path for path in (file, labels) if path]) as paths:
+    with streams.on_disk([path for path in (file, labels) if path]) as paths:
         search = without_none(
             grid=parse_pairs(grid, "--grid", _parse_grid_values), folds=folds and parse_value(folds)
         )
@@ -132,6 +134,7 @@ def _parse_shape(text: str) -> list[int]:
 
 
 def import_model(
+    client: "Client",
     file: Annotated[Path, typer.Argument(help="An ONNX file, or a scikit-learn pickle or joblib file.")],
     model: Annotated[str, typer.Option("--model", "-m", help="The name to publish under.")],
     trust: Annotated[
@@ -142,12 +145,10 @@ def import_model(
         typer.Option(help="Rows on which to check a pickle's conversion.", exists=True, dir_okay=False),
     ] = None,
     promote: Annotated[Promote | None, typer.Option(help="When the version goes live.")] = None,
-    url: Url = None,
-    key: Key = None,
     as_json: AsJson = False,
 ) -> None:
     """Publish an ONNX file, or convert a scikit-learn pickle on this machine and publish that."""
-    with connected(url, key) as client, streams.on_disk([file]) as (path,), TemporaryDirectory() as folder:
+    with streams.on_disk([file]) as (path,), TemporaryDirectory() as folder:
         with path.open("rb") as start:
             is_onnx = start.read(1) == ONNX_START
         if not is_onnx and not trust:

@@ -3,12 +3,13 @@
 import contextlib
 import enum
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
 import typer
 
 from modelkiln.service.cli import terminal
+from modelkiln.service.cli.options import Command, inject
 
 if TYPE_CHECKING:
     from modelkiln.client import Client
@@ -55,7 +56,7 @@ def fail(message: str, code: Exit, faults: "list[Fault] | None" = None) -> NoRet
 
 
 @contextlib.contextmanager
-def connected(url: str | None, key: str | None) -> Iterator["Client"]:
+def _connected(url: Url = None, key: Key = None) -> Iterator["Client"]:
     """Open a client. A refusal or a user's mistake in the block ends the command with its message."""
     from modelkiln.client import Client, JobFailed, Refused, Unreachable
 
@@ -77,6 +78,11 @@ def connected(url: str | None, key: str | None) -> Iterator["Client"]:
         fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), Exit.USAGE)
     except ValueError as error:
         fail(str(error), Exit.USAGE)
+
+
+def remote_command(app: typer.Typer, name: str | None = None) -> Callable[[Command], Command]:
+    """Register a command that takes `--url` and `--key`, and gets the `client` that they make."""
+    return lambda command: app.command(name)(inject(command, "client", _connected))
 
 
 def confirm(action: str, yes: bool) -> None:

@@ -61,15 +61,7 @@ def serve(
     no_auth: Annotated[bool, typer.Option("--no-auth", help="Listen beyond loopback without keys.")] = False,
 ) -> None:
     """Run the service, with one training worker beside it."""
-    with configured(
-        host=host,
-        port=port,
-        data_dir=data_dir,
-        processes=processes,
-        worker=worker,
-        provider=provider,
-        no_auth=no_auth or None,
-    ) as settings:
+    with configured(**locals() | {"no_auth": no_auth or None}) as settings:
         from modelkiln.service.server import run as server
 
         server.serve(settings)

@@ -31,18 +31,25 @@ class DatasetFields(ReadOptions):
 BODIES = {"upload_dataset": Body(form=DatasetFields, files=UPLOAD_FILES)}
 
 
-async def receive_upload(request: Request, context: Context, folder: Path) -> Form:
+async def receive_form(request: Request, context: Context, folder: Path, *files: str, example: str) -> Form:
+    """Read a form, and put its files in the folder. `example` is a file's name for the error messages."""
     headers = dict(request.headers.raw)
+    media = bodies.media_type(headers)
+    if media != bodies.MULTIPART:
+        raise bodies.unsupported(media, f"Send the file as {bodies.MULTIPART}: curl -F file=@{example}.")
     body = bodies.chunks(request.receive, headers, context.settings, "max_upload_bytes")
-    return await read_form(body, headers, folder, *UPLOAD_FILES)
+    return await read_form(body, headers, folder, *files)
+
+
+def required_file(form: Form, example: str) -> Path:
+    if file := form.single_file("file"):
+        return file
+    raise Invalid(f"The form has no `file`. With curl, add -F file=@{example}.", code="invalid_request")
 
 
 async def decode_upload(form: Form, fields: ReadOptions, context: Context, to: Path) -> DatasetSummary:
     """Decode the form's file into a dataset file at `to`."""
-    file = form.single_file("file")
-    if file is None:
-        raise Invalid("The form has no `file`. With curl, add -F file=@data.csv.", code="invalid_request")
-    labels = form.single_file("labels")
+    file, labels = required_file(form, "data.csv"), form.single_file("labels")
     return await context.upload_pool.run(
         convert_file, file, labels, read_options(fields), context.settings, to
     )
@@ -51,11 +58,8 @@ async def decode_upload(form: Form, fields: ReadOptions, context: Context, to: P
 @router.post("", status_code=201)
 async def upload_dataset(request: Request, response: Response, context: Shared) -> StoredDataset:
     """Store a table or images. The format is told from the content, whatever the file's name."""
-    media = bodies.media_type(dict(request.headers.raw))
-    if media != bodies.MULTIPART:
-        raise bodies.unsupported(media, f"Send the file as {bodies.MULTIPART}: curl -F file=@data.csv.")
     with context.store.scratch.folder() as folder:
-        form = await receive_upload(request, context, folder)
+        form = await receive_form(request, context, folder, *UPLOAD_FILES, example="data.csv")
         fields = DatasetFields.parse(field_values(DatasetFields, form.fields))
         summary = await decode_upload(form, fields, context, folder / "dataset")
         stored = await asyncio.to_thread(context.store.datasets.add, folder / "dataset", summary, fields.name)

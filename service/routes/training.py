@@ -21,7 +21,7 @@ from modelkiln.service.http import openapi_examples as examples
 from modelkiln.service.http.forms import field_values
 from modelkiln.service.http.problems import Problem, problem_of
 from modelkiln.service.processes.dataset_upload import TrainFields, convert_json, convert_rows
-from modelkiln.service.routes.datasets import UPLOAD_FILES, decode_upload, receive_upload
+from modelkiln.service.routes.datasets import UPLOAD_FILES, decode_upload, receive_form
 from modelkiln.service.routes.jobs import Wait, await_job
 from modelkiln.service.routes.openapi import Body
 
@@ -81,7 +81,7 @@ async def _receive(request: Request, context: Context, to: Path) -> tuple[TrainF
             media,
             f"Send {bodies.JSON}, as `curl --json` does, or a file as {bodies.MULTIPART}, as `curl -F` does.",
         )
-    form = await receive_upload(request, context, to.parent)
+    form = await receive_form(request, context, to.parent, *UPLOAD_FILES, example="data.csv")
     fields = TrainFields.parse(field_values(TrainFields, form.fields))
     fields.entry()  # a wrong parameter is refused before a large file is decoded
     if not form.files:

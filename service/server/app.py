@@ -27,7 +27,6 @@ from modelkiln.service.http.tracing import Trace
 from modelkiln.service.routes import (
     console,
     datasets,
-    imports,
     inference,
     jobs,
     lifecycle,
@@ -122,7 +121,7 @@ def create_api(settings: Settings, sockets: Path | None) -> FastAPI:
     known_query = [Depends(_refuse_unknown_query)]
     api.include_router(training.router, dependencies=known_query)
     api.include_router(inference.router)
-    for module in jobs, datasets, models, lifecycle, imports:
+    for module in jobs, datasets, models, lifecycle:
         api.include_router(module.router, dependencies=known_query)
     for router in protocols.v2_router, protocols.mlflow_router, operations.router, console.router:
         api.include_router(router)
@@ -132,7 +131,6 @@ def create_api(settings: Settings, sockets: Path | None) -> FastAPI:
         training.BODIES
         | datasets.BODIES
         | lifecycle.BODIES
-        | imports.BODIES
         | protocols.BODIES
         | {str(name): body for name, body in inference.BODIES.items()}
     )

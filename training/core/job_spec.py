@@ -11,8 +11,9 @@ from modelkiln.models.jobs.plan import Plan
 from modelkiln.models.jobs.recipe import Recipe
 from modelkiln.models.monitoring.metrics import METRICS, Metric
 
-ONNX_FILE, PICKLE_FILE, OUTCOME_FILE = "model.onnx", "model.pickle", "outcome.json"
-SEEN_FILE, REPORT_DATA_FILE = "seen.npy", "evidence.npz"
+ARTIFACT_FILES = "model.onnx", "model.pickle", "seen.npy", "report_data.npz"
+"""In the order in which `Store.publish` takes them."""
+OUTCOME_FILE = "outcome.json"
 
 
 class LocalDataset(BaseModel):

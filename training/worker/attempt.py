@@ -25,11 +25,8 @@ from modelkiln.models.store.blobs import DAMAGED, sha256_of
 from modelkiln.models.store.outage import Outage, retry_on_outage
 from modelkiln.models.store.records.jobs import Claim
 from modelkiln.training.core.job_spec import (
-    ONNX_FILE,
+    ARTIFACT_FILES,
     OUTCOME_FILE,
-    PICKLE_FILE,
-    REPORT_DATA_FILE,
-    SEEN_FILE,
     JobSpec,
     LiveVersion,
     LocalDataset,
@@ -103,7 +100,7 @@ class Attempt:
             def publish() -> None:
                 assert outcome.manifest is not None
                 store.check()  # else each try would leave its files behind
-                files = [folder / name for name in (ONNX_FILE, PICKLE_FILE, SEEN_FILE, REPORT_DATA_FILE)]
+                files = [folder / name for name in ARTIFACT_FILES]
                 store.publish(claim, outcome.manifest, files, outcome.comparison, **details)
 
             self._retry(publish)

@@ -17,15 +17,7 @@ from modelkiln.models.common.errors import Invalid, KilnError, Unavailable
 from modelkiln.models.common.watchdog import become_background_child
 from modelkiln.models.jobs.job import JobError
 from modelkiln.models.store.outage import retry_on_outage
-from modelkiln.training.core.job_spec import (
-    ONNX_FILE,
-    OUTCOME_FILE,
-    PICKLE_FILE,
-    REPORT_DATA_FILE,
-    SEEN_FILE,
-    JobSpec,
-    Outcome,
-)
+from modelkiln.training.core.job_spec import ARTIFACT_FILES, OUTCOME_FILE, JobSpec, Outcome
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.fitting.devices import torch_backend
 from modelkiln.training.pipeline import library_versions, train_model
@@ -59,8 +51,8 @@ def run(pipe: Connection, spec_json: str) -> None:
         artifacts = train_model(spec, monitor)
         seen = io.BytesIO()
         np.save(seen, artifacts.seen)
-        files = {ONNX_FILE: artifacts.onnx, PICKLE_FILE: artifacts.pickle, SEEN_FILE: seen.getvalue()}
-        files[REPORT_DATA_FILE] = artifacts.report_data.packed()
+        contents = artifacts.onnx, artifacts.pickle, seen.getvalue(), artifacts.report_data.packed()
+        files = dict(zip(ARTIFACT_FILES, contents, strict=True))
         outcome.manifest, outcome.comparison = artifacts.manifest, artifacts.comparison
     except KilnError as error:
         outcome.error = JobError.of(error)

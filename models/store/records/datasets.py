@@ -39,10 +39,8 @@ def _find(connection: Connection, key: str) -> Row[Any]:
 
 
 class Datasets:
-    def __init__(
-        self, database: Database, blobs: Blobs, scrub_jobs: Callable[[Connection, str], None]
-    ) -> None:
-        """`scrub_jobs` removes from jobs what they quote of the dataset with that blob."""
+    def __init__(self, database: Database, blobs: Blobs, scrub_jobs: Callable[..., None]) -> None:
+        """`scrub_jobs` is that of `records.jobs`, which imports this module."""
         self._database, self._blobs, self._scrub_jobs = database, blobs, scrub_jobs
 
     def add(self, file: Path, summary: DatasetSummary, name: str | None) -> StoredDataset:
@@ -71,6 +69,6 @@ class Datasets:
             if job_id := connection.scalar(select(jobs.c.id).where(jobs.c.status.in_(UNFINISHED), needs_it)):
                 raise Conflict(f"The job {job_id} needs this dataset. Wait for it to end, or cancel it.")
             connection.execute(delete(datasets).where(datasets.c.id == row.id))
-            self._scrub_jobs(connection, row.blob)
+            self._scrub_jobs(connection, needs_it)
             record(connection, "delete_dataset", row.id)
         self._blobs.delete(row.blob)

@@ -127,15 +127,7 @@ def delete_jobs_of(connection: Connection, model: str) -> tuple[int, list[str]]:
     return connection.execute(delete(jobs).where(jobs.c.model == model)).rowcount, unused
 
 
-def scrub_jobs_of_version(connection: Connection, model: str, number: int) -> None:
-    _scrub(connection, (jobs.c.model == model) & (jobs.c.version == number))
-
-
-def scrub_jobs_of_dataset(connection: Connection, blob: str) -> None:
-    _scrub(connection, (jobs.c.dataset_blob == blob) | (jobs.c.test_blob == blob))
-
-
-def _scrub(connection: Connection, which: ColumnElement[bool]) -> None:
+def scrub_jobs(connection: Connection, which: ColumnElement[bool]) -> None:
     """Remove from ended jobs all that may quote their data, or was computed from it."""
     ended = select(jobs.c.id, jobs.c.error, jobs.c.promotion).where(which, jobs.c.status.not_in(UNFINISHED))
     for job_id, error, promotion in connection.execute(ended).all():

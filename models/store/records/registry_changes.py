@@ -11,7 +11,7 @@ from modelkiln.models.jobs.recipe import Promote
 from modelkiln.models.store.blobs import Blobs
 from modelkiln.models.store.database import Database
 from modelkiln.models.store.records.audit import record
-from modelkiln.models.store.records.jobs import delete_jobs_of, scrub_jobs_of_version
+from modelkiln.models.store.records.jobs import delete_jobs_of, scrub_jobs
 from modelkiln.models.store.records.registry import (
     Files,
     RegisteredModel,
@@ -19,7 +19,15 @@ from modelkiln.models.store.records.registry import (
     find_version,
     get_version,
 )
-from modelkiln.models.store.tables import VERSION_BLOBS, aliases, models, now, registry_revision, versions
+from modelkiln.models.store.tables import (
+    VERSION_BLOBS,
+    aliases,
+    jobs,
+    models,
+    now,
+    registry_revision,
+    versions,
+)
 
 
 def _bump_revision(connection: Connection) -> None:
@@ -157,7 +165,7 @@ class RegistryChanges:
                     code="version_in_use",
                 )
             unused = _delete_versions(connection, (versions.c.model == model) & (versions.c.number == number))
-            scrub_jobs_of_version(connection, model, number)
+            scrub_jobs(connection, (jobs.c.model == model) & (jobs.c.version == number))
             record(connection, "delete_version", f"{model}:{number}")
         self._blobs.delete(*unused)
 
