@@ -186,10 +186,8 @@ def test_each_fault_gets_its_own_warning(samples, code):
 
 
 def test_missing_numbers_are_learned_from_similar_rows_and_not_as_the_mean(monkeypatch):
-    rng, learned, fit = np.random.default_rng(0), [], trainer._train_adversarially
-    monkeypatch.setattr(
-        trainer, "_train_adversarially", lambda *given: learned.append(given[2]) or fit(*given)
-    )
+    rng, learned, fit = np.random.default_rng(0), [], trainer._fit
+    monkeypatch.setattr(trainer, "_fit", lambda *given: learned.append(given[2]) or fit(*given))
     side = rng.choice([-1.0, 1.0], 200)
     x = side[:, None] + rng.normal(scale=0.05, size=(200, 2))
     x[::2, 1] = np.nan

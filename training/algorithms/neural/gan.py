@@ -1,11 +1,12 @@
 """A generator trained against a discriminator (Goodfellow and others, 2014)."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
 import torch
+from sklearn.metrics import pairwise_distances_argmin
 from torch import Tensor
 from torch.nn.functional import softplus
 from torch.optim.swa_utils import update_bn
@@ -13,10 +14,9 @@ from torch.optim.swa_utils import update_bn
 from modelkiln.models.artifact.manifest import SAMPLE
 from modelkiln.models.catalog.networks import Gan
 from modelkiln.models.common.types import Array, Batch
-from modelkiln.training.algorithms.neural import torch_utils
+from modelkiln.training.algorithms.neural import gan_networks, torch_utils
 from modelkiln.training.algorithms.neural.gan_conditioning import Conditioning
-from modelkiln.training.algorithms.neural.gan_imputation import impute_from_neighbours
-from modelkiln.training.algorithms.neural.gan_networks import Discriminator, Generator, make_generator
+from modelkiln.training.algorithms.neural.gan_networks import Generator
 from modelkiln.training.algorithms.neural.sample_quality import assess_samples
 from modelkiln.training.core.contract import Fit, TrainingSet, diverged
 from modelkiln.training.features.scaling import Scaling
@@ -26,31 +26,28 @@ INSTANCE_NOISE, NOISE_ENDS = 0.5, 0.7  # its first deviation, and the share of t
 BETAS = (0.5, 0.999)
 MIN_RECORDS, MAX_STEPS_PER_RECORD = 20, 25
 CHUNK_ROWS, BATCH_NORM_ROWS = 64, 1024
-
-
-@dataclass
-class Schedule:
-    steps: int
-    batch_size: int
-    learning_rate: float
+MAX_DONORS = 1000
+JITTER = 0.01  # of a deviation: enough that rows which tie do not all get the same donor
 
 
 def train(params: Gan, data: TrainingSet) -> Fit:
     missing = data.features.missing
     if missing is not None and missing.any():
-        data = replace(data, x=impute_from_neighbours(data.x, missing, data.y, data.seed))
-    x, schedule = data.x, _schedule(params, data.x)
-    shift, scale = scaling = _scaling(x, data.features.one_hot)
+        data = replace(data, x=_impute(data.x, missing, data.y, data.seed))
+    x, one_hot = data.x, data.features.one_hot
+    shift, scale = scaling = _scaling(x, one_hot)
     rows = x - shift.astype(x.dtype)
     rows /= scale.astype(x.dtype)
     rows = rows.astype(np.float32, copy=False)
     conditioning = Conditioning(rows, data.y, len(data.classes), data.seed)
+    generator: Generator
     with torch_utils.seeded(data.seed, data.device):
-        generator = make_generator(params, rows, data.features.one_hot, conditioning)
-        discriminator = Discriminator(x.shape[1:], conditioning.width, params.width)
-        real = torch.from_numpy(rows)
-        generator = _train_adversarially(generator, discriminator, real, conditioning, data, schedule)
-    del rows, real
+        if x.ndim == 4:
+            generator = gan_networks.ImageGenerator(x.shape[1:], conditioning.width, params)
+        else:
+            generator = gan_networks.TableGenerator(rows, one_hot, conditioning.centres(rows), params)
+        generator, schedule = _fit(generator, params, torch.from_numpy(rows), conditioning, data)
+    del rows
 
     @torch.no_grad()
     def draw(noise: Array, labels: Array | None = None) -> Batch:
@@ -60,7 +57,7 @@ def train(params: Gan, data: TrainingSet) -> Fit:
         chunks = map(generator, codes.split(CHUNK_ROWS), conditions.split(CHUNK_ROWS))
         drawn = torch.cat(list(chunks)).numpy().astype(x.dtype)
         if not np.isfinite(drawn).all():
-            raise diverged(schedule.learning_rate)
+            raise diverged(params.learning_rate)
         return {SAMPLE: drawn * scale.astype(x.dtype) + shift.astype(x.dtype)}
 
     def build(graph: Graph, noise: Value, labels: Value | None = None) -> Tensors:
@@ -75,11 +72,34 @@ def train(params: Gan, data: TrainingSet) -> Fit:
         portable=torch_utils.portable(generator.layers)
         | {name: values.numpy() for name, values in generator.named_buffers(recurse=False)}
         | {"latent_dim": params.latent_dim, "bounds": conditioning.bounds, "shift": shift, "scale": scale},
-        details={**quality, "n_parameters": torch_utils.count_parameters(generator), **asdict(schedule)},
+        details={**quality, "n_parameters": torch_utils.count_parameters(generator), **schedule},
         noise=noise_width,
         tolerance=1e-3,
         allowed_flips=0 if x.ndim == 4 else 0.01,
     )
+
+
+def _impute(x: Array, missing: Array, y: Array, seed: int) -> Array:
+    """Return a copy with each gap filled from the nearest row that has a value, of its class if possible.
+
+    Preprocessing fills gaps with the mean, and a generator would draw that spike as if it were data. The
+    numbers are the first features, and `missing` is (rows, numbers).
+    """
+    random, filled = np.random.default_rng(seed), x.copy()
+    spread = np.ones(x.shape[1])
+    spread[: missing.shape[1]] = x[:, : missing.shape[1]].std(axis=0)
+    scaled = (x - x.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    for column in np.flatnonzero(missing.any(axis=0) & ~missing.all(axis=0)):
+        gaps, saved = missing[:, column], scaled[:, column].copy()
+        scaled[:, column] = JITTER * random.normal(size=len(x))
+        for label in np.unique(y[gaps]):
+            alike = ~gaps & (y == label)
+            donors = random.permutation(np.flatnonzero(alike if alike.any() else ~gaps))[:MAX_DONORS]
+            recipients = np.flatnonzero(gaps & (y == label))
+            nearest = pairwise_distances_argmin(scaled[recipients], scaled[donors])
+            filled[recipients, column] = x[donors[nearest], column]
+        scaled[:, column] = saved
+    return filled
 
 
 def _scaling(x: Array, one_hot: list[slice]) -> Scaling:
@@ -93,29 +113,21 @@ def _scaling(x: Array, one_hot: list[slice]) -> Scaling:
     return Scaling(shift, scale)
 
 
-def _schedule(params: Gan, x: Array) -> Schedule:
+def _fit(
+    generator: Generator, params: Gan, x: Tensor, conditioning: Conditioning, data: TrainingSet
+) -> tuple[Generator, dict[str, float]]:
+    """Train against a discriminator. Return the generator's moving average, on the CPU, and the schedule."""
     steps, batch_size = (4000, 256) if x.ndim == 2 else (1500, 64 if math.prod(x.shape[1:3]) <= 1024 else 32)
-    return Schedule(params.steps or steps, params.batch_size or batch_size, params.learning_rate)
-
-
-def _train_adversarially(
-    generator: Generator,
-    discriminator: Discriminator,
-    x: Tensor,
-    conditioning: Conditioning,
-    data: TrainingSet,
-    schedule: Schedule,
-) -> Generator:
-    """Train both networks in turn, and return the moving average of the generator, on the CPU."""
-    device, batch_size = data.device, schedule.batch_size
+    steps, batch_size, device = params.steps or steps, params.batch_size or batch_size, data.device
+    discriminator = gan_networks.Discriminator(tuple(x.shape[1:]), conditioning.width, params.width)
     min_noise = generator.min_noise.to(device)
     for network in generator, discriminator:
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     average = torch_utils.moving_average(generator)
-    generator_optimizer = torch_utils.adamw(generator, schedule.learning_rate, BETAS)
-    discriminator_optimizer = torch_utils.adamw(discriminator, schedule.learning_rate, BETAS)
+    generator_optimizer = torch_utils.adamw(generator, params.learning_rate, BETAS)
+    discriminator_optimizer = torch_utils.adamw(discriminator, params.learning_rate, BETAS)
     losses: list[tuple[float, float]] = []
-    steps_per_record = min(math.ceil(schedule.steps / MIN_RECORDS), MAX_STEPS_PER_RECORD)
+    steps_per_record = min(math.ceil(steps / MIN_RECORDS), MAX_STEPS_PER_RECORD)
 
     def record(step: int) -> None:
         loss, discriminator_loss = np.mean(losses, axis=0).tolist()
@@ -124,7 +136,7 @@ def _train_adversarially(
         )
         losses.clear()
 
-    for step, done in enumerate(torch_utils.paced(schedule.steps, data.monitor), start=1):
+    for step, done in enumerate(torch_utils.paced(steps, data.monitor), start=1):
         rows = torch.randint(len(x), [batch_size])
         real, conditions = x[rows].to(device), conditioning.of_rows(rows).to(device)
         fake = generator(torch.randn(batch_size, generator.noise_width, device=device), conditions)
@@ -141,16 +153,15 @@ def _train_adversarially(
         average.update_parameters(generator)
         losses.append((loss.item(), discriminator_loss.item()))
         if not math.isfinite(sum(losses[-1])):
-            raise diverged(schedule.learning_rate)
+            raise diverged(params.learning_rate)
         if step % steps_per_record == 0:
             record(step)
     if losses:
         record(step)
-    schedule.steps = step  # a time limit may have cut them short
 
     # The averaged weights need batch statistics of their own.
     averaged = cast(Generator, average.module.cpu())
     conditions = conditioning.of_rows(torch.randint(len(x), [BATCH_NORM_ROWS]))
     codes = averaged.code(torch.randn(BATCH_NORM_ROWS, averaged.noise_width), conditions)
     update_bn(codes.split(CHUNK_ROWS), averaged.layers)
-    return averaged
+    return averaged, {"steps": step, "batch_size": batch_size, "learning_rate": params.learning_rate}

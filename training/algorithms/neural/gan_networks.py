@@ -1,8 +1,8 @@
 """A GAN's two networks, for images and for tables. Both work on rows scaled to about ±1."""
 
 import math
-from abc import ABC, abstractmethod
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 import torch
@@ -11,15 +11,14 @@ from torch import Tensor, nn
 from modelkiln.models.catalog.networks import Gan
 from modelkiln.models.common.types import Array
 from modelkiln.training.algorithms.neural.export import channels_last, translate
-from modelkiln.training.algorithms.neural.gan_conditioning import Conditioning
 from modelkiln.training.graph import Graph, Value
 
 COARSEST_SIDE = 4
 SLOPE = 0.2
 
 
-class Generator(nn.Module, ABC):
-    """Maps standard normal noise and conditions to a row."""
+class Generator(nn.Module):
+    """Runs its layers on standard normal noise and conditions. A subclass makes a row of their outputs."""
 
     layers: nn.Sequential
     """They take the first `latent_dim` numbers of the noise, followed by the conditions."""
@@ -35,17 +34,11 @@ class Generator(nn.Module, ABC):
         return torch.cat([noise[:, : self.latent_dim], conditions], dim=1)
 
     def forward(self, noise: Tensor, conditions: Tensor) -> Tensor:
-        return self._finish(self.layers(self.code(noise, conditions)), noise, conditions)
+        return cast(Tensor, self.layers(self.code(noise, conditions)))
 
     def build(self, graph: Graph, noise: Value, conditions: Value) -> Value:
         code = graph.side_by_side([graph.columns(noise, list(range(self.latent_dim))), conditions])
-        return self._build_finish(graph, translate(graph, self.layers, code), noise, conditions)
-
-    @abstractmethod
-    def _finish(self, outputs: Tensor, noise: Tensor, conditions: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def _build_finish(self, graph: Graph, outputs: Value, noise: Value, conditions: Value) -> Value: ...
+        return translate(graph, self.layers, code)
 
 
 def _pyramid(height: int, width: int, channels: int) -> list[tuple[int, int, int]]:
@@ -65,12 +58,12 @@ def _kernel_size(height: int, width: int) -> tuple[int, int]:
 class ImageGenerator(Generator):
     """A DCGAN generator (Radford, Metz and Chintala, 2016), for images of any size."""
 
-    def __init__(self, shape: tuple[int, ...], latent_dim: int, n_conditions: int, channels: int) -> None:
-        super().__init__(latent_dim)
+    def __init__(self, shape: tuple[int, ...], n_conditions: int, params: Gan) -> None:
+        super().__init__(params.latent_dim)
         height, width, colours = shape
         self.min_noise = torch.zeros(1)
-        shapes = [*reversed(_pyramid(height, width, channels)), (colours, height, width)]
-        self.layers = nn.Sequential(nn.Linear(latent_dim + n_conditions, math.prod(shapes[0])))
+        shapes = [*reversed(_pyramid(height, width, params.width)), (colours, height, width)]
+        self.layers = nn.Sequential(nn.Linear(self.latent_dim + n_conditions, math.prod(shapes[0])))
         self.layers.append(nn.Unflatten(1, shapes[0]))
         # The convolutions work channels-last, and an activation whose gradient is laid out otherwise is slow.
         self.layers[-1].register_forward_hook(
@@ -81,11 +74,11 @@ class ImageGenerator(Generator):
             self.layers.extend([nn.BatchNorm2d(depth), nn.ReLU(inplace=True), double])
         self.layers.append(nn.Tanh())
 
-    def _finish(self, outputs: Tensor, noise: Tensor, conditions: Tensor) -> Tensor:
-        return outputs.permute(0, 2, 3, 1)
+    def forward(self, noise: Tensor, conditions: Tensor) -> Tensor:
+        return super().forward(noise, conditions).permute(0, 2, 3, 1)
 
-    def _build_finish(self, graph: Graph, outputs: Value, noise: Value, conditions: Value) -> Value:
-        return channels_last(graph, outputs)
+    def build(self, graph: Graph, noise: Value, conditions: Value) -> Value:
+        return channels_last(graph, super().build(graph, noise, conditions))
 
 
 class TableGenerator(Generator):
@@ -96,11 +89,9 @@ class TableGenerator(Generator):
 
     centres: Tensor
 
-    def __init__(
-        self, rows: Array, one_hot: list[slice], centres: Array, latent_dim: int, units: int
-    ) -> None:
-        super().__init__(latent_dim)
-        n_conditions, features = centres.shape
+    def __init__(self, rows: Array, one_hot: list[slice], centres: Array, params: Gan) -> None:
+        super().__init__(params.latent_dim)
+        (n_conditions, features), units = centres.shape, params.width
         self._sizes = [group.stop - group.start for group in one_hot]
         self._numbers = numbers = features - sum(self._sizes)
         self.noise_width += features - numbers
@@ -112,12 +103,11 @@ class TableGenerator(Generator):
             self.min_noise[i] *= float(np.median(steps)) if len(steps) else 1
         last = nn.Linear(units, features)
         last.bias.data[numbers:] = torch.from_numpy(np.log(rows[:, numbers:].mean(axis=0)) / 2)
-        self.layers = nn.Sequential(
-            nn.Linear(latent_dim + n_conditions, units), nn.ReLU(), nn.Linear(units, units), nn.ReLU(), last
-        )
+        first = nn.Linear(self.latent_dim + n_conditions, units)
+        self.layers = nn.Sequential(first, nn.ReLU(), nn.Linear(units, units), nn.ReLU(), last)
 
-    def _finish(self, outputs: Tensor, noise: Tensor, conditions: Tensor) -> Tensor:
-        outputs = outputs + conditions @ self.centres
+    def forward(self, noise: Tensor, conditions: Tensor) -> Tensor:
+        outputs = super().forward(noise, conditions) + conditions @ self.centres
         if not self._sizes:
             return outputs
         numbers, logits = outputs[:, : self._numbers], outputs[:, self._numbers :]
@@ -126,18 +116,13 @@ class TableGenerator(Generator):
             return torch.cat([numbers, logits], dim=1)
         return torch.cat([numbers, *map(_straight_through_argmax, logits.split(self._sizes, dim=1))], dim=1)
 
-    def _build_finish(self, graph: Graph, outputs: Value, noise: Value, conditions: Value) -> Value:
+    def build(self, graph: Graph, noise: Value, conditions: Value) -> Value:
+        outputs = super().build(graph, noise, conditions)
         rows: Value = graph.op.Gemm(conditions, graph.constant(self.centres.numpy(), np.float32), outputs)
         if self._sizes:
             jitter = graph.columns(noise, list(range(self.latent_dim, self.noise_width)))
             rows = graph.op.Add(rows, graph.op.Pad(jitter, graph.indexes([0, self._numbers, 0, 0])))
         return rows
-
-
-def make_generator(params: Gan, rows: Array, one_hot: list[slice], conditioning: Conditioning) -> Generator:
-    if rows.ndim == 4:
-        return ImageGenerator(rows.shape[1:], params.latent_dim, conditioning.width, params.width)
-    return TableGenerator(rows, one_hot, conditioning.centres(rows), params.latent_dim, params.width)
 
 
 def _straight_through_argmax(logits: Tensor) -> Tensor:

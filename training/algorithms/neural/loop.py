@@ -129,10 +129,14 @@ def fit_network(
             break
 
     network = stopping.best if stopping else network
+    # Batch normalisation's running averages trail the weights, badly so after few steps: measure afresh.
     if any(isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) for layer in network.modules()):
+        for layer in network.modules():
+            if isinstance(layer, nn.Dropout):
+                layer.p = 0
         sample = rows[torch.randperm(len(rows))[:SAMPLE_ROWS]]
         batches = sample.tensor_split(math.ceil(len(sample) / SAMPLE_BATCH))
-        _refresh_batch_norm(network, (prepare(x[batch]) for batch in batches), device)
+        update_bn((prepare(x[batch]) for batch in batches), network, torch.device(device))
     network.cpu().eval()
 
     # Adam's steps are bounded, so far too high a rate can wreck the weights and leave them finite.
@@ -142,11 +146,3 @@ def fit_network(
     if not objective.loss(outputs, targets[sample]) < DIVERGED_LOSS * baseline:
         raise diverged(schedule.learning_rate)
     return network
-
-
-def _refresh_batch_norm(network: nn.Module, batches: Iterator[Tensor], device: str) -> None:
-    """Measure batch normalisation's statistics afresh: its running averages trail the weights."""
-    for layer in network.modules():
-        if isinstance(layer, nn.Dropout):
-            layer.p = 0
-    update_bn(batches, network, torch.device(device))

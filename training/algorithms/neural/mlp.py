@@ -14,7 +14,7 @@ from modelkiln.models.common.types import Array, row_chunks
 from modelkiln.training.algorithms.neural.activations import ACTIVATIONS, hidden_steps
 from modelkiln.training.algorithms.neural.export import translate
 from modelkiln.training.algorithms.neural.loop import EarlyStopping, Schedule, fit_network
-from modelkiln.training.algorithms.neural.objectives import Objective, objective_of
+from modelkiln.training.algorithms.neural.objectives import objective_of
 from modelkiln.training.algorithms.neural.torch_utils import count_parameters, infer, seeded, threads_for
 from modelkiln.training.algorithms.shared.solving import warn_not_converged
 from modelkiln.training.core.contract import Fit, TrainingSet
@@ -40,8 +40,13 @@ def train(params: Mlp, data: TrainingSet) -> Fit:
             if stopping.last_improved == schedule.epochs:
                 warn_not_converged(data, "Its loss was still falling: raise `params.epochs`.")
             if validation_rows is not None and data.splitter.ordered and not data.monitor.out_of_time():
-                further = replace(schedule, epochs=stopping.best_epoch)
-                network = _continue_on_all_rows(network, x, objective, params, further, data)
+                # The validation rows are the newest, and say most about what comes next: learn them too.
+                further, rows = replace(schedule, epochs=stopping.best_epoch), torch.arange(len(x))
+                aside = replace(data, monitor=data.monitor.aside())  # the history stays that of validation
+                on_all = EarlyStopping(network, None, _patience(params, len(rows), schedule))
+                network = fit_network(network, x, rows, objective, further, aside, stopping=on_all)
+                if aside.monitor.was_cut_short:
+                    data.monitor.warn_of_time()
 
     def build(graph: Graph, x: Value) -> Tensors:
         return objective.build(graph, translate(graph, network, scaling.apply(graph, x)))
@@ -107,20 +112,3 @@ def _network(widths: list[int], params: Mlp) -> nn.Sequential:
         if params.dropout:
             network.append(nn.Dropout(params.dropout))
     return network.append(nn.Linear(widths[-2], widths[-1]))
-
-
-def _continue_on_all_rows(
-    network: nn.Sequential,
-    x: Tensor,
-    objective: Objective,
-    params: Mlp,
-    schedule: Schedule,
-    data: TrainingSet,
-) -> nn.Sequential:
-    """Train further, on the validation rows too: they are the newest, and say most about what comes next."""
-    unrecorded = replace(data, monitor=data.monitor.aside())  # the job's history stays that of the validation
-    rows, stopping = torch.arange(len(x)), EarlyStopping(network, None, _patience(params, len(x), schedule))
-    network = fit_network(network, x, rows, objective, schedule, unrecorded, stopping=stopping)
-    if unrecorded.monitor.was_cut_short:
-        data.monitor.warn_of_time()
-    return network
