@@ -1,15 +1,24 @@
-"""Logs as one JSON object a line, on standard error."""
+"""Logs as one JSON object a line, on standard error, and the actor on whose behalf the code runs."""
 
 import logging
 import traceback
 import warnings
+from contextvars import ContextVar
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import orjson
 
-from modelkiln.models.common.actor import ACTOR
-
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "color_message"}
+ANONYMOUS = "anonymous"
+
+
+class Actor(NamedTuple):
+    name: str
+    request_id: str | None = None
+
+
+ACTOR = ContextVar("actor", default=Actor("command line"))  # noqa: B039  A tuple cannot change.
 
 
 class JsonLines(logging.Formatter):

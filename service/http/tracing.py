@@ -8,7 +8,7 @@ from typing import Self
 
 from starlette.types import Message, Scope, Send
 
-from modelkiln.models.common.actor import ACTOR, ANONYMOUS, Actor
+from modelkiln.models.common.logs import ACTOR, ANONYMOUS, Actor
 from modelkiln.models.store.records.keys import KEY_PATTERN, Key
 
 REQUEST_ID = b"x-request-id"

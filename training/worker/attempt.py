@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 import orjson
 import psutil
 
-from modelkiln.models.common.actor import ACTOR
 from modelkiln.models.common.errors import Conflict, KilnError, Unavailable
+from modelkiln.models.common.logs import ACTOR
 from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.common.watchdog import watch

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection, insert, select
 
-from modelkiln.models.common.actor import ACTOR
+from modelkiln.models.common.logs import ACTOR
 from modelkiln.models.store.database import Database, Page, newest_first
 from modelkiln.models.store.tables import audit, now
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
 
-from modelkiln.models.common.actor import ACTOR, Actor
 from modelkiln.models.common.errors import Busy, Conflict, NotFound, Unavailable, quote
+from modelkiln.models.common.logs import ACTOR, Actor
 from modelkiln.models.common.names import new_id
 from modelkiln.models.jobs.job import UNFINISHED, Job, JobError, Progress, Promotion, Status
 from modelkiln.models.jobs.plan import Plan

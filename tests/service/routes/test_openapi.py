@@ -9,7 +9,7 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
-from support.service import Service, ok
+from support.service import PATIENCE, Service, ok
 
 JSON = "application/json"
 EXISTING = {"name": "fruit", "number": 1, "reference": "fruit", "version": "1"}
@@ -98,5 +98,6 @@ def fuzz(case, existing):
             checks.status_code_conformance,
             checks.content_type_conformance,
             checks.response_schema_conformance,
-        ]
+        ],
+        timeout=PATIENCE,  # on a busy machine, the first report takes longer than the default 10 s
     )
