@@ -1,10 +1,9 @@
 """The algorithms. OpenAPI, `/algorithms`, the manual's table and the conformance suite derive from this."""
 
 from modelkiln.models.catalog.base import SUPERVISED, Algorithm, Classifier
-from modelkiln.models.catalog.classifiers import NaiveBayes, Perceptron
 from modelkiln.models.catalog.clusters import GaussianMixture, Kmeans
 from modelkiln.models.catalog.kernels import KernelPca, KernelRidge, Rvm, Svm
-from modelkiln.models.catalog.linear import LeastSquares, Lms, Logistic
+from modelkiln.models.catalog.linear import LeastSquares, Lms, Logistic, NaiveBayes, Perceptron
 from modelkiln.models.catalog.networks import Gan, LeNet, Mlp
 from modelkiln.models.catalog.projections import Dictionary, LowRank, Pca, Tsne
 

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer
 
 from modelkiln.models.artifact.manifest import PROBABILITIES, SAMPLE, SCORES
-from modelkiln.models.catalog.classifiers import NaiveBayes
+from modelkiln.models.catalog.linear import NaiveBayes
 from modelkiln.models.common.labels import label_text
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.training.algorithms.shared.details import as_inputs

@@ -106,7 +106,6 @@ class Polynomial(Features):
             FunctionTransformer(partial(np.take, indices=np.array(kept), axis=1)),
         ).fit(np.zeros((1, self._width)))
         products = self._products(x)
-        check_size(products)
         self.scaling = Scaling.choose(ColumnStats.of(products), self._method, keep_origin=self._keep_origin)
         return np.asarray(self.scaling.scaler().transform(products, copy=False))
 
@@ -131,11 +130,11 @@ class Polynomial(Features):
         with np.errstate(over="ignore", invalid="ignore"):
             for rows in row_chunks(len(x), self._multiply[0].n_output_features_):
                 products[rows] = self._multiply.transform(x[rows])
+        check_size(products)
         return products
 
     def transform(self, batch: Batch) -> Array:
         products = self._products(self._inner.transform(batch))
-        check_size(products)
         return np.asarray(self.scaling.scaler().transform(products, copy=False))
 
     def treatments(self) -> dict[str, str]:

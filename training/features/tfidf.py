@@ -18,8 +18,9 @@ from modelkiln.models.common.types import Array
 from modelkiln.models.jobs.sizing import word_limit
 from modelkiln.training.features.base import Feature
 from modelkiln.training.features.encoders import Encoder
-from modelkiln.training.graph import CONTRIB, Graph, Value, placeholder
+from modelkiln.training.graph import Graph, Value, placeholder
 
+CONTRIB = "com.microsoft"  # ONNX Runtime's own operators
 LETTERS_END = 0x32400  # Unicode has none past this
 # Kana and Chinese characters, which are written without spaces.
 UNSPACED = range(0x3041, 0x3097), range(0x30A1, 0x30FB), range(0x3400, 0x4DC0), range(0x4E00, 0xA000)
@@ -88,7 +89,8 @@ class Words(Encoder):
 
     def _counts(self, graph: Graph, texts: Value) -> Value:
         """Count the words a row at a time, since the tokenizer would pad every row to the longest."""
-        graph.use_contrib_operators()
+        assert texts.graph is not None
+        texts.graph.opset_imports[CONTRIB] = 1
         width = len(self._words)
         shape = graph.indexes([width])
 

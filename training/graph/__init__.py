@@ -15,11 +15,10 @@ from modelkiln.models.artifact.manifest import PREDICTION, SAMPLE
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, Signature
 from modelkiln.models.common.errors import Invalid
 
-__all__ = ["CONTRIB", "IR_VERSION", "OPSET", "Graph", "Tensors", "Value", "placeholder"]
+__all__ = ["IR_VERSION", "OPSET", "Graph", "Tensors", "Value", "placeholder"]
 
 # onnx's defaults are newer than what ONNX Runtime accepts.
 OPSET, ML_OPSET, IR_VERSION = 21, 4, 10
-CONTRIB = "com.microsoft"
 MAX_WEIGHT_BYTES = 2_000_000_000  # a protobuf ends at 2 GiB
 
 Tensors = dict[str, Value]
@@ -54,10 +53,6 @@ class Graph:
     def ml(self) -> Operators:
         self._graph.opset_imports["ai.onnx.ml"] = ML_OPSET
         return self._builder.opset("ai.onnx.ml", ML_OPSET)
-
-    def use_contrib_operators(self) -> None:
-        """Allow ONNX Runtime's own operators, which take `_domain=CONTRIB`."""
-        self._graph.opset_imports[CONTRIB] = 1
 
     def input(self, name: str, dtype: npt.DTypeLike, *row_shape: int, rows: str = "rows") -> Value:
         return self._builder.input(name, _element_type(dtype), [rows, *row_shape])

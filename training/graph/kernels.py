@@ -69,8 +69,7 @@ class Kernel:
                 raise overflowed()
 
     def matrix(self, x: Array, vectors: Array) -> Array:
-        parameters = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
-        return np.asarray(pairwise_kernels(x, vectors, self.kernel, filter_params=True, **parameters))
+        return np.asarray(pairwise_kernels(x, vectors, self.kernel, filter_params=True, **self.arguments()))
 
     @property
     def precisions(self) -> list[npt.DTypeLike]:

@@ -5,8 +5,8 @@ import pytest
 from scipy.special import softmax
 
 from modelkiln.models.artifact.conformal import members
-from modelkiln.models.catalog.classifiers import NaiveBayes
 from modelkiln.models.catalog.kernels import Svm
+from modelkiln.models.catalog.linear import NaiveBayes
 from modelkiln.models.common.errors import Invalid
 from modelkiln.training.fitting.recalibration import fit_recalibration
 from modelkiln.training.model_selection import auto

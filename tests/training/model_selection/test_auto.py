@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits, make_circles
 
-from modelkiln.models.catalog.classifiers import NaiveBayes
 from modelkiln.models.catalog.kernels import Svm
+from modelkiln.models.catalog.linear import NaiveBayes
 from modelkiln.models.catalog.networks import Mlp
 from modelkiln.models.common.errors import Invalid
 from modelkiln.training.algorithms.kernel import svm

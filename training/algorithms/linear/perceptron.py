@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import linear_model
 
 from modelkiln.models.catalog.base import Size
-from modelkiln.models.catalog.classifiers import Perceptron
+from modelkiln.models.catalog.linear import Perceptron
 from modelkiln.models.common.labels import label_text
 from modelkiln.models.common.types import Array
 from modelkiln.training.algorithms.shared import calibration
