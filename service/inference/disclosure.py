@@ -244,21 +244,19 @@ def _scores(scores: Scores) -> Scores:
     """The metrics that rest on enough rows. On one, the baseline's error gives its target away."""
     if scores.get("rows", MIN_ROWS) < MIN_ROWS:
         return {"rows": scores["rows"]}
-    shown = {name: value for name, value in scores.items() if isinstance(value, int | float | None)}
+    shown: Scores = {name: value for name, value in scores.items() if isinstance(value, int | float | None)}
     if per_class := scores.get("per_class"):
         shown["per_class"] = {label: each for label, each in per_class.items() if each["rows"] >= MIN_ROWS}
     return shown
 
 
 def _tuning(tuning: Tuning) -> Tuning:
-    def bare(points: list[Point]) -> list[Point]:
-        why = f"{NEEDS_TRAIN} why."
-        return [
-            Point(params=p.params, train=p.train, validation=p.validation, error=p.error and why)
-            for p in points
-        ]
+    """The search without its errors' words, which may quote cells."""
+    curves = {name: list(map(_point, points)) for name, points in tuning.curves.items()}
+    trials = list(map(_point, tuning.trials))
+    return Tuning(metric=tuning.metric, folds=tuning.folds, best=tuning.best, trials=trials, curves=curves)
 
-    curves = {name: bare(points) for name, points in tuning.curves.items()}
-    return Tuning(
-        metric=tuning.metric, folds=tuning.folds, best=tuning.best, trials=bare(tuning.trials), curves=curves
-    )
+
+def _point(point: Point) -> Point:
+    error = point.error and f"{NEEDS_TRAIN} why."
+    return Point(params=point.params, train=point.train, validation=point.validation, error=error)

@@ -6,6 +6,7 @@ A new output is one subclass of `Output`, listed in `OUTPUTS`, beside its fields
 import math
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from modelkiln.models.artifact.manifest import (
     restored,
 )
 from modelkiln.models.artifact.reconstruction import reconstruction_rmse
-from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, ImageInput, Input, Signature
+from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, Input, Signature
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import Array, Batch, Operation
 from modelkiln.service.inference.decoding import DecodedRequest, spell
@@ -210,16 +211,37 @@ class Projection(Output):
 class RestoredOutput(Output):
     """Rows in the data's own terms, laid out like the model's inputs."""
 
-    def rows(self, result: Result) -> "_TableRows | _ImageRows":
-        signature, row_shape = result.manifest.signature, result.request.row_shape
-        if signature.image:
-            return _ImageRows(signature.image, result.tensors[restored(self.tensor, IMAGES)], row_shape)
-        names = {part: restored(self.tensor, part) for part in (NUMBERS, STRINGS)}
-        batch = {part: result.tensors[name] for part, name in names.items() if name in result.tensors}
-        return _TableRows(signature, batch, as_lists=row_shape is not None)
+    def _batch(self, result: Result) -> Batch:
+        names = {part: restored(self.tensor, part) for part in (NUMBERS, STRINGS, IMAGES)}
+        return {part: result.tensors[name] for part, name in names.items() if name in result.tensors}
+
+    def rows(self, result: Result) -> Any:
+        """Objects, lists or images, in the form of the caller's own rows unless those had another size."""
+        signature, sent_shape = result.manifest.signature, result.request.row_shape
+        rows = signature.kind.to_rows(self._batch(result), partial(_cells, signature))
+        if sent_shape is None or math.prod(sent_shape) != signature.kind.row_size:
+            return rows
+        return (
+            [list(row.values()) for row in rows] if isinstance(rows, list) else rows.reshape(-1, *sent_shape)
+        )
+
+    def row_columns(self, result: Result) -> Columns:
+        signature, batch = result.manifest.signature, self._batch(result)
+        if IMAGES not in batch:
+            return list(signature.table.to_columns(batch, partial(_cells, signature)).items())
+        columns = _to_columns("pixel", batch[IMAGES])
+        titles = signature.kind.column_names or [title for title, _ in columns]
+        return [(title, values) for title, (_, values) in zip(titles, columns, strict=True)]
 
     def array(self, result: Result) -> Array:
-        return self.rows(result).array()
+        """Images, a matrix of numbers or, if any column holds strings, a structured array."""
+        batch = self._batch(result)
+        if STRINGS not in batch:
+            return np.asarray(self.rows(result)) if IMAGES in batch else batch[NUMBERS]
+        titles, columns = zip(*self.row_columns(result), strict=True)
+        arrays = [np.array(["" if cell is None else cell for cell in cells]) for cells in columns]
+        dtype = [(title, values.dtype) for title, values in zip(titles, arrays, strict=True)]
+        return np.array(list(zip(*arrays, strict=True)), dtype)
 
     def has_cells(self, manifest: Manifest) -> bool:
         return not manifest.signature.kind.is_image
@@ -232,10 +254,10 @@ class Reconstruction(RestoredOutput):
         return reconstruction_rmse(result.manifest.signature, result.request.batch, result.tensors)
 
     def fields(self, result: Result) -> Fields:
-        return {"reconstructions": self.rows(result).json(), "reconstruction_rmse": self._rmse(result)}
+        return {"reconstructions": self.rows(result), "reconstruction_rmse": self._rmse(result)}
 
     def columns(self, result: Result) -> Columns:
-        columns = [(f"reconstruction_{title}", values) for title, values in self.rows(result).columns()]
+        columns = [(f"reconstruction_{title}", values) for title, values in self.row_columns(result)]
         return columns + _to_columns("reconstruction_rmse", self._rmse(result))
 
 
@@ -247,11 +269,10 @@ class Samples(RestoredOutput):
         return None if classes is None or drawn is None else [classes[i] for i in drawn.tolist()]
 
     def fields(self, result: Result) -> Fields:
-        samples = self.rows(result).json()
-        return {"samples": samples, "labels": self._labels(result), "seed": result.request.seed}
+        return {"samples": self.rows(result), "labels": self._labels(result), "seed": result.request.seed}
 
     def columns(self, result: Result) -> Columns:
-        columns = self.rows(result).columns()
+        columns = self.row_columns(result)
         if labels := self._labels(result):
             columns.append((result.manifest.target or "label", labels))
         return columns
@@ -277,62 +298,17 @@ def options_for(route: Route, graph_outputs: Collection[str]) -> frozenset[str]:
     return frozenset(output.option for output in outputs if output.option and output.tensor not in anyway)
 
 
-class _ImageRows(NamedTuple):
-    image: ImageInput
-    pixels: Array
-    sent_shape: tuple[int, ...] | None
-
-    def array(self) -> Array:
-        """In the shape of the caller's own images, unless those had another size."""
-        if self.sent_shape and math.prod(self.sent_shape) == self.image.row_size:
-            return self.pixels.reshape(-1, *self.sent_shape)
-        return self.pixels.reshape(-1, *self.image.shown_shape)
-
-    def json(self) -> Array:
-        return self.array()
-
-    def columns(self) -> Columns:
-        columns = _to_columns("pixel", self.pixels)
-        titles = self.image.columns or [title for title, _ in columns]
-        return [(title, values) for title, (_, values) in zip(titles, columns, strict=True)]
-
-
-class _TableRows(NamedTuple):
-    signature: Signature
-    batch: Batch
-    as_lists: bool
-
-    def array(self) -> Array:
-        """A matrix of numbers or, if any column holds strings, a structured array."""
-        if STRINGS not in self.batch:
-            return self.batch[NUMBERS]
-        arrays = {
-            title: np.array(["" if cell is None else cell for cell in cells])
-            for title, cells in self.columns()
-        }
-        dtype = [(title, values.dtype) for title, values in arrays.items()]
-        return np.array(list(zip(*arrays.values(), strict=True)), dtype)
-
-    def json(self) -> list[Any]:
-        if self.as_lists:
-            return list(zip(*(cells for _, cells in self.columns()), strict=True))
-        return self.signature.table.to_rows(self.batch, self._cells)
-
-    def columns(self) -> Columns:
-        return list(self.signature.table.to_columns(self.batch, self._cells).items())
-
-    def _cells(self, column: Input, values: Array) -> list[Any]:
-        """A graph's numbers or strings as the values that a user would send."""
-        if values.dtype.hasobject:
-            return [text or None for text in values.tolist()]
-        if column.type == "datetime":
-            time_of_day = not self.signature.is_date(column)
-            return [_iso_format(seconds, time_of_day) for seconds in values.tolist()]
-        if column.type == "boolean":
-            return [None if math.isnan(value) else value > 0.5 for value in values.tolist()]
-        if (np.abs(values) < 2**53).all() and (values == values.round()).all():
-            values = values.astype(np.int64)
-        return list(values.tolist())
+def _cells(signature: Signature, column: Input, values: Array) -> list[Any]:
+    """A graph's numbers or strings as the values that a user would send."""
+    if values.dtype.hasobject:
+        return [text or None for text in values.tolist()]
+    if column.type == "datetime":
+        return [_iso_format(seconds, not signature.is_date(column)) for seconds in values.tolist()]
+    if column.type == "boolean":
+        return [None if math.isnan(value) else value > 0.5 for value in values.tolist()]
+    if (np.abs(values) < 2**53).all() and (values == values.round()).all():
+        values = values.astype(np.int64)
+    return list(values.tolist())
 
 
 def _iso_format(seconds: float, time_of_day: bool) -> str | None:

@@ -4,7 +4,6 @@ Samples and reconstructions are in the data's own terms, so they can hold a rare
 extreme, or the one row of a class.
 """
 
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -23,25 +22,18 @@ PROBE_ROWS, PROBE_NOISE = 256, 1e12
 MAX_EXCESS_COPIES = 0.25  # as for the job's warning `copies_training_rows`
 
 
-class _Secrets(NamedTuple):
-    """What has to be hidden of one model."""
-
-    disclosure: Disclosure
-    extremes: Array | None
-    """(2, numbers): the training values to which a generator of tables clips its samples."""
+_secrets: WeakKeyDictionary[Scorer, tuple[Disclosure, Array | None]] = WeakKeyDictionary()
 
 
-_secrets: WeakKeyDictionary[Scorer, _Secrets] = WeakKeyDictionary()
-
-
-def _secrets_of(scorer: Scorer) -> _Secrets:
+def _secrets_of(scorer: Scorer) -> tuple[Disclosure, Array | None]:
+    """What a model may show, and the extremes of its samples. They are found once for each loaded model."""
     if scorer not in _secrets:
-        _secrets[scorer] = _Secrets(Disclosure(scorer.manifest), _find_extremes(scorer))
+        _secrets[scorer] = Disclosure(scorer.manifest), _find_extremes(scorer)
     return _secrets[scorer]
 
 
 def _find_extremes(scorer: Scorer) -> Array | None:
-    """Find the bounds to which the graph clips its samples, by driving it there with huge noise."""
+    """The training values, (2, numbers), to which a graph clips its samples. Huge noise reaches them."""
     manifest = scorer.manifest
     if not (manifest.sampler and manifest.signature.numbers):
         return None
@@ -63,7 +55,8 @@ def restrict_request(scorer: Scorer, request: DecodedRequest) -> None:
     request.restricted = True
     if not _restored_output(request):
         return
-    manifest, disclosure = scorer.manifest, _secrets_of(scorer).disclosure
+    manifest = scorer.manifest
+    disclosure, _ = _secrets_of(scorer)
     if disclosure.has_few_rows:
         raise _forbidden(f"The model learned from fewer than {MIN_ROWS} rows, and would give them back")
     if _restored_output(request) == RECONSTRUCTION:

@@ -76,7 +76,7 @@ class Scorer:
         self.recent = RecentRows(manifest.signature, manifest.profile) if manifest.profile else None
         threads = thread_count(settings) if all_cores else 1
         self._gpu = None
-        if not all_cores and self.planned_provider(version, settings) == CUDA:
+        if not all_cores and provider_of(version, settings) == CUDA:
             fall_back = settings.provider == "auto"
             self._gpu = GpuSession(onnx, threads, fall_back=fall_back, imported=self.imported)
         self._runtime = self._open(onnx, threads)
@@ -84,13 +84,8 @@ class Scorer:
         """Every output of the graph, for one made-up row."""
         self._output_sets: dict[tuple[Route, frozenset[str]], OutputSet] = {}
 
-    @classmethod
-    def planned_provider(cls, version: Version, settings: Settings) -> str:
-        """Where the version will first be tried."""
-        return choose_provider(settings.provider, version.files.onnx_bytes, convolves=cls._convolves(version))
-
     @staticmethod
-    def _convolves(version: Version) -> bool:
+    def convolves(version: Version) -> bool:
         entry = CATALOG.get(version.manifest.algorithm)
         return bool(entry and entry().feature_spec.convolves and version.manifest.signature.kind.is_image)
 
@@ -201,7 +196,7 @@ class ImportedScorer(Scorer):
     imported = True
 
     @staticmethod
-    def _convolves(version: Version) -> bool:
+    def convolves(version: Version) -> bool:
         """Rows of three axes or more are pictures, or stacks of them."""
         assert version.manifest.imported is not None
         return any(len(tensor.row_shape) >= 3 for tensor in version.manifest.imported.inputs)
@@ -230,9 +225,10 @@ def load_scorer(version: Version, onnx: bytes, settings: Settings, *, all_cores:
     return _scorer_class(version)(version, onnx, settings, all_cores)
 
 
-def provider_of(version: Version, settings: Settings, loaded: Iterable[Scorer]) -> str:
+def provider_of(version: Version, settings: Settings, loaded: Iterable[Scorer] = ()) -> str:
     """Where a version runs if it is among those loaded, and otherwise where it will first be tried."""
     for scorer in loaded:
         if (scorer.version.model, scorer.version.number) == (version.model, version.number):
             return CUDA if scorer.on_gpu else CPU
-    return _scorer_class(version).planned_provider(version, settings)
+    convolves = _scorer_class(version).convolves(version)
+    return choose_provider(settings.provider, version.files.onnx_bytes, convolves=convolves)

@@ -1,22 +1,22 @@
-"""Puts a report's sentences, tables and plots on one page."""
+"""Puts a report's sentences, tables and plots on one page, and plots how training went."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
-from modelkiln.models.artifact.manifest import Manifest
+from modelkiln.models.artifact.manifest import Manifest, Tuning
 from modelkiln.models.artifact.report_data import Notes, load_report_data
 from modelkiln.models.store.records.registry import Version
 from modelkiln.service.report import POLICY
-from modelkiln.service.report.curves import loss_panels, validation_panels
-from modelkiln.service.report.plotting import Panel
-from modelkiln.service.report.predictions import Predictions
+from modelkiln.service.report.plotting import Panel, Predictions, legend, new_axes, short_label, to_panel
 from modelkiln.service.report.summary import number, summarise
 from modelkiln.service.report.supervised import classification_panels, regression_panels
 from modelkiln.service.report.unsupervised import unsupervised_panels
 
+MAX_TICKS = 10
 MAX_TABLE_ROWS = 300
 TASK_PANELS = {"classification": classification_panels, "regression": regression_panels}
 TEMPLATE = jinja2.Environment(
@@ -77,3 +77,27 @@ def _columns(manifest: Manifest, notes: Notes | None) -> Iterator[tuple[str, str
         yield column.name, column.type, treatment
     used = {manifest.target, *signature.kind.column_names}
     yield from ((name, "", "left out") for name in signature.reading.columns if name not in used)
+
+
+def loss_panels(history: list[dict[str, float | None]]) -> Iterator[Panel]:
+    if len(history) < 2:
+        return
+    series, axes = [name for name in history[0] if "loss" in name], new_axes("Epoch")
+    for name in series:
+        axes.plot(*np.array([(point["epoch"], point.get(name)) for point in history], float).T)
+    axes.locator_params("x", integer=True)
+    legend(axes, [name.replace("_", " ") for name in series])
+    yield to_panel(axes, "Loss", "As the fit went on.")
+
+
+def validation_panels(tuning: Tuning) -> Iterator[Panel]:
+    for parameter, points in tuning.curves.items():
+        axes = new_axes(parameter, tuning.metric)
+        axes.plot(np.array([(point.train, point.validation) for point in points], float), ".-")
+        values = [point.params.get(parameter) for point in points]
+        labels = [f"{value:.3g}" if isinstance(value, float) else short_label(str(value)) for value in values]
+        step = 1 + len(points) // MAX_TICKS
+        axes.set_xticks(range(0, len(points), step), labels[::step])
+        legend(axes, ["training", "validation"])
+        caption = f"Over {tuning.folds} folds of the training rows. A wide gap means overfitting."
+        yield to_panel(axes, f"Validation curve: {parameter}", caption)

@@ -1,9 +1,10 @@
-"""What the plots have in common: their look, and their way into the page."""
+"""What the plots have in common: their rows, their look, and their way into the page."""
 
 import base64
 import io
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -14,8 +15,13 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from PIL import Image
 
+from modelkiln.models.artifact.manifest import PROBABILITIES, Manifest
+from modelkiln.models.artifact.report_data import ReportData
+from modelkiln.models.artifact.runtime import Runtime
+from modelkiln.models.common.labels import choose_classes
 from modelkiln.models.common.types import Array, Label
 from modelkiln.service.inference.decoding import spell
+from modelkiln.service.report.summary import counted
 
 ACCENT, GREY = "#c2410c", "#8494a3"
 COLOURS = [ACCENT, "#2563a8", "#2f8f5b", "#8b5fbf", "#c99700"]
@@ -79,3 +85,23 @@ def tile(image: Array, label: str = "", span: tuple[float, float] | None = None)
     file = io.BytesIO()
     Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(file, "PNG")
     return Tile(f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}", label)
+
+
+class Predictions:
+    """A report's rows, with the model's outputs for them."""
+
+    def __init__(self, manifest: Manifest, onnx: Path, data: ReportData) -> None:
+        self.manifest, self.inputs, self.y = manifest, data.inputs, data.y
+        self.runtime = Runtime(onnx.read_bytes(), row_bytes=manifest.row_bytes)
+        self.published = {} if manifest.operations == ["sample"] else self.runtime.run(self.inputs)
+        self.outputs = data.outputs or self.published
+        """After a refit, the answers of the fit before it, which had not learned these rows."""
+        self.classes = [short_label(label) for label in manifest.classes or ()]
+        total = (manifest.metrics.test or manifest.metrics.train)["rows"]
+        some = f"{len(self.y):,} of " if len(self.y) < total else ""
+        self.rows = f"{some}the {counted(total, 'test row' if manifest.metrics.test else 'training row')}"
+        """Which rows these are, in words."""
+
+    def predicted_classes(self) -> Array:
+        """The position of each row's label among the classes."""
+        return choose_classes(self.outputs[PROBABILITIES], self.manifest.class_costs)

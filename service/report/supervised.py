@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES
-from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, ImageInput
+from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.service.report.plotting import (
     COLOURS,
     GREY,
     Panel,
+    Predictions,
     legend,
     new_axes,
     short_label,
     tile,
     to_panel,
 )
-from modelkiln.service.report.predictions import Predictions
 from modelkiln.service.report.summary import number
 
 MAX_CLASSES, MAX_COLUMNS, MAX_IMAGES, BINS = 12, 15, 18, 10
@@ -30,19 +30,13 @@ def classification_panels(run: Predictions) -> Iterator[Panel]:
     yield _confusion(run)
     yield from _roc(run)
     yield _calibration(run)
-    image, names = run.manifest.signature.image, [*run.classes, "(unseen)"]
-    if image:
-        yield _worst_images(run, image, run.predicted_classes(), names.__getitem__)
-    else:
-        yield _importance(run, "Probability lost by the true class")
+    names = [*run.classes, "(unseen)"]
+    yield _error_panel(run, run.predicted_classes(), names.__getitem__, "Probability lost by the true class")
 
 
 def regression_panels(run: Predictions) -> Iterator[Panel]:
     yield from _residuals(run)
-    if image := run.manifest.signature.image:
-        yield _worst_images(run, image, run.outputs[PREDICTION], number)
-    else:
-        yield _importance(run, "Rise in the mean error")
+    yield _error_panel(run, run.outputs[PREDICTION], number, "Rise in the mean error")
 
 
 def _commonest(run: Predictions, most: int) -> Array:
@@ -163,7 +157,11 @@ def _importance(run: Predictions, measure: str) -> Panel:
     return to_panel(axes, "Which columns matter", caption)
 
 
-def _worst_images(run: Predictions, image: ImageInput, predicted: Array, show: Callable[[Any], str]) -> Panel:
+def _error_panel(run: Predictions, predicted: Array, show: Callable[[Any], str], measure: str) -> Panel:
+    """The images that the model got most wrong or, for a table, the columns that matter."""
+    image = run.manifest.signature.image
+    if image is None:
+        return _importance(run, measure)
     tiles = [
         tile(run.inputs[IMAGES][row], f"{show(run.y[row])} → {show(predicted[row])}", image.pixel_range)
         for row in np.argsort(-_losses(run.outputs, run.y), kind="stable")[:MAX_IMAGES]

@@ -15,8 +15,16 @@ from modelkiln.models.artifact.manifest import (
 )
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS
 from modelkiln.models.common.types import Array, Batch, take_rows
-from modelkiln.service.report.plotting import COLOURS, Panel, legend, new_axes, short_label, tile, to_panel
-from modelkiln.service.report.predictions import Predictions
+from modelkiln.service.report.plotting import (
+    COLOURS,
+    Panel,
+    Predictions,
+    legend,
+    new_axes,
+    short_label,
+    tile,
+    to_panel,
+)
 
 MAX_IMAGES, MAX_POINTS, MAX_BARS = 18, 1000, 12
 
