@@ -28,7 +28,7 @@ from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.source import Source
 from modelkiln.models.imported.rows import ImportedRows
 from modelkiln.models.monitoring.input_warnings import InputChecker
-from modelkiln.service.inference.schemas import PredictOptions, ProjectOptions, Question, SampleRequest
+from modelkiln.service.inference.schemas import PredictOptions, ProjectOptions, RequestOptions, SampleRequest
 from modelkiln.service.processes.dataset_upload import read_options
 
 OUTPUT_OPTIONS = {*PredictOptions.model_fields, *ProjectOptions.model_fields} - {"model", "keep"}
@@ -114,11 +114,11 @@ class Reader:
             request.kept = {name: self._kept(name, rows, batch) for name in self._names_to_keep(fields.keep)}
         return request
 
-    def tensors(self, fields: Question, tensors: Batch) -> DecodedRequest:
+    def tensors(self, fields: RequestOptions, tensors: Batch) -> DecodedRequest:
         """Decode a request that sends each of `tensor_names`."""
         raise NotImplementedError
 
-    def _request(self, fields: Question, batch: Batch) -> DecodedRequest:
+    def _request(self, fields: RequestOptions, batch: Batch) -> DecodedRequest:
         values = fields.__dict__
         request = DecodedRequest(batch, frozenset(filter(values.get, OUTPUT_OPTIONS)))
         if "coverage" in request.options:
@@ -227,7 +227,7 @@ class ImportedReader(Reader):
     def as_rows(self, values: list[Any] | Array) -> list[Any] | Array:
         return values
 
-    def tensors(self, fields: Question, tensors: Batch) -> DecodedRequest:
+    def tensors(self, fields: RequestOptions, tensors: Batch) -> DecodedRequest:
         return self._request(fields, self._rows.tensors(tensors))
 
     def files(self, fields: Any, sources: Sequence[Source]) -> DecodedRequest:

@@ -10,7 +10,7 @@ import simdjson
 from modelkiln.models.common.errors import Invalid, quote
 from modelkiln.models.common.settings import MIB, Limits
 from modelkiln.models.common.types import Array
-from modelkiln.service.inference.schemas import CONTRACTS, Question, Route
+from modelkiln.service.inference.schemas import CONTRACTS, RequestOptions, Route
 
 ARRAY_BYTES = 1024  # below this, building Python objects is quicker than checking a shape
 MAX_AXES = 4  # a list of colour images
@@ -33,11 +33,11 @@ def parse_fields(route: Route, fields: Any, query: dict[str, Any]) -> tuple[Any,
 
 
 @lru_cache(maxsize=1024)
-def _plain_request(route: Route, model: str) -> Question:
+def _plain_request(route: Route, model: str) -> RequestOptions:
     return _validate(route, {"model": model, "inputs": []}, {})
 
 
-def _validate(route: Route, fields: Any, query: dict[str, Any]) -> Question:
+def _validate(route: Route, fields: Any, query: dict[str, Any]) -> RequestOptions:
     if query and isinstance(fields, dict):
         if "model" in query and fields.get("model", query["model"]) != query["model"]:
             raise Invalid(

@@ -32,24 +32,24 @@ Inputs = Annotated[
 ]
 
 
-class Question(Strict):
+class RequestOptions(Strict):
     model: str
     """`name` for the live version, `name:3` or `name@staging`."""
 
 
-class RowsQuestion(Question):
+class RowsOptions(RequestOptions):
     keep: list[str] | None = None
     """Input columns to copy into the answer, such as an id."""
 
 
-class PredictOptions(RowsQuestion):
+class PredictOptions(RowsOptions):
     scores: bool = False
     """Whether to add the raw values, such as a classifier's discriminants."""
     coverage: float | None = Field(None, gt=0, lt=1)
     """Adds intervals, or sets of classes, that hold the truth for this share of rows, such as 0.9."""
 
 
-class ProjectOptions(RowsQuestion):
+class ProjectOptions(RowsOptions):
     reconstruct: bool = False
     """Whether to add the inputs as rebuilt from their projections."""
 
@@ -72,7 +72,7 @@ class ProjectFiles(ProjectOptions, ReadOptions):
     """The query, and a form's fields, beside a body that is a file."""
 
 
-class SampleRequest(Question):
+class SampleRequest(RequestOptions):
     model_config = example({"model": "fruit-gan", "n": 2, "seed": 0, "label": "plum"})
     n: int = Field(1, ge=1)
     seed: int | None = Field(None, ge=0, lt=2**63)
@@ -144,8 +144,8 @@ class SampleAnswer(Answer):
 
 
 class Contract(NamedTuple):
-    request: type[Question]
-    files: type[RowsQuestion] | None
+    request: type[RequestOptions]
+    files: type[RowsOptions] | None
     answer: type[Answer]
 
 

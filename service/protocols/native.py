@@ -20,7 +20,7 @@ from modelkiln.service.inference.decoding import DecodedRequest, Reader
 from modelkiln.service.inference.offloaded import NeedsHelper, RawRequest
 from modelkiln.service.inference.parsing import ARRAY_BYTES, fields_with_array, model_field, parse_fields
 from modelkiln.service.inference.pipeline import INLINE_ARRAY_VALUES
-from modelkiln.service.inference.schemas import CONTRACTS, Question, Route
+from modelkiln.service.inference.schemas import CONTRACTS, RequestOptions, Route
 from modelkiln.service.inference.scorer import Scorer
 from modelkiln.service.protocols.call import BodyRequest, HttpCall, as_source
 
@@ -72,7 +72,7 @@ class JsonRequest(BodyRequest):
 class FileRequest(RawRequest):
     """Files in any format that can be trained on, or a body that is declared to be one npy array."""
 
-    def __init__(self, files: Sequence[Source], options: Question, is_npy: bool = False) -> None:
+    def __init__(self, files: Sequence[Source], options: RequestOptions, is_npy: bool = False) -> None:
         self._files, self._options, self._is_npy = files, options, is_npy
 
     def size(self) -> int:
