@@ -33,7 +33,14 @@ def read_npz(archive: zipfile.ZipFile, context: ReadContext) -> RawData:
 
     data = from_array(load(x), context)
     if y is not None:
-        add_labels(data, _labels_column(load(y)))
+        labels = load(y)
+        if labels.ndim == 0 or labels.size != len(labels):
+            raise Invalid(
+                f"The labels have shape {labels.shape}. Send one for each row; for one-hot labels, their "
+                "argmax.",
+                code="wrong_shape",
+            )
+        add_labels(data, RawColumn.from_array(LABEL, labels.reshape(-1)))
     if others := [name for name in members if name not in (x, y)]:
         message = f"Only `x` and `y` are read from an npz file, so {listing(others)} went unused."
         data.warnings.append(Notice(code="unused_arrays", message=message))
@@ -63,15 +70,6 @@ def from_array(values: Array, context: ReadContext) -> RawData:
     check_decoded_size(8 * values.size, context.limits)
     names = positional_names(values.shape[1], context)
     return RawData(list(map(RawColumn.from_array, names, values.T)), headed=False)
-
-
-def _labels_column(values: Array) -> RawColumn:
-    if values.ndim == 0 or values.size != len(values):
-        raise Invalid(
-            f"The labels have shape {values.shape}. Send one for each row; for one-hot labels, their argmax.",
-            code="wrong_shape",
-        )
-    return RawColumn.from_array(LABEL, values.reshape(-1))
 
 
 def add_labels(data: RawData, labels: RawColumn) -> None:

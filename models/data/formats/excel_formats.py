@@ -179,11 +179,8 @@ def _padded_styles(book: zipfile.ZipFile) -> dict[str, int]:
 
 def _linked_part(book: zipfile.ZipFile, workbook: str, link: str) -> str:
     targets: dict[str | None, str] = {}
-    _visit(
-        book,
-        f"xl/_rels/{workbook}.rels",
-        lambda _, attributes: targets.update({attributes.get("Id"): attributes.get("Target", "")}),
-    )
+    links = f"xl/_rels/{workbook}.rels"
+    _visit(book, links, lambda _, attrs: targets.update({attrs.get("Id"): attrs.get("Target", "")}))
     part = targets.get(link, "")
     return part[1:] if part.startswith("/") else f"xl/{part}"
 

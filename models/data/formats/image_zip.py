@@ -88,9 +88,8 @@ class PictureZip:
         data.warnings += _files_warning(
             "stray_files", "These files are not pictures, and were left out", not_pictures
         )
-        data.warnings += _files_warning(
-            "damaged_pictures", "These pictures are damaged, and were left out", self._damaged
-        )
+        damaged = "These pictures are damaged, and were left out"
+        data.warnings += _files_warning("damaged_pictures", damaged, self._damaged)
         if len(set(self._sizes.values())) > 1 or images.shape[1:3] not in self._sizes.values():
             message = (
                 f"The pictures were resized to {images.shape[2]} pixels wide and {images.shape[1]} high."
