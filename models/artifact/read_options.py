@@ -36,6 +36,11 @@ class ReadOptions(Strict):
     """The types of columns, by name."""
 
 
+def read_options(fields: ReadOptions) -> ReadOptions:
+    """The options for reading a file, from a request that has other fields too."""
+    return ReadOptions(**fields.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True))
+
+
 class Notation(Record):
     """How a column writes its values. The defaults are those of a column that has no entry."""
 

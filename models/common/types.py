@@ -15,6 +15,8 @@ TaskName = Literal["classification", "regression", "projection", "clustering", "
 Operation = Literal["predict", "project", "reconstruct", "sample"]
 Device = Literal["auto", "cpu", "cuda"]
 
+JSON, CSV, NPY, PNG = "application/json", "text/csv", "application/x-npy", "image/png"
+
 Batch = dict[str, Array]
 """Arrays under the names of an ONNX graph's inputs or outputs, all with the same number of rows."""
 

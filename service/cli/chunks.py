@@ -24,16 +24,15 @@ from modelkiln.models.artifact.read_options import ReadOptions
 from modelkiln.models.artifact.signature import STRINGS, Input, Signature
 from modelkiln.models.common.errors import KilnError, Notice
 from modelkiln.models.common.settings import Limits
-from modelkiln.models.common.types import Array, Batch, count_rows, take_rows
+from modelkiln.models.common.types import CSV, JSON, Array, Batch, count_rows, take_rows
 from modelkiln.models.data.formats.npy_idx import load_npy
 from modelkiln.models.data.inputs.json import reader_for
 from modelkiln.models.data.read import read_inputs
 from modelkiln.models.data.values.cells import BadCell
+from modelkiln.models.inference.encoding import csv_cell
 from modelkiln.models.monitoring.drift_window import WINDOW_ROWS
 from modelkiln.models.monitoring.input_warnings import InputChecker
 from modelkiln.service.cli import terminal
-from modelkiln.service.http.bodies import CSV, JSON
-from modelkiln.service.inference.encoding import csv_cell
 
 CHUNK_VALUES = 250_000
 MAX_STRAYS = 100  # as many as a version remembers of one column

@@ -9,10 +9,10 @@ from starlette.types import Receive
 
 from modelkiln.models.common.errors import TooLarge, Unreadable, UnsupportedMedia, quote
 from modelkiln.models.common.settings import MIB, Limits
+from modelkiln.models.common.types import JSON
 from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.service.http.codings import decompressed, is_compressed
 
-JSON, CSV, NPY, PNG = "application/json", "text/csv", "application/x-npy", "image/png"
 MULTIPART = "multipart/form-data"
 CURL_DEFAULT = "application/x-www-form-urlencoded"
 SMALL_BYTES = 64 * 1024

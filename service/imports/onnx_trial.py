@@ -12,18 +12,19 @@ from modelkiln.models.artifact.manifest import METADATA_KEY, PROBABILITIES, Mani
 from modelkiln.models.artifact.runtime import CPU, open_session
 from modelkiln.models.common.errors import Invalid, KilnError
 from modelkiln.models.common.settings import Settings
+from modelkiln.models.common.types import CSV, JSON
 from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.models.imported.adapting import adapt
 from modelkiln.models.imported.describing import describe
 from modelkiln.models.imported.runtime import runtime_message
 from modelkiln.models.imported.safety import parse_safely
+from modelkiln.models.inference.decoding import DecodedRequest
+from modelkiln.models.inference.encoding import encode_answer
+from modelkiln.models.inference.options import Route
+from modelkiln.models.inference.scorer import Scorer, load_scorer
 from modelkiln.models.jobs.job import Promotion
 from modelkiln.models.store.records.registry import Files, Version
-from modelkiln.service.http.bodies import CSV, JSON
-from modelkiln.service.inference.decoding import DecodedRequest
-from modelkiln.service.inference.encoding import encode_answer
-from modelkiln.service.inference.schemas import CONTRACTS, Route, SampleRequest
-from modelkiln.service.inference.scorer import Scorer, load_scorer
+from modelkiln.service.inference.schemas import CONTRACTS, SampleRequest
 
 ROWS = 2
 DOWNLOAD_AGAIN = "Download the artifact again, or take the `modelkiln` entry out of its metadata."

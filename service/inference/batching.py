@@ -7,8 +7,8 @@ from concurrent.futures import Executor
 from typing import NamedTuple
 
 from modelkiln.models.common.types import Batch
-from modelkiln.service.inference.decoding import DecodedRequest
-from modelkiln.service.inference.scorer import OutputSet, Scorer
+from modelkiln.models.inference.decoding import DecodedRequest
+from modelkiln.models.inference.scorer import OutputSet, Scorer
 
 # How long a run may hold the event loop. A hop to a thread costs about 0.2 ms.
 INLINE_SECONDS = 0.004

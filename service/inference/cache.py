@@ -14,11 +14,11 @@ from modelkiln.models.common.errors import KilnError, NotFound, Unavailable
 from modelkiln.models.common.names import Reference
 from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Settings
+from modelkiln.models.inference.scorer import OutputSet, Scorer, load_scorer
 from modelkiln.models.monitoring.drift_window import Slice
 from modelkiln.models.store import Store
 from modelkiln.service.inference.batching import Batcher, Threads
 from modelkiln.service.inference.metrics import Metrics
-from modelkiln.service.inference.scorer import OutputSet, Scorer, load_scorer
 
 # A session holds its weights and a packed copy of them, and a graph's nodes cost more than their bytes.
 SESSION_BYTES, COPIES = 512 * 1024, 2

@@ -9,15 +9,15 @@ from modelkiln.models.common.errors import TooLarge
 from modelkiln.models.common.settings import Limits, Settings
 from modelkiln.models.common.types import count_rows
 from modelkiln.models.data.raw.limits import DecodedTooLarge, check_decoded_size
+from modelkiln.models.inference.decoding import DecodedRequest, Reader, make_reader
+from modelkiln.models.inference.encoding import encode_answer
+from modelkiln.models.inference.options import Route
+from modelkiln.models.inference.outputs import Result
+from modelkiln.models.inference.scorer import load_scorer
 from modelkiln.models.monitoring.drift_window import Slice
 from modelkiln.models.store.records.registry import Version
 from modelkiln.service.http.bodies import MEDIUM_BYTES
-from modelkiln.service.inference.decoding import DecodedRequest, Reader, make_reader
-from modelkiln.service.inference.encoding import encode_answer
-from modelkiln.service.inference.outputs import Result
 from modelkiln.service.inference.redaction import redact_result, restrict_request
-from modelkiln.service.inference.schemas import Route
-from modelkiln.service.inference.scorer import load_scorer
 
 Reply = tuple[bytes | Path, list[tuple[bytes, bytes]]]
 """An answer's body, or the file that holds it, and its headers."""

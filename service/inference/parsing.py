@@ -10,7 +10,8 @@ import simdjson
 from modelkiln.models.common.errors import Invalid, quote
 from modelkiln.models.common.settings import MIB, Limits
 from modelkiln.models.common.types import Array
-from modelkiln.service.inference.schemas import CONTRACTS, RequestOptions, Route
+from modelkiln.models.inference.options import RequestOptions, Route
+from modelkiln.service.inference.schemas import CONTRACTS
 
 ARRAY_BYTES = 1024  # below this, building Python objects is quicker than checking a shape
 MAX_AXES = 4  # a list of colour images

@@ -13,22 +13,22 @@ from time import perf_counter
 
 from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Settings
-from modelkiln.models.common.types import count_rows
+from modelkiln.models.common.types import CSV, PNG, count_rows
+from modelkiln.models.inference.decoding import DecodedRequest
+from modelkiln.models.inference.encoding import encode_answer
+from modelkiln.models.inference.options import Route
+from modelkiln.models.inference.outputs import Result
+from modelkiln.models.inference.scorer import Scorer
 from modelkiln.models.monitoring.drift_window import latest
 from modelkiln.models.store.folder import Scratch
-from modelkiln.service.http.bodies import CSV, MEDIUM_BYTES, PNG
+from modelkiln.service.http.bodies import MEDIUM_BYTES
 from modelkiln.service.inference import offloaded
 from modelkiln.service.inference.admission import Admission, Ticket
 from modelkiln.service.inference.batching import Batcher
 from modelkiln.service.inference.cache import LoadedVersion, ModelCache
-from modelkiln.service.inference.decoding import DecodedRequest
-from modelkiln.service.inference.encoding import encode_answer
 from modelkiln.service.inference.metrics import UNKNOWN_MODEL, Metrics
 from modelkiln.service.inference.offloaded import NeedsHelper, NeedsRoom, RawRequest, Reply
-from modelkiln.service.inference.outputs import Result
 from modelkiln.service.inference.redaction import redact_result, restrict_request
-from modelkiln.service.inference.schemas import Route
-from modelkiln.service.inference.scorer import Scorer
 from modelkiln.service.processes.pools import ProcessPool
 
 EXPANSION = 8  # a byte of a plain body decodes to one float64 at most

@@ -13,10 +13,10 @@ from modelkiln.models.artifact.manifest import LABEL, NOISE, RECONSTRUCTION, SAM
 from modelkiln.models.artifact.signature import NUMBERS, STRINGS, Input
 from modelkiln.models.common.errors import Forbidden, Notice, listing, quote
 from modelkiln.models.common.types import Array, Batch
-from modelkiln.service.inference.decoding import DecodedRequest
+from modelkiln.models.inference.decoding import DecodedRequest
+from modelkiln.models.inference.outputs import Result
+from modelkiln.models.inference.scorer import Scorer
 from modelkiln.service.inference.disclosure import Disclosure
-from modelkiln.service.inference.outputs import Result
-from modelkiln.service.inference.scorer import Scorer
 
 PROBE_ROWS, PROBE_NOISE = 256, 1e12
 MAX_EXCESS_COPIES = 0.25  # as for the job's warning `copies_training_rows`

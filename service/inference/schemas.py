@@ -1,16 +1,23 @@
 """The contract of the inference routes."""
 
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, Field, PlainValidator
 
 from modelkiln.models.artifact.read_options import ReadOptions
 from modelkiln.models.common.errors import Notice
-from modelkiln.models.common.types import Label, Strict
+from modelkiln.models.common.types import Label
+from modelkiln.models.inference.options import (
+    PredictOptions,
+    ProjectOptions,
+    RequestOptions,
+    Route,
+    RowsOptions,
+    SampleOptions,
+)
 from modelkiln.service.http.openapi_examples import FRUIT, example
 
-Route = Literal["predict", "project", "sample"]
 Cell = Label | None
 Row = dict[str, Cell] | list[Any]
 
@@ -32,28 +39,6 @@ Inputs = Annotated[
 ]
 
 
-class RequestOptions(Strict):
-    model: str
-    """`name` for the live version, `name:3` or `name@staging`."""
-
-
-class RowsOptions(RequestOptions):
-    keep: list[str] | None = None
-    """Input columns to copy into the answer, such as an id."""
-
-
-class PredictOptions(RowsOptions):
-    scores: bool = False
-    """Whether to add the raw values, such as a classifier's discriminants."""
-    coverage: float | None = Field(None, gt=0, lt=1)
-    """Adds intervals, or sets of classes, that hold the truth for this share of rows, such as 0.9."""
-
-
-class ProjectOptions(RowsOptions):
-    reconstruct: bool = False
-    """Whether to add the inputs as rebuilt from their projections."""
-
-
 class PredictRequest(PredictOptions):
     model_config = example({"model": "fruit", "inputs": [FRUIT]})
     inputs: Inputs
@@ -72,13 +57,8 @@ class ProjectFiles(ProjectOptions, ReadOptions):
     """The query, and a form's fields, beside a body that is a file."""
 
 
-class SampleRequest(RequestOptions):
+class SampleRequest(SampleOptions):
     model_config = example({"model": "fruit-gan", "n": 2, "seed": 0, "label": "plum"})
-    n: int = Field(1, ge=1)
-    seed: int | None = Field(None, ge=0, lt=2**63)
-    """The same seed gives the same samples. Left out, one is drawn and returned."""
-    label: Label | None = None
-    """The class to draw, for a conditional model. Left out, classes come as often as in training."""
 
 
 class Answer(BaseModel, extra="forbid"):

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from modelkiln.models.artifact.read_options import ReadOptions
+from modelkiln.models.artifact.read_options import ReadOptions, read_options
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.models.dataset.table import Dataset, DatasetSummary
@@ -29,11 +29,6 @@ class TrainFields(Recipe, ReadOptions):
 
     def recipe(self) -> Recipe:
         return Recipe(**self.model_dump(include=set(Recipe.model_fields), exclude_unset=True))
-
-
-def read_options(fields: ReadOptions) -> ReadOptions:
-    """The options for reading a file, from a request that has other fields too."""
-    return ReadOptions(**fields.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True))
 
 
 def import_decoders() -> None:

@@ -6,17 +6,18 @@ from pathlib import Path
 from starlette.types import Receive, Scope, Send
 
 from modelkiln.models.data.raw.source import InMemory, Source
+from modelkiln.models.inference.encoding import negotiate
+from modelkiln.models.inference.options import Route
+from modelkiln.models.inference.scorer import Scorer
 from modelkiln.models.store.records.keys import Key
 from modelkiln.service.access.authentication import Authenticator, is_restricted
 from modelkiln.service.http import bodies
 from modelkiln.service.http.bodies import MEDIUM_BYTES, SMALL_BYTES, Headers
 from modelkiln.service.http.problems import error_response, problem_of
 from modelkiln.service.http.tracing import Trace
-from modelkiln.service.inference.encoding import negotiate
 from modelkiln.service.inference.offloaded import NeedsHelper, RawRequest, Reply
 from modelkiln.service.inference.pipeline import Call, Pipeline
-from modelkiln.service.inference.schemas import CONTRACTS, Route
-from modelkiln.service.inference.scorer import Scorer
+from modelkiln.service.inference.schemas import CONTRACTS
 
 ANSWER_CHUNK_BYTES = 256 * 1024
 

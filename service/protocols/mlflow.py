@@ -13,16 +13,16 @@ from pydantic import BaseModel, Field, ValidationError
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, PROJECTION
 from modelkiln.models.common.errors import Fault, Invalid, Notice, invalid_rows, listing, quote
 from modelkiln.models.common.settings import Limits
-from modelkiln.models.common.types import invalid_fields
+from modelkiln.models.common.types import CSV, JSON, invalid_fields
 from modelkiln.models.data.raw.limits import DecodedTooLarge, check_decoded_size
+from modelkiln.models.inference.decoding import DecodedRequest, Reader
+from modelkiln.models.inference.encoding import headers_of
+from modelkiln.models.inference.options import Route
+from modelkiln.models.inference.outputs import Result, writable
 from modelkiln.service.http import bodies
-from modelkiln.service.http.bodies import CSV, JSON, SMALL_BYTES, Headers
+from modelkiln.service.http.bodies import SMALL_BYTES, Headers
 from modelkiln.service.http.openapi_examples import FRUIT, example
-from modelkiln.service.inference.decoding import DecodedRequest, Reader
-from modelkiln.service.inference.encoding import headers_of
 from modelkiln.service.inference.offloaded import NeedsHelper
-from modelkiln.service.inference.outputs import Result, writable
-from modelkiln.service.inference.schemas import Route
 from modelkiln.service.protocols.call import BodyRequest, as_source
 from modelkiln.service.protocols.tensor_inputs import (
     default_options,

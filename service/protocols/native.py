@@ -10,18 +10,20 @@ import numpy as np
 
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.settings import Limits
+from modelkiln.models.common.types import CSV, JSON, NPY
 from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.models.data.formats.npy_idx import load_npy
 from modelkiln.models.data.raw.source import InMemory, Source
+from modelkiln.models.inference.decoding import DecodedRequest, Reader
+from modelkiln.models.inference.options import RequestOptions, Route
+from modelkiln.models.inference.scorer import Scorer
 from modelkiln.service.http import bodies
-from modelkiln.service.http.bodies import CSV, JSON, MULTIPART, NPY, SMALL_BYTES
+from modelkiln.service.http.bodies import MULTIPART, SMALL_BYTES
 from modelkiln.service.http.forms import Parts, field_values, read_form, read_form_in_memory
-from modelkiln.service.inference.decoding import DecodedRequest, Reader
 from modelkiln.service.inference.offloaded import NeedsHelper, RawRequest
 from modelkiln.service.inference.parsing import ARRAY_BYTES, fields_with_array, model_field, parse_fields
 from modelkiln.service.inference.pipeline import INLINE_ARRAY_VALUES
-from modelkiln.service.inference.schemas import CONTRACTS, RequestOptions, Route
-from modelkiln.service.inference.scorer import Scorer
+from modelkiln.service.inference.schemas import CONTRACTS
 from modelkiln.service.protocols.call import BodyRequest, HttpCall, as_source
 
 FILE_SUBTYPES = ("vnd.", "octet-stream", "zip", "gzip", "x-ndjson", "jsonl", "csv")

@@ -13,8 +13,9 @@ from modelkiln.models.common.types import Array, Batch
 from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.models.data.inputs.tables import by_position
 from modelkiln.models.imported.rows import differing_rows
-from modelkiln.service.inference.decoding import DecodedRequest, Reader
-from modelkiln.service.inference.schemas import CONTRACTS, Route
+from modelkiln.models.inference.decoding import DecodedRequest, Reader
+from modelkiln.models.inference.options import Route
+from modelkiln.service.inference.schemas import CONTRACTS
 
 _STRING_OR_NAN = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|NaN', re.DOTALL)
 

@@ -9,14 +9,15 @@ import orjson
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, PROJECTION, SCORES
 from modelkiln.models.common.errors import Invalid, Unreadable, listing, quote
 from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.inference.decoding import DecodedRequest, Reader
+from modelkiln.models.inference.encoding import JSON_HEADERS
+from modelkiln.models.inference.options import Route
+from modelkiln.models.inference.outputs import Result, options_for, writable
 from modelkiln.service.http.bodies import SMALL_BYTES, Headers
-from modelkiln.service.inference.decoding import DecodedRequest, Reader
-from modelkiln.service.inference.encoding import JSON_HEADERS
 from modelkiln.service.inference.offloaded import NeedsHelper
-from modelkiln.service.inference.outputs import Result, options_for, writable
 from modelkiln.service.inference.parsing import ARRAY_BYTES
 from modelkiln.service.inference.pipeline import INLINE_ARRAY_VALUES
-from modelkiln.service.inference.schemas import Route, SampleRequest
+from modelkiln.service.inference.schemas import SampleRequest
 from modelkiln.service.protocols.call import BodyRequest
 from modelkiln.service.protocols.tensor_inputs import default_options, from_tensors, parse_json_with_nan
 from modelkiln.service.protocols.v2_schemas import DATATYPES, LENGTH_HEADER, InferRequest

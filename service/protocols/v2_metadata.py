@@ -5,8 +5,8 @@ import numpy as np
 from modelkiln.models.artifact.imported_interface import Tensor
 from modelkiln.models.artifact.manifest import Manifest
 from modelkiln.models.artifact.signature import IMAGES
-from modelkiln.service.inference.decoding import DecodedRequest
-from modelkiln.service.inference.scorer import Scorer
+from modelkiln.models.inference.decoding import DecodedRequest
+from modelkiln.models.inference.scorer import Scorer
 from modelkiln.service.protocols.call import main_route
 from modelkiln.service.protocols.v2_schemas import DATATYPES, TensorMetadata
 

@@ -20,7 +20,7 @@ from modelkiln.models.artifact.report_data import ReportData
 from modelkiln.models.artifact.runtime import Runtime
 from modelkiln.models.common.labels import choose_classes
 from modelkiln.models.common.types import Array, Label
-from modelkiln.service.inference.decoding import spell
+from modelkiln.models.inference.decoding import spell
 from modelkiln.service.report.summary import counted
 
 ACCENT, GREY = "#c2410c", "#8494a3"

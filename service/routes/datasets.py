@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
 
-from modelkiln.models.artifact.read_options import ReadOptions
+from modelkiln.models.artifact.read_options import ReadOptions, read_options
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.names import Name
 from modelkiln.models.dataset.table import DatasetSummary
@@ -14,7 +14,7 @@ from modelkiln.models.store.records.datasets import StoredDataset
 from modelkiln.service.context import Context, Shared
 from modelkiln.service.http import bodies
 from modelkiln.service.http.forms import Form, field_values, read_form
-from modelkiln.service.processes.dataset_upload import convert_file, read_options
+from modelkiln.service.processes.dataset_upload import convert_file
 from modelkiln.service.routes import PAGE, Cursor, Limit
 from modelkiln.service.routes.openapi import BINARY, Body
 

@@ -5,9 +5,10 @@ from typing import Any
 from fastapi import APIRouter
 from starlette.types import Receive, Scope, Send
 
+from modelkiln.models.common.types import CSV, NPY, PNG
+from modelkiln.models.inference.options import Route
 from modelkiln.service.context import Context
-from modelkiln.service.http.bodies import CSV, NPY, PNG
-from modelkiln.service.inference.schemas import CONTRACTS, Route
+from modelkiln.service.inference.schemas import CONTRACTS
 from modelkiln.service.protocols.call import HttpCall
 from modelkiln.service.protocols.native import NativeCall
 from modelkiln.service.routes.openapi import BINARY, Body, answered_by_pipeline

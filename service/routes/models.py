@@ -16,6 +16,7 @@ from modelkiln.models.common.errors import Invalid, NotFound, Notice
 from modelkiln.models.common.names import Reference
 from modelkiln.models.common.types import ColumnType, Label, Operation, TaskName
 from modelkiln.models.imported.rows import column_type
+from modelkiln.models.inference.scorer import provider_of
 from modelkiln.models.jobs.job import Promotion
 from modelkiln.models.monitoring.drift_test import Drift, detect_drift
 from modelkiln.models.store.database import Page
@@ -23,7 +24,6 @@ from modelkiln.models.store.records.registry import RegisteredModel, Version
 from modelkiln.service.access.authentication import is_restricted
 from modelkiln.service.context import Context, Shared
 from modelkiln.service.inference.disclosure import Disclosure, bare_promotion, bare_warning
-from modelkiln.service.inference.scorer import provider_of
 from modelkiln.service.report import POLICY
 from modelkiln.service.routes import PAGE, Cursor, Limit
 from modelkiln.service.routes.openapi import BINARY

@@ -7,9 +7,10 @@ from fastapi import FastAPI, Response
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from modelkiln.models.common.types import JSON
 from modelkiln.service.access.scopes import PUBLIC, needed_scope
 from modelkiln.service.http import openapi_examples as examples
-from modelkiln.service.http.bodies import JSON, MULTIPART
+from modelkiln.service.http.bodies import MULTIPART
 from modelkiln.service.http.problems import PROBLEM_JSON, Problem
 
 REFERENCE = "#/components/schemas/{model}"

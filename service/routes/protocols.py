@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.names import Reference
+from modelkiln.models.common.types import CSV
 from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.service.context import Context, Shared
 from modelkiln.service.http import bodies
@@ -28,7 +29,7 @@ INFERENCE_PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer|/mo
 BODIES = {
     "v2_infer": Body(json=v2.InferRequest, raw=(OCTETS,)),
     "v2_infer_version": Body(json=v2.InferRequest, raw=(OCTETS,)),
-    "invocations": Body(json=ScoringRequest, raw=(bodies.CSV, PARQUET)),
+    "invocations": Body(json=ScoringRequest, raw=(CSV, PARQUET)),
 }
 Name = Annotated[str, Path(description="`name`, `name:3` or `name@staging`.", examples=["fruit"])]
 VersionName = Annotated[str, Path(description="A number or an alias.", examples=["1"])]

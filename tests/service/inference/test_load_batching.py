@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from modelkiln.models.inference.decoding import DecodedRequest
+from modelkiln.models.inference.scorer import Cost, OutputSet
 from modelkiln.service.inference.batching import MAX_JOINED_ROWS, Batcher, Threads
-from modelkiln.service.inference.decoding import DecodedRequest
-from modelkiln.service.inference.scorer import Cost, OutputSet
 
 QUICK, SLOW = Cost(1e-5, 1e-6), Cost(0.01, 0.001)
 

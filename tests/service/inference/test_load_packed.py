@@ -20,8 +20,8 @@ from modelkiln.models.common.errors import TooLarge
 from modelkiln.models.common.names import Reference
 from modelkiln.models.common.settings import MIB, Limits, Settings
 from modelkiln.models.data.raw.source import InMemory
+from modelkiln.models.inference.decoding import make_reader
 from modelkiln.models.store import Store
-from modelkiln.service.inference.decoding import make_reader
 from modelkiln.service.inference.offloaded import NeedsHelper, NeedsRoom, decode
 from modelkiln.service.inference.schemas import CONTRACTS
 from modelkiln.service.protocols.mlflow import PARQUET, MlflowRequest

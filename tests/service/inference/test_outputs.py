@@ -4,8 +4,8 @@ import numpy as np
 
 from modelkiln.models.artifact.manifest import Manifest
 from modelkiln.models.artifact.signature import Input, Signature
-from modelkiln.service.inference.decoding import OUTPUT_OPTIONS, DecodedRequest
-from modelkiln.service.inference.outputs import OUTPUTS, Result, Samples, options_for
+from modelkiln.models.inference.decoding import OUTPUT_OPTIONS, DecodedRequest
+from modelkiln.models.inference.outputs import OUTPUTS, Result, Samples, options_for
 from modelkiln.service.inference.schemas import CONTRACTS
 
 

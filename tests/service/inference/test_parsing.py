@@ -10,7 +10,7 @@ from modelkiln.models.artifact.signature import ImageInput, Input, Signature
 from modelkiln.models.common.errors import KilnError
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.data.formats.json_text import parse_json
-from modelkiln.service.inference.decoding import Reader
+from modelkiln.models.inference.decoding import Reader
 from modelkiln.service.inference.parsing import ARRAY_BYTES, fields_with_array
 from modelkiln.service.inference.schemas import PredictRequest
 from modelkiln.service.protocols.native import JsonRequest

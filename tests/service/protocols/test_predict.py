@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_digits
 
-from modelkiln.service.inference.encoding import csv_cell, negotiate
+from modelkiln.models.inference.encoding import csv_cell, negotiate
 from modelkiln.service.inference.schemas import PredictAnswer
 from support.service import codes, npy, ok, refused
 

@@ -13,8 +13,8 @@ import numpy as np
 import orjson
 
 from modelkiln.models.common.errors import Invalid
-from modelkiln.service.http.bodies import CSV, JSON, NPY, PNG
-from modelkiln.service.inference.outputs import RestoredOutput, Result
+from modelkiln.models.common.types import CSV, JSON, NPY, PNG
+from modelkiln.models.inference.outputs import RestoredOutput, Result
 
 MAX_HEADER_BYTES = 3000  # nginx refuses an answer whose headers pass 4 KiB
 JSON_HEADERS = [(b"content-type", JSON.encode())]

@@ -28,8 +28,8 @@ from modelkiln.models.artifact.reconstruction import reconstruction_rmse
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, Input, Signature
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import Array, Batch, Operation
-from modelkiln.service.inference.decoding import DecodedRequest, spell
-from modelkiln.service.inference.schemas import Route
+from modelkiln.models.inference.decoding import DecodedRequest, spell
+from modelkiln.models.inference.options import Route
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

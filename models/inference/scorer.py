@@ -16,11 +16,11 @@ from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.common.types import Batch, count_rows, take_rows
 from modelkiln.models.imported.runtime import ImportedRuntime
+from modelkiln.models.inference.decoding import DecodedRequest, make_reader
+from modelkiln.models.inference.options import ROUTES, Route
+from modelkiln.models.inference.outputs import OUTPUTS, Output, Result
 from modelkiln.models.monitoring.drift_window import RecentRows
 from modelkiln.models.store.records.registry import Version
-from modelkiln.service.inference.decoding import DecodedRequest, make_reader
-from modelkiln.service.inference.outputs import OUTPUTS, Output, Result
-from modelkiln.service.inference.schemas import CONTRACTS, Route
 
 TRIAL_ROWS = 16
 # More than may pass on the event loop: a run can wait for other users of the GPU, or fall back to the CPU.
@@ -100,7 +100,7 @@ class Scorer:
         """Raise `Invalid` unless the model has that operation."""
         supported = self.manifest.operations
         if operation not in supported:
-            routes = " or ".join(f"/{route}" for route in CONTRACTS if route in supported)
+            routes = " or ".join(f"/{route}" for route in ROUTES if route in supported)
             raise Invalid(
                 f"The model {quote(self.version.model)} ({self.manifest.algorithm}) cannot {operation}. "
                 f"It can {' and '.join(supported)}: use {routes}.",
@@ -129,7 +129,7 @@ class Scorer:
 
     def _possible_sets(self) -> Iterator[OutputSet]:
         """The set for each route and each choice of its options, where the model can give it."""
-        for route in CONTRACTS:
+        for route in ROUTES:
             options = [output.option for output in OUTPUTS if output.route == route and output.option]
             for count in range(len(options) + 1):
                 for chosen in combinations(options, count):

@@ -11,6 +11,7 @@ import numpy as np
 
 from modelkiln.models.artifact.conformal import Calibration
 from modelkiln.models.artifact.manifest import LABEL, NOISE, Manifest
+from modelkiln.models.artifact.read_options import read_options
 from modelkiln.models.common.errors import (
     Fault,
     Invalid,
@@ -27,9 +28,8 @@ from modelkiln.models.data.inputs.json import RowDecoder
 from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.source import Source
 from modelkiln.models.imported.rows import ImportedRows
+from modelkiln.models.inference.options import PredictOptions, ProjectOptions, RequestOptions, SampleOptions
 from modelkiln.models.monitoring.input_warnings import InputChecker
-from modelkiln.service.inference.schemas import PredictOptions, ProjectOptions, RequestOptions, SampleRequest
-from modelkiln.service.processes.dataset_upload import read_options
 
 OUTPUT_OPTIONS = {*PredictOptions.model_fields, *ProjectOptions.model_fields} - {"model", "keep"}
 """The fields of a request that ask for an optional output."""
@@ -150,7 +150,7 @@ class Reader:
         request.kept, request.warnings = kept or None, warnings
         return request
 
-    def noise_values(self, request: SampleRequest) -> int:
+    def noise_values(self, request: SampleOptions) -> int:
         """How many random numbers a request needs. One that is past a limit is refused."""
         sampler = self.manifest.sampler
         assert sampler is not None
@@ -167,7 +167,7 @@ class Reader:
             )
         return request.n * sampler.noise
 
-    def noise(self, request: SampleRequest) -> DecodedRequest:
+    def noise(self, request: SampleOptions) -> DecodedRequest:
         """Draw the noise and the labels for a request to sample."""
         sampler = self.manifest.sampler
         assert sampler is not None

@@ -1,0 +1,40 @@
+"""What a request may ask of a model, besides sending its rows."""
+
+from typing import Literal, get_args
+
+from pydantic import Field
+
+from modelkiln.models.common.types import Label, Strict
+
+Route = Literal["predict", "project", "sample"]
+ROUTES: tuple[Route, ...] = get_args(Route)
+
+
+class RequestOptions(Strict):
+    model: str
+    """`name` for the live version, `name:3` or `name@staging`."""
+
+
+class RowsOptions(RequestOptions):
+    keep: list[str] | None = None
+    """Input columns to copy into the answer, such as an id."""
+
+
+class PredictOptions(RowsOptions):
+    scores: bool = False
+    """Whether to add the raw values, such as a classifier's discriminants."""
+    coverage: float | None = Field(None, gt=0, lt=1)
+    """Adds intervals, or sets of classes, that hold the truth for this share of rows, such as 0.9."""
+
+
+class ProjectOptions(RowsOptions):
+    reconstruct: bool = False
+    """Whether to add the inputs as rebuilt from their projections."""
+
+
+class SampleOptions(RequestOptions):
+    n: int = Field(1, ge=1)
+    seed: int | None = Field(None, ge=0, lt=2**63)
+    """The same seed gives the same samples. Left out, one is drawn and returned."""
+    label: Label | None = None
+    """The class to draw, for a conditional model. Left out, classes come as often as in training."""
