@@ -110,12 +110,14 @@ def _manifest(
     signature = describe_inputs(split.signature, rows.inputs, monitor)
     latest = rows.splitter.latest
     return Manifest(
+        format_version=2 if spec.plan.targets else 1,
         algorithm=entry.name,
         task=spec.plan.task,
         operations=[operation for operation in entry.operations if generator or operation != "sample"],
         params=entry.model_dump(),
         signature=signature,
         target=spec.plan.target,
+        targets=spec.plan.targets or None,
         classes=model.classes or None,
         sampler=Sampler(noise=generator.noise, class_shares=shares) if generator else None,
         row_bytes=export.row_bytes,

@@ -14,7 +14,8 @@ from modelkiln.models.common.labels import in_class_order
 from modelkiln.models.common.types import Label, Operation, Record, TaskName
 
 METADATA_KEY = "modelkiln"
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = 1, 2
+"""Those that this release reads. An artifact has the lowest that can describe it."""
 
 # The graph's inputs and outputs, beside those of `signature`.
 NOISE, LABEL = "noise", "label"
@@ -85,9 +86,10 @@ class Sampler(Record):
 
 class Manifest(Record, serialize_by_alias=True):
     """A model's description. Unknown fields are ignored, so a release may add one that older servers can
-    do without. A change that would make them answer wrongly needs a new `FORMAT_VERSION`."""
+    do without. A change that would make them answer wrongly needs a new `format_version`."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
+    """2 where there are several `targets`."""
     algorithm: str
     task: TaskName | None
     """None for an imported graph that is not plainly a classifier."""
@@ -97,6 +99,9 @@ class Manifest(Record, serialize_by_alias=True):
     imported: ImportedGraph | None = Field(None, alias="foreign", exclude_if=lambda graph: graph is None)
     """For a graph that was made elsewhere, which has neither `parity` nor `lineage`."""
     target: str | None
+    """None where there is none, or there are several."""
+    targets: list[str] | None = Field(None, min_length=2)
+    """Several targets, in the order of the columns of `prediction`."""
     classes: list[Label] | None
     sampler: Sampler | None
     row_bytes: PositiveInt
@@ -122,6 +127,11 @@ class Manifest(Record, serialize_by_alias=True):
     """The latest value that it learned from, under the name of the column by which its rows were ordered."""
 
     @property
+    def target_names(self) -> list[str]:
+        """The target columns, however many there are."""
+        return self.targets or ([] if self.target is None else [self.target])
+
+    @property
     def class_costs(self) -> list[float] | None:
         """`costs` in the order of `classes`."""
         return in_class_order(self.costs, self.classes or [])
@@ -136,10 +146,10 @@ class Manifest(Record, serialize_by_alias=True):
     @classmethod
     def _refuse_other_formats(cls, data: Any) -> Any:
         """Check the format first, since another one may lack or redefine any field."""
-        if isinstance(data, dict) and data.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        if isinstance(data, dict) and data.get("format_version", 1) not in FORMAT_VERSIONS:
             raise Conflict(
                 f"The model has `format_version` {quote(data['format_version'])}, and this release of "
-                f"modelkiln reads {FORMAT_VERSION}. Upgrade modelkiln to use it.",
+                f"modelkiln reads up to {FORMAT_VERSIONS[-1]}. Upgrade modelkiln to use it.",
                 code="unsupported_format",
             )
         return data

@@ -45,6 +45,9 @@ class Size(NamedTuple):
     classes: int
     variance: float = 1
     """Of all the features' values together. Only a search knows it, and scales its grid by it."""
+    targets: int = 1
+    weighted: bool = False
+    """Whether the rows have weights."""
 
     @property
     def decomposition_bytes(self) -> int:
@@ -96,6 +99,10 @@ class Algorithm(Strict):
     """Whether PyTorch trains it: on `device`, with all the threads, and able to stop at any time."""
     calibrates: ClassVar[bool] = False
     """Whether its probabilities take further fits, which a trial skips: see `TrainingSet.labels_only`."""
+    weighs_rows: ClassVar[bool] = False
+    """Whether its trainer counts each row by `TrainingSet.weights`. If not, it refuses `weight`."""
+    joint_targets: ClassVar[bool] = False
+    """Whether its trainer takes several targets at once. If not, it is called once for each."""
 
     @classmethod
     def supervised(cls) -> bool:
@@ -109,6 +116,11 @@ class Algorithm(Strict):
 
     def check(self, size: Size) -> None:
         """Raise `Invalid` if these parameters cannot work on data of this size."""
+        if size.weighted and not self.weighs_rows:
+            raise Invalid(
+                f"`{self.name}` cannot weigh rows. Leave `weight` out, or choose another `algorithm`.",
+                code="unsupported_weight",
+            )
         if getattr(self, "class_weight", None) and not size.classes:
             raise Invalid("`params.class_weight` weighs classes, and this is a regression. Leave it out.")
 

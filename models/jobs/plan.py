@@ -27,6 +27,10 @@ class Plan(BaseModel):
 
     task: TaskName
     target: str | None
+    """None where there is none, or there are several."""
+    targets: list[str] = Field(default_factory=list)
+    """The targets, if there are several."""
+    weight: str | None = None
     features: list[str]
     """A table's columns in use; with `image_shape`, they are the pixels."""
     categories: list[str] = Field(default_factory=list)

@@ -108,8 +108,8 @@ def what_would_break(new: Manifest, live: Manifest) -> str | None:
     promised: list[Operation] = ["predict"] if automatic else live.operations
     if lost := [operation for operation in promised if operation not in new.operations]:
         return f"it cannot {' or '.join(lost)}"
-    if new.target != live.target:
-        return f"its target is {new.target!r}, not {live.target!r}"
+    if new.target_names != live.target_names:
+        return f"its target is {new.targets or new.target!r}, not {live.targets or live.target!r}"
     if repr(new.classes) != repr(live.classes):  # unlike ==, this tells True from 1
         return f"its classes are {listing(new.classes or ())}, not {listing(live.classes or ())}"
     return new.signature.kind.breaking_change(live.signature.kind)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from modelkiln.models.artifact.conformal import Calibration
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, SCORES, Metrics, Scores
 from modelkiln.models.common.labels import Costs, choose_classes, label_text
 from modelkiln.models.common.types import Array, Batch, Label, TaskName
+from modelkiln.models.common.weights import Weights, deviation, effective_rows, mean, take_weights
 from modelkiln.models.monitoring.metrics import METRICS, Metric, class_counts
 
 Z_95 = 1.645  # standard errors: chance stays below this 19 times in 20
@@ -37,6 +38,8 @@ class Task:
     name: TaskName
     classes: list[Label]
     """The labels that a classifier predicts, or on which a generator is conditioned."""
+    targets: list[str] = field(default_factory=list)
+    """The columns that a regression predicts, if there are several."""
 
     supervised: ClassVar[bool] = False
     default_metric: ClassVar[Metric | None] = None
@@ -49,7 +52,9 @@ class Task:
 
     def evaluate(self, target: "Target", outputs: Batch, costs: Costs = None) -> Scores:
         """Every metric of a model's outputs for these rows."""
-        return {"rows": len(target)}
+        if target.weights is None:
+            return {"rows": len(target)}
+        return {"rows": len(target), "effective_rows": round(effective_rows(target.weights), 1)}
 
     def baseline(self, train: "Target", test: "Target") -> Scores | None:
         """The test metrics of one prediction for all rows, chosen on the training rows."""
@@ -74,17 +79,18 @@ class Classification(Task):
     def evaluate(self, target: "Target", outputs: Batch, costs: Costs = None) -> Scores:
         y, probabilities = target.y, outputs[PROBABILITIES]
         predicted = choose_classes(probabilities, costs)
-        scores: Scores = {"rows": len(y)}
+        scores = super().evaluate(target, outputs)
         for metric in self.metrics:
             scores[metric.name] = metric.function(
-                y, probabilities if metric.needs_probabilities else predicted
+                y, probabilities if metric.needs_probabilities else predicted, target.weights
             )
-        actual, called, correct = class_counts(y, predicted, len(self.classes))
+        actual, called, correct = class_counts(y, predicted, len(self.classes), target.weights)
+        rows = np.bincount(y, minlength=len(self.classes))
         scores["per_class"] = {
             label_text(label): {
                 "precision": float(correct[i] / called[i]) if called[i] else None,
                 "recall": float(correct[i] / actual[i]) if actual[i] else None,
-                "rows": int(actual[i]),
+                "rows": int(rows[i]),
             }
             for i, label in enumerate(self.classes)
         }
@@ -102,27 +108,34 @@ class Classification(Task):
         compared = [count for count in (counts[1:] if len(counts) == 2 else counts) if 0 < count < rows]
         # The variance of each class's area under the ROC curve (Mann and Whitney, 1947).
         variances = [(rows + 1) / (12 * count * (rows - count)) for count in compared]
-        return Skill(2 * test["roc_auc"] - 1, 2 * math.sqrt(sum(variances)) / len(compared))
+        variance = sum(variances) * rows / test.get("effective_rows", rows)
+        return Skill(2 * test["roc_auc"] - 1, 2 * math.sqrt(variance) / len(compared))
 
     def calibrate(self, target: "Target", outputs: Batch) -> Calibration | None:
         return Calibration.of(outputs[PROBABILITIES], target.y)
 
 
 class Regression(Task):
-    """Predicts a number for each row."""
+    """Predicts a number for each row, or one for each of several `targets`."""
 
     supervised = True
     default_metric = METRICS["rmse"]
     outputs: ClassVar = [PREDICTION]
 
     def evaluate(self, target: "Target", outputs: Batch, costs: Costs = None) -> Scores:
-        scores: Scores = {"rows": len(target)}
-        return scores | {
-            metric.name: metric.function(target.y, outputs[PREDICTION]) for metric in self.metrics
-        }
+        def measure(y: Array, predicted: Array) -> Scores:
+            return {metric.name: metric.function(y, predicted, target.weights) for metric in self.metrics}
+
+        y, predicted = target.y, outputs[PREDICTION]
+        scores = super().evaluate(target, outputs) | measure(y, predicted)
+        if self.targets:
+            scores["per_target"] = {
+                name: measure(y[:, i], predicted[:, i]) for i, name in enumerate(self.targets)
+            }
+        return scores
 
     def baseline(self, train: "Target", test: "Target") -> Scores:
-        return self.evaluate(test, {PREDICTION: np.full(len(test), train.y.mean())})
+        return self.evaluate(test, {PREDICTION: np.full(test.y.shape, train.mean)})
 
     def skill(self, metrics: Metrics) -> Skill | None:
         """The correlation that the error implies."""
@@ -130,7 +143,7 @@ class Regression(Task):
         if not test or not baseline or not baseline["rmse"]:
             return None
         unexplained = min(test["rmse"] / baseline["rmse"], 1) ** 2
-        return Skill(math.sqrt(1 - unexplained), 1 / math.sqrt(test["rows"]))
+        return Skill(math.sqrt(1 - unexplained), 1 / math.sqrt(test.get("effective_rows", test["rows"])))
 
     def calibrate(self, target: "Target", outputs: Batch) -> Calibration | None:
         return Calibration.of(outputs[PREDICTION], target.y)
@@ -142,13 +155,16 @@ class Clustering(Task):
     outputs: ClassVar = [SCORES]
 
     def evaluate(self, target: "Target", outputs: Batch, costs: Costs = None) -> Scores:
-        return {"rows": len(target), "mean_score": float(outputs[SCORES].mean())}
+        mean_score = float(mean(outputs[SCORES], target.weights))
+        return super().evaluate(target, outputs) | {"mean_score": mean_score}
 
 
-def make_task(name: TaskName, classes: Sequence[Label] | None = None) -> Task:
+def make_task(
+    name: TaskName, classes: Sequence[Label] | None = None, targets: Sequence[str] | None = None
+) -> Task:
     """The task that a plan or a manifest names."""
     kinds = {"classification": Classification, "regression": Regression, "clustering": Clustering}
-    return kinds.get(name, Task)(name, list(classes or ()))
+    return kinds.get(name, Task)(name, list(classes or ()), list(targets or ()))
 
 
 @dataclass(frozen=True)
@@ -158,16 +174,40 @@ class Target:
     task: Task
     y: Array
     """Indexes into the task's classes, or a regression's values; zeros where there is no target column.
-    A class that the task lacks has the index `len(task.classes)`."""
+    A class that the task lacks has the index `len(task.classes)`. Several targets are (n, targets)."""
+    weights: Weights = None
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: slice | Array) -> "Target":
-        return replace(self, y=self.y[rows])
+        return replace(self, y=self.y[rows], weights=take_weights(self.weights, rows))
 
     def followed_by(self, other: "Target") -> "Target":
-        return replace(self, y=np.r_[self.y, other.y])
+        weights = None if self.weights is None else np.r_[self.weights, other.row_weights]
+        return replace(self, y=np.r_[self.y, other.y], weights=weights)
+
+    def columns(self) -> list["Target"]:
+        """Each of several targets on its own; or else this one."""
+        if not self.task.targets:
+            return [self]
+        task = replace(self.task, targets=[])
+        return [Target(task, np.ascontiguousarray(y), self.weights) for y in self.y.T]
+
+    @property
+    def row_weights(self) -> Array:
+        """`weights`, or ones."""
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def mean(self) -> Array:
+        """A regression's weighted mean: one number, or one for each target."""
+        return mean(self.y, self.weights)
+
+    @property
+    def deviation(self) -> Array:
+        """The standard deviation around `mean`."""
+        return deviation(self.y, self.weights)
 
     @property
     def is_learnable(self) -> bool:
@@ -195,7 +235,8 @@ class Target:
 
     @property
     def class_shares(self) -> Array:
-        return np.asarray(np.bincount(self.y, minlength=len(self.task.classes)) / len(self))
+        counts = np.bincount(self.y, self.weights, len(self.task.classes))
+        return np.asarray(counts / counts.sum())
 
     def evaluate(self, outputs: Batch, costs: Costs = None) -> Scores:
         """Every metric of the task, for a model's outputs on these rows."""

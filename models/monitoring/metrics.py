@@ -12,6 +12,7 @@ import numpy as np
 
 from modelkiln.models.artifact.manifest import Scores
 from modelkiln.models.common.types import Array
+from modelkiln.models.common.weights import Weights, deviation, mean
 
 MetricName = Literal["accuracy", "balanced_accuracy", "f1_macro", "log_loss", "roc_auc", "r2", "rmse", "mae"]
 
@@ -24,9 +25,9 @@ class Metric:
     task: Literal["classification", "regression"]
     sign: Literal[1, -1]
     """1 if higher is better, and 1 is perfect. -1 for a loss, where 0 is perfect."""
-    function: Callable[[Array, Array], float | None]
-    """`function(y, predicted)`, which is None where the metric is undefined. Classes are indexes, and one
-    that the model has never seen has the index after its last."""
+    function: Callable[[Array, Array, Weights], float | None]
+    """`function(y, predicted, weights)`, which is None where the metric is undefined. Classes are indexes,
+    and one that the model has never seen has the index after its last. Several targets are (n, targets)."""
     needs_probabilities: bool = False
     """Whether `predicted` is the probabilities, (n, classes), and not one class or value for each row."""
     balanced: bool = False
@@ -40,59 +41,80 @@ class Metric:
         return float(self.sign * value)
 
 
-def class_counts(y: Array, predicted: Array, classes: int = 0) -> list[Array]:
+def class_counts(y: Array, predicted: Array, classes: int = 0, weights: Weights = None) -> list[Array]:
     """How often each class was the truth, was predicted, and both. At least `classes` are counted."""
-    length = max(classes, y.max() + 1, predicted.max() + 1)
-    return [np.bincount(rows, minlength=length) for rows in (y, predicted, y[y == predicted])]
+    length, correct = max(classes, y.max() + 1, predicted.max() + 1), y == predicted
+    return [
+        np.bincount(y, weights, length),
+        np.bincount(predicted, weights, length),
+        np.bincount(y[correct], None if weights is None else weights[correct], length),
+    ]
 
 
-def _accuracy(y: Array, predicted: Array) -> float:
-    return float(np.mean(y == predicted))
+def _accuracy(y: Array, predicted: Array, weights: Weights) -> float:
+    return float(np.average(y == predicted, weights=weights))
 
 
-def _balanced_accuracy(y: Array, predicted: Array) -> float:
-    actual, _, correct = class_counts(y, predicted)
+def _balanced_accuracy(y: Array, predicted: Array, weights: Weights) -> float:
+    actual, _, correct = class_counts(y, predicted, weights=weights)
     present = actual > 0
     return float((correct[present] / actual[present]).mean())
 
 
-def _f1_macro(y: Array, predicted: Array) -> float:
-    actual, called, correct = class_counts(y, predicted)
+def _f1_macro(y: Array, predicted: Array, weights: Weights) -> float:
+    actual, called, correct = class_counts(y, predicted, weights=weights)
     involved = actual + called > 0
     return float((2 * correct[involved] / (actual + called)[involved]).mean())
 
 
-def _log_loss(y: Array, probabilities: Array) -> float:
+def _log_loss(y: Array, probabilities: Array, weights: Weights) -> float:
     classes = probabilities.shape[1]
     of_truth = np.where(y < classes, probabilities[np.arange(len(y)), y % classes], 0)
-    return float(-np.log(of_truth.clip(np.finfo(float).eps)).mean())
+    return float(np.average(-np.log(of_truth.clip(np.finfo(float).eps)), weights=weights))
 
 
-def _roc_auc(y: Array, probabilities: Array) -> float | None:
+def _roc_auc(y: Array, probabilities: Array, weights: Weights) -> float | None:
     """The mean over the classes, each against the rest."""
     classes = probabilities.shape[1]
     counts = np.bincount(y, minlength=classes)
     first = 1 if classes == 2 else 0
-    areas = [
-        _binary_auc(y == i, probabilities[:, i]) for i in range(first, classes) if 0 < counts[i] < len(y)
-    ]
+    compared = [i for i in range(first, classes) if 0 < counts[i] < len(y)]
+    areas = [_binary_auc(y == i, probabilities[:, i], weights) for i in compared]
     return float(np.mean(areas)) if areas else None
 
 
-def _binary_auc(positive: Array, scores: Array) -> float:
+def _binary_auc(positive: Array, scores: Array, weights: Weights) -> float:
     """The chance that a positive row outranks a negative one, ties counting half."""
-    negatives, positives = np.sort(scores[~positive]), np.sort(scores[positive])
-    beaten = np.searchsorted(negatives, positives, "left") + np.searchsorted(negatives, positives, "right")
-    return float(beaten.mean() / (2 * len(negatives)))
+    weights = np.ones(len(scores)) if weights is None else weights
+    order = np.argsort(scores)
+    negatives, positives = order[~positive[order]], order[positive[order]]
+    below = np.r_[0, np.cumsum(weights[negatives])]
+    left, right = (np.searchsorted(scores[negatives], scores[positives], side) for side in ("left", "right"))
+    return float(np.average(below[left] + below[right], weights=weights[positives]) / (2 * below[-1]))
 
 
-def _mse(y: Array, predicted: Array) -> float:
-    errors = predicted - y
-    return float(errors @ errors) / len(y)
+def _errors(y: Array, predicted: Array, weights: Weights) -> Array:
+    """Each row's errors, (n, targets). Several targets are each measured in their standard deviations."""
+    if y.ndim == 1:
+        return np.asarray(predicted - y)[:, None]
+    varies = np.ptp(y, axis=0) > 0
+    if not varies.any():
+        return np.asarray(predicted - y)
+    return np.asarray((predicted - y)[:, varies] / deviation(y[:, varies], weights))
 
 
-def _r2(y: Array, predicted: Array) -> float | None:
-    return 1 - _mse(y, predicted) / float(y.var()) if np.ptp(y) else None
+def _mse(y: Array, predicted: Array, weights: Weights) -> float:
+    return float(mean(_errors(y, predicted, weights) ** 2, weights).mean())
+
+
+def _mae(y: Array, predicted: Array, weights: Weights) -> float:
+    return float(mean(np.abs(_errors(y, predicted, weights)), weights).mean())
+
+
+def _r2(y: Array, predicted: Array, weights: Weights) -> float | None:
+    if not np.ptp(y, axis=0).any():
+        return None
+    return 1 - _mse(y, predicted, weights) / (float(deviation(y, weights)) ** 2 if y.ndim == 1 else 1)
 
 
 METRICS: dict[MetricName, Metric] = {
@@ -104,7 +126,7 @@ METRICS: dict[MetricName, Metric] = {
         Metric("log_loss", "classification", -1, _log_loss, needs_probabilities=True),
         Metric("roc_auc", "classification", 1, _roc_auc, needs_probabilities=True),
         Metric("r2", "regression", 1, _r2),
-        Metric("rmse", "regression", -1, lambda y, predicted: _mse(y, predicted) ** 0.5),
-        Metric("mae", "regression", -1, lambda y, predicted: float(np.abs(predicted - y).mean())),
+        Metric("rmse", "regression", -1, lambda y, predicted, weights: _mse(y, predicted, weights) ** 0.5),
+        Metric("mae", "regression", -1, _mae),
     )
 }

@@ -11,6 +11,7 @@ from modelkiln.models.catalog.base import ClassWeight
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.labels import check_class_names, label_text
 from modelkiln.models.common.types import Array, Batch, Label
+from modelkiln.models.common.weights import Weights
 from modelkiln.models.jobs.task import Target, Task
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.splits import Splitter
@@ -38,8 +39,16 @@ class TrainingSet:
 
     @property
     def y(self) -> Array:
-        """Indexes into `classes`, or a regression's target in its own units; zeros where there is none."""
+        """Indexes into `classes`, or a regression's target in its own units; zeros where there is none.
+
+        It is (n, targets) only for an entry with `joint_targets`.
+        """
         return self.target.y
+
+    @property
+    def weights(self) -> Weights:
+        """How many rows each row counts as, like `sample_weight`. Only an entry that `weighs_rows` has any."""
+        return self.target.weights
 
     @property
     def task(self) -> Task:
@@ -53,8 +62,8 @@ class TrainingSet:
     def class_weights(self, asked: ClassWeight) -> Array:
         """A weight for each class."""
         if asked == "balanced":
-            counts = np.bincount(self.y, minlength=len(self.classes))
-            return np.asarray(len(self.y) / (len(counts) * np.maximum(counts, 1)))
+            shares = self.target.class_shares
+            return np.asarray(1 / (len(shares) * np.where(shares > 0, shares, 1 / len(self.y))))
         weights = asked or {}
         check_class_names(weights, self.classes, "params.class_weight")
         return np.array([weights.get(label_text(label), 1.0) for label in self.classes])
@@ -68,7 +77,7 @@ class Fit:
     """A fitted model from preprocessed features to outputs, which are named as in `manifest`:
 
     - classification: `probabilities` (n, classes), and `scores`, (n,) for two classes or else (n, classes);
-    - regression: `prediction` (n,), in the target's units;
+    - regression: `prediction`, shaped like `y` and in its units;
     - projection: `projection` and perhaps `reconstruction`, which is shaped like `x`;
     - clustering: `scores` (n,), low for outliers, and `probabilities` or else `prediction` (n,) in int64;
     - generation: `sample`, shaped like `x`, from `noise` and, if there are classes, `label` in place of `x`.

@@ -24,7 +24,7 @@ def check_parity(runtime: Runtime, inputs: Batch, expected: Batch, model: Model)
         same = found.pop(PREDICTION) == expected.pop(PREDICTION)
         tied = _lead(expected[PROBABILITIES], model.costs) <= fit.tolerance  # a tie may fall either way
         labels_pass, agreement = (same | tied).all(), same.mean()
-    units = {SCORES: 1, PREDICTION: model.target_deviation}
+    units: dict[str, Array | float] = {SCORES: 1, PREDICTION: model.target_deviation}
     by_output = [_row_errors(name, found[name], expected[name], units.get(name, 0)) for name in expected]
     errors = np.sort(np.max(by_output, axis=0))
     error = errors[-1 - int(fit.allowed_flips * rows)]
@@ -41,7 +41,7 @@ def _lead(probabilities: Array, costs: Costs) -> Array:
     return np.asarray(ranked[:, -1] - ranked[:, -2])
 
 
-def _row_errors(name: str, found: Array, expected: Array, unit: float) -> Array:
+def _row_errors(name: str, found: Array, expected: Array, unit: Array | float) -> Array:
     """Each row's largest error in one output, as a share of that output's spread."""
     if found.shape != expected.shape:
         return np.full(len(expected), np.inf)
@@ -52,8 +52,9 @@ def _row_errors(name: str, found: Array, expected: Array, unit: float) -> Array:
     elif name == PROBABILITIES:
         errors = np.abs(found - expected)
     else:
-        axis = 0 if name.endswith(NUMBERS) else None  # a table's columns each have their own units
-        size = np.abs(expected).max(axis=axis) + (0 if unit else 1e-12)
+        # A table's columns each have their own units, and so do several targets.
+        axis = 0 if name.endswith(NUMBERS) or name == PREDICTION else None
+        size = np.abs(expected).max(axis=axis) + np.where(unit, 0, 1e-12)
         spread = size * (expected / np.where(size > 0, size, 1)).std(axis=axis)  # squares could overflow
         # An output that hardly varies is held to its size instead.
         errors = np.abs(found - expected) / np.maximum(spread, 1e-6 * size).clip(LEAST_SPREAD * unit)

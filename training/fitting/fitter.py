@@ -22,7 +22,7 @@ from modelkiln.models.artifact.runtime import join_batches
 from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.catalog.base import Algorithm, FeatureSpec
 from modelkiln.models.common.labels import Costs, choose_classes, in_class_order, label_array
-from modelkiln.models.common.types import Batch, Label
+from modelkiln.models.common.types import Array, Batch, Label
 from modelkiln.models.jobs.recipe import Candidate, Preprocess
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.core.monitor import Monitor
@@ -32,6 +32,7 @@ from modelkiln.training.features.derived import Polynomial, PrincipalComponents
 from modelkiln.training.features.images import ImageFeatures
 from modelkiln.training.features.scaling import Method, check_size
 from modelkiln.training.features.table import TableFeatures, in_use
+from modelkiln.training.fitting.per_target import fit_each_target
 from modelkiln.training.fitting.recalibration import Recalibration
 from modelkiln.training.fitting.self_training import self_train
 from modelkiln.training.graph import Graph, Tensors
@@ -46,8 +47,8 @@ class Model:
     features: Features
     fit: Fit
     classes: list[Label]
-    target_deviation: float
-    """The standard deviation of a regression's target; otherwise 0."""
+    target_deviation: Array | float
+    """The standard deviation of a regression's target, or of each of several; otherwise 0."""
     recalibration: Recalibration | None = None
     costs: Costs = None
 
@@ -119,7 +120,7 @@ class Fitter:
     def fit(self, candidate: Candidate, rows: Rows, monitor: Monitor) -> Model:
         entry, data = candidate.entry, self.prepare(candidate, rows, monitor)
         fit = run_trainer(entry, data)
-        deviation = float(data.y.std()) if data.task.name == "regression" else 0
+        deviation = data.target.deviation if data.task.name == "regression" else 0
         classes: list[Label] = list(range(len(fit.clusters))) if fit.clusters else data.classes
         costs = in_class_order(self.costs, data.classes)
         return Model(entry, self.signature, data.features, fit, classes, deviation, costs=costs)
@@ -167,6 +168,8 @@ def make_features(signature: Signature, spec: FeatureSpec, preprocess: Preproces
 def run_trainer(entry: Algorithm, data: TrainingSet) -> Fit:
     """Import the entry's trainer and call it, with self-training if some rows have no target."""
     train: Callable[[TrainingSet], Fit] = partial(pkgutil.resolve_name(entry.trainer), entry)
+    if data.task.targets and not entry.joint_targets:
+        train = partial(fit_each_target, train)
     # Trainers tell the user in their own words.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return self_train(train, data) if len(data.x) > len(data.y) else train(data)

@@ -12,6 +12,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from modelkiln.models.common.labels import choose_classes
 from modelkiln.models.common.types import Array
+from modelkiln.models.common.weights import Weights, effective_rows
 from modelkiln.models.monitoring.metrics import Metric
 from modelkiln.training.core.estimators import linear_classifier
 from modelkiln.training.graph import Graph, Value
@@ -60,22 +61,24 @@ def _logarithms(probabilities: Array) -> Array:
     return np.asarray(np.log(np.maximum(probabilities, FLOOR)))
 
 
-def fit_recalibration(probabilities: Array, y: Array) -> Recalibration | None:
+def fit_recalibration(probabilities: Array, y: Array, weights: Weights = None) -> Recalibration | None:
     """The correction that best explains rows which the classifier was not fitted on; None if it needs none.
 
     Each parameter has to gain one unit of log-likelihood (Akaike's criterion).
     """
     logarithms, classes = _logarithms(probabilities), probabilities.shape[1]
     truth = np.eye(classes)[y]
+    # Large weights add no evidence, so together they count as the rows that they are worth.
+    counts = np.ones(len(y)) if weights is None else weights * (effective_rows(weights) / weights.sum())
 
     def loss_and_gradient(parameters: Array) -> tuple[float, Array]:
         """`parameters` is the logarithm of the slope, perhaps followed by the biases."""
         slope, biases = math.exp(parameters[0]), parameters[1:] if len(parameters) > 1 else 0
         found = log_softmax(slope * logarithms + biases, axis=1)
-        errors = np.exp(found) - truth
+        errors = (np.exp(found) - truth) * counts[:, None]
         gradient = np.r_[slope * (errors * logarithms).sum(), errors.sum(axis=0)][: len(parameters)]
         pull = parameters / np.r_[LOG_SLOPE_DEVIATION, [BIAS_DEVIATION] * classes][: len(parameters)] ** 2
-        return float(pull @ parameters / 2 - (truth * found).sum()), gradient + pull
+        return float(pull @ parameters / 2 - counts @ (truth * found).sum(axis=1)), gradient + pull
 
     best, least = None, loss_and_gradient(np.zeros(1))[0]
     start = np.zeros(1)
@@ -89,16 +92,19 @@ def fit_recalibration(probabilities: Array, y: Array) -> Recalibration | None:
     return best
 
 
-def choose_costs(probabilities: Array, y: Array, metric: Metric) -> list[float] | None:
+def choose_costs(
+    probabilities: Array, y: Array, metric: Metric, weights: Weights = None
+) -> list[float] | None:
     """The costs under which these probabilities score best on a metric that counts every class alike.
 
     Each class costs a power of its rarity. The power 1 is best for the balanced accuracy of calibrated
     probabilities, and F1 wants less. A tie goes to the lower power.
     """
     classes = probabilities.shape[1]
-    counts = np.bincount(y, minlength=classes).clip(1)
+    counts = np.bincount(y, weights, classes)
+    counts = counts.clip(counts[counts > 0].min())
     options = [np.round((counts.max() / counts) ** power, 3).tolist() for power in np.linspace(0, 1, 9)]
     best: list[float] = max(
-        options, key=lambda costs: metric.function(y, choose_classes(probabilities, costs)) or 0
+        options, key=lambda costs: metric.function(y, choose_classes(probabilities, costs), weights) or 0
     )
     return best if max(best) > 1 else None

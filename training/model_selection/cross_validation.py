@@ -100,13 +100,14 @@ class CrossValidator:
         trial.costs = in_class_order(fitter.costs, self.task.classes)
         if fitter.recalibrates:
             learnable = np.concatenate([r.learnable for r in results])
-            trial.recalibration = fit_recalibration(held[PROBABILITIES][learnable], held_target.y[learnable])
+            known = held_target.take(learnable)
+            trial.recalibration = fit_recalibration(held[PROBABILITIES][learnable], known.y, known.weights)
             if trial.recalibration:
                 held, train = (
                     {PROBABILITIES: trial.recalibration.apply(p[PROBABILITIES])} for p in (held, train)
                 )
             if metric.balanced and not trial.costs:
-                trial.costs = choose_costs(held[PROBABILITIES], held_target.y, metric)
+                trial.costs = choose_costs(held[PROBABILITIES], held_target.y, metric, held_target.weights)
         unknown = {each.name: None for each in self.task.metrics if uncalibrated and each.needs_probabilities}
         trial.validation = held_target.evaluate(held, trial.costs) | unknown
         trial.train = train_target.evaluate(train, trial.costs) | unknown

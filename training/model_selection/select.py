@@ -117,6 +117,7 @@ def _choose(spec: JobSpec, fitter: Fitter, train: Rows, monitor: Monitor, final_
     sample = train.sample(round(COMPARED_ROWS * scale), fitter.seed)
     x = fitter.prepare(asked, replace(sample, unlabelled=None), monitor).x
     size = Size(len(train), x[0].size, len(train.target.task.classes), float(x.var()) or 1)
+    size = size._replace(targets=len(train.target.columns()), weighted=train.target.weights is not None)
     del x
     compared, wanted = sample if automatic else train, recipe.tune or Tune()
     count = len(compared) if wanted.folds == "loo" else min(wanted.folds, len(compared))

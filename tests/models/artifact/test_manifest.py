@@ -67,8 +67,8 @@ def test_an_imported_graph_keeps_its_stored_name():
 
 
 def test_another_format_is_refused_before_its_fields_are_read():
-    with pytest.raises(Conflict, match=r"`format_version` 2.*reads 1\. Upgrade"):
-        Manifest.parse({"format_version": 2, "signature": "redefined"})
+    with pytest.raises(Conflict, match=r"`format_version` 99.*reads up to \d\. Upgrade"):
+        Manifest.parse({"format_version": 99, "signature": "redefined"})
 
 
 def test_a_users_unknown_option_is_still_refused():

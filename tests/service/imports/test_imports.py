@@ -143,7 +143,7 @@ def test_a_graph_that_cannot_be_served_says_why(tmp_path):
 @pytest.mark.parametrize(
     "change",
     [
-        {"format_version": 2},
+        {"format_version": 99},
         {"row_bytes": 0},
         {"classes": ["one"]},
         {"classes": None},

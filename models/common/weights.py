@@ -1,0 +1,32 @@
+"""Statistics of rows that may have weights. A row of weight 3 counts as three rows."""
+
+import numpy as np
+
+from modelkiln.models.common.types import Array
+
+Weights = Array | None
+"""A number above 0 for each row; None if all rows count alike."""
+
+
+def take_weights(weights: Weights, rows: slice | Array) -> Weights:
+    return None if weights is None else weights[rows]
+
+
+def mean(values: Array, weights: Weights) -> Array:
+    """The mean over the rows."""
+    if weights is None:
+        return np.asarray(values.mean(axis=0))
+    return np.asarray(np.tensordot(weights / weights.sum(), values, axes=1))
+
+
+def deviation(values: Array, weights: Weights) -> Array:
+    """The standard deviation over the rows."""
+    if weights is None:
+        return np.asarray(values.std(axis=0))
+    return np.asarray(np.sqrt(mean((values - mean(values, weights)) ** 2, weights)))
+
+
+def effective_rows(weights: Array) -> float:
+    """How many rows of equal weight would make a mean as certain as these do (Kish, 1965)."""
+    shares = weights / weights.sum()
+    return float(1 / (shares @ shares))
