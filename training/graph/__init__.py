@@ -14,11 +14,13 @@ from onnxscript import GraphBuilder
 from modelkiln.models.artifact.manifest import PREDICTION, SAMPLE
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, Signature
 from modelkiln.models.common.errors import Invalid
+from modelkiln.models.trees.forest import TREE_OPSET
 
 __all__ = ["IR_VERSION", "OPSET", "Graph", "Tensors", "Value", "placeholder"]
 
 # onnx's defaults are newer than what ONNX Runtime accepts.
 OPSET, ML_OPSET, IR_VERSION = 21, 4, 10
+ML = "ai.onnx.ml"
 MAX_WEIGHT_BYTES = 2_000_000_000  # a protobuf ends at 2 GiB
 
 Tensors = dict[str, Value]
@@ -51,8 +53,12 @@ class Graph:
 
     @property
     def ml(self) -> Operators:
-        self._graph.opset_imports["ai.onnx.ml"] = ML_OPSET
-        return self._builder.opset("ai.onnx.ml", ML_OPSET)
+        return self._builder.opset(ML, self._graph.opset_imports.setdefault(ML, ML_OPSET))
+
+    def tree_ensemble(self, x: Value, attributes: dict[str, Any]) -> Value:
+        """Add a `TreeEnsemble`. Only a graph that has one asks for the later `ai.onnx.ml` that it needs."""
+        self._graph.opset_imports[ML] = TREE_OPSET
+        return self.ml.TreeEnsemble(x, **attributes)
 
     def input(self, name: str, dtype: npt.DTypeLike, *row_shape: int, rows: str = "rows") -> Value:
         return self._builder.input(name, _element_type(dtype), [rows, *row_shape])
