@@ -47,7 +47,7 @@ class TrainingSet:
 
     @property
     def weights(self) -> Weights:
-        """How many rows each row counts as, like `sample_weight`. Only an entry that `weighs_rows` has any."""
+        """How many rows each row counts as, like `sample_weight`. None unless the entry `weighs_rows`."""
         return self.target.weights
 
     @property
