@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,13 @@ from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.splits import Splitter
 from modelkiln.training.features.base import Features
 from modelkiln.training.graph import Tensors
+
+
+class HeldOut(NamedTuple):
+    """A fold's held-out rows, preprocessed like its training rows."""
+
+    x: Array
+    target: Target
 
 
 @dataclass
@@ -36,6 +43,8 @@ class TrainingSet:
     """What a trainer holds rows out with, so that groups and time order are respected."""
     labels_only: bool = False
     """Whether calibrating can be skipped: nobody reads the probabilities, or they are calibrated later."""
+    validation: HeldOut | None = None
+    """Rows to stop early by. A trainer that gets them holds out none of `x`."""
 
     @property
     def y(self) -> Array:

@@ -118,7 +118,11 @@ class Fitter:
     """Whether the probabilities are calibrated afterwards, from the folds, so that no trainer needs to."""
 
     def fit(self, candidate: Candidate, rows: Rows, monitor: Monitor) -> Model:
-        entry, data = candidate.entry, self.prepare(candidate, rows, monitor)
+        return self.fit_prepared(candidate, self.prepare(candidate, rows, monitor))
+
+    def fit_prepared(self, candidate: Candidate, data: TrainingSet) -> Model:
+        """Fit on rows that `prepare` gave, perhaps for another candidate with the same preprocessing."""
+        entry = candidate.entry
         fit = run_trainer(entry, data)
         deviation = data.target.deviation if data.task.name == "regression" else 0
         classes: list[Label] = list(range(len(fit.clusters))) if fit.clusters else data.classes

@@ -8,8 +8,10 @@ from typing import Any
 from modelkiln.models.artifact.manifest import Point, Scores, Tuning
 from modelkiln.models.catalog.base import Grid, Size
 from modelkiln.models.common.labels import Costs
+from modelkiln.models.common.types import Batch
 from modelkiln.models.jobs.recipe import Candidate
 from modelkiln.training.core.monitor import Monitor
+from modelkiln.training.core.rows import Rows
 from modelkiln.training.fitting.recalibration import Recalibration
 from modelkiln.training.model_selection.cross_validation import CrossValidator, Trial
 
@@ -32,6 +34,8 @@ class Choice:
     """To publish instead, if the final fit is cut short before it is as good."""
     recalibration: Recalibration | None = None
     costs: Costs = None
+    out_of_fold: tuple[Rows, Batch] | None = None
+    """Training rows, and the outputs for each from models that had not learned from it."""
 
 
 def beats(trial: Trial, other: Trial, by: float = TIE) -> bool:
