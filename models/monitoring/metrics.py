@@ -6,6 +6,7 @@ fitting a linear model, and refuse a class that the model has never seen.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -14,7 +15,17 @@ from modelkiln.models.artifact.manifest import Scores
 from modelkiln.models.common.types import Array
 from modelkiln.models.common.weights import Weights, deviation, mean
 
-MetricName = Literal["accuracy", "balanced_accuracy", "f1_macro", "log_loss", "roc_auc", "r2", "rmse", "mae"]
+MetricName = Literal[
+    "accuracy",
+    "balanced_accuracy",
+    "f1_macro",
+    "log_loss",
+    "roc_auc",
+    "average_precision",
+    "r2",
+    "rmse",
+    "mae",
+]
 
 
 @dataclass(frozen=True)
@@ -73,13 +84,15 @@ def _log_loss(y: Array, probabilities: Array, weights: Weights) -> float:
     return float(np.average(-np.log(of_truth.clip(np.finfo(float).eps)), weights=weights))
 
 
-def _roc_auc(y: Array, probabilities: Array, weights: Weights) -> float | None:
-    """The mean over the classes, each against the rest."""
+def _one_vs_rest(
+    binary: Callable[[Array, Array, Weights], float], y: Array, probabilities: Array, weights: Weights
+) -> float | None:
+    """A binary metric's mean over the classes, each against the rest. Of two classes, the second's."""
     classes = probabilities.shape[1]
     counts = np.bincount(y, minlength=classes)
     first = 1 if classes == 2 else 0
     compared = [i for i in range(first, classes) if 0 < counts[i] < len(y)]
-    areas = [_binary_auc(y == i, probabilities[:, i], weights) for i in compared]
+    areas = [binary(y == i, probabilities[:, i], weights) for i in compared]
     return float(np.mean(areas)) if areas else None
 
 
@@ -91,6 +104,20 @@ def _binary_auc(positive: Array, scores: Array, weights: Weights) -> float:
     below = np.r_[0, np.cumsum(weights[negatives])]
     left, right = (np.searchsorted(scores[negatives], scores[positives], side) for side in ("left", "right"))
     return float(np.average(below[left] + below[right], weights=weights[positives]) / (2 * below[-1]))
+
+
+def precision_recall(positive: Array, scores: Array, weights: Weights = None) -> tuple[Array, Array, Array]:
+    """The distinct scores from the highest, and the precision and recall of the rows that reach each."""
+    negated, steps = np.unique(-scores, return_inverse=True)
+    weights = np.ones(len(scores)) if weights is None else weights
+    found, flagged = np.bincount(steps, weights * positive).cumsum(), np.bincount(steps, weights).cumsum()
+    return -negated, found / flagged, found / found[-1]
+
+
+def _average_precision(positive: Array, scores: Array, weights: Weights) -> float:
+    """The mean of the precision at each positive row's score."""
+    _, precision, recall = precision_recall(positive, scores, weights)
+    return float(np.diff(recall, prepend=0) @ precision)
 
 
 def _errors(y: Array, predicted: Array, weights: Weights) -> Array:
@@ -124,7 +151,14 @@ METRICS: dict[MetricName, Metric] = {
         Metric("balanced_accuracy", "classification", 1, _balanced_accuracy, balanced=True),
         Metric("f1_macro", "classification", 1, _f1_macro, balanced=True),
         Metric("log_loss", "classification", -1, _log_loss, needs_probabilities=True),
-        Metric("roc_auc", "classification", 1, _roc_auc, needs_probabilities=True),
+        Metric("roc_auc", "classification", 1, partial(_one_vs_rest, _binary_auc), needs_probabilities=True),
+        Metric(
+            "average_precision",
+            "classification",
+            1,
+            partial(_one_vs_rest, _average_precision),
+            needs_probabilities=True,
+        ),
         Metric("r2", "regression", 1, _r2),
         Metric("rmse", "regression", -1, lambda y, predicted, weights: _mse(y, predicted, weights) ** 0.5),
         Metric("mae", "regression", -1, _mae),

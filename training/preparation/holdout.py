@@ -9,6 +9,7 @@ from modelkiln.models.artifact.signature import NUMBERS, Signature
 from modelkiln.models.common.errors import Invalid, quote
 from modelkiln.models.common.labels import check_class_names
 from modelkiln.models.common.types import Array
+from modelkiln.models.data.inputs.labels import conform_target, has_value
 from modelkiln.models.data.values.totals import total_rows, totals_notice
 from modelkiln.models.dataset.storage import load_dataset
 from modelkiln.models.dataset.table import Column, Dataset
@@ -20,7 +21,7 @@ from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows, Split
 from modelkiln.training.core.splits import Parts, Splitter
 from modelkiln.training.preparation.inputs import choose_signature, read_rows
-from modelkiln.training.preparation.targets import conform_target, encode_classes, has_value
+from modelkiln.training.preparation.targets import encode_classes
 
 MAX_INPUT, MAX_TARGET = 1e300, 1e100  # sums of the one and squares of the other stay finite
 MIN_DATED_SHARE = 0.8

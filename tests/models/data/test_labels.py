@@ -2,7 +2,7 @@
 
 import pytest
 
-from modelkiln.training.preparation.targets import conform_target
+from modelkiln.models.data.inputs.labels import class_indexes, conform_target
 from support.files import read, refusal
 
 
@@ -45,3 +45,19 @@ def test_a_label_with_two_matches_is_refused():
 def test_a_test_set_with_no_known_label_is_refused(tested, trained):
     with refusal(repr(tested[0]), repr(trained[0])):
         conformed(tested, trained)
+
+
+@pytest.mark.parametrize(
+    ("cells", "classes", "indexes"),
+    [
+        (["LOW", "high.", "new", ""], ["high", "low"], [1, 0, 2, -1]),
+        (["true", "false"], ["No", "Yes"], [1, 0]),
+        ([0, 1, ""], ["yes", "no"], [1, 0, -1]),
+        (["Yes", "No"], [False, True], [1, 0]),
+        (["2.0", 7, 3], [2, 3], [0, 2, 1]),
+        ([1, 2], ["1", "2", "x"], [0, 1]),
+    ],
+)
+def test_labels_are_matched_to_a_versions_classes(cells, classes, indexes):
+    column = read("y,x\n" + "".join(f"{cell},1\n" for cell in cells)).column("y")
+    assert class_indexes(column, classes, "the file")[0].tolist() == indexes
