@@ -168,7 +168,8 @@ def test_it_trains_and_agrees_with_its_fit(service, job_of, case):
     version, entry = service.version(job), CATALOG[service.version(job)["algorithm"]]
     assert case.algorithm in (entry.name, "auto")
     assert job["status"] == "succeeded"
-    assert (version["task"], version["operations"]) == (case.task, list(entry.operations))
+    operations = ["predict"] if case.algorithm == "auto" else list(entry.operations)
+    assert (version["task"], version["operations"]) == (case.task, operations)
     assert version["parity"]["passed"]
     assert version["parity"]["max_error"] <= version["parity"]["tolerance"] <= 1e-3
     metrics = job["metrics"]

@@ -52,7 +52,7 @@ class Batcher:
                 self._observe(rows)
                 return self._run_alone(request)
             self._loop.call_soon(self._run_waiting)
-        future = self._loop.create_future()
+        future: asyncio.Future[Batch] = self._loop.create_future()
         self._waiting.append((request, rows, future))
         return await future
 

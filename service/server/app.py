@@ -54,8 +54,9 @@ def create_app(settings: Settings, sockets: Path | None = None) -> ASGIApp:
             return await api(scope, receive, send)
         if prefix and scope["path"].startswith(f"{prefix}/"):  # some proxies strip it, and some do not
             scope["path"] = scope["path"].removeprefix(prefix)
-        if call := inference.inference_call(state.context, scope, receive, send):
-            return await state.context.pipeline.serve(call)
+        context: Context = state.context
+        if call := inference.inference_call(context, scope, receive, send):
+            return await context.pipeline.serve(call)
         return await _serve_api(api, scope, receive, send)
 
     state.cors = None
