@@ -13,6 +13,7 @@ class Auto(Classifier):
 
     name = "auto"
     tasks = SUPERVISED
+    weighs_rows = True
 
 
 _ENTRIES: list[type[Algorithm]] = [

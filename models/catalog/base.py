@@ -156,3 +156,6 @@ class Classifier(Algorithm):
         super().check(size)
         if self.self_training and not size.classes:
             raise Invalid("`params.self_training` is for classes, and this is a regression. Leave it out.")
+        if self.self_training and size.weighted:
+            message = "`params.self_training` cannot weigh rows. Leave it out, or `weight`."
+            raise Invalid(message, code="unsupported_weight")

@@ -123,6 +123,7 @@ class Svm(Classifier, KernelMethod):
     name = "svm"
     tasks = SUPERVISED
     trainer = "modelkiln.training.algorithms.kernel.svm:train"
+    weighs_rows = True
     calibrates = True
     exact_rows = 20_000
     shift_invariant_kernels = ("rbf", "ard", "linear")
@@ -168,6 +169,7 @@ class KernelRidge(KernelMethod):
     name = "kernel_ridge"
     tasks = ("regression",)
     trainer = "modelkiln.training.algorithms.kernel.kernel_ridge:train"
+    weighs_rows = True
     exact_rows = 5000
 
     ridge: NonNegative | None = None
@@ -191,6 +193,7 @@ class Rvm(Classifier, KernelMethod):
     name = "rvm"
     tasks = SUPERVISED
     trainer = "modelkiln.training.algorithms.kernel.rvm:train"
+    weighs_rows = True
     exact_rows = 3000
 
     landmarks: int = Field(500, ge=1, le=10_000)

@@ -22,6 +22,7 @@ class Lms(Algorithm):
     name = "lms"
     tasks = ("regression",)
     trainer = "modelkiln.training.algorithms.linear.lms:train"
+    weighs_rows = True
 
     mode: Literal["batch", "stochastic", "minibatch"] = "batch"
     """Whether a step sees every row, one row or `batch_size` rows."""
@@ -46,6 +47,7 @@ class LeastSquares(Algorithm):
     name = "least_squares"
     tasks = ("regression",)
     trainer = "modelkiln.training.algorithms.linear.least_squares:train"
+    weighs_rows = True
 
     ridge: NonNegative = 0
     """The penalty on the squared weights of the scaled columns."""
@@ -76,6 +78,7 @@ class Logistic(Classifier):
     name = "logistic"
     tasks = ("classification",)
     trainer = "modelkiln.training.algorithms.linear.logistic:train"
+    weighs_rows = True
     default_features = FeatureSpec(origin="ignored")
 
     C: Positive = 1
@@ -110,6 +113,7 @@ class Perceptron(Classifier):
     name = "perceptron"
     tasks = ("classification",)
     trainer = "modelkiln.training.algorithms.linear.perceptron:train"
+    weighs_rows = True
     calibrates = True
 
     epochs: Count | None = None
@@ -139,6 +143,7 @@ class NaiveBayes(Classifier):
     tasks = ("classification",)
     operations = ("predict", "sample")
     trainer = "modelkiln.training.algorithms.naive_bayes:train"
+    weighs_rows = True
     default_features = FeatureSpec(origin="ignored")
 
     var_smoothing: Positive | None = None

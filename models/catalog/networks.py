@@ -38,6 +38,8 @@ class Mlp(Classifier):
     name = "mlp"
     tasks = SUPERVISED
     trainer = "modelkiln.training.algorithms.neural.mlp:train"
+    weighs_rows = True
+    joint_targets = True
     default_features = FeatureSpec(origin="ignored")
     is_network = True
 
@@ -62,7 +64,7 @@ class Mlp(Classifier):
     class_weight: ClassWeight = None
 
     def _weights(self, size: Size) -> int:
-        return sum(a * b for a, b in pairwise([size.features, *self.hidden, max(size.classes, 1)]))
+        return sum(a * b for a, b in pairwise([size.features, *self.hidden, max(size.classes, size.targets)]))
 
     def memory(self, size: Size) -> int:
         activations = size.features + 4 * sum(self.hidden)
@@ -84,11 +86,13 @@ class Mlp(Classifier):
 
 
 class LeNet(Classifier):
-    """A convolutional network that classifies images or regresses a number from them."""
+    """A convolutional network that classifies images or regresses numbers from them."""
 
     name = "lenet"
     tasks = SUPERVISED
     trainer = "modelkiln.training.algorithms.neural.lenet:train"
+    weighs_rows = True
+    joint_targets = True
     default_features = FeatureSpec(takes_tables=False, convolves=True)
     is_network = True
 

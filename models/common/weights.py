@@ -30,3 +30,9 @@ def effective_rows(weights: Array) -> float:
     """How many rows of equal weight would make a mean as certain as these do (Kish, 1965)."""
     shares = weights / weights.sum()
     return float(1 / (shares @ shares))
+
+
+def median(values: Array, weights: Weights) -> float:
+    if weights is None:
+        return float(np.median(values))
+    return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))

@@ -36,12 +36,13 @@ class Discrete(NamedTuple):
 
 def train(params: NaiveBayes, data: TrainingSet) -> Fit:
     x, y, features, count = data.x, data.y, data.features, len(data.classes)
-    sizes = np.bincount(y, minlength=count)
-    means = np.array([x[y == label].sum(axis=0) for label in range(count)]) / np.maximum(sizes, 1)[:, None]
+    sizes, counts = np.bincount(y, data.weights, count), data.target.row_weights
+    sums = np.array([counts[y == label] @ x[y == label] for label in range(count)])
+    means = sums / np.where(sizes > 0, sizes, 1)[:, None]
     discrete = _fit_discrete(data, means, sizes, params.alpha)
     numeric = np.flatnonzero(discrete.gaussian)
     estimator = _fit_gaussian(params, data, numeric)
-    gaussians, priors = Gaussians(estimator.theta_, np.sqrt(estimator.var_)), sizes / len(y)
+    gaussians, priors = Gaussians(estimator.theta_, np.sqrt(estimator.var_)), data.target.class_shares
 
     def reference(x: Array) -> Batch:
         joint = x @ discrete.weights.T + discrete.biases
@@ -80,7 +81,7 @@ def _fit_gaussian(params: NaiveBayes, data: TrainingSet, numeric: Array) -> Gaus
     if not len(numeric):
         estimator.theta_ = estimator.var_ = np.zeros((len(data.classes), 0))
         return estimator
-    estimator.fit(data.x[:, numeric], data.y)
+    estimator.fit(data.x[:, numeric], data.y, sample_weight=data.weights)
     estimator.var_[:, ~estimator.var_.all(axis=0)] = 1  # where no number varies, smoothing adds nothing
     return estimator
 

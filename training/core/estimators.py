@@ -3,9 +3,13 @@
 from typing import Any
 
 import numpy as np
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
 
 from modelkiln.models.common.types import Array
+from modelkiln.models.jobs.task import Target
 
 
 def with_weights(estimator: Any, weights: Array, bias: Array | float, classes: int = 0) -> Any:
@@ -14,6 +18,18 @@ def with_weights(estimator: Any, weights: Array, bias: Array | float, classes: i
     if classes:
         estimator.classes_ = np.arange(classes)
     return estimator
+
+
+def on_standardised_target(regressor: Any, target: Target) -> tuple[TransformedTargetRegressor, Array]:
+    """A wrapper that gives a regressor's answers in the target's units, and the values to fit that one on.
+
+    The wrapper would fit a copy, and scale without weights, so it is fitted around a placeholder.
+    """
+    column = target.y[:, None]
+    wrapper = TransformedTargetRegressor(DummyRegressor(), transformer=StandardScaler(), check_inverse=False)
+    wrapper.fit(column, target.y)
+    wrapper.regressor = wrapper.regressor_ = regressor
+    return wrapper, wrapper.transformer_.fit_transform(column, sample_weight=target.weights)[:, 0]
 
 
 def linear_classifier(weights: Array, biases: Array) -> LogisticRegression:

@@ -9,18 +9,20 @@ import numpy as np
 from sklearn.multioutput import MultiOutputRegressor
 
 from modelkiln.models.common.types import Array, Batch
-from modelkiln.training.core.contract import Fit, TrainingSet
+from modelkiln.training.core.contract import Fit, HeldOut, TrainingSet
 from modelkiln.training.graph import Graph, Tensors, Value
 
 
 def fit_each_target(train: Callable[[TrainingSet], Fit], data: TrainingSet) -> Fit:
     """Fit the targets in turn, on the same features."""
     fits, monitor, targets = {}, data.monitor, data.target.columns()
+    held_targets = data.validation.target.columns() if data.validation else []
     for done, (name, target) in enumerate(zip(data.task.targets, targets, strict=True)):
         monitor.progress(done / len(targets), "fitting")
         with monitor.one_of(len(targets) - done):
             own = monitor.aside()
-        fits[name] = train(replace(data, target=target, monitor=own))
+        held = data.validation and HeldOut(data.validation.x, held_targets[done])
+        fits[name] = train(replace(data, target=target, validation=held, monitor=own))
         monitor.adopt(own)
     return _side_by_side(fits)
 

@@ -10,6 +10,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from modelkiln.models.catalog.kernels import KernelMethod
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import Array
+from modelkiln.models.common.weights import Weights, deviation, mean
 from modelkiln.training.graph import Graph, Value
 from modelkiln.training.graph.affine import affine
 
@@ -51,8 +52,9 @@ class Kernel:
     coef0: float
 
     @classmethod
-    def choose(cls, params: KernelMethod, x: Array) -> "Kernel":
-        gamma = params.gamma or 1 / (x.shape[1] * x.var() or 1)
+    def choose(cls, params: KernelMethod, x: Array, weights: Weights = None) -> "Kernel":
+        variance = mean(x.var(axis=1), weights) + deviation(x.mean(axis=1), weights) ** 2  # of all values
+        gamma = params.gamma or 1 / (x.shape[1] * variance or 1)
         default_coef0 = 1.0 if params.kernel == "poly" else 0.0
         coef0 = default_coef0 if params.coef0 is None else params.coef0
         return cls(params.kernel, float(gamma), params.degree, coef0)

@@ -45,7 +45,7 @@ def log_marginal_likelihood(log_params: Array, x: Array, targets: Array) -> tupl
 
 
 def learn_length_scales(data: TrainingSet) -> Array:
-    rows, start = sample_rows(len(data.x), MAX_ROWS, data.seed), starting_scales(data.x)
+    rows, start = sample_rows(len(data.x), MAX_ROWS, data.seed, data.weights), starting_scales(data.x)
     if data.signature.kind.is_image:  # a pixel that hardly varies is not thereby more telling
         start[:] = np.sqrt(data.x.var(axis=0).sum() / 2) or 1
     x, targets = (data.x[rows] - data.x[rows].mean(axis=0)) / start, data.y[rows, None]

@@ -39,7 +39,7 @@ def fit_with_kernel(
     params = _within_time_limit(params, size, data.monitor)
     solve = exactly if params.is_exact(size.rows, size.classes) else approximately
     if params.kernel != "ard":
-        kernel = Kernel.choose(params, data.x)
+        kernel = Kernel.choose(params, data.x, data.weights)
         kernel.check_range(data.x)
         fit = solve(params, data, kernel)
         if kernel.kernel != "linear":

@@ -18,17 +18,17 @@ MAX_STEPS, TOLERANCE, CHUNK_ROWS = 200, 1e-5, 2048
 
 
 class RowGroup(NamedTuple):
-    """Rows of one cost, with the bounds of their scores. A class's are [1, ∞) or (−∞, −1]."""
+    """Rows, with the bounds of their scores and their costs. A class's bounds are [1, ∞) or (−∞, −1]."""
 
     features: Array
     low: Array | float
     high: Array | float
-    cost: float
+    costs: Array
 
     def head(self, share: float) -> "RowGroup":
         count = math.ceil(share * len(self.features))
         low, high = (end[:count] if isinstance(end, np.ndarray) else end for end in (self.low, self.high))
-        return RowGroup(self.features[:count], low, high, self.cost)
+        return RowGroup(self.features[:count], low, high, self.costs[:count])
 
     def scores(self, weights: Array) -> Array:
         return np.asarray((self.features @ weights.astype(np.float32)).astype(float))
@@ -39,9 +39,8 @@ class RowGroup(NamedTuple):
 
     def loss(self, scores: Array) -> float:
         slopes = self.slopes(scores)
-        return self.cost * float(
-            slopes @ (scores - scores.clip(self.low, self.high) - slopes * SMOOTHING / 2)
-        )
+        outside = scores - scores.clip(self.low, self.high)
+        return float((self.costs * slopes) @ (outside - slopes * SMOOTHING / 2))
 
 
 def minimise(groups: list[RowGroup], weights: Array, monitor: Monitor) -> tuple[Array, bool]:
@@ -51,7 +50,7 @@ def minimise(groups: list[RowGroup], weights: Array, monitor: Monitor) -> tuple[
         slopes = [rows.slopes(score) for rows, score in zip(groups, scores, strict=True)]
         gradient, loss = weights.copy(), weights @ weights / 2
         for rows, score, slope in zip(groups, scores, slopes, strict=True):
-            gradient += rows.cost * (slope.astype(np.float32) @ rows.features)
+            gradient += (rows.costs * slope).astype(np.float32) @ rows.features
             loss += rows.loss(score)
         direction = -_newton_step(groups, slopes, gradient)
         if -gradient @ direction <= TOLERANCE * loss:
@@ -71,9 +70,9 @@ def _newton_step(groups: list[RowGroup], slopes: list[Array], gradient: Array) -
     """Solve by the Hessian, which is I + BᵀB, where B holds the rows that lie on a rounded corner."""
     corners = [np.flatnonzero((slope != 0) & (np.abs(slope) < 1)) for slope in slopes]
     chunks = (
-        rows.features[corner[start : start + CHUNK_ROWS]] * np.sqrt(np.float64(rows.cost / SMOOTHING))
+        rows.features[chunk] * np.sqrt(rows.costs[chunk, None] / SMOOTHING)
         for rows, corner in zip(groups, corners, strict=True)
-        for start in range(0, len(corner), CHUNK_ROWS)
+        for chunk in np.split(corner, range(CHUNK_ROWS, len(corner), CHUNK_ROWS))
     )
     count = sum(map(len, corners))
     if not count:
@@ -94,7 +93,7 @@ def _line_search(
 ) -> float:
     def slope(length: float) -> float:
         each = zip(groups, scores, moves, strict=True)
-        of_loss = sum(rows.cost * (rows.slopes(score + length * move) @ move) for rows, score, move in each)
+        of_loss = sum(rows.slopes(score + length * move) @ (rows.costs * move) for rows, score, move in each)
         return float((weights + length * direction) @ direction + of_loss)
 
     if slope(0) >= 0:

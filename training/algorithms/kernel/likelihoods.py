@@ -6,16 +6,26 @@ import numpy as np
 from scipy.special import expit, log_expit
 
 from modelkiln.models.common.types import Array
+from modelkiln.models.common.weights import Weights
 
 MAX_PRECISION = 1e6  # of the noise on a standardised target
 CHUNK_ROWS = 2048
 
 
+def _weighted_gram(design: Array, precisions: Array) -> Array:
+    gram, roots = np.zeros((len(design), len(design))), np.sqrt(precisions)
+    for start in range(0, len(roots), CHUNK_ROWS):
+        chunk = design[:, start : start + CHUNK_ROWS] * roots[start : start + CHUNK_ROWS]
+        gram += chunk @ chunk.T
+    return gram
+
+
 class Likelihood(ABC):
     """A likelihood, taken as Gaussian near the most probable weights, with a precision B for each row."""
 
-    def __init__(self, rows: int) -> None:
-        self.min_gain = 1e-6 * max(rows, 1000)
+    def __init__(self, rows: int, counts: Weights) -> None:
+        self._counts = np.ones(rows) if counts is None else counts
+        self.min_gain = 1e-6 * max(self._counts.sum(), 1000)
         """What a step has to add to the log marginal likelihood."""
 
     @abstractmethod
@@ -34,10 +44,10 @@ class Likelihood(ABC):
 class Gaussian(Likelihood):
     """Regression, with a standardised target."""
 
-    def __init__(self, design: Array, target: Array) -> None:
-        super().__init__(len(target))
-        self._gram, self._moments, self._rows = design @ design.T, design @ target, len(target)
-        self._total, self.precision = target @ target, 10.0
+    def __init__(self, design: Array, target: Array, counts: Weights = None) -> None:
+        super().__init__(len(target), counts)
+        self._gram, self._moments = _weighted_gram(design, self._counts), design @ (self._counts * target)
+        self._rows, self._total, self.precision = self._counts.sum(), self._counts @ target**2, 10.0
 
     def find_mode(self, active: list[int], alphas: Array, start: Array) -> tuple[Array, float]:
         gram, moments = self._gram[np.ix_(active, active)], self._moments[active]
@@ -61,8 +71,8 @@ class Gaussian(Likelihood):
 class Bernoulli(Likelihood):
     """Two classes, by Laplace's approximation."""
 
-    def __init__(self, design: Array, positive: Array) -> None:
-        super().__init__(len(positive))
+    def __init__(self, design: Array, positive: Array, counts: Weights = None) -> None:
+        super().__init__(len(positive), counts)
         self._design, self._signs = design, np.where(positive, 1.0, -1.0)
 
     def find_mode(self, active: list[int], alphas: Array, start: Array) -> tuple[Array, float]:
@@ -75,15 +85,16 @@ class Bernoulli(Likelihood):
             return np.asarray(self._signs * (np.bincount(positions, weights, len(design)) @ design))
 
         def log_posterior(weights: Array, margins: Array) -> float:
-            return float(log_expit(margins).sum() - alphas @ weights**2 / 2)
+            return float(self._counts @ log_expit(margins) - alphas @ weights**2 / 2)
 
         weights, margins = start, margins_of(start) if active else np.zeros(len(self._signs))
         for _ in range(100):
             wrong = expit(-margins)
-            self._errors, self._precisions = self._signs * wrong, wrong * (1 - wrong)
+            self._errors = self._counts * self._signs * wrong
+            self._precisions = self._counts * wrong * (1 - wrong)
             gradient, gram = (
                 (design @ self._errors)[positions] - alphas * weights,
-                self._weighted_gram(design),
+                _weighted_gram(design, self._precisions),
             )
             step = np.linalg.solve(gram[np.ix_(positions, positions)] + np.diag(alphas), gradient)
             if gradient @ step < self.min_gain**2 / 100:
@@ -93,14 +104,7 @@ class Bernoulli(Likelihood):
                 step, move = step / 2, move / 2
             weights, margins = weights + step, margins + move
         self._gram = None if few else gram
-        return weights, float(log_expit(margins).sum())
-
-    def _weighted_gram(self, design: Array) -> Array:
-        gram, roots = np.zeros((len(design), len(design))), np.sqrt(self._precisions)
-        for start in range(0, len(roots), CHUNK_ROWS):
-            chunk = design[:, start : start + CHUNK_ROWS] * roots[start : start + CHUNK_ROWS]
-            gram += chunk @ chunk.T
-        return gram
+        return weights, float(self._counts @ log_expit(margins))
 
     def products(self, chosen: list[int]) -> Array:
         if self._gram is not None:

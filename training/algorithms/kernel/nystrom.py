@@ -91,7 +91,7 @@ class Basis(NamedTuple):
 
 def landmarks(params: KernelMethod, data: TrainingSet) -> Array:
     """Sample the rows that span the approximation, and warn of it unless it was asked for."""
-    chosen = sample_rows(len(data.x), params.landmarks, data.seed)
+    chosen = sample_rows(len(data.x), params.landmarks, data.seed, data.weights)
     if params.exact is None:
         data.monitor.warn(
             "approximate",

@@ -12,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 from modelkiln.models.artifact.manifest import PROBABILITIES, SCORES
 from modelkiln.models.catalog.kernels import Rvm
 from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.common.weights import mean
 from modelkiln.training.algorithms.kernel.dispatch import fit_with_kernel
 from modelkiln.training.algorithms.kernel.likelihoods import Bernoulli, Gaussian
 from modelkiln.training.algorithms.kernel.nystrom import CHUNK_ROWS, Basis, landmarks
@@ -32,14 +33,15 @@ def train(params: Rvm, data: TrainingSet) -> Fit:
 
 def _solve(params: Rvm, data: TrainingSet, kernel: Kernel, *, exact: bool = False) -> Fit:
     x, y, classes = data.x, data.y, len(data.classes)
+    centre, spread = float(data.target.mean), float(data.target.deviation)
     candidates = np.unique(x if exact else landmarks(params, data), axis=0)
     design = np.ones((len(candidates) + 1, len(x)))  # the last function is the bias
     for start in range(0, len(x), CHUNK_ROWS):
         design[:-1, start : start + CHUNK_ROWS] = kernel.matrix(candidates, x[start : start + CHUNK_ROWS])
     # A wide kernel's functions are all nearly constant, and no single one would seem worth adding.
-    means = design[:-1].mean(axis=1)
+    means = mean(design[:-1].T, data.weights)
     design[:-1] -= means[:, None]
-    lengths = np.sqrt(np.einsum("ij,ij->i", design, design))
+    lengths = np.sqrt(np.einsum("ij,ij,j->i", design, design, data.target.row_weights))
     lengths[:-1][lengths[:-1] <= 1e-9 * np.abs(means)] = np.inf  # nothing but rounding is left
     design /= lengths[:, None]
     details: dict[str, Any] = {} if exact else {"landmarks": len(candidates)}
@@ -49,12 +51,12 @@ def _solve(params: Rvm, data: TrainingSet, kernel: Kernel, *, exact: bool = Fals
         for positive in range(first, classes):
             data.monitor.progress(len(solutions) / classes)
             with data.monitor.one_of(classes - positive):
-                labels = Bernoulli(design, y == positive)
+                labels = Bernoulli(design, y == positive, data.weights)
                 solutions.append(maximise(labels, params.max_iterations, data.monitor))
     else:
-        likelihood = Gaussian(design, (y - y.mean()) / (y.std() or 1))
+        likelihood = Gaussian(design, (y - centre) / (spread or 1), data.weights)
         solutions.append(maximise(likelihood, params.max_iterations, data.monitor))
-        details["noise"] = float(y.std() / np.sqrt(likelihood.precision))
+        details["noise"] = float(spread / np.sqrt(likelihood.precision))
     weights = np.zeros((len(design), len(solutions)))
     for column, solution in zip(weights.T, solutions, strict=True):
         column[solution.active] = solution.weights / lengths[solution.active]
@@ -68,7 +70,7 @@ def _solve(params: Rvm, data: TrainingSet, kernel: Kernel, *, exact: bool = Fals
     basis = Basis(kernel, candidates[kept], eye_array(len(kept), format="csr"))
     if data.task.name == "classification":
         return _classifier(basis, weights[kept], weights[-1], classes, details)
-    return basis.regression(weights[kept, 0] * y.std(), weights[-1, 0] * y.std() + y.mean(), details)
+    return basis.regression(weights[kept, 0] * spread, weights[-1, 0] * spread + centre, details)
 
 
 def _classifier(basis: Basis, weights: Array, biases: Array, classes: int, details: dict[str, Any]) -> Fit:

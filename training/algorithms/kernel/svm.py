@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 from sklearn.base import clone
-from sklearn.compose import TransformedTargetRegressor
-from sklearn.dummy import DummyRegressor
-from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
 
 from modelkiln.models.artifact.manifest import PREDICTION
 from modelkiln.models.catalog.kernels import Svm
 from modelkiln.models.common.types import Array
+from modelkiln.models.common.weights import Weights
+from modelkiln.models.jobs.task import Target
 from modelkiln.training.algorithms.kernel import svm_common, svm_primal
 from modelkiln.training.algorithms.kernel.dispatch import fit_with_kernel
 from modelkiln.training.algorithms.shared import calibration
 from modelkiln.training.core.contract import Fit, TrainingSet
+from modelkiln.training.core.estimators import on_standardised_target
 from modelkiln.training.graph import Graph, Tensors, Value
 from modelkiln.training.graph.affine import affine, softmax_head
 from modelkiln.training.graph.kernels import Kernel, overflowed
@@ -47,7 +47,9 @@ def _solve(params: Svm, data: TrainingSet, kernel: Kernel) -> Fit:
     return svm_primal.solve(params, data, kernel) if unfinished else fit
 
 
-def _fit_in_time(machine: Any, x: Array, y: Array, data: TrainingSet, limit: int = MAX_ITERATIONS) -> Any:
+def _fit_in_time(
+    machine: Any, x: Array, y: Array, weights: Weights, data: TrainingSet, limit: int = MAX_ITERATIONS
+) -> Any:
     """Fit LIBSVM, which can be neither interrupted nor resumed, within the time limit.
 
     It gets as many iterations as surely fit, and if those were too few and proved quick, it starts again.
@@ -61,7 +63,7 @@ def _fit_in_time(machine: Any, x: Array, y: Array, data: TrainingSet, limit: int
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "The number of unique classes")  # the task is settled
-                machine.set_params(max_iter=int(min(iterations, limit))).fit(x, y)
+                machine.set_params(max_iter=int(min(iterations, limit))).fit(x, y, sample_weight=weights)
         except ValueError as error:
             if "not finite" not in str(error):
                 raise
@@ -87,12 +89,12 @@ def _classify(params: Svm, data: TrainingSet, kernel: Kernel) -> Fit:
     class_weight = dict(enumerate(data.class_weights(params.class_weight))) if params.class_weight else None
     machine = SVC(**kernel.arguments(), C=params.C, class_weight=class_weight, break_ties=True)
 
-    def fit_and_score(x: Array, y: Array, others: Array) -> Array:
+    def fit_and_score(x: Array, target: Target, others: Array) -> Array:
         with data.monitor.one_of(calibration.FOLDS):  # a temperature needs no exact solution
-            on_fold = _fit_in_time(clone(machine), x, y, data, MAX_ITERATIONS // 10)
+            on_fold = _fit_in_time(clone(machine), x, target.y, target.weights, data, MAX_ITERATIONS // 10)
         return _scores(on_fold, others)
 
-    _fit_in_time(machine, data.x, data.y, data)
+    _fit_in_time(machine, data.x, data.y, data.weights, data)
     inverse_temperature = calibration.fit_inverse_temperature(fit_and_score, data)
     if classes > 2:  # symmetric rows tie a pair exactly, and rounding must not decide that vote
         # LIBSVM reads the private copy, and nothing public sets it.
@@ -136,11 +138,9 @@ def _build_scores(machine: SVC, kernel: Kernel, dtype: npt.DTypeLike, graph: Gra
 
 def _regress(params: Svm, data: TrainingSet, kernel: Kernel) -> Fit:
     epsilon = svm_common.scaled_epsilon(params, data)
-    # The wrapper would fit a copy of the machine, so it is fitted around a placeholder and given the machine.
-    scaled = TransformedTargetRegressor(DummyRegressor(), transformer=StandardScaler()).fit(data.x, data.y)
-    target = scaled.transformer_.transform(data.y[:, None])[:, 0]
-    scaled.regressor = scaled.regressor_ = machine = SVR(**kernel.arguments(), C=params.C, epsilon=epsilon)
-    _fit_in_time(machine, data.x, target, data)
+    machine = SVR(**kernel.arguments(), C=params.C, epsilon=epsilon)
+    scaled, y = on_standardised_target(machine, data.target)
+    _fit_in_time(machine, data.x, y, data.weights, data)
     centre, spread = scaled.transformer_.mean_[0], scaled.transformer_.scale_[0]
     if not len(machine.support_):
         raise svm_common.nothing_learned()

@@ -29,7 +29,7 @@ def one_vs_one_scores(decision_function: Callable[[Array], Array], x: Array, cla
 
 def scaled_epsilon(params: Svm, data: TrainingSet) -> float:
     """Return epsilon for a standardised target, the only kind that C and the solvers' tolerances suit."""
-    return 0.1 if params.epsilon is None else float(params.epsilon / (data.y.std() or 1))
+    return 0.1 if params.epsilon is None else float(params.epsilon / (data.target.deviation or 1))
 
 
 def nothing_learned() -> Invalid:

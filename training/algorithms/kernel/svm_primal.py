@@ -36,6 +36,7 @@ class Design:
     def __init__(self, basis: Basis, data: TrainingSet) -> None:
         shuffled = np.random.default_rng(data.seed).permutation(len(data.x))
         self.order = shuffled[np.argsort(data.target.strata[shuffled], kind="stable")]
+        self.weights = data.target.row_weights[self.order]
         self.centre = basis.features(data.x[shuffled[:1000]]).mean(axis=0)
         self.matrix = np.full((len(shuffled), len(self.centre) + 1), BIAS_FEATURE, np.float32)
         positions = np.argsort(self.order)
@@ -69,12 +70,13 @@ def _solve_on_growing_shares(groups: list[RowGroup], data: TrainingSet) -> tuple
 
 
 def _regress(params: Svm, data: TrainingSet, basis: Basis, design: Design) -> Fit:
-    centre, spread, epsilon = data.y.mean(), data.y.std() or 1, svm_common.scaled_epsilon(params, data)
+    centre, spread = float(data.target.mean), float(data.target.deviation) or 1
+    epsilon = svm_common.scaled_epsilon(params, data)
     target = (data.y[design.order] - centre) / spread
     if np.ptp(target) <= 2 * epsilon:
         raise svm_common.nothing_learned()
     tube = max(epsilon - SMOOTHING / 2, 0)  # the rounded corner straddles the sharp one
-    rows = RowGroup(design.matrix, target - tube, target + tube, params.C)
+    rows = RowGroup(design.matrix, target - tube, target + tube, params.C * design.weights)
     _, solution, converged = _solve_on_growing_shares([rows], data)
     normals, biases = design.planes(solution[None] * spread)
     planes = (normals, biases + centre) if params.kernel == "linear" else None
@@ -92,7 +94,10 @@ def _classify(params: Svm, data: TrainingSet, basis: Basis, design: Design) -> F
     for first, second in pairs:  # a positive score is the second's
         data.monitor.progress(len(results) / len(pairs))
         sides = {first: (-np.inf, -edge), second: (edge, np.inf)}
-        groups = [RowGroup(design.matrix[spans[i]], *bounds, costs[i]) for i, bounds in sides.items()]
+        groups = [
+            RowGroup(design.matrix[spans[i]], *bounds, costs[i] * design.weights[spans[i]])
+            for i, bounds in sides.items()
+        ]
         with data.monitor.one_of(len(pairs) - len(results)):
             results.append(_solve_on_growing_shares(groups, data))
         for i, rows in zip(sides, groups, strict=True):
@@ -107,7 +112,7 @@ def _classify(params: Svm, data: TrainingSet, basis: Basis, design: Design) -> F
 
     if len(unseen) and not data.labels_only:
         scores = scores_of(data.x[unseen], halves)
-        inverse_temperature = calibration.best_inverse_temperature(scores, data.y[unseen], count)
+        inverse_temperature = calibration.best_inverse_temperature(scores, data.target.take(unseen))
     machine = _stock_classifier(*design.planes(solutions), count)
     normals, biases = design.planes(sign * solutions)
 

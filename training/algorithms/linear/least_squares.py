@@ -9,6 +9,7 @@ from sklearn.linear_model import LinearRegression
 from modelkiln.models.artifact.manifest import PREDICTION
 from modelkiln.models.catalog.linear import LeastSquares
 from modelkiln.models.common.types import Array
+from modelkiln.models.common.weights import mean
 from modelkiln.training.algorithms.shared.details import coefficients
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.core.estimators import with_weights
@@ -21,13 +22,15 @@ RANK_TOLERANCE = 1e-13
 def train(params: LeastSquares, data: TrainingSet) -> Fit:
     x, y = data.x, data.y
     width = x.shape[1]
-    means = np.append(x.mean(axis=0), y.mean()) if params.intercept else np.zeros(width + 1)
+    means = np.append(mean(x, data.weights), data.target.mean) if params.intercept else np.zeros(width + 1)
     system = np.empty((len(x), width + 1), order="F")
     system[:, :width], system[:, width] = x, y
     constant = np.ptp(system, axis=0) == 0
     system -= means
     if params.intercept:
         system[:, constant] = 0  # centring would leave rounding noise, which the next step would magnify
+    if data.weights is not None:
+        system *= np.sqrt(data.weights)[:, None]
     # Every least-squares problem on these rows is the same problem on R.
     reduced = linalg.qr(system, mode="raw", overwrite_a=True, check_finite=False)[1]
     weights, rank = least_norm(reduced[:, :width], reduced[:, width])

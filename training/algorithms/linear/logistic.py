@@ -60,7 +60,8 @@ def train(params: Logistic, data: TrainingSet) -> Fit:
 
 def _solve(estimator: LogisticRegression, data: TrainingSet, iterations: int) -> bool:
     def iterate(count: int) -> bool:
-        return bool(estimator.set_params(max_iter=count).fit(data.x, data.y).n_iter_.max() < count)
+        estimator.set_params(max_iter=count).fit(data.x, data.y, sample_weight=data.weights)
+        return bool(estimator.n_iter_.max() < count)
 
     estimator.set_params(warm_start=math.isfinite(data.monitor.deadline))
     # SAGA takes a row at a time, which is far slower than a product of matrices.
@@ -74,7 +75,7 @@ def _is_at_optimum(estimator: LogisticRegression, data: TrainingSet, class_weigh
     sizes = (sample.deviation + np.abs(sample.mean))[sample.varies]
     if not len(sizes) or 0.01 < sample.deviation[sample.varies].min() <= sizes.max() < 100:
         return True
-    shares = class_weights[data.y, None]
+    shares = (class_weights[data.y] * data.target.row_weights)[:, None]
     errors = (data.y[:, None] == estimator.classes_) - estimator.predict_proba(data.x)
     errors = shares * errors[:, -len(estimator.coef_) :]
     slopes = errors.T @ data.x - np.outer(errors.sum(axis=0), sample.mean) - estimator.coef_ / estimator.C
@@ -90,7 +91,7 @@ def _gradient_ascent(
     x = np.column_stack([data.x, np.ones(len(data.x))])
     binary = len(data.classes) == 2
     targets = (data.y[:, None] == np.arange(1 if binary else 0, len(data.classes))).astype(float)
-    shares = data.class_weights(params.class_weight)[data.y, None]
+    shares = (data.class_weights(params.class_weight)[data.y] * data.target.row_weights)[:, None]
     penalty = np.append(np.full(x.shape[1] - 1, 1 / (estimator.C * shares.sum())), 0)[:, None]
     shares = shares / shares.sum()
     # The log-likelihood's curvature is at most 1/4 (1/2 for many classes) of the rows' (Böhning 1992).

@@ -9,6 +9,7 @@ from modelkiln.models.catalog.base import Size
 from modelkiln.models.catalog.linear import Perceptron
 from modelkiln.models.common.labels import label_text
 from modelkiln.models.common.types import Array
+from modelkiln.models.jobs.task import Target
 from modelkiln.training.algorithms.shared import calibration
 from modelkiln.training.algorithms.shared.details import coefficients
 from modelkiln.training.algorithms.shared.solving import warn_not_converged
@@ -22,7 +23,7 @@ FOLD_EPOCHS = 30
 
 def train(params: Perceptron, data: TrainingSet) -> Fit:
     x, classes = data.x, len(data.classes)
-    estimator, done, errors = _fit(params, data, x, data.y, data.monitor)
+    estimator, done, errors = _fit(params, data, x, data.target, data.monitor)
     if errors:
         warn_not_converged(
             data,
@@ -31,8 +32,8 @@ def train(params: Perceptron, data: TrainingSet) -> Fit:
         )
 
     # The rows that a plane was fitted to separate would make it look sure, so others set the temperature.
-    def fit_and_score(x: Array, y: Array, others: Array) -> Array:
-        on_fold, _, _ = _fit(params, data, x, y, data.monitor.aside(), min(done, FOLD_EPOCHS))
+    def fit_and_score(x: Array, target: Target, others: Array) -> Array:
+        on_fold, _, _ = _fit(params, data, x, target, data.monitor.aside(), min(done, FOLD_EPOCHS))
         return np.asarray(on_fold.decision_function(others) / _score_scale(on_fold, x))
 
     inverse_temperature = calibration.fit_inverse_temperature(fit_and_score, data)
@@ -55,7 +56,12 @@ def train(params: Perceptron, data: TrainingSet) -> Fit:
 
 
 def _fit(
-    params: Perceptron, data: TrainingSet, x: Array, y: Array, monitor: Monitor, epochs: int | None = None
+    params: Perceptron,
+    data: TrainingSet,
+    x: Array,
+    target: Target,
+    monitor: Monitor,
+    epochs: int | None = None,
 ) -> tuple[Any, int, int]:
     """Return the fitted estimator, the epochs that it ran, and the rows that it still gets wrong."""
     estimator = linear_model.Perceptron(
@@ -64,7 +70,8 @@ def _fit(
         warm_start=True,
         random_state=np.random.RandomState(data.seed),  # a number would give each call the same order
     )
-    costs = data.class_weights(params.class_weight)[y]
+    y, counts = target.y, target.row_weights
+    costs = data.class_weights(params.class_weight)[y] * counts / counts.mean()
     epochs = epochs or params.most_epochs(Size(len(x), x.shape[1], len(data.classes)))
     done, best_cost = 0, np.inf
     while done < epochs:

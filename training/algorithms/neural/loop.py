@@ -90,7 +90,7 @@ def fit_network(
 
     Every batch passes through `prepare`, and those that are trained on through `augment` first.
     """
-    device, monitor, targets = data.device, data.monitor, objective.targets
+    device, monitor = data.device, data.monitor
     network.to(device).train()
     if stopping:
         stopping.average.to(device)
@@ -108,7 +108,7 @@ def fit_network(
         batches = rows[torch.randperm(len(rows))].tensor_split(batches_per_epoch)
         for batch, rate in zip(batches, rates, strict=False):
             outputs = network(prepare(augment(x[batch])).to(device))
-            loss = objective.loss(outputs, targets[batch].to(device))
+            loss = objective.loss(outputs, batch)
             losses.append(finite(loss))
             optimizer.param_groups[0]["lr"] = rate
             take_step(optimizer, loss)
@@ -120,7 +120,7 @@ def fit_network(
         if stopping:
             held_out = slice(None) if stopping.validation_rows is None else stopping.validation_rows
             outputs = infer(stopping.average, prepare(x[held_out]).to(device))
-            validation_loss = finite(objective.loss(objective.clip(outputs), targets[held_out]))
+            validation_loss = finite(objective.loss(objective.clip(outputs), held_out))
             stopping.end_epoch(validation_loss)
             if stopping.validation_rows is not None:
                 point["validation_loss"] = validation_loss
@@ -142,7 +142,7 @@ def fit_network(
     # Adam's steps are bounded, so far too high a rate can wreck the weights and leave them finite.
     sample = rows[:: math.ceil(len(rows) / SAMPLE_ROWS)]
     outputs = torch.cat([infer(network, prepare(x[batch])) for batch in sample.split(SAMPLE_BATCH)])
-    baseline = objective.loss(0 * outputs, targets[sample]).clamp(min=1)
-    if not objective.loss(outputs, targets[sample]) < DIVERGED_LOSS * baseline:
+    baseline = objective.loss(0 * outputs, sample).clamp(min=1)
+    if not objective.loss(outputs, sample) < DIVERGED_LOSS * baseline:
         raise diverged(schedule.learning_rate)
     return network

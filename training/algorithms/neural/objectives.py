@@ -21,15 +21,14 @@ class CrossEntropy:
 
     def __init__(self, data: TrainingSet, class_weight: ClassWeight) -> None:
         self.outputs = len(data.classes)
-        self.targets = torch.tensor(data.y, dtype=torch.int64)
-        weights = data.class_weights(class_weight)
-        self._weights = torch.tensor(weights / weights[data.y].mean(), dtype=torch.float32)
-        self.portable: dict[str, float] = {}
+        self._y = torch.tensor(data.y, dtype=torch.int64)
+        self._weights = _with_mean_one(data.class_weights(class_weight)[data.y] * data.target.row_weights)
+        self.portable: dict[str, Any] = {}
 
-    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        # torch's own mean divides by the batch's weights, which would undo them in a batch of one class.
-        weights = self._weights.to(logits.device)
-        return nn.functional.cross_entropy(logits, targets, weights, reduction="sum") / len(targets)
+    def loss(self, logits: Tensor, rows: Tensor | slice) -> Tensor:
+        """The mean loss of the outputs for the rows at these positions."""
+        losses = nn.functional.cross_entropy(logits, self._y[rows].to(logits.device), reduction="none")
+        return (losses * self._weights[rows].to(logits.device)).mean()
 
     def clip(self, logits: Tensor) -> Tensor:
         return logits
@@ -50,33 +49,43 @@ class CrossEntropy:
 
 
 class SquaredError:
-    """A network's one output as the standardised target. Undoing that takes float64: offsets can be large."""
-
-    outputs = 1
+    """A network's outputs as the standardised targets. Undoing that takes float64: offsets can be large."""
 
     def __init__(self, data: TrainingSet) -> None:
-        self._mean, self._scale = float(data.y.mean()), float(data.y.std()) or 1.0
-        self.targets = torch.tensor((data.y - self._mean) / self._scale, dtype=torch.float32)
-        self.portable = {"target_mean": self._mean, "target_scale": self._scale}
+        target, deviation = data.target, data.target.deviation
+        self.outputs, self._shape = len(target.columns()), target.y.shape[1:]
+        self._mean, self._scale = target.mean, np.where(deviation > 0, deviation, 1.0)
+        standard = (target.y - self._mean) / self._scale
+        self._y = torch.tensor(standard.reshape(-1, self.outputs), dtype=torch.float32)
+        self._weights = _with_mean_one(target.row_weights)
+        self.portable = {"target_mean": self._mean.tolist(), "target_scale": self._scale.tolist()}
 
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return nn.functional.mse_loss(outputs[:, 0], targets)
+    def loss(self, outputs: Tensor, rows: Tensor | slice) -> Tensor:
+        squares = (outputs - self._y[rows].to(outputs.device)).square().mean(dim=1)
+        return (squares * self._weights[rows].to(outputs.device)).mean()
 
     def clip(self, outputs: Tensor) -> Tensor:
         """Keep outputs within the targets' range, so that one outlier does not decide when to stop."""
-        return outputs.clamp(*self.targets.aminmax())
+        return outputs.clamp(*self._y.aminmax(dim=0))
 
     def predict(self, outputs: Tensor) -> Batch:
-        return {PREDICTION: outputs[:, 0].double().numpy() * self._scale + self._mean}
+        return {PREDICTION: outputs.double().numpy().reshape(-1, *self._shape) * self._scale + self._mean}
 
     def build(self, graph: Graph, outputs: Value) -> Tensors:
-        standard = graph.cast(graph.reshape_rows(outputs), np.float64)
+        standard = graph.cast(graph.reshape_rows(outputs, *self._shape), np.float64)
         stretched = graph.op.Mul(standard, graph.constant(self._scale))
         return {PREDICTION: graph.op.Add(stretched, graph.constant(self._mean))}
 
     def estimator(self, weights: Array, biases: Array) -> Any:
-        bias = biases[0] * self._scale + self._mean
-        return with_weights(LinearRegression(), weights[:, 0] * self._scale, bias)
+        slopes = (weights * self._scale).T.reshape(*self._shape, -1)
+        return with_weights(
+            LinearRegression(), slopes, biases.reshape(self._shape) * self._scale + self._mean
+        )
+
+
+def _with_mean_one(weights: Array) -> Tensor:
+    """The rows' weights in the loss. Scaling them in each batch would undo them in a batch of light rows."""
+    return torch.tensor(weights / weights.mean(), dtype=torch.float32)
 
 
 Objective = CrossEntropy | SquaredError

@@ -15,6 +15,7 @@ from sklearn.svm import LinearSVC
 
 from modelkiln.models.artifact.manifest import PROBABILITIES, SCORES
 from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.jobs.task import Target
 from modelkiln.training.core.contract import TrainingSet
 from modelkiln.training.core.estimators import with_weights
 from modelkiln.training.core.splits import folds, hold_out
@@ -34,16 +35,16 @@ def classifier_outputs(scores: Array, inverse_temperature: float) -> Batch:
 
 
 def fit_inverse_temperature(
-    fit_and_score: Callable[[Array, Array, Array], Array], data: TrainingSet
+    fit_and_score: Callable[[Array, Target, Array], Array], data: TrainingSet
 ) -> float:
     """Fit the inverse temperature to out-of-fold scores; 1 if nobody reads the probabilities.
 
-    `fit_and_score(x, y, others)` fits a classifier, and returns its scores for the other rows.
+    `fit_and_score(x, target, others)` fits a classifier, and returns its scores for the other rows.
     """
     if data.labels_only:
         return 1
     rows, _ = hold_out(data.y, max(0, 1 - MAX_ROWS / len(data.y)), data.seed)
-    x, y = data.x[rows], data.y[rows]
+    x, y, target = data.x[rows], data.y[rows], data.target.take(rows)
     splits = data.splitter.take(rows).folds(y, FOLDS, data.seed)
     # Groups or an order can leave a class out of every fold, and then the rows are mixed after all.
     splits = [(kept, held) for kept, held in splits if len(np.unique(y[kept])) == len(data.classes)]
@@ -51,20 +52,22 @@ def fit_inverse_temperature(
     for kept, held in splits or folds(y, FOLDS, data.seed):
         if out_of_fold and data.monitor.out_of_time():
             break
-        out_of_fold.append((fit_and_score(x[kept], y[kept], x[held]), y[held]))
+        out_of_fold.append((fit_and_score(x[kept], target.take(kept), x[held]), held))
     if not out_of_fold:
         return 1
-    scores, y_true = map(np.concatenate, zip(*out_of_fold, strict=True))
-    return best_inverse_temperature(scores, y_true, len(data.classes))
+    scores, held = map(np.concatenate, zip(*out_of_fold, strict=True))
+    return best_inverse_temperature(scores, target.take(held))
 
 
-def best_inverse_temperature(scores: Array, y_true: Array, classes: int) -> float:
+def best_inverse_temperature(scores: Array, target: Target) -> float:
     """Return the inverse temperature that minimises the log loss of these scores."""
+    y_true, classes = target.y, len(target.task.classes)
     # Softened targets (Platt 1999) keep a few rows without an error from claiming certainty. The rest goes
     # to the runner-up alone: shared with classes that are far behind, it would flatten every answer.
     one_hot = np.eye(classes)[y_true]
     runners_up = np.where(one_hot, -np.inf, _log_probabilities(scores, 1)).argmax(axis=1)
     targets = (one_hot * (len(y_true) + 1) + np.eye(classes)[runners_up]) / (len(y_true) + 2)
+    targets *= target.row_weights[:, None]
     best = minimize_scalar(
         lambda log_inverse: -(targets * _log_probabilities(scores, np.exp(log_inverse))).sum(),
         bounds=(-4, 7),

@@ -10,6 +10,7 @@ import sklearn.cluster  # noqa: F401  (the controller knows only the libraries t
 from threadpoolctl import ThreadpoolController
 
 from modelkiln.models.common.types import Array
+from modelkiln.models.common.weights import Weights
 from modelkiln.training.core.contract import TrainingSet
 from modelkiln.training.core.monitor import Monitor
 
@@ -20,9 +21,10 @@ MIN_ITERATIONS_PER_CALL = 3  # with fewer, most of a call would go into starting
 POOLS = ThreadpoolController()
 
 
-def sample_rows(rows: int, limit: int, seed: int) -> Array:
-    """Return at most `limit` random positions, in ascending order."""
-    return np.sort(np.random.default_rng(seed).choice(rows, min(rows, limit), replace=False))
+def sample_rows(rows: int, limit: int, seed: int, weights: Weights = None) -> Array:
+    """Return at most `limit` different random positions, in ascending order. Heavy rows are likelier."""
+    chances = None if weights is None else weights / weights.sum()
+    return np.sort(np.random.default_rng(seed).choice(rows, min(rows, limit), replace=False, p=chances))
 
 
 def threads_for(step_products: float) -> AbstractContextManager[Any]:
