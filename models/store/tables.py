@@ -89,7 +89,30 @@ jobs = Table(
     Column("handover", Integer, nullable=False, server_default="0"),
     Column("actor", Text, nullable=False, server_default="anonymous"),
     Column("request_id", Text),
+    Column("kind", Text, nullable=False, server_default="train"),
+    # The hashes of the stored datasets, by their ids, that were joined into the job's own.
+    Column("joined", JSON(none_as_null=True)),
+    Column("rows", BigInteger),
+    Column("skipped_rows", BigInteger),
 )
+
+# The rows of a job that scores, cut into parts. A part's input goes when its answers are stored.
+job_parts = Table(
+    "job_parts",
+    metadata,
+    Column("job", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("first_row", BigInteger, nullable=False),
+    Column("rows", BigInteger, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("input_blob", Text),
+    Column("csv_blob", Text),
+    Column("parquet_blob", Text),
+    Column("skipped_rows", BigInteger, nullable=False),
+    Column("warnings", JSON, nullable=False),
+    ForeignKeyConstraint(["job"], ["jobs.id"]),
+)
+PART_BLOBS = job_parts.c.input_blob, job_parts.c.csv_blob, job_parts.c.parquet_blob
 
 models = Table(
     "models",

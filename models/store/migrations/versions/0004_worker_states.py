@@ -12,3 +12,22 @@ def upgrade() -> None:
     op.add_column("workers", sa.Column("fault", sa.String))
     # `handover` now counts the attempts that are not held against a job, which `attempt` had left out.
     op.execute("UPDATE jobs SET handover = 0")
+
+    op.add_column("jobs", sa.Column("kind", sa.String, nullable=False, server_default="train"))
+    op.add_column("jobs", sa.Column("joined", sa.JSON))
+    op.add_column("jobs", sa.Column("rows", sa.BigInteger))
+    op.add_column("jobs", sa.Column("skipped_rows", sa.BigInteger))
+    op.create_table(
+        "job_parts",
+        sa.Column("job", sa.String, primary_key=True),
+        sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("first_row", sa.BigInteger, nullable=False),
+        sa.Column("rows", sa.BigInteger, nullable=False),
+        sa.Column("attempts", sa.Integer, nullable=False),
+        sa.Column("input_blob", sa.String),
+        sa.Column("csv_blob", sa.String),
+        sa.Column("parquet_blob", sa.String),
+        sa.Column("skipped_rows", sa.BigInteger, nullable=False),
+        sa.Column("warnings", sa.JSON, nullable=False),
+        sa.ForeignKeyConstraint(["job"], ["jobs.id"]),
+    )
