@@ -64,6 +64,8 @@ class Reading(Record):
     """All the file's columns in order, for files without a header."""
     target: str | None = None
     """The column that the model predicts, which a file without a header may leave out."""
+    beside_inputs: list[str] = Field(default_factory=list)
+    """Further columns that such a file may leave out: several targets, and the weight."""
     delimiter: str | None = None
     """The one that was found. A file with another was saved another way, so its decimal mark may differ."""
     code_page: str | None = None

@@ -66,6 +66,11 @@ def invalid_fields(errors: Sequence[Mapping[str, Any]], *, within: str | None = 
     return Invalid(" ".join(sentences), code="invalid_request")
 
 
+def as_names(names: str | list[str] | None) -> list[str]:
+    """The columns of a field that names none, one or several."""
+    return [names] if isinstance(names, str) else names or []
+
+
 def count_rows(batch: Batch) -> int:
     return len(next(iter(batch.values())))
 

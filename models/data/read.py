@@ -34,7 +34,7 @@ def read_dataset(path: Path, *, labels: Path | None, options: ReadOptions, limit
         if listed.images is not None or len(listed.columns) != 1:
             raise Invalid("`labels` must hold one label for each row. Are `file` and `labels` swapped?")
         listed.columns[0].name = LABEL
-        add_labels(data, listed.columns[0])
+        add_labels(data, listed.columns)
     return _to_dataset(data, context)
 
 
@@ -93,7 +93,7 @@ def _to_dataset(data: RawData, context: ReadContext) -> Dataset:
     source: dict[str, Any] = {
         "options": options,
         "columns": names,
-        "target": data.label,
+        "target": data.label if isinstance(data.label, str) else None,
         "delimiter": data.read_as.delimiter,
         "code_page": data.code_page,
         "index_base": data.index_base,

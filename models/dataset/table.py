@@ -52,13 +52,13 @@ class ReadAs(BaseModel):
 @dataclass
 class Dataset:
     columns: list[Column]
-    """Beside images, only their labels, if they have any."""
+    """Beside images, only what labels them, if anything does."""
     images: Array | None = None
     """(n, height, width, channels), uint8 or float32, in the file's own units."""
     pixel_range: tuple[float, float] | None = None
     """Black and white, in those units."""
-    label: str | None = None
-    """The column that the file's format defines as the target."""
+    label: str | list[str] | None = None
+    """The column that the file's format defines as the target, or the several."""
     reading: Reading = field(default_factory=Reading)
     warnings: list[Notice] = field(default_factory=list)
     test_folder: HeldOutFolder | None = None
@@ -95,7 +95,7 @@ class DatasetSummary(BaseModel):
     columns: list[ColumnSummary]
     image_shape: list[int] | None
     """[height, width] for grey images, [height, width, channels] for others."""
-    label: str | None
+    label: str | list[str] | None
     warnings: list[Notice]
     test_folder: str | None = None
     """The folder of a zip whose pictures are the test rows."""

@@ -6,6 +6,7 @@ from unicodedata import normalize
 
 from modelkiln.models.catalog.base import Algorithm
 from modelkiln.models.common.errors import Invalid, Notice, did_you_mean, listing, quote
+from modelkiln.models.common.types import as_names
 from modelkiln.models.dataset.storage import named_as_identifier
 from modelkiln.models.dataset.table import ColumnSummary, DatasetSummary
 from modelkiln.models.jobs.recipe import Recipe
@@ -50,7 +51,13 @@ def left_out(name: str, reason: str) -> Notice:
     return Notice(code="column_left_out", message=f"{quote(name)} was left out: {reason}.", column=name)
 
 
-def choose_columns(recipe: Recipe, data: DatasetSummary, group: ColumnSummary | None) -> ColumnChoice:
+def choose_columns(
+    recipe: Recipe,
+    data: DatasetSummary,
+    targets: list[ColumnSummary],
+    weight: ColumnSummary | None,
+    group: ColumnSummary | None,
+) -> ColumnChoice:
     """The columns that `features` names or, without it, all the useful ones that `ignore` leaves."""
     if recipe.features and recipe.ignore:
         raise Invalid("Give `features` or `ignore`, not both.")
@@ -59,10 +66,13 @@ def choose_columns(recipe: Recipe, data: DatasetSummary, group: ColumnSummary | 
             raise Invalid("`features` and `ignore` choose a table's columns, and this dataset holds images.")
         return ColumnChoice()
     entry = recipe.entry()
-    target = data.label if recipe.target is None else find_columns(data, [recipe.target], "target")[0].name
-    others = [column for column in data.columns if column.name not in (target, data.label)]
+    labels = as_names(data.label)
+    roles = dict.fromkeys([target.name for target in targets] or labels, "target")
+    if weight:
+        roles[weight.name] = "weight"
+    others = [column for column in data.columns if column.name not in roles and column.name not in labels]
     if recipe.features:
-        choice = ColumnChoice(_named_features(recipe.features, entry, data, target))
+        choice = ColumnChoice(_named_features(recipe.features, entry, data, roles))
     else:
         ignored = {column.name for column in find_columns(data, recipe.ignore or [], "ignore")}
         choice = _useful_features([c for c in others if c.name not in ignored], recipe, data.rows, group)
@@ -76,12 +86,12 @@ def choose_columns(recipe: Recipe, data: DatasetSummary, group: ColumnSummary | 
 
 
 def _named_features(
-    names: list[str], entry: Algorithm, data: DatasetSummary, target: str | None
+    names: list[str], entry: Algorithm, data: DatasetSummary, roles: dict[str, str]
 ) -> list[ColumnSummary]:
     chosen = find_columns(data, names, "features")
     for column in chosen:
-        if column.name == target:
-            raise Invalid(f"`features` holds the target {quote(target)}. Take it out.")
+        if column.name in roles:
+            raise Invalid(f"`features` holds the {roles[column.name]} {quote(column.name)}. Take it out.")
         if column.type == "text" and "generation" in entry.tasks:
             raise Invalid(
                 f"`features`: {quote(column.name)} is free text, which `{entry.name}` cannot generate. "

@@ -7,16 +7,16 @@ from pydantic import BaseModel, Field
 from modelkiln.models.catalog import Auto
 from modelkiln.models.catalog.base import Algorithm, Size
 from modelkiln.models.common.errors import Invalid, Notice, listing, quote
-from modelkiln.models.common.types import TaskName
+from modelkiln.models.common.types import TaskName, as_names
 from modelkiln.models.dataset.table import ColumnSummary, DatasetSummary
 from modelkiln.models.jobs.columns import choose_columns, find_columns, left_out
 from modelkiln.models.jobs.recipe import Candidate, Recipe
 from modelkiln.models.jobs.sizing import check_size, table_width
+from modelkiln.models.jobs.targets import check_target, choose_task, find_targets, find_weight
 from modelkiln.models.jobs.task import make_task
 from modelkiln.models.monitoring.metrics import METRICS, MetricName
 
 MIN_ROWS_FOR_A_TEST = 30
-MAX_CLASSES = 1000
 MAX_IMAGE_SIDE = 128
 MAX_COMBINATIONS = 500
 MAX_LEAVE_ONE_OUT = 2000  # each row left out costs a fit of every combination
@@ -48,18 +48,24 @@ class Plan(BaseModel):
     """The bytes that the fits may use together."""
     warnings: list[Notice]
 
+    @property
+    def target_names(self) -> list[str]:
+        """The target columns, however many there are."""
+        return self.targets or as_names(self.target)
+
 
 def plan_training(recipe: Recipe, data: DatasetSummary, test: DatasetSummary | None, *, memory: int) -> Plan:
     """The plan for a recipe. Raises `Invalid` where the summaries show that it cannot work."""
     entry = recipe.entry()
     warnings = list(data.warnings)
-    target = _target(recipe, entry, data)
-    task = _task(recipe, entry, target, data, warnings)
-    if target and task not in ("projection", "clustering"):
-        _check_target(target, task, data.rows)
-    else:
-        target = None
-    rows = data.rows - (target.missing if target else 0)
+    weight = find_weight(recipe, data)
+    named = find_targets(recipe, entry, data, weight)
+    task = choose_task(recipe, entry, named, data, warnings)
+    targets = [] if task in ("projection", "clustering") else named
+    for target in targets:
+        check_target(target, task, data.rows)
+    names = [target.name for target in targets]
+    rows = data.rows - max((target.missing for target in targets), default=0)
     if rows < 2:
         raise Invalid(f"Training needs at least 2 rows, and this dataset has {rows}.")
     if recipe.costs and task != "classification":
@@ -70,8 +76,8 @@ def plan_training(recipe: Recipe, data: DatasetSummary, test: DatasetSummary | N
         None if name is None else find_columns(data, [name], field)[0]
         for field, name in (("group_by", recipe.group_by), ("order_by", recipe.order_by))
     )
-    _check_split_columns(group, order, target.name if target else None)
-    columns = choose_columns(recipe, data, group)
+    _check_split_columns(group, order, names)
+    columns = choose_columns(recipe, data, named, weight, group)
     warnings += columns.warnings
     image_shape = _image_shape(recipe, entry, data, columns.features)
     test_size = _test_size(recipe, entry, rows, test)
@@ -81,11 +87,12 @@ def plan_training(recipe: Recipe, data: DatasetSummary, test: DatasetSummary | N
 
     def check_features(features: list[ColumnSummary]) -> None:
         width = table_width(features, data.rows, supervised=entry.supervised())
-        classes = target.distinct if target and task != "regression" else 0
+        classes = targets[0].distinct if targets and task != "regression" else 0
         size = Size(fitted_rows, math.prod(image_shape) if image_shape else width, classes)
+        size = size._replace(targets=len(targets) or 1, weighted=weight is not None)
         _check_size_and_tune(recipe, size, group or order, memory)
         if test:
-            _check_test_dataset(features, target, data, test)
+            _check_test_dataset(features, targets, data, test)
 
     features, texts = columns.features, columns.optional_texts
     try:
@@ -100,7 +107,9 @@ def plan_training(recipe: Recipe, data: DatasetSummary, test: DatasetSummary | N
         texts = []
     return Plan(
         task=task,
-        target=target.name if target else None,
+        target=names[0] if len(names) == 1 else None,
+        targets=names if len(names) > 1 else [],
+        weight=weight and weight.name,
         features=[column.name for column in features],
         categories=[column.name for column in features if column.type == "category"],
         optional_texts=[column.name for column in texts],
@@ -121,65 +130,6 @@ def _may_refit(recipe: Recipe, data: DatasetSummary) -> bool:
         return recipe.refit
     dated = any(column.type == "datetime" for column in data.columns)
     return recipe.order_by is not None or (dated and not recipe.shuffle)
-
-
-def _target(recipe: Recipe, entry: Algorithm, data: DatasetSummary) -> ColumnSummary | None:
-    name = recipe.target if recipe.target is not None or not entry.supervised() else data.label
-    if name is not None:
-        return find_columns(data, [name], "target")[0]
-    if not entry.supervised():
-        return None
-    if data.kind == "images":
-        raise Invalid(
-            f"`{entry.name}` needs a `target`, and these images have no labels. Put each class in a folder, "
-            "add a labels.csv, or choose `pca` or `gan`."
-        )
-    names = listing((column.name for column in data.columns), 20)
-    raise Invalid(f"`target` is missing: name the column to predict, one of {names}.")
-
-
-def _task(
-    recipe: Recipe,
-    entry: Algorithm,
-    target: ColumnSummary | None,
-    data: DatasetSummary,
-    warnings: list[Notice],
-) -> TaskName:
-    """The task that was named, else the algorithm's only one, else the one that the target suggests."""
-    if recipe.task and recipe.task not in entry.tasks:
-        raise Invalid(f"`task`: `{entry.name}` does {' or '.join(entry.tasks)}, not {recipe.task}.")
-    if recipe.task or target is None or len(entry.tasks) == 1:
-        return recipe.task or entry.tasks[0]
-    # A few whole numbers, each often repeated, are the codes of classes. Image sets have more of them.
-    few = target.distinct <= (MAX_CLASSES if data.kind == "images" else 20)
-    repeated = target.distinct * (2 if target.distinct <= 20 else 5) <= data.rows - target.missing
-    coded = target.whole and (target.distinct == 2 or (few and repeated))
-    if coded and target.distinct > 2 and data.kind == "table" and not recipe.image_shape:
-        message = (
-            f"The target {quote(target.name)} has {target.distinct} whole numbers, which were taken for "
-            "classes. If they are a quantity, such as a count or a rating, set `task` to regression."
-        )
-        warnings.append(Notice(code="task_guessed", message=message, column=target.name))
-    return "classification" if target.type != "number" or coded else "regression"
-
-
-def _check_target(target: ColumnSummary, task: TaskName, rows: int) -> None:
-    name = f"The target {quote(target.name)}"
-    if target.type == "datetime":
-        raise Invalid(f"{name} holds dates, which cannot be predicted. Use a number of days instead.")
-    if task == "regression" and target.type not in ("number", "boolean"):
-        raise Invalid(
-            f"{name} is of type {target.type}, and regression needs numbers. Choose a classifier such as "
-            "`logistic`, or list the values that are not numbers in `missing`."
-        )
-    if target.distinct < 2:
-        found = "only one class or value" if target.distinct else "no values"
-        raise Invalid(f"{name} has {found}; there must be at least two to learn from.")
-    scattered = target.distinct > max(20, (rows - target.missing) / 2)
-    if task != "regression" and (scattered or target.distinct > MAX_CLASSES):
-        quantity = target.type == "number" and task == "classification"
-        cure = "For a quantity, use regression." if quantity else "Is it the right column?"
-        raise Invalid(f"{name} has {target.distinct} values in {rows} rows: too many to be classes. {cure}")
 
 
 def _image_shape(
@@ -230,11 +180,11 @@ def _metric(recipe: Recipe, task: TaskName) -> MetricName | None:
 
 
 def _check_split_columns(
-    group: ColumnSummary | None, order: ColumnSummary | None, target: str | None
+    group: ColumnSummary | None, order: ColumnSummary | None, targets: list[str]
 ) -> None:
     for field, column in ("group_by", group), ("order_by", order):
-        if column and column.name == target:
-            raise Invalid(f"`{field}` names the target {quote(target)}. Name another column.")
+        if column and column.name in targets:
+            raise Invalid(f"`{field}` names the target {quote(column.name)}. Name another column.")
         if column and column.distinct < 2:
             raise Invalid(f"`{field}`: {quote(column.name)} needs two values or more to split the rows by.")
     if order and order.type not in ("number", "datetime"):
@@ -265,12 +215,12 @@ def _check_size_and_tune(recipe: Recipe, size: Size, split_by: ColumnSummary | N
 
 
 def _check_test_dataset(
-    features: list[ColumnSummary], target: ColumnSummary | None, data: DatasetSummary, test: DatasetSummary
+    features: list[ColumnSummary], targets: list[ColumnSummary], data: DatasetSummary, test: DatasetSummary
 ) -> None:
     if test.kind != data.kind:
         raise Invalid(f"`test_dataset` is of kind {test.kind!r}, and the training data of {data.kind!r}.")
     # A sparse (LIBSVM) test file may end before the last features, which `conform` settles.
     needed = [] if test.label else features
     present = {column.name for column in test.columns}
-    if absent := [column.name for column in (*needed, target) if column and column.name not in present]:
+    if absent := [column.name for column in (*needed, *targets) if column.name not in present]:
         raise Invalid(f"`test_dataset` lacks the columns {listing(absent)}.", code="unknown_column")

@@ -18,6 +18,7 @@ Promote = Literal["unless_worse", "if_compatible", "if_better", "always", "never
 Scale = Literal["auto", "standard", "minmax", "symmetric", "none"]
 
 AUTO_SECONDS = 60
+MAX_TARGETS = 256
 PREPROCESS = "preprocess."
 
 
@@ -75,8 +76,10 @@ class Recipe(Strict):
     algorithm: AlgorithmName = "auto"
     params: Params = Field(default_factory=dict)
     """The algorithm's parameters, as `/algorithms` lists them."""
-    target: str | None = None
-    """The column to predict or, for `gan`, to condition on."""
+    target: Targets = None
+    """The column to predict or, for `gan`, to condition on. A list of numeric columns predicts them all."""
+    weight: str | None = None
+    """The column that says how many rows each row counts as, in fitting and in metrics. It is no feature."""
     task: Literal["classification", "regression"] | None = None
     """Left out, it follows from the algorithm, then from the target."""
     features: list[str] | None = Field(None, min_length=1)

@@ -31,6 +31,11 @@ class Skill(NamedTuple):
         return self.value >= min(Z_95 * self.standard_error, STRONG_SKILL)
 
 
+def counted_rows(scores: Scores) -> float:
+    """The number of rows that sets how certain these metrics are. Unequal weights lower it."""
+    return float(scores.get("effective_rows", scores["rows"]))
+
+
 @dataclass(frozen=True)
 class Task:
     """What a model is asked to do. Projection and generation predict nothing, and use this class itself."""
@@ -108,7 +113,7 @@ class Classification(Task):
         compared = [count for count in (counts[1:] if len(counts) == 2 else counts) if 0 < count < rows]
         # The variance of each class's area under the ROC curve (Mann and Whitney, 1947).
         variances = [(rows + 1) / (12 * count * (rows - count)) for count in compared]
-        variance = sum(variances) * rows / test.get("effective_rows", rows)
+        variance = sum(variances) * rows / counted_rows(test)
         return Skill(2 * test["roc_auc"] - 1, 2 * math.sqrt(variance) / len(compared))
 
     def calibrate(self, target: "Target", outputs: Batch) -> Calibration | None:
@@ -143,7 +148,7 @@ class Regression(Task):
         if not test or not baseline or not baseline["rmse"]:
             return None
         unexplained = min(test["rmse"] / baseline["rmse"], 1) ** 2
-        return Skill(math.sqrt(1 - unexplained), 1 / math.sqrt(test.get("effective_rows", test["rows"])))
+        return Skill(math.sqrt(1 - unexplained), 1 / math.sqrt(counted_rows(test)))
 
     def calibrate(self, target: "Target", outputs: Batch) -> Calibration | None:
         return Calibration.of(outputs[PREDICTION], target.y)

@@ -1,10 +1,12 @@
 """Warnings about a supervised job's rows: leaks, rare classes, repeated rows, and data that ends early."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from modelkiln.models.artifact.signature import NUMBERS, STRINGS
+from modelkiln.models.artifact.signature import NUMBERS, STRINGS, Signature
 from modelkiln.models.common.errors import listing, quote
 from modelkiln.models.common.types import Array
 from modelkiln.models.jobs.task import Classification
@@ -16,6 +18,7 @@ from modelkiln.training.features.scaling import ColumnStats
 MIN_ROWS_OF_A_CLASS = 10
 MIN_REPEATED_SHARE = 0.02
 MIN_LEAK_ROWS, MAX_LEAK_ROWS, MAX_SUMMED_COLUMNS = 30, 2000, 300
+MAX_LEAK_TARGETS = 20
 LEAK_CURE = "If that is not known when predictions are made, list it in `ignore`."
 
 
@@ -78,7 +81,13 @@ def _warn_of_leaks(split: Split, monitor: Monitor) -> None:
     if len(split.train) < MIN_LEAK_ROWS or len(signature.inputs) < 2:
         return
     rows = split.train.evenly_spaced(MAX_LEAK_ROWS)
-    y, classifies = rows.target.y, isinstance(split.task, Classification)
+    names = [f"target {quote(name)}" for name in split.task.targets] or ["target"]
+    for name, target in list(zip(names, rows.target.columns(), strict=True))[:MAX_LEAK_TARGETS]:
+        _warn_of_leaked_target(replace(rows, target=target), name, signature, monitor)
+
+
+def _warn_of_leaked_target(rows: Rows, target: str, signature: Signature, monitor: Monitor) -> None:
+    y, classifies = rows.target.y, isinstance(rows.target.task, Classification)
     # Any column gets the rows of the commonest value right.
     uncommon = int(len(y) - np.unique(y, return_counts=True)[1].max())
     if not uncommon:
@@ -91,13 +100,13 @@ def _warn_of_leaks(split: Split, monitor: Monitor) -> None:
         if not column.unused and uncommon >= 5 and _determines(values, y, uncommon, classifies=classifies)
     ]
     for name in leaks[:10]:
-        monitor.warn("target_leak", f"{quote(name)} alone gives the target away. {LEAK_CURE}", name)
+        monitor.warn("target_leak", f"{quote(name)} alone gives the {target} away. {LEAK_CURE}", name)
     if leaks or classifies:
         return
     used = [i for i, column in enumerate(signature.numbers) if not column.unused]
     if names := [signature.numbers[used[i]].name for i in _summed_columns(numbers[:, used], y)]:
         monitor.warn(
-            "target_leak", f"The target is a sum or difference of {listing(names)}. {LEAK_CURE}", names[0]
+            "target_leak", f"The {target} is a sum or difference of {listing(names)}. {LEAK_CURE}", names[0]
         )
 
 

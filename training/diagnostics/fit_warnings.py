@@ -11,7 +11,7 @@ from modelkiln.models.artifact.runtime import Runtime
 from modelkiln.models.catalog.base import Algorithm, Size
 from modelkiln.models.common.errors import listing
 from modelkiln.models.common.types import Array
-from modelkiln.models.jobs.task import Classification, Task
+from modelkiln.models.jobs.task import Classification, Task, counted_rows
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows
 from modelkiln.training.fitting.fitter import Model
@@ -124,13 +124,15 @@ def _overfits(train: Scores, unseen: Scores) -> bool:
             return False
         accuracy = min(1, unseen["accuracy"] * unseen["rows"] / known)
         right = (train["accuracy"] + accuracy) / 2
-        error = math.sqrt(right * (1 - right) * (1 / train["rows"] + 1 / known))
+        error = math.sqrt(
+            right * (1 - right) * (1 / counted_rows(train) + unseen["rows"] / counted_rows(unseen) / known)
+        )
         return bool(train["accuracy"] - accuracy > max(MIN_GAP, Z_99 * error))
     if unseen["r2"] is None or unseen["r2"] == 1:
         return False
     variance = unseen["rmse"] ** 2 / (1 - unseen["r2"])
     # By the absolute errors, which one stray row sways less. Normal ones vary by 0.76 of their mean.
-    by_chance = Z_99 * 0.76 * math.sqrt(1 / train["rows"] + 1 / unseen["rows"])
+    by_chance = Z_99 * 0.76 * math.sqrt(1 / counted_rows(train) + 1 / counted_rows(unseen))
     return bool(
         unseen["mae"] > train["mae"] * (1 + max(by_chance, 0.4))
         and unseen["rmse"] ** 2 - train["rmse"] ** 2 > MIN_GAP * variance
@@ -165,17 +167,19 @@ def _misses_a_pattern(model: Model, runtime: Runtime, train: Rows) -> bool:
     if classifies:
         predicted, wanted = outputs[PROBABILITIES], np.eye(len(model.classes))[y]
     else:
-        predicted, wanted = outputs[PREDICTION][:, None], y[:, None]
-    weights = np.ones(count)
+        predicted, wanted = outputs[PREDICTION].reshape(count, -1), y.reshape(count, -1)
+    weights = rows.target.row_weights
     if getattr(model.entry, "class_weight", None):  # such a model errs towards the rare classes on purpose
-        weights = count / len(np.unique(y)) / np.bincount(y)[y]
+        weights = weights / np.bincount(y, weights)[y]
+    weights = weights / weights.mean()
     shares = usable * weights[near] / weights[near].sum(axis=1, keepdims=True)
     corrections = np.einsum("ik,ikc->ic", shares, (wanted - predicted)[near])
 
     def losses(found: Array) -> Array:
         if classifies:
             return np.asarray(weights * (found.argmax(axis=1) != y))
-        return np.asarray(np.square((found[:, 0] - y) / (y.std() or 1)))
+        deviations = np.where(wanted.std(axis=0) > 0, wanted.std(axis=0), 1)
+        return np.asarray(weights * np.square((found - wanted) / deviations).mean(axis=1))
 
     before = losses(predicted)
     gains = before - losses(predicted + corrections)

@@ -72,7 +72,8 @@ def _rows_held(model: Model, learned: Rows) -> str | None:
     if isinstance(entry, KernelMethod):
         if entry.name == "rvm":
             return "its relevance vectors"
-        if "landmarks" in model.fit.details:
+        details = next(iter(model.fit.details.get("per_target", {}).values()), model.fit.details)
+        if "landmarks" in details:
             return "its Nyström landmarks"
         if entry.kernel == "linear" and not entry.is_exact(rows, len(model.classes)):
             return None

@@ -1,29 +1,24 @@
 """From a job's datasets to its training rows and its test rows."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
-from modelkiln.models.artifact.signature import NUMBERS, Signature
 from modelkiln.models.common.errors import Invalid, quote
 from modelkiln.models.common.labels import check_class_names
 from modelkiln.models.common.types import Array
-from modelkiln.models.data.inputs.labels import conform_target, has_value
-from modelkiln.models.data.values.totals import total_rows, totals_notice
+from modelkiln.models.data.inputs.labels import has_value
 from modelkiln.models.dataset.storage import load_dataset
 from modelkiln.models.dataset.table import Column, Dataset
 from modelkiln.models.jobs.columns import MAX_ROWS_OF_A_GROUP
 from modelkiln.models.jobs.plan import MIN_ROWS_FOR_A_TEST, Plan
-from modelkiln.models.jobs.task import Target, make_task
 from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows, Split
 from modelkiln.training.core.splits import Parts, Splitter
-from modelkiln.training.preparation.inputs import choose_signature, read_rows
-from modelkiln.training.preparation.targets import encode_classes
+from modelkiln.training.preparation.inputs import choose_signature
+from modelkiln.training.preparation.reading import read_labelled, read_test_dataset, warn_of_blank_targets
+from modelkiln.training.preparation.targets import encode_classes, scale_weights
 
-MAX_INPUT, MAX_TARGET = 1e300, 1e100  # sums of the one and squares of the other stay finite
 MIN_DATED_SHARE = 0.8
 MIN_AGREEMENT = 0.99  # with the sorted order, as a rank correlation: a few rows may have been entered late
 RANKED_ROWS = 20_000
@@ -37,15 +32,19 @@ def split_dataset(spec: JobSpec, monitor: Monitor) -> Split:
     """
     plan, data = spec.plan, load_dataset(spec.dataset.path)
     signature = choose_signature(data, spec, monitor)
-    target = data.column(plan.target) if plan.target else None
-    rows, labelled, blank = _read(data, signature, target, plan, monitor)
-    test = _read_test_dataset(spec, signature, target, monitor)
-    if target and plan.task != "regression":
-        _encode_classes(rows, test, target)
+    targets = [data.column(name) for name in plan.target_names]
+    rows, labelled, blank = read_labelled(data, signature, targets, plan, monitor, "the dataset")
+    test = read_test_dataset(spec, signature, targets, monitor)
+    if targets and plan.task != "regression":
+        encode_classes(rows, test, targets[0])
+    if (plan.weight or plan.targets) and not rows.target.is_learnable:
+        lacking = "a `weight` of 0" if plan.weight else "a blank target"
+        raise Invalid(f"Without the rows that have {lacking}, a single class or row is left to learn from.")
+    scale_weights(rows, test, spec, monitor)
     check_class_names(spec.recipe.costs or (), rows.target.task.classes, "costs")
-    if target and len(blank) and not spec.recipe.entry().feature_spec.unlabelled_rows:
+    if len(blank) and not spec.recipe.entry().feature_spec.unlabelled_rows:
         cure = " To learn from them too, set `params.self_training`." if plan.task == "classification" else ""
-        _warn_of_blank_targets(len(blank), f"{data.rows} rows", target.name, monitor, cure)
+        warn_of_blank_targets(blank, f"{data.rows} rows", targets, monitor, cure)
 
     order_by = plan.order_by
     if plan.test_size and not (order_by or plan.group_by or spec.recipe.shuffle):
@@ -69,58 +68,6 @@ def split_dataset(spec: JobSpec, monitor: Monitor) -> Split:
             "row is left to learn from. Set `test_size`, or split by another column."
         )
     return Split.of(signature, train, test, rows.unlabelled, order_by)
-
-
-def _read(
-    data: Dataset, signature: Signature, target: Column | None, plan: Plan, monitor: Monitor
-) -> tuple[Rows, Array, Array]:
-    """The rows to learn from; their places in the dataset; and the places of those without a target."""
-    usable = np.ones(data.rows, bool)
-    if len(totals := total_rows(data)):
-        usable[totals] = False
-        notice = totals_notice(totals)
-        if notice not in plan.warnings:
-            monitor.warnings.append(notice)
-    filled = has_value(target) if target else usable
-    labelled, blank = np.flatnonzero(usable & filled), np.flatnonzero(usable & ~filled)
-    if not len(labelled):
-        raise Invalid(f"`test_dataset` has no value in the target {quote(plan.target)}.")
-    y = target.values if target else np.zeros(data.rows)
-    rows = Rows(read_rows(data, signature), Target(make_task(plan.task), y))
-    if len(labelled) < data.rows:
-        rows = replace(rows.take(labelled), unlabelled=rows.take(blank) if len(blank) else None)
-    _check_magnitudes(rows, signature, plan)
-    return rows, labelled, blank
-
-
-def _read_test_dataset(
-    spec: JobSpec, signature: Signature, target: Column | None, monitor: Monitor
-) -> Rows | None:
-    if not spec.test_dataset:
-        return None
-    data = load_dataset(spec.test_dataset.path)
-    conformed = None
-    if target:
-        labels = data.column(target.name)
-        if labels.values.dtype == object:  # the word "Total" is no label
-            labels = replace(labels, values=labels.values.copy())
-            labels.values[total_rows(data)] = ""
-        conformed, notices = conform_target(labels, target, classes=spec.plan.task != "regression")
-        monitor.warnings += notices
-    test, _, blank = _read(data, signature, conformed, spec.plan, monitor)
-    if target and len(blank):
-        _warn_of_blank_targets(len(blank), f"{data.rows} test rows", target.name, monitor)
-    return test
-
-
-def _encode_classes(train: Rows, test: Rows | None, column: Column) -> None:
-    """Replace the rows' labels by their indexes among the classes, and give the task those classes."""
-    labels = train.target.followed_by(test.target) if test else train.target
-    codes, classes = encode_classes(labels.y, column)
-    task = replace(labels.task, classes=classes)
-    train.target = Target(task, codes[: len(train)])
-    if test:
-        test.target = Target(task, codes[len(train) :])
 
 
 def _keeping_copies_together(rows: Rows, positions: Array, total: int, monitor: Monitor) -> Splitter:
@@ -195,27 +142,6 @@ def _held_out_parts(rows: Rows, spec: JobSpec, monitor: Monitor) -> Parts | None
         monitor.warn("no_test_rows", f"{message} {flattered}")
         return None
     return kept, held
-
-
-def _warn_of_blank_targets(blank: int, rows: str, target: str, monitor: Monitor, cure: str = "") -> None:
-    monitor.warn(
-        "blank_target", f"{blank} of {rows} were dropped: their {quote(target)} is blank.{cure}", target
-    )
-
-
-def _check_magnitudes(rows: Rows, signature: Signature, plan: Plan) -> None:
-    checks = [(rows.target.y[:, None], [plan.target], MAX_TARGET)] if plan.task == "regression" else []
-    if signature.numbers:
-        checks.append((rows.inputs[NUMBERS], [column.name for column in signature.numbers], MAX_INPUT))
-    for values, names, limit in checks:
-        if max(np.fmax.reduce(values, axis=None), -np.fmin.reduce(values, axis=None)) > limit:
-            row, place = np.argwhere(np.abs(values) > limit)[0]
-            raise Invalid(
-                f"{quote(names[place])} holds {values[row, place]:g}, which is too large to compute with. "
-                "If it marks a missing value, list it in `missing`; if not, use larger units."
-            )
-    if plan.task == "regression" and 0 < np.abs(rows.target.y).max() < 1 / MAX_TARGET:
-        raise Invalid(f"The values of {quote(plan.target)} are too small to compute with. Use smaller units.")
 
 
 def _make_splitter(data: Dataset, group_by: str | None, order_by: str | None, monitor: Monitor) -> Splitter:

@@ -4,7 +4,7 @@ import pandas as pd
 
 from modelkiln.models.artifact.signature import ImageInput, Input, Signature
 from modelkiln.models.common.errors import quote
-from modelkiln.models.common.types import Batch
+from modelkiln.models.common.types import Batch, as_names
 from modelkiln.models.data.read import conform
 from modelkiln.models.dataset.table import Column, Dataset
 from modelkiln.models.jobs.columns import USE_ANYWAY, left_out
@@ -17,7 +17,10 @@ def choose_signature(data: Dataset, spec: JobSpec, monitor: Monitor) -> Signatur
     """The inputs that the model will take."""
     plan, live = spec.plan, live_inputs(spec)
     columns = {column.name: column for column in data.columns}
-    reading = data.reading.model_copy(update={"target": plan.target or data.label})
+    beside_inputs = plan.targets + as_names(plan.weight)
+    reading = data.reading.model_copy(
+        update={"target": plan.target or data.reading.target, "beside_inputs": beside_inputs}
+    )
     if plan.image_shape:
         return Signature(
             image=_image_input(data, plan, [columns[name] for name in plan.features]), reading=reading
@@ -42,7 +45,11 @@ def choose_signature(data: Dataset, spec: JobSpec, monitor: Monitor) -> Signatur
 def live_inputs(spec: JobSpec) -> dict[str, Input]:
     """The live version's columns in order, if this job trains the same kind of model again."""
     live = spec.live and spec.live.manifest
-    if not live or live.imported or (live.task, live.target) != (spec.plan.task, spec.plan.target):
+    if (
+        not live
+        or live.imported
+        or (live.task, live.target_names) != (spec.plan.task, spec.plan.target_names)
+    ):
         return {}
     return {column.name: column for column in live.signature.inputs}
 

@@ -11,7 +11,7 @@ from modelkiln.models.data.formats.npy_idx import read_npy
 from modelkiln.models.data.images.pixels import as_float32, images_from_array
 from modelkiln.models.data.raw.column_names import header_names, positional_names
 from modelkiln.models.data.raw.limits import check_decoded_size, check_width, too_many_pixels
-from modelkiln.models.data.raw.table import LABEL, RawColumn, RawData, ReadContext
+from modelkiln.models.data.raw.table import RawColumn, RawData, ReadContext, label_names
 
 _INPUTS, _LABELS = ("x", "X", "images"), ("y", "Y", "labels")
 _CHANNELS = (1, 3, 4)
@@ -33,14 +33,7 @@ def read_npz(archive: zipfile.ZipFile, context: ReadContext) -> RawData:
 
     data = from_array(load(x), context)
     if y is not None:
-        labels = load(y)
-        if labels.ndim == 0 or labels.size != len(labels):
-            raise Invalid(
-                f"The labels have shape {labels.shape}. Send one for each row; for one-hot labels, their "
-                "argmax.",
-                code="wrong_shape",
-            )
-        add_labels(data, RawColumn.from_array(LABEL, labels.reshape(-1)))
+        add_labels(data, _label_columns(load(y), context))
     if others := [name for name in members if name not in (x, y)]:
         message = f"Only `x` and `y` are read from an npz file, so {listing(others)} went unused."
         data.warnings.append(Notice(code="unused_arrays", message=message))
@@ -72,15 +65,34 @@ def from_array(values: Array, context: ReadContext) -> RawData:
     return RawData(list(map(RawColumn.from_array, names, values.T)), headed=False)
 
 
-def add_labels(data: RawData, labels: RawColumn) -> None:
-    if len(labels.values) != data.rows:
-        kind = "rows" if data.images is None else "images"
+def _label_columns(labels: Array, context: ReadContext) -> list[RawColumn]:
+    """One column for labels of shape (n,), and one for each of several targets, (n, k)."""
+    if labels.ndim == 0 or (labels.ndim > 2 and labels.size != len(labels)):
         raise Invalid(
-            f"There are {data.rows:,} {kind} but {len(labels.values):,} labels. Send one label for each.",
+            f"The labels have shape {labels.shape}. Send one for each row, or (rows, targets) for several "
+            "numbers.",
             code="wrong_shape",
         )
-    data.columns = [column for column in data.columns if column.name != LABEL] + [labels]
-    data.label = LABEL
+    matrix = labels.reshape(len(labels), -1)
+    check_width(matrix.shape[1], context.limits)
+    check_decoded_size(8 * matrix.size, context.limits)
+    several_numbers = matrix.shape[1] > 1 and matrix.dtype.kind in "biuf"
+    if several_numbers and np.isin(matrix, (0, 1)).all() and (matrix.sum(axis=1) == 1).all():
+        message = f"The labels have shape {labels.shape}, and are one-hot. Send their argmax."
+        raise Invalid(message, code="wrong_shape")
+    return list(map(RawColumn.from_array, label_names(matrix.shape[1]), matrix.T))
+
+
+def add_labels(data: RawData, labels: list[RawColumn]) -> None:
+    count, names = len(labels[0].values), [column.name for column in labels]
+    if count != data.rows:
+        kind = "rows" if data.images is None else "images"
+        raise Invalid(
+            f"There are {data.rows:,} {kind} but {count:,} labels. Send one label for each.",
+            code="wrong_shape",
+        )
+    data.columns = [column for column in data.columns if column.name not in names] + labels
+    data.label = names if len(names) > 1 else names[0]
 
 
 def _images(values: Array, context: ReadContext) -> Array:

@@ -21,15 +21,18 @@ from modelkiln.models.data.formats.archives import open_member
 from modelkiln.models.data.images import files as picture_files
 from modelkiln.models.data.images.folders import find_test_folder, places
 from modelkiln.models.data.images.pixels import require_image
+from modelkiln.models.data.raw.column_names import header_names
 from modelkiln.models.data.raw.limits import check_decoded_size
-from modelkiln.models.data.raw.table import LABEL, RawColumn, RawData, ReadContext
-from modelkiln.models.data.values.cells import as_text
+from modelkiln.models.data.raw.table import LABEL, RawColumn, RawData, ReadContext, label_names
+from modelkiln.models.data.values.cells import NO_VALUE, as_text
+from modelkiln.models.data.values.numbers import parse_numeral
 
 LONGEST_SIDE = 256
 _DARK = 16
 """The white of a 12-bit camera in a 16-bit file, once that is 8 bits deep."""
 FILE_NAME = "file"
 """The column by which `keep` gives the names of the pictures in a zip."""
+_LABEL_TITLE = re.compile(r"(?i)(?:label|class|category|target)(?:[\W_]?(?:id|index|idx))?")
 _LABELS_FILE = re.compile(r"(?i)(?:.*/)?labels\.(?:csv|tsv|xlsx)")
 
 
@@ -68,20 +71,24 @@ class PictureZip:
         data = RawData([], images, pictures=True)
         tables = list(filter(_LABELS_FILE.fullmatch, self.others))
         found = places(names)
-        labels: list[Any] = [place.label for place in found]
+        values: dict[str, list[Any]] = {LABEL: [place.label for place in found]}
         if tables:
-            listed: dict[str, Any] = {}
+            listed: dict[str, dict[str, Any]] = {}
             for name in tables:
                 table = read_table(self._files[name])
-                listed |= _listed_labels(table, posixpath.dirname(name), names, data.warnings)
+                header, rows = _listed_rows(table, posixpath.dirname(name), names, data.warnings)
+                for title, cells in _label_columns(header, rows, self._context).items():
+                    listed.setdefault(title, {}).update(cells)
                 data.decimal, data.read_as.delimiter = table.decimal, table.read_as.delimiter
-            labels = [listed.get(name) for name in names]
+            values = {title: [cells.get(name) for name in names] for title, cells in listed.items()}
+        labels = next(iter(values.values()))
         data.test_folder = find_test_folder(
             [place.part for place in found], [as_text(label) != "" for label in labels]
         )
         unlabelled = [name for name, label in zip(names, labels, strict=True) if as_text(label) == ""]
         if len(unlabelled) < len(names):
-            data.columns, data.label = [RawColumn.of(LABEL, labels)], LABEL
+            data.columns = [RawColumn.of(title, cells) for title, cells in values.items()]
+            data.label = LABEL if LABEL in values else list(values)
             data.columns[0].type = None if tables else "category"
             data.warnings += _files_warning("unlabelled_pictures", "These pictures have no label", unlabelled)
         not_pictures = [name for name in self.others if name not in tables]
@@ -154,8 +161,13 @@ def _natural_order(name: str) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name), name
 
 
-def _listed_labels(table: RawData, folder: str, names: list[str], warnings: list[Notice]) -> dict[str, Any]:
-    """Labels by picture. `table` was read as having no header: if it has one, that names no picture."""
+def _listed_rows(
+    table: RawData, folder: str, names: list[str], warnings: list[Notice]
+) -> tuple[list[str], dict[str, list[Any]]]:
+    """The titles of a labels.csv's values, if it has any, and those values by picture.
+
+    `table` was read as having no header: if it has one, that names no picture.
+    """
     if len(table.columns) < 2:
         raise Invalid("labels.csv needs two columns: a picture's file name, then its label.")
     pictures: dict[str, list[str]] = {}
@@ -165,11 +177,11 @@ def _listed_labels(table: RawData, folder: str, names: list[str], warnings: list
         for key in {name, inner, base, posixpath.splitext(inner)[0], posixpath.splitext(base)[0]}:
             if inner != name or not folder:
                 pictures.setdefault(_file_key(key), []).append(name)
-    labels: dict[str, Any] = {}
-    absent = []
-    columns = [column.written() for column in table.columns[:3]]
-    indexed = len(columns) == 3 and not as_text(columns[0][0])  # pandas leaves its index without a name
-    for row, (file, label) in enumerate(zip(*(columns[1:] if indexed else columns[:2]), strict=True)):
+    labels: dict[str, list[Any]] = {}
+    header, absent = [], []
+    columns = [column.written() for column in table.columns]
+    indexed = len(columns) > 2 and not as_text(columns[0][0])  # pandas leaves its index without a name
+    for row, (file, *label) in enumerate(zip(*(columns[1:] if indexed else columns), strict=True)):
         key = _file_key(as_text(file))
         found = pictures.get(key) or pictures.get(posixpath.basename(key), [])
         if len(found) > 1:
@@ -180,12 +192,39 @@ def _listed_labels(table: RawData, folder: str, names: list[str], warnings: list
             raise Invalid(f"labels.csv gives {quote(file)} two labels. Keep one.")
         if not found and row:
             absent.append(as_text(file))
+        elif not found and not all(parse_numeral(as_text(cell)) for cell in label):
+            header = list(map(as_text, label))
     if not labels:
         raise Invalid(
             f"The first column of labels.csv names none of the pictures, such as {quote(names[0])}."
         )
     warnings += _files_warning("absent_pictures", "labels.csv names pictures that the zip lacks", absent)
-    return labels
+    return header, labels
+
+
+def _label_columns(
+    header: list[str], rows: dict[str, list[Any]], context: ReadContext
+) -> dict[str, dict[str, Any]]:
+    """The values to keep, by title and then by picture.
+
+    Several numbers are several targets, unless the header calls the first one the label. Beside a single
+    label, the numbers that the header names are kept too, for `weight`.
+    """
+    columns = list(zip(*rows.values(), strict=True))
+    numeric = [position for position, cells in enumerate(columns) if _holds_numbers(cells)]
+    if len(numeric) > 1 and numeric[0] == 0 and not (header and _LABEL_TITLE.fullmatch(header[0])):
+        kept, titles = numeric, [header[i] for i in numeric] if header else label_names(len(numeric))
+    else:
+        kept = [0, *(i for i in numeric if i and header)]
+        titles = [LABEL, *(header[i] for i in kept[1:])]
+    titles, _ = header_names(titles, context)
+    return {title: dict(zip(rows, columns[i], strict=True)) for title, i in zip(titles, kept, strict=True)}
+
+
+def _holds_numbers(cells: tuple[Any, ...]) -> bool:
+    """Whether most filled cells are numbers. One mistyped value must not make a target vanish."""
+    filled = [text for text in map(as_text, cells) if text.lower() not in NO_VALUE]
+    return 2 * sum(parse_numeral(text) is not None for text in filled) > len(filled)
 
 
 def _file_key(name: str) -> str:

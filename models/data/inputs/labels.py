@@ -13,11 +13,33 @@ from modelkiln.models.data.raw.column_names import folded
 from modelkiln.models.data.values.cells import TRUTH
 from modelkiln.models.dataset.table import Column
 
+MAX_WEIGHT = 1e15
+
 
 def has_value(column: Column) -> Array:
     """Whether each cell is filled."""
     present: Array = column.values != "" if column.values.dtype == object else ~np.isnan(column.values)
     return present
+
+
+def read_weights(column: Column, rows: Array, source: str) -> Array:
+    """A column's weights, which must be numbers of 0 or more in these rows. `source` names the data."""
+    place, weights = f"{quote(column.name)} of {source}", column.values
+    if column.type not in ("number", "boolean"):
+        fault = f"is of type {column.type}, and weights are numbers"
+    elif len(wrong := rows[~((weights[rows] >= 0) & (weights[rows] <= MAX_WEIGHT))]):
+        first = weights[wrong[0]]
+        found = "has no number" if np.isnan(first) else f"holds {first:g}"
+        others = f", and {len(wrong) - 1:,} more rows have no usable weight" if len(wrong) > 1 else ""
+        fault = (
+            f"{found} in row {wrong[0]}{others}. Give each row a weight from 0, which leaves it out, to "
+            f"{MAX_WEIGHT:g}"
+        )
+    elif not weights[rows].any():
+        fault = "is 0 in every row, which leaves no rows"
+    else:
+        return weights
+    raise Invalid(f"`weight`: {place} {fault}.", code="invalid_weight")
 
 
 def as_labels(values: list[Any], like: Column) -> list[Label]:

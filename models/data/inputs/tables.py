@@ -9,7 +9,7 @@ import numpy as np
 from modelkiln.models.artifact.read_options import Notation
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRING_TYPES, STRINGS, Input, Signature
 from modelkiln.models.common.errors import MAX_FAULTS, Fault, Invalid, Notice, did_you_mean, listing
-from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.common.types import Array, Batch, as_names
 from modelkiln.models.data.images.pixels import as_float32, fit_images, require_image
 from modelkiln.models.data.infer.column_types import infer_format
 from modelkiln.models.data.infer.conventions import Conventions
@@ -74,7 +74,7 @@ def conform(dataset: Dataset, signature: Signature) -> Batch:
         zeros = np.zeros(dataset.rows)
         sparse = signature.reading.columns if signature.reading.index_base is not None else []
         columns = {name: Column(name, "number", zeros) for name in sparse} | columns
-    inputs = _inputs(signature, [name for name in columns if name != dataset.label], columns)
+    inputs = _inputs(signature, [name for name in columns if name not in as_names(dataset.label)], columns)
     settled = dataset.reading.options.missing == signature.reading.options.missing
 
     def read(column: Input) -> Array:

@@ -44,7 +44,8 @@ def positional_names(width: int, context: ReadContext, filled: int | None = None
     orders = [inputs]
     if set(reading.columns) >= set(inputs):
         without_target = [name for name in reading.columns if name != reading.target]
-        orders = [without_target, inputs, reading.columns]
+        without_others = [name for name in without_target if name not in reading.beside_inputs]
+        orders = [without_others, without_target, inputs, reading.columns]
     for count in range(width, (width if filled is None else filled) - 1, -1):
         for order in orders:
             if len(order) == count:

@@ -164,7 +164,7 @@ class RawData:
     images: Array | None = None
     """(n, height, width, channels)."""
     pictures: bool = False
-    label: str | None = None
+    label: str | list[str] | None = None
     headed: bool = True
     """Whether the names came from the file."""
     decimal: Mark | None = None
@@ -179,6 +179,11 @@ class RawData:
     @property
     def rows(self) -> int:
         return len(self.columns[0].values if self.images is None else self.images)
+
+
+def label_names(count: int) -> list[str]:
+    """The names of labels that the file does not name."""
+    return [LABEL] if count == 1 else [f"{LABEL}_{number}" for number in range(1, count + 1)]
 
 
 def no_rows(what: str = "The file") -> Invalid:
