@@ -14,6 +14,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.labels import Costs, choose_classes
 from modelkiln.models.common.types import Array, Record
+from modelkiln.models.common.weights import Weights, deviation, effective_rows, mean
 
 MAX_KEPT = 1000
 # A row alone and in a batch can differ in their last digits, and rows tied with the limit must pass it.
@@ -30,6 +31,8 @@ class Calibration(Record):
     """The rows of a class that training lacked, which no set can hold."""
     spread: NonNegativeFloat = 0
     """The deviation of the squared misses, as a share of their mean."""
+    further: list["Calibration"] = Field(default_factory=list, exclude_if=lambda further: not further)
+    """With several targets, this is the calibration of the first, and these are those of the others."""
 
     @model_validator(mode="after")
     def _check_misses(self) -> Self:
@@ -38,24 +41,33 @@ class Calibration(Record):
         return self
 
     @classmethod
-    def of(cls, answers: Array, y: Array) -> Self | None:
-        """Calibrate on a regression's predictions, or a classifier's probabilities, for the test rows."""
+    def of(cls, answers: Array, y: Array, weights: Weights = None) -> Self | None:
+        """Calibrate on a regression's predictions, or a classifier's probabilities, for the test rows.
+
+        Weighted rows give weighted quantiles, and count as their effective number.
+        """
+        if y.ndim > 1:
+            first, *further = (cls.of(*each, weights) for each in zip(answers.T, y.T, strict=True))
+            return first.model_copy(update={"further": further}) if first and all(further) else None
         if answers.ndim == 1:
             misses = np.abs(answers - y)
         else:  # a class that the model never saw has the index after its last
             misses = -np.pad(answers, [(0, 0), (0, 1)])[np.arange(len(y)), y]
-        rows, kept = len(y), min(len(y), MAX_KEPT)
+        rows = len(y) if weights is None else round(effective_rows(weights))
+        kept = min(rows, MAX_KEPT)
         ranks = -(-np.arange(1, kept + 1) * rows // kept)
-        shortened = [float(f"{miss:.7g}") for miss in np.sort(misses)[ranks - 1].tolist()]
+        shortened = [float(f"{miss:.7g}") for miss in _at_ranks(misses, weights, ranks).tolist()]
         if not math.isfinite(shortened[-1]):
             return None
-        strangers = np.count_nonzero(y == answers.shape[1]) if answers.ndim > 1 else 0
+        strangers = (
+            math.ceil(round(rows * float(mean(y == answers.shape[1], weights)), 6)) if answers.ndim > 1 else 0
+        )
         squares = (misses / (np.abs(misses).max() or 1)) ** 2
-        spread = round(squares.std() / (squares.mean() or 1), 3)
+        spread = round(float(deviation(squares, weights) / (mean(squares, weights) or 1)), 3)
         return cls(rows=rows, misses=shortened, strangers=strangers, spread=spread)
 
-    def limit(self, coverage: float) -> float:
-        """The largest miss to allow for that coverage."""
+    def limit(self, coverage: float) -> float | Array:
+        """The largest miss to allow for that coverage; with several targets, for each."""
         share = Fraction(str(coverage))  # as floats, 0.07 × 100 is above 7
         rank = math.ceil(share * (self.rows + 1))
         if rank > self.rows:
@@ -73,18 +85,28 @@ class Calibration(Record):
                 code="unreachable_coverage",
             )
         miss = self.misses[(rank - 1) * len(self.misses) // self.rows]
-        return miss + SLACK * abs(miss)
+        limit = miss + SLACK * abs(miss)
+        return np.array([limit, *(each.limit(coverage) for each in self.further)]) if self.further else limit
 
     def _max_coverage(self) -> float:
         unit = 10 ** (len(str(self.rows)) + 1)
         return float((self.rows - self.strangers) * unit // (self.rows + 1) / unit)
 
 
-def intervals(predictions: Array, limit: float) -> Array:
-    return np.add.outer(predictions, [-limit, limit])
+def _at_ranks(misses: Array, weights: Weights, ranks: Array) -> Array:
+    """The misses of these ascending ranks, of which the last stands for the largest miss."""
+    order = np.argsort(misses)
+    if weights is None:
+        return np.asarray(misses[order[ranks - 1]])
+    reached = np.cumsum(weights[order])
+    return np.asarray(misses[order[np.searchsorted(reached, ranks / ranks[-1] * reached[-1])]])
 
 
-def members(probabilities: Array, limit: float, costs: Costs = None) -> Array:
+def intervals(predictions: Array, limit: float | Array) -> Array:
+    return np.stack([predictions - limit, predictions + limit], axis=-1)
+
+
+def members(probabilities: Array, limit: float | Array, costs: Costs = None) -> Array:
     """Whether each class is in each row's set. The predicted one always is, so that no set is empty."""
     predicted = np.take_along_axis(probabilities, choose_classes(probabilities, costs)[:, None], axis=1)
     return np.asarray(probabilities >= np.minimum(-limit, predicted))

@@ -42,7 +42,7 @@ class DecodedRequest:
     batch: Batch
     options: frozenset[str] = frozenset()
     """The optional outputs that it asks for, by the names of their fields, such as `scores`."""
-    allowed_miss: float | None = None
+    allowed_miss: float | Array | None = None
     """For the `coverage` that was asked for."""
     row_shape: tuple[int, ...] | None = None
     """The shape of the caller's rows, if they were lists."""

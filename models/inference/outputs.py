@@ -132,6 +132,13 @@ class Output:
 class Prediction(Output):
     route, tensor, field, column = "predict", PREDICTION, "predictions", "prediction"
 
+    def fields(self, result: Result) -> Fields:
+        targets = result.manifest.targets
+        return {"targets": targets, **super().fields(result)} if targets else super().fields(result)
+
+    def columns(self, result: Result) -> Columns:
+        return _to_columns(self.column, self.array(result), result.manifest.targets)
+
 
 class Probabilities(Output):
     route, tensor, only_if_present = "predict", PROBABILITIES, True
@@ -156,7 +163,7 @@ class RawScores(Output):
         return result.scores()
 
     def columns(self, result: Result) -> Columns:
-        return _to_columns("score", result.scores(), result.manifest.classes)
+        return _to_columns("score", result.scores(), result.manifest.classes or result.manifest.targets)
 
 
 class Coverage(Output):
@@ -165,7 +172,7 @@ class Coverage(Output):
     route, tensor, option = "predict", PREDICTION, "coverage"
 
     def array(self, result: Result) -> Array:
-        """[low, high] for each row, or whether each class is in its set."""
+        """[low, high] for each row and target, or whether each class is in its set."""
         limit, manifest = result.request.allowed_miss, result.manifest
         assert limit is not None
         if manifest.task == "regression":
@@ -181,7 +188,9 @@ class Coverage(Output):
 
     def columns(self, result: Result) -> Columns:
         if result.manifest.task == "regression":
-            return _to_columns("interval", self.array(result), ["low", "high"])
+            ends, targets = ["low", "high"], result.manifest.targets
+            titles = [f"{end}_{target}" for target in targets for end in ends] if targets else ends
+            return _to_columns("interval", self.array(result), titles)
         return _to_columns("in_set", self.array(result), result.manifest.classes)
 
     def has_cells(self, manifest: Manifest) -> bool:

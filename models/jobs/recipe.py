@@ -35,6 +35,11 @@ def _image_shape(shape: list[int]) -> list[int]:
     return shape
 
 
+Targets = Annotated[
+    str | Annotated[list[str], Field(min_length=1)] | None,
+    either("a column's name, or a list of names"),
+    AfterValidator(lambda names: names[0] if isinstance(names, list) and len(names) == 1 else names),
+]
 AlgorithmName = Annotated[
     str, AfterValidator(_known_algorithm), Field(json_schema_extra={"enum": [*CATALOG]})
 ]

@@ -117,7 +117,7 @@ class Classification(Task):
         return Skill(2 * test["roc_auc"] - 1, 2 * math.sqrt(variance) / len(compared))
 
     def calibrate(self, target: "Target", outputs: Batch) -> Calibration | None:
-        return Calibration.of(outputs[PROBABILITIES], target.y)
+        return Calibration.of(outputs[PROBABILITIES], target.y, target.weights)
 
 
 class Regression(Task):
@@ -151,7 +151,7 @@ class Regression(Task):
         return Skill(math.sqrt(1 - unexplained), 1 / math.sqrt(counted_rows(test)))
 
     def calibrate(self, target: "Target", outputs: Batch) -> Calibration | None:
-        return Calibration.of(outputs[PREDICTION], target.y)
+        return Calibration.of(outputs[PREDICTION], target.y, target.weights)
 
 
 class Clustering(Task):

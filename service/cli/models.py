@@ -88,7 +88,7 @@ def show(client: "Client", model: Reference, as_json: AsJson = False) -> None:
         "task": version["task"],
         "operations": ", ".join(version["operations"]),
         "inputs": ", ".join(inputs[:SHOWN_INPUTS] + rest),
-        "target": version["target"],
+        "target": version["target"] or ", ".join(version["targets"] or ()) or None,
         "classes": version["classes"],
         "costs": version["costs"],
         "created": terminal.local_time(version["created_at"]),

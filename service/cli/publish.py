@@ -35,7 +35,9 @@ def train(
     reading: dict[str, Any],
     model: Annotated[str, typer.Option("--model", "-m", help="The name to publish under.")],
     file: Annotated[Path | None, typer.Argument(help="A table, arrays or a zip of pictures.")] = None,
-    target: Annotated[str | None, typer.Option("--target", "-t", help="The column to predict.")] = None,
+    target: Annotated[
+        list[str] | None, typer.Option("--target", "-t", help="The column to predict, or several, as a,b.")
+    ] = None,
     algorithm: Annotated[str | None, typer.Option("--algorithm", "-a", show_default="auto")] = None,
     params: Annotated[
         list[str] | None,
@@ -51,6 +53,7 @@ def train(
     labels: Annotated[Path | None, _data("The second file of an IDX pair.")] = None,
     features: Annotated[list[str] | None, _data("The columns to use, as a,b.")] = None,
     ignore: Annotated[list[str] | None, _data("The columns to leave out, as a,b.")] = None,
+    weight: Annotated[str | None, _data("The column that says how many rows each row counts as.")] = None,
     image_shape: Annotated[str | None, _data("Height, width and channels, as 28x28 or 32x32x3.")] = None,
     scale: Annotated[str | None, _data("auto, standard, minmax, symmetric or none.")] = None,
     polynomial: Annotated[int | None, _data("Add products of features, up to this degree.")] = None,
@@ -86,6 +89,7 @@ def train(
         fields = reading | without_none(
             dataset=dataset,
             target=target,
+            weight=weight,
             algorithm=algorithm,
             params=parse_pairs(params, "--param"),
             task=task,

@@ -24,7 +24,8 @@ class TrainOptions(ReadOptions, total=False):
     dataset: str
     algorithm: str
     params: dict[str, Any]
-    target: str
+    target: str | list[str]
+    weight: str
     task: Literal["classification", "regression"]
     features: list[str]
     ignore: list[str]
@@ -130,6 +131,7 @@ class Version(TypedDict):
     operations: list[str]
     params: dict[str, Any]
     target: str | None
+    targets: list[str] | None
     inputs: list[dict[str, Any]]
     signature: dict[str, Any]
     example: Any

@@ -117,8 +117,9 @@ def field_values(schema: type[BaseModel], fields: Iterable[tuple[str, str]]) -> 
             continue
         known = schema.model_fields.get(name)
         kind = _container(known.annotation) if known else None
-        if kind is list:
-            values.setdefault(name, []).extend(_json(name, text) if _is_list(text) else [text])
+        if known and kind is list:
+            is_list = _is_list(text) and ('"' in text or not _takes_text(known.annotation))
+            values.setdefault(name, []).extend(_json(name, text) if is_list else [text])
         elif name in values:
             raise Invalid(f"The field {quote(name)} was sent twice. Send it once.", code="invalid_request")
         else:
@@ -128,6 +129,11 @@ def field_values(schema: type[BaseModel], fields: Iterable[tuple[str, str]]) -> 
 
 def _is_list(text: str) -> bool:
     return text.strip().startswith("[") and text.strip().endswith("]")
+
+
+def _takes_text(annotation: Any) -> bool:
+    """Whether a field takes one name in place of a list. A column may be named `[kg]`."""
+    return get_origin(annotation) is not list and str in get_args(annotation)
 
 
 def _container(annotation: Any) -> type | None:

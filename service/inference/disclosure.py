@@ -21,12 +21,12 @@ from modelkiln.models.jobs.job import Promotion
 
 READING_FIELDS = {
     *("options", "columns", "target", "delimiter", "code_page", "decimal", "decimals", "day_first", "times"),
-    *("notations", "index_base", "image_size", "pictures"),
+    *("notations", "index_base", "image_size", "pictures", "beside_inputs"),
 }
 REQUEST_FIELDS = {
     *("model", "algorithm", "params", "target", "task", "features", "ignore", "image_shape", "preprocess"),
     *("test_size", "group_by", "order_by", "shuffle", "refit", "tune", "metric", "costs", "promote"),
-    *("seed", "device", "time_limit"),
+    *("seed", "device", "time_limit", "weight"),
 }
 SUMMARIES = {
     *("explained_variance", "explained_variance_ratio", "eigenvalues", "sizes", "weights", "covariance"),
@@ -49,7 +49,9 @@ class Disclosure:
         census = manifest.census or _census_from_profile(manifest)
         self.common = {name: frozenset(values) for name, values in census.common.items()}
         self.sparse = frozenset(census.sparse)
-        self.has_few_rows = not manifest.imported and manifest.learned_rows < MIN_ROWS
+        # Where a few rows hold nearly all the weight, the fit describes those.
+        rows = manifest.metrics.train.get("effective_rows", manifest.learned_rows)
+        self.has_few_rows = not manifest.imported and rows < MIN_ROWS
 
     @cached_property
     def rare_classes(self) -> list[bool]:
@@ -120,7 +122,10 @@ class Disclosure:
     def details(self) -> dict[str, Any]:
         if self.has_few_rows:
             return {}
-        whole, algorithm = self._manifest.details, self._manifest.algorithm
+        return self._details(self._manifest.details)
+
+    def _details(self, whole: dict[str, Any]) -> dict[str, Any]:
+        algorithm = self._manifest.algorithm
         shown = {
             name: value
             for name, value in whole.items()
@@ -137,6 +142,8 @@ class Disclosure:
             shown["loadings"] = [self._by_feature(each) for each in whole["loadings"]]
         if "length_scales" in whole:
             shown["length_scales"] = self._by_feature(whole["length_scales"])
+        if "per_target" in whole:
+            shown["per_target"] = {name: self._details(each) for name, each in whole["per_target"].items()}
         if "priors" in whole:
             shown["priors"] = self._of_common_classes(whole["priors"])
         for name in "means", "centers":
@@ -242,9 +249,11 @@ def _coarse(low: float, high: float) -> tuple[float, float] | None:
 
 def _scores(scores: Scores) -> Scores:
     """The metrics that rest on enough rows. On one, the baseline's error gives its target away."""
-    if scores.get("rows", MIN_ROWS) < MIN_ROWS:
+    if scores.get("effective_rows", scores.get("rows", MIN_ROWS)) < MIN_ROWS:
         return {"rows": scores["rows"]}
     shown: Scores = {name: value for name, value in scores.items() if isinstance(value, int | float | None)}
+    if "per_target" in scores:
+        shown["per_target"] = scores["per_target"]
     if per_class := scores.get("per_class"):
         shown["per_class"] = {label: each for label, each in per_class.items() if each["rows"] >= MIN_ROWS}
     return shown

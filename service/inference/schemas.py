@@ -82,11 +82,14 @@ class PredictAnswer(RowsAnswer):
             "warnings": [],
         }
     )
+    targets: list[str] | None = Field(None, description="If there are several: each prediction's order.")
     predictions: list[Cell | list[Any]]
     classes: list[Label] | None = None
     probabilities: list[list[float | None]] | None = Field(None, description="In the order of `classes`.")
     scores: list[Any] | None = None
-    intervals: list[list[float | None]] | None = Field(None, description="`[low, high]`, with `coverage`.")
+    intervals: list[list[float | list[float | None] | None]] | None = Field(
+        None, description="`[low, high]`, with `coverage`; with several `targets`, one for each."
+    )
     sets: list[list[Label]] | None = Field(None, description="With `coverage`; the likeliest class first.")
     outputs: dict[str, list[Any]] | None = Field(None, description="A foreign graph's further outputs.")
 

@@ -53,6 +53,7 @@ class VersionView(BaseModel):
     operations: list[Operation]
     params: dict[str, Any]
     target: str | None
+    targets: list[str] | None = Field(description="Several targets, in each prediction's order.")
     inputs: list[InputView] = Field(description="In the order of a row that is sent as a list.")
     signature: Signature = Field(description="All that decoding a file for it takes, for clients that do so.")
     example: Any = Field(description="One valid row, made up.")
@@ -108,7 +109,7 @@ def restricted_view(version: Version, context: Context) -> VersionView:
     whole, disclosure = view(version, context), Disclosure(version.manifest)
     harmless = (
         *("model", "version", "algorithm", "task", "operations", "params", "target", "inputs", "classes"),
-        *("costs", "refit", "parity", "provider", "created_at"),
+        *("targets", "costs", "refit", "parity", "provider", "created_at"),
     )
     return VersionView(
         **{name: getattr(whole, name) for name in harmless},
