@@ -107,7 +107,7 @@ def _manifest(
             "biases": model.recalibration.biases.tolist(),
         }
     shares = rows.target.class_shares.tolist() if split.task.classes else model.fit.clusters
-    signature = describe_inputs(split.signature, rows.inputs, monitor)
+    signature = describe_inputs(split.signature, rows.inputs, model.features.target_encoded, monitor)
     latest = rows.splitter.latest
     return Manifest(
         format_version=2 if spec.plan.targets else 1,

@@ -114,6 +114,11 @@ class Algorithm(Strict):
         # Unsupervised models give their features back as columns, which derived ones would only blur.
         return replace(self.default_features, derived=self.supervised(), sampled="sample" in self.operations)
 
+    @property
+    def predicts_mean(self) -> bool:
+        """Whether a regression with these parameters estimates the mean, and not a quantile."""
+        return True
+
     def check(self, size: Size) -> None:
         """Raise `Invalid` if these parameters cannot work on data of this size."""
         if size.weighted and not self.weighs_rows:

@@ -63,6 +63,12 @@ class Preprocess(Strict):
     """Replace the scaled features by this many principal components."""
     polynomial: int | None = Field(None, ge=1, le=30)
     """Add the features' powers and products up to this degree. It comes after `pca`."""
+    target_encoding: bool = False
+    """Replace a column of more than 32 categories by each one's effect on the target, learned out of fold."""
+    log_skewed: bool = False
+    """Put the skewed numbers on a logarithmic scale."""
+    log_target: bool = False
+    """Fit the logarithm of a target that is never below zero. Predictions are in the target's own units."""
 
 
 class Tune(Strict):

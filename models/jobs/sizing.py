@@ -10,6 +10,8 @@ from modelkiln.models.jobs.recipe import Preprocess
 
 MAX_PRODUCTS = 50_000
 WORDS_OF_A_TEXT = 100
+MANY_CATEGORIES = 32  # past this, `preprocess.target_encoding` applies
+MAX_ENCODED_CLASSES = 20  # the commonest
 MAX_DATE_FEATURES = 15  # the elapsed time, and its waves over the day, the week and the year
 
 
@@ -28,11 +30,13 @@ def gaps_matter(gaps: int, rows: int) -> bool:
     return max(5, 0.05 * rows) <= gaps < rows
 
 
-def table_width(columns: list[ColumnSummary], rows: int, *, supervised: bool) -> int:
-    """At most how many features these columns become."""
+def table_width(columns: list[ColumnSummary], rows: int, *, supervised: bool, effects: int = 0) -> int:
+    """At most how many features these columns become. `effects` is how many a target-encoded one does."""
 
     def width(column: ColumnSummary) -> int:
         if column.type == "category":
+            if effects and column.distinct > MANY_CATEGORIES:
+                return min(effects, MAX_ENCODED_CLASSES)
             return min(column.distinct + 1 if column.missing else column.distinct, category_limit(rows))
         if column.type == "text":
             return min(word_limit(rows), WORDS_OF_A_TEXT * column.distinct)
@@ -50,6 +54,13 @@ def check_size(entry: Algorithm, preprocess: Preprocess, size: Size, memory: int
     spec = entry.feature_spec
     if (spec.convolves or spec.gaps == "flagged") and (preprocess.pca or degree > 1):
         raise Invalid(f"`{entry.name}` takes neither `preprocess.pca` nor `preprocess.polynomial`.")
+    for name in "target_encoding", "log_skewed":
+        if getattr(preprocess, name) and (spec.sampled or not entry.supervised()):
+            raise Invalid(
+                f"`{entry.name}` gives rows back in their own terms, so it takes no `preprocess.{name}`."
+            )
+    if preprocess.log_target and (size.classes or not entry.supervised()):
+        raise Invalid("`preprocess.log_target` is for a regression. Leave it out.")
     if preprocess.pca:
         if entry.feature_spec.origin == "fixed":
             raise Invalid("`preprocess.pca` centres the rows, which needs `params.intercept`.")

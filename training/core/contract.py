@@ -45,6 +45,8 @@ class TrainingSet:
     """Whether calibrating can be skipped: nobody reads the probabilities, or they are calibrated later."""
     validation: HeldOut | None = None
     """Rows to stop early by. A trainer that gets them holds out none of `x`."""
+    log_target: bool = False
+    """Whether `run_trainer` hands the trainer the logarithm of the target."""
 
     @property
     def y(self) -> Array:

@@ -1,12 +1,15 @@
 """Stock scikit-learn estimators that hold weights found elsewhere, for the pickle."""
 
+from collections.abc import Callable, Sequence
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.dummy import DummyRegressor
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import StandardScaler
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from modelkiln.models.common.types import Array
 from modelkiln.models.jobs.task import Target
@@ -30,6 +33,16 @@ def on_standardised_target(regressor: Any, target: Target) -> tuple[TransformedT
     wrapper.fit(column, target.y)
     wrapper.regressor = wrapper.regressor_ = regressor
     return wrapper, wrapper.transformer_.fit_transform(column, sample_weight=target.weights)[:, 0]
+
+
+def followed_by(
+    regressor: Any, functions: Sequence[Callable[[Array], Array]], row_shape: tuple[int, ...]
+) -> Pipeline:
+    """A regressor whose predictions, each of this shape, then go through these functions."""
+    width = row_shape[0] if row_shape else 1
+    identity = with_weights(LinearRegression(), np.eye(width).reshape(*row_shape, width), 0)
+    steps = regressor.predict, methodcaller("reshape", -1, width), *functions
+    return make_pipeline(make_pipeline(*map(FunctionTransformer, steps)), identity)
 
 
 def linear_classifier(weights: Array, biases: Array) -> LogisticRegression:

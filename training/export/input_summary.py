@@ -21,7 +21,9 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DECILES = np.arange(1, 10) / 10
 
 
-def describe_inputs(signature: Signature, inputs: Batch, monitor: Monitor) -> Signature:
+def describe_inputs(
+    signature: Signature, inputs: Batch, target_encoded: dict[str, list[str]], monitor: Monitor
+) -> Signature:
     """The signature with what the training rows show: ranges and categories, or the images' contrast."""
     if signature.image:
         contrasts = contrast(_sample(inputs[IMAGES]), signature.image)
@@ -40,8 +42,8 @@ def describe_inputs(signature: Signature, inputs: Batch, monitor: Monitor) -> Si
             continue
         values = inputs[STRINGS][:, i]
         categories = commonest(values)
-        learned[column.name] = {"categories": sorted(categories)}
-        if len(categories) == category_limit(len(values)) < len(set(values)):
+        learned[column.name] = {"categories": sorted({*categories, *target_encoded.get(column.name, ())})}
+        if column.name not in target_encoded and category_limit(len(values)) < len(set(values)):
             message = (
                 f"{quote(column.name)} has many categories; the commonest {len(categories)} are told apart."
             )

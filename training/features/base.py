@@ -5,11 +5,14 @@ from their fitted values, and the parity check holds the two together.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.common.weights import Weights
+from modelkiln.models.jobs.task import Target
 from modelkiln.training.features.scaling import Scaling
 from modelkiln.training.graph import Graph, Tensors, Value
 
@@ -31,6 +34,19 @@ class Linear(NamedTuple):
     names: list[str]
     slopes: Array
     intercepts: Array
+
+
+class Supervision(NamedTuple):
+    """What preprocessing may learn from besides the inputs. Any rows past the target's are unlabelled."""
+
+    target: Target
+    folds: Callable[[], list[tuple[Array, Array]]]
+    """Gives the rows to fit on and those held out, for each fold, as groups and time order allow."""
+
+    def weights(self, rows: int) -> Weights:
+        """The weights of so many rows. An unlabelled one counts as an average row."""
+        weights = self.target.weights
+        return None if weights is None else np.pad(weights, (0, rows - len(weights)), "mean")
 
 
 class Features(ABC):
@@ -80,8 +96,14 @@ class Features(ABC):
         """How many features follow from the others and a constant, as a column's categories add up to one."""
         return len(self.one_hot)
 
+    @property
+    def target_encoded(self) -> dict[str, list[str]]:
+        """The categories that have an effect, for each column under `preprocess.target_encoding`."""
+        return {}
+
     @abstractmethod
-    def fit_transform(self, batch: Batch) -> Array: ...
+    def fit_transform(self, batch: Batch, supervision: Supervision) -> Array:
+        """Fit, and give the features to train on. Those that come of the target are out of fold."""
 
     @abstractmethod
     def transform(self, batch: Batch) -> Array: ...

@@ -13,7 +13,7 @@ from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures
 
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import Array, Batch, row_chunks
-from modelkiln.training.features.base import Feature, Features, Linear
+from modelkiln.training.features.base import Feature, Features, Linear, Supervision
 from modelkiln.training.features.scaling import ColumnStats, Method, Scaling, check_size
 from modelkiln.training.graph import Graph, Tensors, Value
 from modelkiln.training.graph.affine import affine
@@ -46,8 +46,12 @@ class PrincipalComponents(Features):
     def __init__(self, inner: Features, count: int, seed: int) -> None:
         self._inner, self._count, self._seed = inner, count, seed
 
-    def fit_transform(self, batch: Batch) -> Array:
-        x = self._inner.fit_transform(batch)
+    @property
+    def target_encoded(self) -> dict[str, list[str]]:
+        return self._inner.target_encoded
+
+    def fit_transform(self, batch: Batch, supervision: Supervision) -> Array:
+        x = self._inner.fit_transform(batch, supervision)
         check_size(x)
         count = min(self._count, *x.shape)  # a fold has fewer rows, and may lack a category
         self._pca = fit_pca(x, ColumnStats.of(x), count, whiten=False, seed=self._seed)
@@ -92,8 +96,12 @@ class Polynomial(Features):
         firsts = {group.start for group in self._inner.one_hot}
         return sum(not firsts.isdisjoint(term) for term in self._terms)
 
-    def fit_transform(self, batch: Batch) -> Array:
-        x = self._inner.fit_transform(batch)
+    @property
+    def target_encoded(self) -> dict[str, list[str]]:
+        return self._inner.target_encoded
+
+    def fit_transform(self, batch: Batch, supervision: Supervision) -> Array:
+        x = self._inner.fit_transform(batch, supervision)
         self._width = x.shape[1]
         # In scikit-learn's order.
         degrees = range(1, self._degree + 1)
@@ -106,7 +114,8 @@ class Polynomial(Features):
             FunctionTransformer(partial(np.take, indices=np.array(kept), axis=1)),
         ).fit(np.zeros((1, self._width)))
         products = self._products(x)
-        self.scaling = Scaling.choose(ColumnStats.of(products), self._method, keep_origin=self._keep_origin)
+        stats = ColumnStats.of(products, supervision.weights(len(products)))
+        self.scaling = Scaling.choose(stats, self._method, keep_origin=self._keep_origin)
         return np.asarray(self.scaling.scaler().transform(products, copy=False))
 
     def _informative(self, terms: list[Term]) -> list[int]:

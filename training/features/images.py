@@ -7,7 +7,7 @@ import numpy as np
 from modelkiln.models.artifact.signature import IMAGES, ImageInput
 from modelkiln.models.catalog.base import FeatureSpec
 from modelkiln.models.common.types import Array, Batch
-from modelkiln.training.features.base import Features
+from modelkiln.training.features.base import Features, Supervision
 from modelkiln.training.features.scaling import IN_WORDS, ColumnStats, Method, Scaling
 from modelkiln.training.graph import Graph, Tensors, Value
 
@@ -26,12 +26,13 @@ class ImageFeatures(Features):
         """The images as flat rows, in a copy that the scaler may overwrite."""
         return images.reshape(len(images), -1).astype(self._dtype)
 
-    def fit_transform(self, batch: Batch) -> Array:
+    def fit_transform(self, batch: Batch, supervision: Supervision) -> Array:
         if self._method == "standard":
             pixels = batch[IMAGES].reshape(-1, self._pixels)
+            stats = ColumnStats.of(pixels, supervision.weights(len(pixels)))
         else:  # pixels share their units, so all are stretched alike: from black to white
-            pixels = np.outer(self.image.pixel_range, np.ones(self._pixels))
-        self.scaling = Scaling.choose(ColumnStats.of(pixels), self._method, keep_origin=self._keep_origin)
+            stats = ColumnStats.of(np.outer(self.image.pixel_range, np.ones(self._pixels)))
+        self.scaling = Scaling.choose(stats, self._method, keep_origin=self._keep_origin)
         return self.transform(batch)
 
     def transform(self, batch: Batch) -> Array:

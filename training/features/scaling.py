@@ -8,6 +8,7 @@ from sklearn.preprocessing import StandardScaler
 
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import Array, row_chunks
+from modelkiln.models.common.weights import Weights
 from modelkiln.training.graph import Graph, Value
 
 Method = Literal["standard", "minmax", "symmetric", "centre", "centre_if_far", "none"]
@@ -44,36 +45,38 @@ class ColumnStats(NamedTuple):
     gaps: Array
 
     @classmethod
-    def of(cls, values: Array) -> "ColumnStats":
+    def of(cls, values: Array, weights: Weights = None) -> "ColumnStats":
         low, high = (np.nan_to_num(end.reduce(values).astype(float)) for end in (np.fmin, np.fmax))
         width = np.where(high > low, high - low, 1)
-        total, squares, present = np.zeros((3, values.shape[1]))
+        shares = np.ones(len(values)) if weights is None else weights / weights.mean()
+        total, squares, present, gaps = np.zeros((4, values.shape[1]))
         for rows in row_chunks(*values.shape):
             # From the lowest value, so that the digits which all timestamps share cost no precision.
             above = values[rows] - low
-            present += len(above) - _zero_the_gaps(above)
-            total += above.sum(axis=0)
-        mean = low + total / np.maximum(present, 1)
+            missing = np.isnan(above)
+            if missing.any():
+                above[missing] = 0
+                gaps += missing.sum(axis=0)
+                present += shares[rows] @ ~missing
+            else:
+                present += shares[rows].sum()
+            total += np.einsum("i,ij->j", shares[rows], above)
+        mean = low + total / np.where(present > 0, present, 1)
         for rows in row_chunks(*values.shape):
             errors = values[rows] - mean
-            _zero_the_gaps(errors)
+            if gaps.any():
+                errors[np.isnan(errors)] = 0
             errors /= width  # the squares of very large or very small numbers would not be representable
-            squares += np.einsum("ij,ij->j", errors, errors)
-        return cls(low, high, mean, width * np.sqrt(squares / len(values)), len(values) - present)
+            squares += np.einsum("i,ij,ij->j", shares[rows], errors, errors)
+        return cls(low, high, mean, width * np.sqrt(squares / len(values)), gaps)
+
+    def take(self, columns: list[int]) -> "ColumnStats":
+        return ColumnStats(*(values[columns] for values in self))
 
     @property
     def varies(self) -> Array:
         """Whether each column varies by more than its rounding error."""
         return np.asarray(self.high - self.low > 2 * np.spacing(np.maximum(-self.low, self.high)))
-
-
-def _zero_the_gaps(values: Array) -> Array | int:
-    """Write 0 over each NaN, and return how many each column had."""
-    gaps = np.isnan(values)
-    if not gaps.any():
-        return 0
-    values[gaps] = 0
-    return np.asarray(gaps.sum(axis=0))
 
 
 class Scaling(NamedTuple):

@@ -8,11 +8,15 @@ from sklearn.compose import ColumnTransformer
 
 from modelkiln.models.artifact.signature import NUMBERS, STRING_TYPES, STRINGS, Input, Signature
 from modelkiln.models.catalog.base import FeatureSpec
-from modelkiln.models.common.types import Array, Batch, count_rows, row_chunks
-from modelkiln.models.jobs.sizing import category_limit, gaps_matter
-from modelkiln.training.features.base import Features
+from modelkiln.models.common.types import Array, Batch, count_rows, row_chunks, take_rows
+from modelkiln.models.common.weights import Weights
+from modelkiln.models.jobs.recipe import Preprocess
+from modelkiln.models.jobs.sizing import MANY_CATEGORIES, category_limit, gaps_matter
+from modelkiln.training.features.base import Features, Supervision
 from modelkiln.training.features.encoders import Categories, Cycles, Encoder, Gaps, Numbers
+from modelkiln.training.features.logarithms import Logarithms, skewed_columns
 from modelkiln.training.features.scaling import ColumnStats, Method, Scaling
+from modelkiln.training.features.target_encoding import Effects, Factor, encode_by_target
 from modelkiln.training.features.tfidf import Words
 from modelkiln.training.graph import Graph, Tensors, Value
 
@@ -33,35 +37,56 @@ def in_use(signature: Signature) -> Signature:
 class TableFeatures(Features):
     """The features of a table's encoders side by side: the numbers first, in order, and categories last."""
 
-    def __init__(self, signature: Signature, method: Method, spec: FeatureSpec) -> None:
+    def __init__(
+        self, signature: Signature, method: Method, spec: FeatureSpec, preprocess: Preprocess
+    ) -> None:
         self._inputs, self._used, self._method, self._spec = signature.inputs, in_use(signature), method, spec
         self._places = {
             c.name: i for part in (signature.numbers, signature.strings) for i, c in enumerate(part)
         }
         self._ticked_boxes = 0
+        self._skewed: dict[int, float] = {}
+        # A model that draws rows has to turn its features back into cells.
+        self._preprocess = Preprocess() if spec.sampled else preprocess
 
     @property
     def redundant(self) -> int:
         # A column of one value and gaps is a constant once it is filled.
         return super().redundant + self._ticked_boxes
 
-    def fit_transform(self, batch: Batch) -> Array:
-        self._encoders = self._fit_numbers(batch) + self._fit_strings(batch)
+    @property
+    def target_encoded(self) -> dict[str, list[str]]:
+        return {each.columns[0].name: each.categories for each in self._effects}
+
+    def fit_transform(self, batch: Batch, supervision: Supervision) -> Array:
+        numbers = self._fit_numbers(batch, supervision.weights(count_rows(batch)))
+        self._effects = self._fit_effects(batch, supervision)
+        self._encoders: list[Encoder] = [*numbers, *self._effects, *self._fit_strings(batch)]
         self.layout = [feature for encoder in self._encoders for feature in encoder.layout]
         scalings = (encoder.scaling() for encoder in self._encoders)
         self.scaling = Scaling(*map(np.concatenate, zip(*scalings, strict=True)))
-        return self.transform(batch)
+        features, start = self.transform(batch), sum(len(encoder.layout) for encoder in numbers)
+        for effects in self._effects:
+            rows, width = effects.out_of_fold.shape
+            features[:rows, start : start + width] = effects.out_of_fold
+            start += width
+        return features
 
-    def _fit_numbers(self, batch: Batch) -> list[Encoder]:
+    def _fit_numbers(self, batch: Batch, weights: Weights) -> list[Encoder]:
         columns, spec = self._used.numbers, self._spec
         if not columns:
             return []
         values = batch[NUMBERS][:, self._index(columns, batch[NUMBERS])]
-        self._stats = stats = ColumnStats.of(values)
+        self._stats = stats = ColumnStats.of(values, weights)
         if spec.sampled:
             self.missing = np.isnan(values)
             self._whole = ((values == values.round()) | self.missing).all(axis=0)
-        encoders: list[Encoder] = [Numbers(columns, stats, self._method, spec)]
+        self._skewed = skewed = skewed_columns(columns, values) if self._preprocess.log_skewed else {}
+        encoders: list[Encoder] = []
+        if plain := [i for i in range(len(columns)) if i not in skewed]:
+            encoders.append(Numbers([columns[i] for i in plain], stats.take(plain), self._method, spec))
+        if skewed:
+            encoders.append(Logarithms(skewed, columns, values, weights, self._method, spec))
         if spec.gaps == "flagged":
             encoders.append(Gaps(columns))
         if spec.derived:
@@ -73,10 +98,27 @@ class TableFeatures(Features):
             encoders += [Cycles(columns[i], values[:, i], stats.mean[i]) for i in dates]
         return [encoder for encoder in encoders if encoder.layout]
 
+    def _fit_effects(self, batch: Batch, supervision: Supervision) -> list[Effects]:
+        if not self._preprocess.target_encoding:
+            return []
+        labelled = take_rows(batch, slice(len(supervision.target)))
+        categorical = [column for column in self._used.strings if column.type == "category"]
+        factors = {c.name: Factor.of(labelled[STRINGS][:, self._places[c.name]]) for c in categorical}
+        many = [column for column in categorical if len(factors[column.name].categories) > MANY_CATEGORIES]
+        if not many:
+            return []
+        numbers = [labelled[NUMBERS][:, position] for position in self._positions(self._used.numbers)]
+        for i, small in self._skewed.items():
+            numbers[i] = np.arcsinh(numbers[i] / small)
+        keep_origin = self._spec.origin == "fixed"
+        return encode_by_target(many, factors, numbers, supervision, self._method, keep_origin=keep_origin)
+
     def _fit_strings(self, batch: Batch) -> list[Encoder]:
         encoders: list[Encoder] = []
         categorical, self._categories = [], []
         for column in self._used.strings:
+            if column.name in self.target_encoded:
+                continue
             values = batch[STRINGS][:, self._places[column.name]]
             if column.type == "text":
                 encoders.append(Words(column, values))

@@ -27,15 +27,18 @@ from modelkiln.models.jobs.recipe import Candidate, Preprocess
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows
-from modelkiln.training.features.base import Features
+from modelkiln.training.features.base import Features, Supervision
 from modelkiln.training.features.derived import Polynomial, PrincipalComponents
 from modelkiln.training.features.images import ImageFeatures
 from modelkiln.training.features.scaling import Method, check_size
 from modelkiln.training.features.table import TableFeatures, in_use
+from modelkiln.training.fitting.log_target import LogScale, fit_log_target
 from modelkiln.training.fitting.per_target import fit_each_target
 from modelkiln.training.fitting.recalibration import Recalibration
 from modelkiln.training.fitting.self_training import self_train
 from modelkiln.training.graph import Graph, Tensors
+
+ENCODING_FOLDS = 8
 
 
 @dataclass
@@ -136,7 +139,12 @@ class Fitter:
             inputs = join_batches([inputs, rows.unlabelled.inputs])
             splitter = splitter.followed_by(rows.unlabelled.splitter)
         features = make_features(self.signature, spec, candidate.preprocess, self.seed)
-        x = features.fit_transform(inputs)
+        target = rows.target
+        if candidate.preprocess.log_target:
+            target = LogScale.of(target.y).logarithm(target)
+        x = features.fit_transform(
+            inputs, Supervision(target, partial(rows.folds, ENCODING_FOLDS, self.seed))
+        )
         check_size(x)
         return TrainingSet(
             x=x,
@@ -148,6 +156,7 @@ class Fitter:
             monitor=monitor,
             splitter=splitter,
             labels_only=self.recalibrates,
+            log_target=candidate.preprocess.log_target,
         )
 
 
@@ -159,9 +168,9 @@ def make_features(signature: Signature, spec: FeatureSpec, preprocess: Preproces
         features = ImageFeatures(signature.image, "minmax" if preprocess.scale == "auto" else method, spec)
     elif method == "none" and spec.origin == "ignored" and not preprocess.polynomial:
         # The same model, without the digits that raw timestamps would cost.
-        features = TableFeatures(signature, "centre_if_far", spec)
+        features = TableFeatures(signature, "centre_if_far", spec, preprocess)
     else:
-        features = TableFeatures(signature, method, spec)
+        features = TableFeatures(signature, method, spec, preprocess)
     if preprocess.pca:
         features = PrincipalComponents(features, preprocess.pca, seed)
     if preprocess.polynomial and preprocess.polynomial > 1:
@@ -174,6 +183,8 @@ def run_trainer(entry: Algorithm, data: TrainingSet) -> Fit:
     train: Callable[[TrainingSet], Fit] = partial(pkgutil.resolve_name(entry.trainer), entry)
     if data.task.targets and not entry.joint_targets:
         train = partial(fit_each_target, train)
+    if data.log_target:
+        train = partial(fit_log_target, train, predicts_mean=entry.predicts_mean)
     # Trainers tell the user in their own words.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return self_train(train, data) if len(data.x) > len(data.y) else train(data)

@@ -20,7 +20,7 @@ def watch(trained, *traffic, text=False, numbers="number"):
             for part, values in trained.items()
             for i in range(values.shape[1])
         ]
-        signature = describe_inputs(Signature(inputs=inputs), trained, Monitor())
+        signature = describe_inputs(Signature(inputs=inputs), trained, {}, Monitor())
     recent, window = RecentRows(signature, profile := profile_of(signature, trained)), []
     for batch in traffic:
         recent.add(batch)

@@ -15,8 +15,8 @@ from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.core.estimators import with_weights
 from modelkiln.training.graph.affine import affine
 
-# Of the largest singular value. Rounding leaves about 1e-15; NIST's hardest set has real signal at 1e-10.
-RANK_TOLERANCE = 1e-13
+# Of a column's norm. Rounding leaves up to about 1e-13; NIST's hardest set has real signal at 1e-9.
+RANK_TOLERANCE = 1e-12
 
 
 def train(params: LeastSquares, data: TrainingSet) -> Fit:
@@ -35,8 +35,7 @@ def train(params: LeastSquares, data: TrainingSet) -> Fit:
     reduced = linalg.qr(system, mode="raw", overwrite_a=True, check_finite=False)[1]
     weights, rank = least_norm(reduced[:, :width], reduced[:, width])
     if params.ridge:
-        left, singular, right = linalg.svd(reduced[:, :width], full_matrices=False)
-        weights = right.T @ (singular / (singular**2 + params.ridge) * (left.T @ reduced[:, width]))
+        weights = _ridge(reduced[:, :width], reduced[:, width], params.ridge)
     # Without an intercept, one column's categories stand in for it.
     elif rank < width - max(data.features.redundant - (0 if params.intercept else 1), 0):
         data.monitor.warn(
@@ -58,21 +57,32 @@ def linear_regression(data: TrainingSet, weights: Array, bias: float, **details:
     )
 
 
+def _ridge(x: Array, y: Array, penalty: float) -> Array:
+    """Return the w that minimises |x w − y|² + penalty |w|², by least squares with a row more for each weight."""
+    rows, width = x.shape
+    if rows < width:  # w lies in the span of the rows, which makes the problem small
+        basis, triangle = linalg.qr(x.T, mode="economic")
+        return np.asarray(basis @ _ridge(triangle.T, y, penalty))
+    wanted, triangle = linalg.qr_multiply(np.r_[x, np.sqrt(penalty) * np.eye(width)], np.pad(y, (0, width)))
+    return np.asarray(linalg.solve_triangular(triangle, wanted))
+
+
 def least_norm(x: Array, y: Array) -> tuple[Array, int]:
     """Return the shortest w that minimises |x w − y|, and the rank of x.
 
     The rank is decided on columns of equal norm, since otherwise a column in small units counts as noise.
+    Pivoted QR finds it. An SVD iterates, and can fail on the many equal singular values of rare categories.
     """
     norms = np.linalg.norm(x, axis=0)
     norms[norms == 0] = 1
-    left, singular, right = linalg.svd(x / norms, full_matrices=False)
-    rank = int((singular > RANK_TOLERANCE * singular[0]).sum())
+    wanted, pivoted, pivots = linalg.qr_multiply(x / norms, y, pivoting=True)
+    rank = int((np.abs(pivoted.diagonal()) > RANK_TOLERANCE).sum())
     if rank == x.shape[1]:
         return linalg.solve_triangular(x[:rank], y[:rank]), rank
-    # The minimisers are the solutions of (right · norms) w = wanted, and the shortest lies in its row space.
-    wanted = (left[:, :rank].T @ y) / singular[:rank]
+    # The minimisers are the solutions of `equations` w = wanted, and the shortest lies in their row space.
+    equations = pivoted[:rank, np.argsort(pivots)] * norms
     order = np.argsort(-norms)  # Householder QR is stable on badly scaled rows if the largest come first
-    basis, triangle = linalg.qr((right[:rank] * norms).T[order], mode="economic")
+    basis, triangle = linalg.qr(equations.T[order], mode="economic")
     weights = np.empty(x.shape[1])
-    weights[order] = basis @ linalg.solve_triangular(triangle, wanted, trans="T")
+    weights[order] = basis @ linalg.solve_triangular(triangle, wanted[:rank], trans="T")
     return weights, rank
