@@ -10,6 +10,8 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.models.common.weights import Weights
 from modelkiln.models.jobs.task import Target

@@ -46,11 +46,13 @@ def test_a_power_law_over_many_shops_is_found_and_its_mean_kept():
     assert sorted(slopes.values()) == pytest.approx([0.8, 1], abs=0.06)
     assert predicted.mean() == pytest.approx(truth.mean(), rel=0.02)
     assert np.std(np.log(predicted / truth)) < 0.36  # the noise alone is 0.3
-    assert len(model.signature.strings[0].categories) > 1100 and "many_categories" not in model.codes
+    assert len(model.signature.strings[0].categories) > 1100
+    assert "many_categories" not in model.codes
 
     odd = {"area": np.array([0, -5, np.nan, 1e200, 50]), "shop": np.array(["s1", "s2", "s3", "", "new"])}
     answers = model.predict(**odd)
-    assert answers.min() >= 0 and answers.max() < 5 * y.max()
+    assert answers.min() >= 0
+    assert answers.max() < 5 * y.max()
     assert model.pipeline.predict(np.array([*odd.values()], object).T) == pytest.approx(answers)
 
 
@@ -62,7 +64,8 @@ def test_a_row_is_encoded_without_its_own_target_its_groups_or_a_later_one(split
     hidden = {"random": np.arange(600) == row, "groups": units == units[row], "time": units >= units[row]}
     before, _ = effects(as_rows(columns, y, splitter))
     after, _ = effects(as_rows(columns, np.where(hidden[split], 3 * y, y), splitter))
-    assert before[row] != 0 and after[row] == pytest.approx(before[row], rel=1e-4)
+    assert before[row] != 0
+    assert after[row] == pytest.approx(before[row], rel=1e-4)
     assert after != pytest.approx(before, rel=1e-4)
 
 
@@ -72,14 +75,16 @@ def test_a_category_of_one_row_is_treated_as_unseen():
     _, features = effects(as_rows(columns, y))
     asked = as_rows({"area": np.ones(3), "shop": np.array(["only", "unseen", "s1"])}, np.zeros(3))
     only, unseen, known = features.transform(asked.inputs)[:, 1]
-    assert only == unseen != known and "only" not in features.target_encoded["shop"]
+    assert only == unseen != known
+    assert "only" not in features.target_encoded["shop"]
 
 
 def test_categories_that_lie_within_groups_get_no_effect():
     columns, y = sales(600, 50)
     rows = as_rows(columns, y, Splitter(np.unique(columns["shop"], return_inverse=True)[1]))
     fitted, features = effects(rows)
-    assert not fitted.any() and not features.transform(rows.inputs)[:, 1].any()
+    assert not fitted.any()
+    assert not features.transform(rows.inputs)[:, 1].any()
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -118,4 +123,5 @@ def test_options_that_cannot_apply_are_refused():
 def test_least_squares_fits_thousands_of_categories():
     columns, y = sales(4000, 3000)
     model = train(dataset(y=y, **columns), algorithm="least_squares")
-    assert model.details["rank"] == 1001 and "many_categories" in model.codes
+    assert model.details["rank"] == 1001
+    assert "many_categories" in model.codes

@@ -58,7 +58,7 @@ def linear_regression(data: TrainingSet, weights: Array, bias: float, **details:
 
 
 def _ridge(x: Array, y: Array, penalty: float) -> Array:
-    """Return the w that minimises |x w − y|² + penalty |w|², by least squares with a row more for each weight."""
+    """Return the w that minimises |x w − y|² + penalty |w|², by adding a row for each weight."""
     rows, width = x.shape
     if rows < width:  # w lies in the span of the rows, which makes the problem small
         basis, triangle = linalg.qr(x.T, mode="economic")
