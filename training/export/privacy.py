@@ -9,11 +9,11 @@ from modelkiln.models.artifact.census import MIN_ROWS, Census, is_sparse
 from modelkiln.models.artifact.signature import NUMBERS, STRINGS, Signature
 from modelkiln.models.catalog.kernels import KernelMethod
 from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.common.words import word_pattern
 from modelkiln.models.jobs.sizing import word_limit
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows
 from modelkiln.training.export.input_summary import SAMPLE_ROWS
-from modelkiln.training.features.tfidf import word_pattern
 from modelkiln.training.fitting.fitter import Model
 
 MAX_TEXTS = 20_000
