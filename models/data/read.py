@@ -68,7 +68,7 @@ def read_inputs(
             data = read_file(path, context)
             columns = {column.name: column for column in data.columns}
             batches.append(file_to_batch(data, signature, context))
-            require_columns(keep, columns, "`keep` names")
+            require_columns(keep, columns, "`keep` or `id` names")
         except KilnError as error:
             if len(paths) == 1:
                 raise

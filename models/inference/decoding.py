@@ -27,11 +27,13 @@ from modelkiln.models.common.types import Array, Batch, Label, count_rows
 from modelkiln.models.data.inputs.json import RowDecoder
 from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.source import Source
+from modelkiln.models.data.values.ids import read_ids
 from modelkiln.models.imported.rows import ImportedRows
 from modelkiln.models.inference.options import PredictOptions, ProjectOptions, RequestOptions, SampleOptions
+from modelkiln.models.live.answers import require_recordable
 from modelkiln.models.monitoring.input_warnings import InputChecker
 
-OUTPUT_OPTIONS = {*PredictOptions.model_fields, *ProjectOptions.model_fields} - {"model", "keep"}
+OUTPUT_OPTIONS = {*PredictOptions.model_fields, *ProjectOptions.model_fields} - {"model", "keep", "id"}
 """The fields of a request that ask for an optional output."""
 
 
@@ -47,6 +49,10 @@ class DecodedRequest:
     row_shape: tuple[int, ...] | None = None
     """The shape of the caller's rows, if they were lists."""
     kept: dict[str, list[Any]] | None = None
+    ids: list[str] | None = None
+    """Each row's id, for a call that names their column."""
+    monitored: bool = True
+    """Whether it counts for drift and, if it has ids, is recorded."""
     seed: int | None = None
     """That of a request for samples. No other has one."""
     label_given: bool = False
@@ -61,8 +67,9 @@ class DecodedRequest:
         """The bytes of its rows. Each text counts in full: a run or an answer copies even a repeated one."""
         size = sum(values.nbytes for values in self.batch.values())
         cells = [values.flat for values in self.batch.values() if values.dtype.hasobject]
-        texts = (cell for cell in chain(*cells, *(self.kept or {}).values()) if isinstance(cell, str))
-        return size + sum(map(len, texts)) + 8 * sum(map(len, (self.kept or {}).values()))
+        columns = [*(self.kept or {}).values(), self.ids or []]
+        texts = (cell for cell in chain(*cells, *columns) if isinstance(cell, str))
+        return size + sum(map(len, texts)) + 8 * sum(map(len, columns))
 
 
 class Reader:
@@ -111,7 +118,10 @@ class Reader:
         if "reconstruct" in request.options and not isinstance(rows[0], dict):
             request.row_shape = np.array(rows[0], object).shape
         if fields.keep:
-            request.kept = {name: self._kept(name, rows, batch) for name in self._names_to_keep(fields.keep)}
+            names = self._names_to_keep(fields.keep)
+            request.kept = {name: self._column("keep", name, rows, batch) for name in names}
+        if id_column := fields.__dict__.get("id"):
+            request.ids = self._ids(id_column, self._column("id", id_column, rows, batch))
         return request
 
     def tensors(self, fields: RequestOptions, tensors: Batch) -> DecodedRequest:
@@ -143,11 +153,20 @@ class Reader:
         from modelkiln.models.data.read import read_inputs  # polars and Pillow: in a helper process alone
 
         keep, warnings = self._names_to_keep(fields.keep or []), list[Notice]()
+        id_column = fields.__dict__.get("id")
+        wanted = list(dict.fromkeys([*keep, id_column])) if id_column else keep
         batch, kept = read_inputs(
-            sources, self._signature, self.limits, options=read_options(fields), keep=keep, warnings=warnings
+            sources,
+            self._signature,
+            self.limits,
+            options=read_options(fields),
+            keep=wanted,
+            warnings=warnings,
         )
         request = self._request(fields, batch)
-        request.kept, request.warnings = kept or None, warnings
+        request.kept, request.warnings = {name: kept[name] for name in keep} or None, warnings
+        if id_column:
+            request.ids = self._ids(id_column, kept[id_column])
         return request
 
     def noise_values(self, request: SampleOptions) -> int:
@@ -198,15 +217,19 @@ class Reader:
         names = (name.strip() for text in keep for name in ([text] if text in known else text.split(",")))
         return list(dict.fromkeys(names))
 
-    def _kept(self, name: str, rows: Any, batch: Batch) -> list[Any]:
-        """One column's values, as the caller sent them."""
+    def _ids(self, column: str, cells: list[Any]) -> list[str]:
+        require_recordable(self.manifest, "`id`")
+        return read_ids(cells, column)
+
+    def _column(self, field: str, name: str, rows: Any, batch: Batch) -> list[Any]:
+        """The values of the column that a field names, as the caller sent them."""
         if isinstance(rows, np.ndarray):
             rows = rows.reshape(count_rows(batch), -1).tolist() if self.names else [[]]
         values = []
         for index, row in enumerate(rows):
             cells = row if isinstance(row, dict) else dict(zip(self.names, _cells(row), strict=False))
             if name not in cells:
-                message = f"`keep` names it, but the row has no such column.{did_you_mean(name, cells)}"
+                message = f"`{field}` names it, but the row has no such column.{did_you_mean(name, cells)}"
                 raise invalid_rows([Fault(row=index, column=name, message=message)])
             values.append(cells[name])
         return values

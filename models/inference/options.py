@@ -25,6 +25,8 @@ class PredictOptions(RowsOptions):
     """Whether to add the raw values, such as a classifier's discriminants."""
     coverage: float | None = Field(None, gt=0, lt=1)
     """Adds intervals, or sets of classes, that hold the truth for this share of rows, such as 0.9."""
+    id: str | None = Field(None, min_length=1)
+    """The column that identifies each row. The answers are then recorded, so that outcomes can judge them."""
 
 
 class ProjectOptions(RowsOptions):

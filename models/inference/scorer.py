@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from operator import attrgetter
 from typing import NamedTuple
 
 from modelkiln.models.artifact.gpu import GpuSession
@@ -21,6 +22,8 @@ from modelkiln.models.inference.options import ROUTES, Route
 from modelkiln.models.inference.outputs import OUTPUTS, Output, Result
 from modelkiln.models.monitoring.drift_window import RecentRows
 from modelkiln.models.store.records.registry import Version
+
+_is_monitored = attrgetter("monitored")
 
 TRIAL_ROWS = 16
 # More than may pass on the event loop: a run can wait for other users of the GPU, or fall back to the CPU.
@@ -175,7 +178,11 @@ class Scorer:
                 for request in requests:
                     request.warnings += check(request.batch, quote_ranges=not request.restricted)
             if self.recent:
-                self.recent.add(batch)
+                if all(map(_is_monitored, requests)):
+                    self.recent.add(batch)
+                else:
+                    for request in filter(_is_monitored, requests):
+                        self.recent.add(request.batch)
         if alone:
             return [tensors]
         shares, start = [], 0

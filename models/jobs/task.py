@@ -82,9 +82,12 @@ class Classification(Task):
     outputs: ClassVar = [PROBABILITIES]
 
     def evaluate(self, target: "Target", outputs: Batch, costs: Costs = None) -> Scores:
-        y, probabilities = target.y, outputs[PROBABILITIES]
-        predicted = choose_classes(probabilities, costs)
-        scores = super().evaluate(target, outputs)
+        probabilities = outputs[PROBABILITIES]
+        return self.evaluate_labels(target, choose_classes(probabilities, costs), probabilities)
+
+    def evaluate_labels(self, target: "Target", predicted: Array, probabilities: Array) -> Scores:
+        """Every metric, for labels that have been chosen already."""
+        y, scores = target.y, super().evaluate(target, {})
         for metric in self.metrics:
             scores[metric.name] = metric.function(
                 y, probabilities if metric.needs_probabilities else predicted, target.weights

@@ -17,6 +17,7 @@ from modelkiln.models.store import tables
 from modelkiln.models.store.blobs import Blobs
 from modelkiln.models.store.database import Database, postgresql_url, sqlite_url
 from modelkiln.models.store.folder import SQLITE_FILE, Reserve, Scratch, prepare_data_folder
+from modelkiln.models.store.records.answers import RecordedAnswers
 from modelkiln.models.store.records.datasets import Datasets
 from modelkiln.models.store.records.jobs import Claim, Jobs, end_job, scrub_jobs
 from modelkiln.models.store.records.keys import Keys
@@ -58,6 +59,7 @@ class Store:
         self.registry = Registry(self.database)
         self.changes = RegistryChanges(self.database, self.blobs)
         self.traffic = Traffic(self.database)
+        self.answers = RecordedAnswers(self.database)
         self.keys = Keys(self.database)
         self.workers = Workers(self.database)
 

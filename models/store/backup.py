@@ -39,8 +39,8 @@ def _copy(source: Connection, target: Connection, renamed: dict[str, str]) -> No
     for table in KEPT:
         # Rows are numbered afresh, in their order, so that PostgreSQL's sequences move along.
         columns = [column for column in table.c if column.name != "position"]
-        rows = source.execute(select(*columns).order_by(*table.primary_key)).mappings()
-        for part in rows.partitions(100):
+        query = select(*columns).order_by(*table.primary_key).execution_options(yield_per=100)
+        for part in source.execute(query).mappings().partitions():
             values = [
                 {
                     name: renamed.get(value, value) if name.endswith("blob") else value

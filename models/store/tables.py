@@ -11,6 +11,7 @@ from sqlalchemy import (
     Dialect,
     Double,
     ForeignKeyConstraint,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
@@ -153,12 +154,40 @@ traffic = Table(
     ForeignKeyConstraint(["model", "number"], ["versions.model", "versions.number"], ondelete="CASCADE"),
 )
 
+
+def _blocks_of_answers(name: str) -> Table:
+    """A table whose every row is a `Block` of one version's answers. No position is used twice."""
+    return Table(
+        name,
+        metadata,
+        Column("position", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+        Column("model", Text, nullable=False),
+        Column("number", Integer, nullable=False),
+        Column("rows", Integer, nullable=False),
+        Column("size", Integer, nullable=False),
+        Column("earliest", Double, nullable=False, index=True),
+        Column("latest", Double, nullable=False),
+        Column("ids", LargeBinary, nullable=False),
+        Column("numbers", LargeBinary, nullable=False),
+        ForeignKeyConstraint(["model", "number"], ["versions.model", "versions.number"], ondelete="CASCADE"),
+        Index(f"ix_{name}_version", "model", "number", "position"),
+        sqlite_autoincrement=True,
+    )
+
+
+# Their names are long, since the database may be shared with a program that has `answers` of its own.
+answers, outcomes = _blocks_of_answers("recorded_answers"), _blocks_of_answers("recorded_outcomes")
+
 aliases = Table(
     "aliases",
     metadata,
     Column("model", Text, primary_key=True),
     Column("name", Text, primary_key=True),
     Column("version", Integer, nullable=False),
+    # The versions on trial, and the share of the calls that the canary answers.
+    Column("canary", Integer),
+    Column("share", Double),
+    Column("shadow", Integer),
     ForeignKeyConstraint(["model", "version"], ["versions.model", "versions.number"]),
 )
 

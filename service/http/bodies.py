@@ -7,7 +7,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.types import Receive
 
-from modelkiln.models.common.errors import TooLarge, Unreadable, UnsupportedMedia, quote
+from modelkiln.models.common.errors import Invalid, TooLarge, Unreadable, UnsupportedMedia, quote
 from modelkiln.models.common.settings import MIB, Limits
 from modelkiln.models.common.types import JSON
 from modelkiln.models.data.formats.json_text import parse_json
@@ -26,6 +26,16 @@ Headers = dict[bytes, bytes]
 def media_type(headers: Headers) -> str:
     media = headers.get(b"content-type", b"").partition(b";")[0].strip().lower().decode("latin-1")
     return JSON if media.endswith("+json") else media
+
+
+def is_monitored(headers: Headers) -> bool:
+    """Whether a call counts for drift and may be recorded, which `Modelkiln-Monitor: off` prevents."""
+    if b"modelkiln-monitor" not in headers:
+        return True
+    value = headers[b"modelkiln-monitor"].strip().lower().decode("latin-1")
+    if value not in ("on", "off"):
+        raise Invalid(f"Modelkiln-Monitor is {quote(value)}. Send off or on.", code="invalid_request")
+    return value == "on"
 
 
 def unsupported(media: str, cure: str) -> UnsupportedMedia:

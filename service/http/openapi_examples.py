@@ -63,7 +63,7 @@ DATASET = {
     "sha256": "0" * 64,
     "created_at": TIME,
 }
-MODEL = {"name": "fruit", "versions": [1], "aliases": {"live": 1}}
+MODEL = {"name": "fruit", "versions": [1], "aliases": {"live": 1}, "trials": {}}
 VERSION = {
     "model": "fruit",
     "version": 1,

@@ -1,12 +1,11 @@
-"""A job's rows, their split into training rows and test rows, and the margin of error on them."""
+"""A job's rows, and their split into training rows and test rows."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from modelkiln.models.artifact.runtime import join_batches
 from modelkiln.models.artifact.signature import STRINGS, Signature
@@ -15,8 +14,6 @@ from modelkiln.models.jobs.task import Target, Task
 from modelkiln.training.core.splits import Parts, Splitter, hold_out
 
 PARTIAL_COLUMNS = 4
-JACKKNIFE_BLOCKS = 20
-JACKKNIFE_ROWS = 20_000
 
 
 @dataclass
@@ -170,22 +167,3 @@ class Split:
         return replace(
             self, signature=signature, train=narrowed(self.train), test=test, unlabelled=unlabelled
         )
-
-
-def margin_of_error(statistic: Callable[[Array], float], rows: Rows, confidence: float) -> float:
-    """The one-sided margin of error of a statistic of these rows, at that confidence.
-
-    It is found by the jackknife, which suits any metric: `statistic(positions)` is computed without each
-    block in turn. Rows of one group or time err alike, so they share a block.
-    """
-    order, units = np.random.default_rng(0).permutation(len(rows))[:JACKKNIFE_ROWS], rows.splitter.units
-    if units is not None:
-        order = order[np.argsort(units[order], kind="stable")]
-    count = min(JACKKNIFE_BLOCKS, len(order))
-    if count < 2:
-        return math.inf
-    blocks = np.arange(len(order)) * count // len(order)
-    values = np.array([statistic(order[blocks != block]) for block in range(count)])
-    if not np.isfinite(values).all():
-        return math.inf
-    return float(stdtrit(count - 1, confidence) * values.std() * math.sqrt(count - 1))

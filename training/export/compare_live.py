@@ -14,13 +14,10 @@ from modelkiln.models.jobs.job import Comparison
 from modelkiln.models.jobs.promotion import what_would_break
 from modelkiln.models.jobs.task import Target
 from modelkiln.models.monitoring.metrics import Metric
+from modelkiln.models.monitoring.significance import CONFIDENCE, ROUNDING, jackknife, tie_tolerance
 from modelkiln.training.core.job_spec import JobSpec, LiveVersion
-from modelkiln.training.core.rows import Rows, Split, margin_of_error
+from modelkiln.training.core.rows import Rows, Split
 from modelkiln.training.export.evaluation import Evaluation
-
-ROUNDING = 1e-9  # of the metric: a smaller gain is the same model, summed in another order
-CONFIDENCE = 0.99
-TIE = 0.04  # of the error; half as much of its square root
 
 
 def compare_with_live(
@@ -38,8 +35,8 @@ def compare_with_live(
     lacking, recorded = _lacking_columns(test, manifest, live.manifest), live.manifest.metrics.test
     if lacking and recorded:
         # The live version cannot be run as it is meant to be, so its own test metrics stand for it.
-        margin = margin_of_error(lambda some: metric.signed(new_scores(some)), test, CONFIDENCE)
-        margin *= math.sqrt(1 + len(test) / recorded["rows"])
+        error = jackknife(lambda some: metric.signed(new_scores(some)), len(test), test.splitter.units)
+        margin = error.margin(CONFIDENCE) * math.sqrt(1 + len(test) / recorded["rows"])
         comparison = _comparison(new_scores(rows), recorded, margin, metric, live, None)
         return comparison.model_copy(update={"lacking": lacking})
 
@@ -59,7 +56,7 @@ def compare_with_live(
     def lead_of_live(some: Array) -> float:
         return metric.signed(live_scores(some)) - metric.signed(new_scores(rows[some]))
 
-    margin = margin_of_error(lead_of_live, fresh, CONFIDENCE)
+    margin = jackknife(lead_of_live, len(fresh), fresh.splitter.units).margin(CONFIDENCE)
     return _comparison(new_scores(rows), live_scores(np.arange(len(rows))), margin, metric, live, left_out)
 
 
@@ -76,24 +73,11 @@ def _comparison(
         new=new[metric.name],
         live=old[metric.name],
         better=gain > ROUNDING * abs(new[metric.name] or 0),
-        worse=-gain > max(margin, _tie_tolerance(old, metric, live.manifest)),
+        worse=-gain > max(margin, tie_tolerance(metric, old, live.manifest.metrics.baseline)),
         live_version=live.number,
         rows=new["rows"],
         rows_left_out=left_out,
     )
-
-
-def _tie_tolerance(scores: Scores, metric: Metric, live: Manifest) -> float:
-    """The largest loss that counts as a tie. Which rows a model happened to learn from is luck too."""
-    value = scores[metric.name] or 0
-    error = value if metric.sign < 0 else 1 - value
-    if metric.task == "classification":
-        return float(TIE * error + 0.002)
-    if metric.sign > 0:
-        return float(TIE * error + 1e-12)
-    # Two exact fits differ by their rounding, which is measured against the target's spread.
-    spread = (live.metrics.baseline or scores)[metric.name] or 0
-    return float(TIE / 2 * error + 1e-6 * spread)
 
 
 def _is_fair(new: Manifest, split: Split, live: LiveVersion) -> bool:

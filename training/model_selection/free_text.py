@@ -13,9 +13,10 @@ from modelkiln.models.common.types import Array, Batch, take_rows
 from modelkiln.models.jobs.columns import USE_ANYWAY, left_out
 from modelkiln.models.jobs.recipe import Candidate
 from modelkiln.models.jobs.task import Classification
+from modelkiln.models.monitoring.significance import jackknife
 from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.monitor import Monitor
-from modelkiln.training.core.rows import Split, margin_of_error
+from modelkiln.training.core.rows import Split
 from modelkiln.training.fitting.fitter import Fitter
 from modelkiln.training.model_selection.cross_validation import CrossValidator
 from modelkiln.training.preparation.inputs import live_inputs
@@ -90,4 +91,5 @@ class _TextValidator:
             return objective(outputs, rows) - objective(others, rows)
 
         least = MIN_GAIN * abs(objective(others, everything))
-        return gain(everything) > max(least, margin_of_error(gain, held, CONFIDENCE))
+        margin = jackknife(gain, len(held), held.splitter.units).margin(CONFIDENCE)
+        return gain(everything) > max(least, margin)

@@ -20,6 +20,8 @@ Action = Literal[
     "import",
     "promote",
     "set_alias",
+    "canary",
+    "shadow",
     "delete_alias",
     "rollback",
     "delete_version",

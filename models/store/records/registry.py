@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NoReturn
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from sqlalchemy import Connection, Row, select
 
 from modelkiln.models.artifact.manifest import Manifest
 from modelkiln.models.common.errors import NotFound, did_you_mean, listing, quote
 from modelkiln.models.common.names import LIVE, Reference
 from modelkiln.models.jobs.job import Promotion
+from modelkiln.models.live.trials import AliasTrials, Canary, Trials
 from modelkiln.models.store.database import Database, Page, newest_first
 from modelkiln.models.store.tables import aliases, registry_revision, versions
 
@@ -19,6 +20,7 @@ class RegisteredModel(BaseModel):
     name: str
     versions: list[int]
     aliases: dict[str, int]
+    trials: dict[str, Trials] = Field(description="The canary and the shadow of each alias that has one.")
 
 
 @dataclass
@@ -50,6 +52,11 @@ def _version(row: Row[Any]) -> Version:
     return Version(row.model, row.number, manifest, files, promotion, row.created_at)
 
 
+def _trials(alias: Row[Any]) -> Trials:
+    canary = Canary(version=alias.canary, share=alias.share) if alias.canary else None
+    return Trials(canary=canary, shadow=alias.shadow)
+
+
 def _matches(reference: Reference) -> Any:
     """The condition on `versions` that picks the version which a reference names."""
     number: Any = reference.version
@@ -76,8 +83,13 @@ def find_model(connection: Connection, name: str) -> RegisteredModel:
         known = connection.scalars(select(versions.c.model).distinct().limit(1000))
         cure = did_you_mean(name, known) or " POST /train makes one, and GET /models lists them."
         raise NotFound(f"There is no model {quote(name)}.{cure}", code="unknown_model")
-    rows = connection.execute(select(aliases).where(aliases.c.model == name))
-    return RegisteredModel(name=name, versions=numbers, aliases={row.name: row.version for row in rows})
+    rows = connection.execute(select(aliases).where(aliases.c.model == name)).all()
+    return RegisteredModel(
+        name=name,
+        versions=numbers,
+        aliases={row.name: row.version for row in rows},
+        trials={row.name: _trials(row) for row in rows if row.canary or row.shadow},
+    )
 
 
 def _raise_not_found(connection: Connection, reference: Reference) -> NoReturn:
@@ -103,6 +115,13 @@ class Registry:
         """The names of all models that have a version."""
         with self._database.read() as connection:
             return set(connection.scalars(select(versions.c.model).distinct()))
+
+    def trials(self) -> dict[Reference, AliasTrials]:
+        """Every alias that has a canary or a shadow."""
+        query = select(aliases).where(aliases.c.canary.is_not(None) | aliases.c.shadow.is_not(None))
+        with self._database.read() as connection:
+            rows = connection.execute(query).all()
+        return {Reference(row.model, row.name): AliasTrials(row.version, _trials(row)) for row in rows}
 
     def model(self, name: str) -> RegisteredModel:
         with self._database.read() as connection:

@@ -8,6 +8,7 @@ from modelkiln.models.common.names import LIVE, Reference
 from modelkiln.models.jobs.job import Comparison, Promotion
 from modelkiln.models.jobs.promotion import decide_promotion
 from modelkiln.models.jobs.recipe import Promote
+from modelkiln.models.live.trials import Trials, check_trial
 from modelkiln.models.store.blobs import Blobs
 from modelkiln.models.store.database import Database
 from modelkiln.models.store.records.audit import record
@@ -15,6 +16,7 @@ from modelkiln.models.store.records.jobs import delete_jobs_of, scrub_jobs
 from modelkiln.models.store.records.registry import (
     Files,
     RegisteredModel,
+    Version,
     find_model,
     find_version,
     get_version,
@@ -43,7 +45,7 @@ def _save_live_history(connection: Connection, model: str, numbers: list[int]) -
 
 
 def _move_alias(connection: Connection, model: str, alias: str, number: int | None) -> None:
-    """Point an alias at a version or, with no number, remove it."""
+    """Point an alias at a version or, with no number, remove it. Either ends its trials."""
     this = (aliases.c.model == model) & (aliases.c.name == alias)
     before = connection.scalar(delete(aliases).where(this).returning(aliases.c.version))
     if number is not None:
@@ -52,14 +54,27 @@ def _move_alias(connection: Connection, model: str, alias: str, number: int | No
         _save_live_history(connection, model, [*_live_history(connection, model), before])
 
 
+def _start_trials(connection: Connection, alias: str, current: Version, trials: Trials) -> None:
+    """Put versions on trial against the one at which an alias points."""
+    model, on_trial = current.model, trials.versions()
+    for role, number in on_trial.items():
+        tried = get_version(connection, Reference(model, number))
+        check_trial(role, number, tried.manifest, current.number, current.manifest)
+        record(connection, role, f"{model}:{number}@{alias}")
+    share = trials.canary.share if trials.canary else None
+    this = update(aliases).filter_by(model=model, name=alias)
+    connection.execute(this.values(canary=on_trial.get("canary"), share=share, shadow=trials.shadow))
+
+
 def _rollback_path(connection: Connection, model: str) -> list[int]:
     """The versions that were live before, ending with the one to which a rollback goes."""
     found, earlier = find_model(connection, model), _live_history(connection, model)
     while earlier and (earlier[-1] not in found.versions or earlier[-1] == found.aliases.get(LIVE)):
         earlier.pop()
     if not earlier:
+        purpose = "To choose one, or to end its trials" if LIVE in found.trials else "To choose one"
         raise Conflict(
-            f"No other version of {quote(model)} was live before and still exists. To choose one, "
+            f"No other version of {quote(model)} was live before and still exists. {purpose}, "
             f"PUT /models/{model}/aliases/live.",
             code="nothing_to_roll_back",
         )
@@ -85,6 +100,9 @@ def add_version(
     live = find_version(connection, Reference(model, LIVE))
     current = (live.number, live.manifest) if live else None
     promotion = decide_promotion(promote, Reference(model, number), manifest, current, comparison)
+    if promotion.promoted and live and (ended := find_model(connection, model).trials.get(LIVE)):
+        roles = " and ".join(f"version {tried} as the {role}" for role, tried in ended.versions().items())
+        promotion.reason += f" This ended the trial of {roles}."
     connection.execute(
         insert(versions).values(
             model=model,
@@ -102,6 +120,21 @@ def add_version(
     return number, promotion
 
 
+def _require_unused(model: RegisteredModel, number: int) -> None:
+    if names := [name for name, version in model.aliases.items() if version == number]:
+        raise Conflict(
+            f"Version {number} is in use as {listing(names)}. Move or delete the alias first.",
+            code="version_in_use",
+        )
+    for alias, trials in model.trials.items():
+        if roles := [role for role, tried in trials.versions().items() if tried == number]:
+            raise Conflict(
+                f"Version {number} is in use as the {' and '.join(roles)} of {quote(alias)}. To end that, "
+                f'PUT {{"version": {model.aliases[alias]}}} to /models/{model.name}/aliases/{alias}.',
+                code="version_in_use",
+            )
+
+
 def _delete_versions(connection: Connection, which: ColumnElement[bool]) -> list[str]:
     """Delete the matching versions. Return the blobs to delete once the transaction has committed."""
     _bump_revision(connection)
@@ -113,15 +146,18 @@ class RegistryChanges:
     def __init__(self, database: Database, blobs: Blobs) -> None:
         self._database, self._blobs = database, blobs
 
-    def set_alias(self, model: str, alias: str, number: int) -> RegisteredModel:
+    def set_alias(self, model: str, alias: str, number: int, trials: Trials | None = None) -> RegisteredModel:
+        """Point an alias at a version, with these trials in place of any that it had."""
         with self._database.write() as connection:
             _bump_revision(connection)
-            get_version(connection, Reference(model, number))
+            version = get_version(connection, Reference(model, number))
             _move_alias(connection, model, alias, number)
             if alias == LIVE:
                 record(connection, "promote", f"{model}:{number}")
             else:
                 record(connection, "set_alias", f"{model}:{number}@{alias}")
+            if trials:
+                _start_trials(connection, alias, version, trials)
             return find_model(connection, model)
 
     def remove_alias(self, model: str, alias: str) -> None:
@@ -158,12 +194,7 @@ class RegistryChanges:
         """Delete a version, and what its job says about the data."""
         with self._database.write(from_reserve=True) as connection:
             get_version(connection, Reference(model, number))
-            pointers = find_model(connection, model).aliases
-            if names := [name for name, version in pointers.items() if version == number]:
-                raise Conflict(
-                    f"Version {number} is in use as {listing(names)}. Move or delete the alias first.",
-                    code="version_in_use",
-                )
+            _require_unused(find_model(connection, model), number)
             unused = _delete_versions(connection, (versions.c.model == model) & (versions.c.number == number))
             scrub_jobs(connection, (jobs.c.model == model) & (jobs.c.version == number))
             record(connection, "delete_version", f"{model}:{number}")

@@ -76,7 +76,7 @@ def test_a_models_whole_life(kiln, monkeypatch):
     assert refusal.value.status == 409
     kiln.delete_alias("py-life", "staging")
     kiln.delete_version("py-life", 2)
-    assert kiln.model("py-life") == {"name": "py-life", "versions": [1], "aliases": {"live": 1}}
+    assert kiln.model("py-life") == {"name": "py-life", "versions": [1], "aliases": {"live": 1}, "trials": {}}
     kiln.delete_model("py-life")
     kiln.delete_dataset("py-lines")
     monkeypatch.undo()

@@ -1,4 +1,4 @@
-"""Workers that have gone, and workers that cannot start."""
+"""Workers that have gone, and workers that cannot start. Trials, recorded answers and their outcomes."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -31,3 +31,27 @@ def upgrade() -> None:
         sa.Column("warnings", sa.JSON, nullable=False),
         sa.ForeignKeyConstraint(["job"], ["jobs.id"]),
     )
+    for name, kind in ("canary", sa.Integer), ("share", sa.Double), ("shadow", sa.Integer):
+        op.add_column("aliases", sa.Column(name, kind))
+    _create_blocks_of_answers("recorded_answers")
+    _create_blocks_of_answers("recorded_outcomes")
+
+
+def _create_blocks_of_answers(name: str) -> None:
+    op.create_table(
+        name,
+        sa.Column("position", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("model", sa.String, nullable=False),
+        sa.Column("number", sa.Integer, nullable=False),
+        sa.Column("rows", sa.Integer, nullable=False),
+        sa.Column("size", sa.Integer, nullable=False),
+        sa.Column("earliest", sa.Double, nullable=False, index=True),
+        sa.Column("latest", sa.Double, nullable=False),
+        sa.Column("ids", sa.LargeBinary, nullable=False),
+        sa.Column("numbers", sa.LargeBinary, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["model", "number"], ["versions.model", "versions.number"], ondelete="CASCADE"
+        ),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(f"ix_{name}_version", name, ["model", "number", "position"])
