@@ -19,6 +19,8 @@ COPY . .
 RUN pip install --no-deps .
 
 FROM ${BASE}
+# LightGBM's wheel leaves OpenMP to the system.
+RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 10001 --no-create-home modelkiln && install --directory --mode 700 --owner modelkiln /data
 COPY --from=build /opt/modelkiln /opt/modelkiln
 ENV PATH=/opt/modelkiln/bin:$PATH MODELKILN_HOST=0.0.0.0 MODELKILN_PORT=8000 MODELKILN_DATA_DIR=/data

@@ -146,7 +146,7 @@ def _manifest(
 @cache
 def library_versions() -> dict[str, str]:
     """The versions that a manifest's lineage records."""
-    names = "modelkiln", "numpy", "scipy", "scikit-learn", "torch", "onnx"
+    names = "modelkiln", "numpy", "scipy", "scikit-learn", "lightgbm", "torch", "onnx"
     return {"python": platform.python_version(), "onnxruntime": onnxruntime.__version__} | {
         name: version(name) for name in names
     }

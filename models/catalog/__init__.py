@@ -6,6 +6,7 @@ from modelkiln.models.catalog.kernels import KernelPca, KernelRidge, Rvm, Svm
 from modelkiln.models.catalog.linear import LeastSquares, Lms, Logistic, NaiveBayes, Perceptron
 from modelkiln.models.catalog.networks import Gan, LeNet, Mlp
 from modelkiln.models.catalog.projections import Dictionary, LowRank, Pca, Tsne
+from modelkiln.models.catalog.trees import GradientBoosting, RandomForest
 
 
 class Auto(Classifier):
@@ -26,6 +27,8 @@ _ENTRIES: list[type[Algorithm]] = [
     Svm,
     KernelRidge,
     Rvm,
+    GradientBoosting,
+    RandomForest,
     Mlp,
     LeNet,
     Pca,

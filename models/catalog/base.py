@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from modelkiln.models.common.errors import Invalid
-from modelkiln.models.common.types import Operation, Strict, TaskName
+from modelkiln.models.common.types import ColumnType, Operation, Strict, TaskName
 
 SUPERVISED: tuple[TaskName, ...] = ("classification", "regression")
 
@@ -71,12 +71,14 @@ class FeatureSpec:
     """Whether it takes a table as well as images."""
     convolves: bool = False
     """Whether images arrive as (n, h, w, c) in float32, and not as flat rows in float64."""
-    scale: Literal["standard", "centre"] = "standard"
+    scale: Literal["standard", "centre", "none"] = "standard"
     """What `preprocess.scale: auto` does to a table's numbers."""
     origin: Literal["matters", "ignored", "fixed"] = "matters"
     """`ignored`: adding a constant to a column changes no answer. `fixed`: scaling must leave 0 at 0."""
     gaps: Literal["filled", "flagged"] = "filled"
     """A missing number is the column's mean. With `flagged`, the trainer is told too: see `Features.gaps`."""
+    trees: bool = False
+    """Whether gaps stay NaN, a category is a code (see `Features.codes`), and a date's cycles are counted."""
     derived: bool = False
     """Whether frequent gaps and the cycles of dates get features of their own."""
     sampled: bool = False
@@ -128,6 +130,9 @@ class Algorithm(Strict):
             )
         if getattr(self, "class_weight", None) and not size.classes:
             raise Invalid("`params.class_weight` weighs classes, and this is a regression. Leave it out.")
+
+    def check_columns(self, types: dict[str, ColumnType]) -> None:
+        """Raise `Invalid` if these parameters name columns that do not suit. Pixels and mixtures are none."""
 
     def memory(self, size: Size) -> int:
         """Roughly the bytes that a fit needs."""

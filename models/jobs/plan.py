@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from modelkiln.models.catalog import Auto
 from modelkiln.models.catalog.base import Algorithm, Size
 from modelkiln.models.common.errors import Invalid, Notice, listing, quote
-from modelkiln.models.common.types import TaskName, as_names
+from modelkiln.models.common.types import ColumnType, TaskName, as_names
 from modelkiln.models.dataset.table import ColumnSummary, DatasetSummary
 from modelkiln.models.jobs.columns import choose_columns, find_columns, left_out
 from modelkiln.models.jobs.recipe import Candidate, Recipe
@@ -86,11 +86,14 @@ def plan_training(recipe: Recipe, data: DatasetSummary, test: DatasetSummary | N
         fitted_rows -= round(rows * test_size)
 
     def check_features(features: list[ColumnSummary]) -> None:
-        width = table_width(features, data.rows, supervised=entry.supervised())
         classes = targets[0].distinct if targets and task != "regression" else 0
+        trees = entry.feature_spec.trees and not recipe.preprocess.mixes_columns
+        effects = (classes or len(targets)) if trees or recipe.preprocess.target_encoding else 0
+        width = table_width(features, data.rows, supervised=entry.supervised(), effects=effects, trees=trees)
         size = Size(fitted_rows, math.prod(image_shape) if image_shape else width, classes)
         size = size._replace(targets=len(targets) or 1, weighted=weight is not None)
-        _check_size_and_tune(recipe, size, group or order, memory)
+        types = {} if image_shape else {column.name: column.type for column in features}
+        _check_size_and_tune(recipe, size, types, group or order, memory)
         if test:
             _check_test_dataset(features, targets, data, test)
 
@@ -194,7 +197,9 @@ def _check_split_columns(
         )
 
 
-def _check_size_and_tune(recipe: Recipe, size: Size, split_by: ColumnSummary | None, memory: int) -> None:
+def _check_size_and_tune(
+    recipe: Recipe, size: Size, types: dict[str, ColumnType], split_by: ColumnSummary | None, memory: int
+) -> None:
     """Refuse a request, or any combination of its grid, that could not be trained on its own."""
     asked, tune = Candidate(recipe.entry(), recipe.preprocess), recipe.tune
     grid = (tune and tune.grid) or {}
@@ -206,6 +211,7 @@ def _check_size_and_tune(recipe: Recipe, size: Size, split_by: ColumnSummary | N
         raise Invalid(f"`tune.grid` has {count:,} combinations, and at most {MAX_COMBINATIONS} are tried.")
     for candidate in asked.combinations(grid):
         check_size(candidate.entry, candidate.preprocess, size, memory)
+        candidate.entry.check_columns({} if candidate.preprocess.mixes_columns else types)
     units = min(split_by.distinct + split_by.missing, size.rows) if split_by else size.rows
     if tune and tune.folds == "loo" and units > MAX_LEAVE_ONE_OUT:
         raise Invalid(

@@ -70,6 +70,10 @@ class Preprocess(Strict):
     log_target: bool = False
     """Fit the logarithm of a target that is never below zero. Predictions are in the target's own units."""
 
+    @property
+    def mixes_columns(self) -> bool:
+        return bool(self.pca) or (self.polynomial or 1) > 1
+
 
 class Tune(Strict):
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] | None = None

@@ -30,13 +30,16 @@ def gaps_matter(gaps: int, rows: int) -> bool:
     return max(5, 0.05 * rows) <= gaps < rows
 
 
-def table_width(columns: list[ColumnSummary], rows: int, *, supervised: bool, effects: int = 0) -> int:
+def table_width(
+    columns: list[ColumnSummary], rows: int, *, supervised: bool, effects: int = 0, trees: bool = False
+) -> int:
     """At most how many features these columns become. `effects` is how many a target-encoded one does."""
 
     def width(column: ColumnSummary) -> int:
         if column.type == "category":
-            if effects and column.distinct > MANY_CATEGORIES:
-                return min(effects, MAX_ENCODED_CLASSES)
+            encoded = min(effects, MAX_ENCODED_CLASSES) if column.distinct > MANY_CATEGORIES else 0
+            if encoded or trees:
+                return encoded + trees  # they also get its code
             return min(column.distinct + 1 if column.missing else column.distinct, category_limit(rows))
         if column.type == "text":
             return min(word_limit(rows), WORDS_OF_A_TEXT * column.distinct)
@@ -52,7 +55,7 @@ def check_size(entry: Algorithm, preprocess: Preprocess, size: Size, memory: int
     """Refuse a fit that is too large. `size` is that before `preprocess.pca` and `preprocess.polynomial`."""
     degree, needed = preprocess.polynomial or 1, 0
     spec = entry.feature_spec
-    if (spec.convolves or spec.gaps == "flagged") and (preprocess.pca or degree > 1):
+    if (spec.convolves or spec.gaps == "flagged") and preprocess.mixes_columns:
         raise Invalid(f"`{entry.name}` takes neither `preprocess.pca` nor `preprocess.polynomial`.")
     for name in "target_encoding", "log_skewed":
         if getattr(preprocess, name) and (spec.sampled or not entry.supervised()):

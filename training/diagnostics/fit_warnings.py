@@ -83,7 +83,8 @@ def _warn_of_over_or_underfit(
             f"The model underfits: {own} themselves, and similar rows have similar errors, so it misses a "
             f"pattern. {advice([*cures, 'another algorithm'], stiffer=False)}",
         )
-    elif unseen and _overfits(metrics.train, unseen):
+    # A forest's trees are meant to learn their rows by heart.
+    elif unseen and entry.name != "random_forest" and _overfits(metrics.train, unseen):
         later = " Or the latest rows may differ from the earlier ones." if train.splitter.ordered else ""
         monitor.warn(
             "overfit",
@@ -105,7 +106,7 @@ def _advice(entry: Algorithm, size: Size, cures: list[str], *, stiffer: bool, au
     turns = [
         f"{'a lower' if (values[0] < values[-1]) == stiffer else 'a higher'} `params.{name}`"
         for name, values in entry.search_space(size).items()
-        if all(isinstance(value, int | float) for value in values) and (stiffer or getattr(entry, name) != 0)
+        if all(type(value) in (int, float) for value in values) and (stiffer or getattr(entry, name) != 0)
     ]
     if turns and automatic:  # `auto` itself takes none of its winner's parameters
         turns = [f"`algorithm` {entry.name} with {' or '.join(turns)}"]
@@ -151,8 +152,8 @@ def _misses_a_pattern(model: Model, runtime: Runtime, train: Rows) -> bool:
     """Whether the predictions improve much when each is corrected by the errors of its nearest neighbours."""
     width = len(model.features.scaling.scale)
     count = min(PROBED_ROWS, int(math.sqrt(PROBE_OPERATIONS / width)), len(train))
-    # Neighbours in time share errors that nothing foretells.
-    if count < MIN_PROBED_ROWS or train.splitter.ordered:
+    # Neighbours in time share errors that nothing foretells. Trees' codes and gaps have no distances.
+    if count < MIN_PROBED_ROWS or train.splitter.ordered or model.entry.feature_spec.trees:
         return False
     rows = train.take(np.sort(np.random.default_rng(0).choice(len(train), count, replace=False)))
     x = model.features.transform(rows.inputs).reshape(count, -1).astype(float)

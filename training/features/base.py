@@ -18,7 +18,7 @@ from modelkiln.models.jobs.task import Target
 from modelkiln.training.features.scaling import Scaling
 from modelkiln.training.graph import Graph, Tensors, Value
 
-FeatureKind = Literal["number", "boolean", "gap", "category", "word"]
+FeatureKind = Literal["number", "boolean", "gap", "category", "code", "word"]
 
 
 class Feature(NamedTuple):
@@ -73,6 +73,11 @@ class Features(ABC):
     def words(self) -> list[slice]:
         """The features of each text column."""
         return self._slices_by_column("word")
+
+    @property
+    def codes(self) -> list[int]:
+        """The features that hold a category's number, under `FeatureSpec.trees`."""
+        return [i for i, feature in enumerate(self.layout) if feature.kind == "code"]
 
     @property
     def flags(self) -> list[int]:

@@ -25,9 +25,10 @@ FAR_FROM_ZERO = 1000  # deviations
 LARGEST = 1e100  # sums of squares stay finite
 
 
-def check_size(features: Array) -> None:
-    """Raise `Invalid` if any feature is too large to compute with."""
-    if not -LARGEST < float(features.min()) <= float(features.max()) < LARGEST:
+def check_size(features: Array, *, gaps: bool = False) -> None:
+    """Raise `Invalid` if any feature is too large to compute with. With `gaps`, NaN is no sign of that."""
+    ends = (np.fmin, np.fmax) if gaps else (np.minimum, np.maximum)
+    if not all(abs(float(end.reduce(features, axis=None, initial=0))) < LARGEST for end in ends):
         raise Invalid(
             f"Some features are past {LARGEST:g}, too large to compute with. Set `preprocess.scale` to "
             '"standard", lower `preprocess.polynomial`, or look for a stray value in the data.',

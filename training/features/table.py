@@ -14,6 +14,7 @@ from modelkiln.models.jobs.recipe import Preprocess
 from modelkiln.models.jobs.sizing import MANY_CATEGORIES, category_limit, gaps_matter
 from modelkiln.training.features.base import Features, Supervision
 from modelkiln.training.features.encoders import Categories, Cycles, Encoder, Gaps, Numbers
+from modelkiln.training.features.for_trees import QUICK_CODES, Calendar, Codes, InFloat32, NumbersWithGaps
 from modelkiln.training.features.logarithms import Logarithms, skewed_columns
 from modelkiln.training.features.scaling import ColumnStats, Method, Scaling
 from modelkiln.training.features.target_encoding import Effects, Factor, encode_by_target
@@ -81,6 +82,8 @@ class TableFeatures(Features):
         if spec.sampled:
             self.missing = np.isnan(values)
             self._whole = ((values == values.round()) | self.missing).all(axis=0)
+        if spec.trees:
+            return self._fit_numbers_for_trees(values, stats)
         self._skewed = skewed = skewed_columns(columns, values) if self._preprocess.log_skewed else {}
         encoders: list[Encoder] = []
         if plain := [i for i in range(len(columns)) if i not in skewed]:
@@ -98,8 +101,20 @@ class TableFeatures(Features):
             encoders += [Cycles(columns[i], values[:, i], stats.mean[i]) for i in dates]
         return [encoder for encoder in encoders if encoder.layout]
 
+    def _fit_numbers_for_trees(self, values: Array, stats: ColumnStats) -> list[Encoder]:
+        """Trees learn nothing of gaps from a column that has none, so a later gap in it is its mean."""
+        columns = self._used.numbers
+        encoders: list[Encoder] = []
+        if whole := np.flatnonzero(stats.gaps == 0).tolist():
+            encoders.append(Numbers([columns[i] for i in whole], stats.take(whole), self._method, self._spec))
+        if gapped := np.flatnonzero(stats.gaps).tolist():
+            encoders.append(NumbersWithGaps([columns[i] for i in gapped], stats.take(gapped), self._method))
+        dates = (Calendar(c, values[:, i]) for i, c in enumerate(columns) if c.type == "datetime")
+        return encoders + [encoder for encoder in dates if encoder.layout]
+
     def _fit_effects(self, batch: Batch, supervision: Supervision) -> list[Effects]:
-        if not self._preprocess.target_encoding:
+        # Trees overfit sets of very many categories, and the runtime is slow to test them.
+        if not (self._preprocess.target_encoding or self._spec.trees):
             return []
         labelled = take_rows(batch, slice(len(supervision.target)))
         categorical = [column for column in self._used.strings if column.type == "category"]
@@ -117,18 +132,22 @@ class TableFeatures(Features):
         encoders: list[Encoder] = []
         categorical, self._categories = [], []
         for column in self._used.strings:
-            if column.name in self.target_encoded:
+            if column.name in self.target_encoded and self._preprocess.target_encoding:
                 continue
             values = batch[STRINGS][:, self._places[column.name]]
             if column.type == "text":
-                encoders.append(Words(column, values))
+                words = Words(column, values)
+                encoders.append(InFloat32(words) if self._spec.trees else words)
                 continue
-            known = sorted(commonest(values))
+            known = commonest(values) if self._spec.trees else sorted(commonest(values))
+            if column.name in self.target_encoded:
+                known = known[:QUICK_CODES]  # an effect alone says nothing of how a category interacts
             if self._spec.gaps == "flagged" and any(known):
                 known = [category for category in known if category]
             categorical.append(column)
             self._categories.append(known)
-        return [*encoders, Categories(categorical, self._categories)] if categorical else encoders
+        encode = Codes if self._spec.trees else Categories
+        return [*encoders, encode(categorical, self._categories)] if categorical else encoders
 
     def _positions(self, columns: list[Input]) -> list[int]:
         return [self._places[column.name] for column in columns]

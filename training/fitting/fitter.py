@@ -3,7 +3,7 @@
 import pkgutil
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -145,7 +145,7 @@ class Fitter:
         x = features.fit_transform(
             inputs, Supervision(target, partial(rows.folds, ENCODING_FOLDS, self.seed))
         )
-        check_size(x)
+        check_size(x, gaps=spec.trees)
         return TrainingSet(
             x=x,
             target=rows.target,
@@ -162,6 +162,8 @@ class Fitter:
 
 def make_features(signature: Signature, spec: FeatureSpec, preprocess: Preprocess, seed: int) -> Features:
     """The preprocessing for this kind of input, algorithm and request, not yet fitted."""
+    if spec.trees and preprocess.mixes_columns:
+        spec = replace(spec, trees=False, scale="standard")  # gaps and codes cannot be mixed
     method: Method = spec.scale if preprocess.scale == "auto" else preprocess.scale
     features: Features
     if signature.image:
