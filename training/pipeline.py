@@ -12,6 +12,8 @@ from modelkiln.models.artifact.manifest import Lineage, Manifest, Sampler
 from modelkiln.models.artifact.report_data import ReportData
 from modelkiln.models.common.labels import label_text
 from modelkiln.models.common.types import Array
+from modelkiln.models.evaluation.census import take_census
+from modelkiln.models.evaluation.input_summary import describe_inputs, make_example, profile_of
 from modelkiln.models.jobs.job import Comparison
 from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.monitor import Monitor
@@ -20,9 +22,8 @@ from modelkiln.training.diagnostics.data_warnings import warn_of_split
 from modelkiln.training.diagnostics.fit_warnings import warn_of_fit
 from modelkiln.training.export.compare_live import compare_with_live
 from modelkiln.training.export.evaluation import Evaluation, evaluate, export_and_check, sample_report_data
-from modelkiln.training.export.input_summary import describe_inputs, make_example, profile_of
 from modelkiln.training.export.onnx_and_pickle import Export, portable_pickle
-from modelkiln.training.export.privacy import take_census, warn_of_training_rows
+from modelkiln.training.export.privacy import warn_of_training_rows
 from modelkiln.training.fitting.devices import on_device
 from modelkiln.training.fitting.fitter import Fitter
 from modelkiln.training.model_selection.free_text import select_text_columns
@@ -107,7 +108,7 @@ def _manifest(
             "biases": model.recalibration.biases.tolist(),
         }
     shares = rows.target.class_shares.tolist() if split.task.classes else model.fit.clusters
-    signature = describe_inputs(split.signature, rows.inputs, model.features.target_encoded, monitor)
+    signature = describe_inputs(split.signature, rows.inputs, model.features.target_encoded, monitor.warnings)
     latest = rows.splitter.latest
     return Manifest(
         format_version=2 if spec.plan.targets else 1,

@@ -9,7 +9,9 @@ from pydantic import BaseModel, Field
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES
 from modelkiln.models.artifact.signature import STRINGS
 from modelkiln.models.common.errors import Notice
-from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.common.types import Array, Batch, count_rows
+
+MIN_ROWS, MAX_ROWS, MAX_VALUES = 20, 2000, 1_000_000
 
 
 class Notes(BaseModel):
@@ -38,6 +40,13 @@ class ReportData(BaseModel, arbitrary_types_allowed=True):
         file = io.BytesIO()
         np.savez(file, allow_pickle=False, **arrays)
         return file.getvalue()
+
+
+def draw_report_rows(inputs: Batch) -> Array:
+    """The positions of the rows that are kept for the report."""
+    rows, width = count_rows(inputs), sum(part[0].size for part in inputs.values())
+    count = min(rows, MAX_ROWS, max(MIN_ROWS, MAX_VALUES // width))
+    return np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
 
 
 def load_report_data(path: Path) -> ReportData:

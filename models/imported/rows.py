@@ -130,6 +130,17 @@ class ImportedRows:
                         cells[cells == category.strip()] = category
         return batch
 
+    def columns(self, batch: Batch) -> Batch:
+        """The graph's inputs side by side as `numbers` and `strings`: the inverse of `table`."""
+        parts: dict[str, list[Array]] = {}
+        for tensor in self._inputs:
+            values = batch[tensor.name]
+            part = STRINGS if tensor.dtype == "object" else NUMBERS
+            parts.setdefault(part, []).append(values.reshape(len(values), -1))
+        return {
+            name: np.hstack(each, dtype=object if name == STRINGS else float) for name, each in parts.items()
+        }
+
     def check(self, batch: Batch, *, quote_ranges: bool = True) -> list[Notice]:
         """The warnings for a batch. Nothing is known of the training data but the categories."""
         warnings = []

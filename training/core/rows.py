@@ -1,7 +1,6 @@
 """A job's rows, and their split into training rows and test rows."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 from modelkiln.models.artifact.runtime import join_batches
 from modelkiln.models.artifact.signature import STRINGS, Signature
 from modelkiln.models.common.types import Array, Batch, row_chunks, take_rows
+from modelkiln.models.evaluation.comparison import fingerprints
 from modelkiln.models.jobs.task import Target, Task
 from modelkiln.training.core.splits import Parts, Splitter, hold_out
 
@@ -86,17 +86,6 @@ def _compact(values: Array, rows: Array) -> Array:
     for chunk in row_chunks(len(rows), values[0].size):
         kept[chunk] = values[rows[chunk]]
     return kept
-
-
-def fingerprints(parts: Iterable[Array]) -> Array:
-    """A 64-bit hash of each row of these arrays side by side. Versions store them, so it must not change."""
-    hashes, rng = [], np.random.default_rng(0)
-    for values in parts:
-        values = values.reshape(len(values), -1)
-        factors = rng.integers(2**63, size=values.shape[1], dtype=np.uint64) * 2 + 1
-        cells = (pd.util.hash_array(values[rows].ravel()) for rows in row_chunks(*values.shape))
-        hashes.append(np.concatenate([chunk.reshape(-1, len(factors)) @ factors for chunk in cells]))
-    return np.asarray(np.sum(hashes, axis=0))
 
 
 @dataclass

@@ -8,7 +8,7 @@ import numpy as np
 from modelkiln.models.artifact.conformal import Calibration
 from modelkiln.models.artifact.manifest import LABEL, NOISE, PROBABILITIES, Metrics, Scores
 from modelkiln.models.artifact.reconstruction import reconstruction_rmse
-from modelkiln.models.artifact.report_data import Notes, ReportData
+from modelkiln.models.artifact.report_data import Notes, ReportData, draw_report_rows
 from modelkiln.models.artifact.runtime import Runtime
 from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.common.errors import Notice
@@ -19,7 +19,6 @@ from modelkiln.training.export.onnx_and_pickle import Export, export_checked
 from modelkiln.training.fitting.fitter import Model
 
 MAX_PARITY_ROWS, PARITY_SAMPLES = 2000, 200
-MIN_REPORT_ROWS, MAX_REPORT_ROWS, MAX_REPORT_VALUES = 20, 2000, 1_000_000
 
 
 @dataclass
@@ -87,9 +86,7 @@ def sample_report_data(
 ) -> ReportData:
     """The rows that the report is later drawn from, so that publishing waits for no plot."""
     rows = evaluation.rows
-    width = sum(part[0].size for part in rows.inputs.values())
-    count = min(len(rows), MAX_REPORT_ROWS, max(MIN_REPORT_ROWS, MAX_REPORT_VALUES // width))
-    drawn = np.sort(np.random.default_rng(0).choice(len(rows), count, replace=False))
+    drawn = draw_report_rows(rows.inputs)
     # A refitted model has seen these rows, so the earlier fit's predictions are kept with them.
     keeps_outputs = evaluation.refit and rows.target.task.supervised
     return ReportData(

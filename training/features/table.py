@@ -3,15 +3,15 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.compose import ColumnTransformer
 
 from modelkiln.models.artifact.signature import NUMBERS, STRING_TYPES, STRINGS, Input, Signature
 from modelkiln.models.catalog.base import FeatureSpec
 from modelkiln.models.common.types import Array, Batch, count_rows, row_chunks, take_rows
 from modelkiln.models.common.weights import Weights
+from modelkiln.models.evaluation.input_summary import commonest
 from modelkiln.models.jobs.recipe import Preprocess
-from modelkiln.models.jobs.sizing import MANY_CATEGORIES, category_limit, gaps_matter
+from modelkiln.models.jobs.sizing import MANY_CATEGORIES, gaps_matter
 from modelkiln.training.features.base import Features, Supervision
 from modelkiln.training.features.encoders import Categories, Cycles, Encoder, Gaps, Numbers
 from modelkiln.training.features.for_trees import QUICK_CODES, Calendar, Codes, InFloat32, NumbersWithGaps
@@ -20,13 +20,6 @@ from modelkiln.training.features.scaling import ColumnStats, Method, Scaling
 from modelkiln.training.features.target_encoding import Effects, Factor, encode_by_target
 from modelkiln.training.features.tfidf import Words
 from modelkiln.training.graph import Graph, Tensors, Value
-
-
-def commonest(values: Array) -> list[str]:
-    """The categories that get a feature, the most frequent first."""
-    codes, distinct = pd.factorize(values, sort=True)
-    order = np.argsort(-np.bincount(codes), kind="stable")
-    return list(distinct[order[: category_limit(len(values))]])
 
 
 def in_use(signature: Signature) -> Signature:

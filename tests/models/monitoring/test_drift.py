@@ -4,10 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, ImageInput, Input, Signature
+from modelkiln.models.evaluation.input_summary import describe_inputs, profile_of
 from modelkiln.models.monitoring.drift_test import detect_drift
 from modelkiln.models.monitoring.drift_window import SLICE_ROWS, WINDOW_ROWS, RecentRows, Slice, latest
-from modelkiln.training.core.monitor import Monitor
-from modelkiln.training.export.input_summary import describe_inputs, profile_of
 
 
 def watch(trained, *traffic, text=False, numbers="number"):
@@ -20,7 +19,7 @@ def watch(trained, *traffic, text=False, numbers="number"):
             for part, values in trained.items()
             for i in range(values.shape[1])
         ]
-        signature = describe_inputs(Signature(inputs=inputs), trained, {}, Monitor())
+        signature = describe_inputs(Signature(inputs=inputs), trained, {}, [])
     recent, window = RecentRows(signature, profile := profile_of(signature, trained)), []
     for batch in traffic:
         recent.add(batch)

@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 
 from modelkiln.models.artifact.manifest import Manifest
 from modelkiln.models.artifact.signature import ImageInput, Signature
+from modelkiln.models.evaluation.comparison import fingerprints, unseen
 from modelkiln.models.jobs.promotion import what_would_break
-from modelkiln.training.core.rows import fingerprints
-from modelkiln.training.export.compare_live import unseen
 from support.service import ok, table
 
 X = np.random.default_rng(0).normal(size=(200, 2))

@@ -6,23 +6,29 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from modelkiln.models.artifact.drift_profile import MAX_MARKS, ColumnProfile, Profile, lengths, to_measures
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, Input, Signature
-from modelkiln.models.common.errors import quote
+from modelkiln.models.common.errors import Notice, quote
 from modelkiln.models.common.types import Array, Batch, count_rows, take_rows
 from modelkiln.models.jobs.sizing import category_limit
 from modelkiln.models.monitoring.input_warnings import contrast
-from modelkiln.training.core.monitor import Monitor
-from modelkiln.training.features.table import commonest
 
 SAMPLE_ROWS = 5000
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 DECILES = np.arange(1, 10) / 10
 
 
+def commonest(values: Array) -> list[str]:
+    """The categories that get a feature, the most frequent first."""
+    codes, distinct = pd.factorize(values, sort=True)
+    order = np.argsort(-np.bincount(codes), kind="stable")
+    return list(distinct[order[: category_limit(len(values))]])
+
+
 def describe_inputs(
-    signature: Signature, inputs: Batch, target_encoded: dict[str, list[str]], monitor: Monitor
+    signature: Signature, inputs: Batch, target_encoded: dict[str, list[str]], warnings: list[Notice]
 ) -> Signature:
     """The signature with what the training rows show: ranges and categories, or the images' contrast."""
     if signature.image:
@@ -38,7 +44,7 @@ def describe_inputs(
             known = column.type != "boolean" and not column.unused and not math.isnan(low)
             learned[column.name] = {"range": _rounded_outwards(low, high) if known else None}
     for i, column in enumerate(signature.strings):
-        if column.type == "text" or column.unused:
+        if column.type == "text" or column.unused or column.categories:  # an imported model has its own
             continue
         values = inputs[STRINGS][:, i]
         categories = commonest(values)
@@ -47,9 +53,9 @@ def describe_inputs(
             message = (
                 f"{quote(column.name)} has many categories; the commonest {len(categories)} are told apart."
             )
-            monitor.warn("many_categories", message, column.name)
+            warnings.append(Notice(code="many_categories", message=message, column=column.name))
     columns = [column.model_copy(update=learned.get(column.name)) for column in signature.inputs]
-    return Signature(inputs=columns, reading=signature.reading)
+    return Signature(inputs=columns, unnamed=signature.unnamed, reading=signature.reading)
 
 
 def _sample(values: Array) -> Array:

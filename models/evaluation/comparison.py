@@ -1,0 +1,92 @@
+"""Compares a new version with the live one, on rows that neither learned from."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from modelkiln.models.artifact.manifest import Manifest, Scores
+from modelkiln.models.common.types import Array, Batch, row_chunks, take_rows
+from modelkiln.models.jobs.job import Comparison
+from modelkiln.models.jobs.task import Target
+from modelkiln.models.monitoring.metrics import Metric
+from modelkiln.models.monitoring.significance import CONFIDENCE, ROUNDING, jackknife, tie_tolerance
+
+
+class Contender(NamedTuple):
+    """A version, and its outputs for the rows on which it is compared."""
+
+    manifest: Manifest
+    outputs: Batch
+
+    def take(self, rows: slice | Array) -> "Contender":
+        return Contender(self.manifest, take_rows(self.outputs, rows))
+
+    def scores(self, target: Target, rows: slice | Array = slice(None)) -> Scores:
+        return target.take(rows).evaluate(take_rows(self.outputs, rows), self.manifest.class_costs)
+
+
+def compare_answers(
+    metric: Metric,
+    target: Target,
+    new: Contender,
+    live: Contender,
+    live_version: int,
+    units: Array | None = None,
+) -> Comparison:
+    """Compare two versions on the same rows, of which there may be none. `units` are as for `jackknife`."""
+    if not len(target):
+        no_scores: Scores = {"rows": 0, metric.name: None}
+        return compare_scores(metric, no_scores, no_scores, math.inf, live_version, live.manifest)
+
+    def lead_of_live(some: Array) -> float:
+        return metric.signed(live.scores(target, some)) - metric.signed(new.scores(target, some))
+
+    margin = jackknife(lead_of_live, len(target), units).margin(CONFIDENCE)
+    return compare_scores(
+        metric, new.scores(target), live.scores(target), margin, live_version, live.manifest
+    )
+
+
+def compare_scores(
+    metric: Metric, new: Scores, old: Scores, margin: float, live_version: int, live: Manifest
+) -> Comparison:
+    """Compare two versions' metrics, whose difference has that margin of error."""
+    gain = metric.signed(new) - metric.signed(old)  # not a number where neither is defined
+    return Comparison(
+        metric=metric.name,
+        new=new[metric.name],
+        live=old[metric.name],
+        better=gain > ROUNDING * abs(new[metric.name] or 0),
+        worse=-gain > max(margin, tie_tolerance(metric, old, live.metrics.baseline)),
+        live_version=live_version,
+        rows=new["rows"],
+        rows_left_out=None,
+    )
+
+
+def fingerprints(parts: Iterable[Array]) -> Array:
+    """A 64-bit hash of each row of these arrays side by side. Versions store them, so it must not change."""
+    hashes, rng = [], np.random.default_rng(0)
+    for values in parts:
+        values = values.reshape(len(values), -1)
+        factors = rng.integers(2**63, size=values.shape[1], dtype=np.uint64) * 2 + 1
+        cells = (pd.util.hash_array(values[rows].ravel()) for rows in row_chunks(*values.shape))
+        hashes.append(np.concatenate([chunk.reshape(-1, len(factors)) @ factors for chunk in cells]))
+    return np.asarray(np.sum(hashes, axis=0))
+
+
+def unseen(test: Array, train: Array, seen: Array) -> Array:
+    """Which test rows the live model was not trained on, by the three sets' fingerprints.
+
+    Rows with few possible values repeat by chance, so copies are counted: where today's data has a row ten
+    times and the live model saw it eight times, two copies are new to it.
+    """
+    rows = pd.Series(test)
+
+    def copies(among: Array) -> Array:
+        return np.asarray(pd.Series(among).value_counts().reindex(test, fill_value=0))
+
+    return np.asarray(rows.groupby(rows).cumcount() < copies(test) + copies(train) - copies(seen))
