@@ -49,6 +49,7 @@ NOTES = {
     # Of a call
     "ignored_params",
     "unseen_category",
+    "unweighted",
     "values_withheld",
 }
 """The warnings that only say what was done. Any other is serious."""

@@ -52,6 +52,8 @@ class Limits(BaseModel, use_attribute_docstrings=True):
     """The samples of one call to `/sample`."""
     max_answer_values: PositiveInt = 64_000_000
     """The numbers and labels in one answer."""
+    max_explain_seconds: PositiveFloat = 60
+    """The work that one call's `explain` may ask for, as estimated for one core."""
 
 
 class Settings(Limits, BaseSettings):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from modelkiln.models.artifact.read_options import ReadOptions
-from modelkiln.models.artifact.signature import Signature
+from modelkiln.models.artifact.signature import Input, Signature
 from modelkiln.models.common.errors import Invalid, KilnError, Notice, quote
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Batch
@@ -20,9 +20,16 @@ from modelkiln.models.data.inputs.tables import conform, conform_column, file_to
 from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.source import Source
 from modelkiln.models.data.raw.table import LABEL, RawColumn, RawData, ReadContext, cap_warnings, no_rows
-from modelkiln.models.dataset.table import Dataset
+from modelkiln.models.dataset.table import Column, Dataset
 
-__all__ = ["conform", "conform_column", "dataset_from_records", "read_dataset", "read_inputs"]
+__all__ = [
+    "conform",
+    "conform_column",
+    "dataset_from_records",
+    "read_dataset",
+    "read_inputs",
+    "read_labelled",
+]
 
 
 def read_dataset(path: Path, *, labels: Path | None, options: ReadOptions, limits: Limits) -> Dataset:
@@ -83,6 +90,29 @@ def read_inputs(
     if len(batches) == 1:
         return batches[0], kept
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}, kept
+
+
+def read_labelled(
+    path: Path, signature: Signature, truth: list[Input], *, options: ReadOptions, limits: Limits
+) -> Dataset:
+    """A model's inputs as `read_inputs` reads them, together with those of the `truth` columns that exist."""
+    if signature.kind.is_image:
+        return read_dataset(path, labels=None, options=options, limits=limits)
+    context = ReadContext(options, limits, signature, [column.name for column in truth])
+    data = read_file(path, context)
+    raws = {column.name: column for column in data.columns}
+    columns = []
+    for part in signature, Signature(inputs=[c for c in truth if c.name in raws], reading=signature.reading):
+        values = part.table.to_columns(file_to_batch(data, part, context), lambda _, cells: cells)
+        columns += [
+            Column(column.name, column.type, np.asarray(values[column.name])) for column in part.inputs
+        ]
+    # A row of totals is often named in a column that the model leaves out.
+    others = [raw for name, raw in raws.items() if raw.cells and name not in (*context.inputs, *context.keep)]
+    columns[:0] = [
+        Column(raw.name, "category", np.array(raw.texts, object)[raw.values]) for raw in others[:1]
+    ]
+    return Dataset(columns, reading=signature.reading, warnings=cap_warnings(data.warnings))
 
 
 def _to_dataset(data: RawData, context: ReadContext) -> Dataset:

@@ -112,7 +112,7 @@ def _roundest(low: float, high: float) -> float:
     """The number with the fewest digits in a range: a value that many rows share is usually such a one."""
     if not 1e-300 < high - low < 1e300:
         return high
-    digits = -math.ceil(math.log10(high - low))
+    digits = -1 - math.floor(math.log10(high - low))
     while (value := round(math.floor(high * 10.0**digits) / 10.0**digits, digits)) < low:
         digits += 1
     return value

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, Manifest
-from modelkiln.models.common.errors import TooLarge
+from modelkiln.models.common.errors import Invalid, TooLarge
 from modelkiln.models.common.labels import Costs, choose_classes
 from modelkiln.models.common.types import Array, Batch, Label, count_rows, take_rows
 from modelkiln.models.explanation.background import make_background
@@ -30,6 +30,10 @@ class Reason(NamedTuple):
     value: Any
     effect: float
 
+    @property
+    def title(self) -> str:
+        return f"{self.column}: {self.word}" if self.word else self.column
+
 
 class Explanation(NamedTuple):
     of: Label | None
@@ -38,12 +42,32 @@ class Explanation(NamedTuple):
     reasons: list[Reason]
     other: float
 
+    def fields(self) -> dict[str, Any]:
+        """As a JSON object."""
+        reasons = [
+            {"column": each.column, "value": each.value, "effect": each.effect} for each in self.reasons
+        ]
+        return self._asdict() | {"reasons": reasons}
+
+
+def check_explainable(manifest: Manifest) -> None:
+    """Raise `Invalid` unless a version's answers can be explained."""
+    if not manifest.signature.inputs:
+        cause = "is for models of tables, and this one takes images or tensors. Leave it out"
+    elif manifest.imported and not manifest.imported.independent:
+        cause = "needs a model whose answer for a row depends on that row alone. Leave it out"
+    elif not (manifest.profile or manifest.lineage):
+        cause = "needs to know what usual rows are like. Import the model again with a `reference` dataset"
+    else:
+        return
+    raise Invalid(f"`explain` {cause}.", code="unsupported_operation")
+
 
 class Explainer:
     """Explains the answers of one version. A row's explanation depends on that row and the version alone."""
 
     def __init__(self, manifest: Manifest, run: Callable[[Batch], Batch], graph_nanoseconds: float) -> None:
-        """`run` gives the graph's `probabilities` or else its `prediction`, for rows in the signature's layout."""
+        """`run` gives the `probabilities`, or else the `prediction`, of rows in the signature's layout."""
         self._manifest, self._signature, self._run = manifest, manifest.signature, run
         numbers, strings = len(self._signature.numbers), len(self._signature.strings)
         self._row_nanoseconds = graph_nanoseconds + PER_NUMBER * numbers + PER_STRING * strings

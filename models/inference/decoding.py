@@ -22,6 +22,7 @@ from modelkiln.models.common.errors import (
     listing,
     quote,
 )
+from modelkiln.models.common.labels import Costs, check_class_names, label_text
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Array, Batch, Label, count_rows
 from modelkiln.models.data.inputs.json import RowDecoder
@@ -33,7 +34,12 @@ from modelkiln.models.inference.options import PredictOptions, ProjectOptions, R
 from modelkiln.models.live.answers import require_recordable
 from modelkiln.models.monitoring.input_warnings import InputChecker
 
-OUTPUT_OPTIONS = {*PredictOptions.model_fields, *ProjectOptions.model_fields} - {"model", "keep", "id"}
+OUTPUT_OPTIONS = {*PredictOptions.model_fields, *ProjectOptions.model_fields} - {
+    "model",
+    "keep",
+    "id",
+    "costs",
+}
 """The fields of a request that ask for an optional output."""
 
 
@@ -46,6 +52,12 @@ class DecodedRequest:
     """The optional outputs that it asks for, by the names of their fields, such as `scores`."""
     allowed_miss: float | Array | None = None
     """For the `coverage` that was asked for."""
+    costs: Costs = None
+    """Those of this call, if it gave any."""
+    reasons: int = 0
+    """How many each answer is to have, with `explain`."""
+    booleans: dict[str, list[Any]] | None = None
+    """With `explain`, the cells of the boolean columns as they were written, such as `Yes`."""
     row_shape: tuple[int, ...] | None = None
     """The shape of the caller's rows, if they were lists."""
     kept: dict[str, list[Any]] | None = None
@@ -82,6 +94,7 @@ class Reader:
         self.manifest, self.limits, self._signature = manifest, limits, manifest.signature
         self.names = self._signature.table.column_names
         self.all_numbers = all(column.type == "number" for column in self._signature.inputs)
+        self._booleans = [c.name for c in self._signature.inputs if c.type == "boolean" and not c.unused]
         self._decoder, self.checker = self._decoder_and_checker()
 
     def _decoder_and_checker(self) -> tuple[RowDecoder | ImportedRows, InputChecker | ImportedRows]:
@@ -122,7 +135,21 @@ class Reader:
             request.kept = {name: self._column("keep", name, rows, batch) for name in names}
         if id_column := fields.__dict__.get("id"):
             request.ids = self._ids(id_column, self._column("id", id_column, rows, batch))
+        if request.reasons and not isinstance(rows, np.ndarray):
+            named = [
+                row if isinstance(row, dict) else dict(zip(self.names, _cells(row), strict=False))
+                for row in rows
+            ]
+            request.booleans = {name: [row.get(name) for row in named] for name in self._booleans}
         return request
+
+    def from_table(self, table: Batch) -> Batch:
+        """The graph's inputs, from rows that are laid out as the signature says."""
+        return table
+
+    def to_table(self, batch: Batch) -> Batch:
+        """The reverse of `from_table`."""
+        return batch
 
     def tensors(self, fields: RequestOptions, tensors: Batch) -> DecodedRequest:
         """Decode a request that sends each of `tensor_names`."""
@@ -133,7 +160,20 @@ class Reader:
         request = DecodedRequest(batch, frozenset(filter(values.get, OUTPUT_OPTIONS)))
         if "coverage" in request.options:
             request.allowed_miss = self._calibration().limit(values["coverage"])
+        if values.get("costs") is not None:
+            request.costs = self.costs(values["costs"])
+        if "explain" in request.options:
+            request.reasons = values["explain"]
         return request
+
+    def costs(self, named: dict[str, float] | None) -> Costs:
+        """A call's `costs` in the order of the classes or, if it gave none, the version's own."""
+        if named is None:
+            return self.manifest.class_costs
+        if self.manifest.task != "classification" or not self.manifest.classes:
+            raise Invalid("`costs` is for classifiers. Leave it out.", code="unsupported_operation")
+        check_class_names(named, self.manifest.classes, "costs")
+        return [named.get(label_text(label), 1) for label in self.manifest.classes]
 
     def _calibration(self) -> Calibration:
         if calibration := self.manifest.calibration:
@@ -154,7 +194,8 @@ class Reader:
 
         keep, warnings = self._names_to_keep(fields.keep or []), list[Notice]()
         id_column = fields.__dict__.get("id")
-        wanted = list(dict.fromkeys([*keep, id_column])) if id_column else keep
+        booleans = self._booleans if fields.__dict__.get("explain") and not self._signature.unnamed else []
+        wanted = list(dict.fromkeys([*keep, *([id_column] if id_column else []), *booleans]))
         batch, kept = read_inputs(
             sources,
             self._signature,
@@ -165,6 +206,7 @@ class Reader:
         )
         request = self._request(fields, batch)
         request.kept, request.warnings = {name: kept[name] for name in keep} or None, warnings
+        request.booleans = {name: kept[name] for name in booleans}
         if id_column:
             request.ids = self._ids(id_column, kept[id_column])
         return request
@@ -249,6 +291,12 @@ class ImportedReader(Reader):
 
     def as_rows(self, values: list[Any] | Array) -> list[Any] | Array:
         return values
+
+    def from_table(self, table: Batch) -> Batch:
+        return self._rows.table(table)
+
+    def to_table(self, batch: Batch) -> Batch:
+        return self._rows.columns(batch)
 
     def tensors(self, fields: RequestOptions, tensors: Batch) -> DecodedRequest:
         return self._request(fields, self._rows.tensors(tensors))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelkiln.models.artifact.manifest import Manifest, Scores
+from modelkiln.models.artifact.manifest import Manifest
 from modelkiln.models.common.errors import Invalid, Notice, listing, quote
 from modelkiln.models.common.types import Array, Batch, take_rows
 from modelkiln.models.data.inputs.labels import class_indexes
@@ -25,7 +25,7 @@ class LabelledRows(NamedTuple):
 def labelled_dataset(
     dataset: Dataset, manifest: Manifest, source: str, weight: str | None = None
 ) -> LabelledRows:
-    """The rows that have a true value, without those that sum up others. `source` names the data in errors."""
+    """The rows that have a true value and are no totals. `source` names the data in errors."""
     assert manifest.task is not None
     task, names = make_task(manifest.task, manifest.classes, manifest.targets), manifest.target_names
     present = [column.name for column in dataset.columns]
@@ -53,11 +53,6 @@ def labelled_dataset(
         usable &= weights > 0
     kept = slice(None) if usable.all() else usable
     return LabelledRows(take_rows(inputs, kept), Target(task, y, weights).take(kept), warnings)
-
-
-def baseline_of(manifest: Manifest, target: Target) -> Scores | None:
-    """The metrics of one answer for all rows."""
-    return target.task.baseline(target, target)
 
 
 def _blanked(column: Column, rows: Array) -> Column:

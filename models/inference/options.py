@@ -1,13 +1,15 @@
 """What a request may ask of a model, besides sending its rows."""
 
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from modelkiln.models.catalog.base import Positive
 from modelkiln.models.common.types import Label, Strict
 
 Route = Literal["predict", "project", "sample"]
 ROUTES: tuple[Route, ...] = get_args(Route)
+ClassCosts = dict[str, Positive]
 
 
 class RequestOptions(Strict):
@@ -27,6 +29,17 @@ class PredictOptions(RowsOptions):
     """Adds intervals, or sets of classes, that hold the truth for this share of rows, such as 0.9."""
     id: str | None = Field(None, min_length=1)
     """The column that identifies each row. The answers are then recorded, so that outcomes can judge them."""
+    costs: ClassCosts | None = None
+    """What it costs to miss each class, 1 if left out, in place of the version's own `costs`."""
+    explain: int | None = Field(None, ge=1, le=100_000)
+    """Adds this many reasons for each answer: the columns or words with the largest effects."""
+
+    @field_validator("explain", mode="before")
+    @classmethod
+    def _refuse_booleans(cls, count: Any) -> Any:
+        if isinstance(count, bool):
+            raise ValueError("give the number of reasons, such as 3")
+        return count
 
 
 class ProjectOptions(RowsOptions):

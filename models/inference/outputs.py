@@ -28,10 +28,14 @@ from modelkiln.models.artifact.reconstruction import reconstruction_rmse
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, Input, Signature
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import Array, Batch, Operation
+from modelkiln.models.data.values.cells import TRUTH
+from modelkiln.models.explanation.explainer import Explanation, check_explainable
+from modelkiln.models.explanation.players import most_players
 from modelkiln.models.inference.decoding import DecodedRequest, spell
 from modelkiln.models.inference.options import Route
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+OTHER_TRUTHS = TRUTH.keys() - {"true", "false"}
 
 Fields = dict[str, Any]
 Columns = list[tuple[str, list[Any]]]
@@ -47,6 +51,8 @@ class Result(NamedTuple):
     request: DecodedRequest
     outputs: list["Output"]
     tensors: Batch
+    explanations: list[list[Explanation]] | None = None
+    """With `explain`: for each row, one for each target."""
 
     def fields(self) -> Fields:
         """The answer as a JSON object. Arrays are left as they are, for orjson to write."""
@@ -177,7 +183,9 @@ class Coverage(Output):
         assert limit is not None
         if manifest.task == "regression":
             return conformal.intervals(result.tensors[PREDICTION], limit)
-        return conformal.members(result.tensors[PROBABILITIES], limit, manifest.class_costs)
+        return conformal.members(
+            result.tensors[PROBABILITIES], limit, result.request.costs or manifest.class_costs
+        )
 
     def fields(self, result: Result) -> Fields:
         if result.manifest.task == "regression":
@@ -195,6 +203,43 @@ class Coverage(Output):
 
     def has_cells(self, manifest: Manifest) -> bool:
         return manifest.task == "classification"
+
+
+class Explanations(Output):
+    """The reasons for each prediction."""
+
+    route, tensor, option = "predict", PREDICTION, "explain"
+
+    def check(self, manifest: Manifest, graph_outputs: Collection[str]) -> None:
+        check_explainable(manifest)
+
+    def array(self, result: Result) -> Array:
+        raise Invalid("An npy answer has no place for `explain`. Ask for text/csv or application/json.")
+
+    def fields(self, result: Result) -> Fields:
+        assert result.explanations is not None
+        rows = [[explanation.fields() for explanation in row] for row in result.explanations]
+        return {"explanations": [row if len(row) > 1 else row[0] for row in rows]}
+
+    def columns(self, result: Result) -> Columns:
+        """The same titles for any rows, so a text of few words leaves some cells blank."""
+        assert result.explanations is not None
+        count = min(result.request.reasons, most_players(result.manifest.signature))
+        by_target, columns = list(zip(*result.explanations, strict=True)), Columns()
+        for position, rows in enumerate(by_target, 1):
+            suffix = f"_{rows[0].of or position}" if len(by_target) > 1 else ""
+            for i in range(count):
+                reasons = [row.reasons[i] if i < len(row.reasons) else None for row in rows]
+                columns.append((f"reason_{i + 1}{suffix}", [each and each.title for each in reasons]))
+                columns.append((f"effect_{i + 1}{suffix}", [each and each.effect for each in reasons]))
+            columns.append((f"other{suffix}", [row.other for row in rows]))
+            columns.append((f"base{suffix}", [row.base for row in rows]))
+            if result.manifest.classes:
+                columns.append(("explained", [row.of for row in rows]))
+        return columns
+
+    def has_cells(self, manifest: Manifest) -> bool:
+        return True
 
 
 class FurtherOutputs(Output):
@@ -292,6 +337,7 @@ OUTPUTS = [
     Probabilities(),
     RawScores(),
     Coverage(),
+    Explanations(),
     FurtherOutputs(),
     Projection(),
     Reconstruction(),
@@ -305,6 +351,15 @@ def options_for(route: Route, graph_outputs: Collection[str]) -> frozenset[str]:
     outputs = [output for output in OUTPUTS if output.route == route and output.is_in(graph_outputs)]
     anyway = {output.tensor for output in outputs if not output.option}
     return frozenset(output.option for output in outputs if output.option and output.tensor not in anyway)
+
+
+def cells_as_sent(signature: Signature, table: Batch, booleans: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """A request's columns as they were read, but with its own words for true and false, such as `Yes`."""
+    columns = signature.table.to_columns(table, partial(_cells, signature))
+    for name, written in booleans.items():
+        pairs = zip(written, columns[name], strict=True)
+        columns[name] = [cell if str(cell).lower() in OTHER_TRUTHS else read for cell, read in pairs]
+    return columns
 
 
 def _cells(signature: Signature, column: Input, values: Array) -> list[Any]:

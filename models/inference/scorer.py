@@ -4,22 +4,28 @@ import contextlib
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import combinations
 from operator import attrgetter
 from typing import NamedTuple
 
+import numpy as np
+
 from modelkiln.models.artifact.gpu import GpuSession
-from modelkiln.models.artifact.manifest import LABEL, NOISE
+from modelkiln.models.artifact.manifest import LABEL, NOISE, PREDICTION, PROBABILITIES
 from modelkiln.models.artifact.runtime import CPU, CUDA, Runtime, choose_provider, join_batches
 from modelkiln.models.catalog import CATALOG
 from modelkiln.models.common.errors import Invalid, TooLarge, quote
+from modelkiln.models.common.labels import choose_classes, label_array
 from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Settings
-from modelkiln.models.common.types import Batch, count_rows, take_rows
+from modelkiln.models.common.types import Array, Batch, count_rows, take_rows
+from modelkiln.models.explanation.explainer import Explainer, Explanation
+from modelkiln.models.explanation.graph_cost import nanoseconds_per_row
 from modelkiln.models.imported.runtime import ImportedRuntime
 from modelkiln.models.inference.decoding import DecodedRequest, make_reader
 from modelkiln.models.inference.options import ROUTES, Route
-from modelkiln.models.inference.outputs import OUTPUTS, Output, Result
+from modelkiln.models.inference.outputs import OUTPUTS, Output, Result, cells_as_sent
 from modelkiln.models.monitoring.drift_window import RecentRows
 from modelkiln.models.store.records.registry import Version
 
@@ -73,7 +79,7 @@ class Scorer:
     imported = False
 
     def __init__(self, version: Version, onnx: bytes, settings: Settings, all_cores: bool) -> None:
-        self.version, self._settings = version, settings
+        self.version, self._onnx, self._settings = version, onnx, settings
         self.manifest = manifest = version.manifest
         self.reader = make_reader(manifest, settings)
         self.recent = RecentRows(manifest.signature, manifest.profile) if manifest.profile else None
@@ -193,8 +199,37 @@ class Scorer:
         return shares
 
     def result(self, output_set: OutputSet, request: DecodedRequest, tensors: Batch) -> Result:
+        """Apply the call's `costs` to the graph's outputs, and add the reasons that it asks for."""
+        if request.costs:
+            tensors = tensors | {PREDICTION: self._labels(tensors, request.costs)}
         model, number = self.version.model, self.version.number
-        return Result(output_set.route, model, number, self.manifest, request, output_set.outputs, tensors)
+        explanations = self._explain(request, tensors) if "explain" in request.options else None
+        return Result(
+            output_set.route, model, number, self.manifest, request, output_set.outputs, tensors, explanations
+        )
+
+    def _labels(self, tensors: Batch, costs: Sequence[float]) -> Array:
+        if PROBABILITIES not in tensors or not self.manifest.classes:
+            raise Invalid(
+                "`costs` needs probabilities, and the model gives none.", code="unsupported_operation"
+            )
+        return np.asarray(label_array(self.manifest.classes)[choose_classes(tensors[PROBABILITIES], costs)])
+
+    def run_table(self, table: Batch, tensors: list[str]) -> Batch:
+        """Run rows that are laid out as the signature says. They count for no drift."""
+        return self._runtime.run(self.reader.from_table(table), tensors)
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        tensor = PROBABILITIES if PROBABILITIES in self.trial_outputs else PREDICTION
+        run = partial(self.run_table, tensors=[tensor])
+        return Explainer(self.manifest, run, nanoseconds_per_row(self._onnx))
+
+    def _explain(self, request: DecodedRequest, tensors: Batch) -> list[list[Explanation]]:
+        table = self.reader.to_table(request.batch)
+        cells = cells_as_sent(self.manifest.signature, table, request.booleans or {})
+        costs = request.costs or self.manifest.class_costs
+        return self.explainer.explain(table, cells, tensors, request.reasons, costs)
 
 
 class ImportedScorer(Scorer):

@@ -36,7 +36,7 @@ ROUTES: dict[Needed, dict[str, list[str]]] = {
             *("/datasets", "/datasets/{dataset}", "/jobs", "/jobs/{job}", "/jobs/{job}/events"),
             *(f"{VERSION}/artifact", f"{VERSION}/report"),
         ],
-        "POST": ["/datasets", "/train", "/jobs/{job}/cancel"],
+        "POST": ["/datasets", "/train", "/evaluate", "/jobs/{job}/cancel"],
     },
     "admin": {
         "GET": ["/audit"],

@@ -71,6 +71,21 @@ class RowsAnswer(Answer):
     kept: dict[str, list[Any]] | None = Field(None, description="The columns named by `keep`.")
 
 
+class Reason(BaseModel):
+    column: str
+    value: Cell = Field(description="The row's value or, in a text, the word.")
+    effect: float | None
+
+
+class Explanation(BaseModel):
+    """`base`, the effects and `other` add up to the probability or the prediction."""
+
+    of: Label | None = Field(description="The class that is explained, or the target.")
+    base: float | None = Field(description="The mean answer for made-up rows like the training data.")
+    reasons: list[Reason] = Field(description="The largest effects first.")
+    other: float | None = Field(description="The sum of the remaining effects.")
+
+
 class PredictAnswer(RowsAnswer):
     model_config = example(
         {
@@ -91,6 +106,9 @@ class PredictAnswer(RowsAnswer):
         None, description="`[low, high]`, with `coverage`; with several `targets`, one for each."
     )
     sets: list[list[Label]] | None = Field(None, description="With `coverage`; the likeliest class first.")
+    explanations: list[Explanation | list[Explanation]] | None = Field(
+        None, description="With `explain`. For several targets, each row has a list."
+    )
     outputs: dict[str, list[Any]] | None = Field(None, description="A foreign graph's further outputs.")
 
 

@@ -27,6 +27,7 @@ from modelkiln.service.http.tracing import Trace
 from modelkiln.service.routes import (
     console,
     datasets,
+    evaluation,
     inference,
     jobs,
     lifecycle,
@@ -122,7 +123,7 @@ def create_api(settings: Settings, sockets: Path | None) -> FastAPI:
     known_query = [Depends(_refuse_unknown_query)]
     api.include_router(training.router, dependencies=known_query)
     api.include_router(inference.router)
-    for module in jobs, datasets, models, lifecycle:
+    for module in evaluation, jobs, datasets, models, lifecycle:
         api.include_router(module.router, dependencies=known_query)
     for router in protocols.v2_router, protocols.mlflow_router, operations.router, console.router:
         api.include_router(router)
@@ -130,6 +131,7 @@ def create_api(settings: Settings, sockets: Path | None) -> FastAPI:
         api.add_exception_handler(kind, _answer_error)
     bodies = (
         training.BODIES
+        | evaluation.BODIES
         | datasets.BODIES
         | lifecycle.BODIES
         | protocols.BODIES
