@@ -135,7 +135,7 @@ def _manifest(
             libraries=library_versions(),
         ),
         calibration=evaluation.calibration,
-        profile=None if model.fit.noise else profile_of(signature, rows.inputs),
+        profile=None if model.fit.noise else profile_of(signature, rows.inputs, rows.target.weights),
         census=take_census(signature, rows.inputs),
         warnings=spec.plan.warnings + monitor.warnings,
         costs=dict(zip(map(label_text, model.classes), model.costs, strict=True)) if model.costs else None,

@@ -10,6 +10,7 @@ from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES
 from modelkiln.models.artifact.signature import STRINGS
 from modelkiln.models.common.errors import Notice
 from modelkiln.models.common.types import Array, Batch, count_rows
+from modelkiln.models.common.weights import Weights, draw_rows
 
 MIN_ROWS, MAX_ROWS, MAX_VALUES = 20, 2000, 1_000_000
 
@@ -42,11 +43,11 @@ class ReportData(BaseModel, arbitrary_types_allowed=True):
         return file.getvalue()
 
 
-def draw_report_rows(inputs: Batch) -> Array:
+def draw_report_rows(inputs: Batch, weights: Weights = None) -> Array:
     """The positions of the rows that are kept for the report."""
     rows, width = count_rows(inputs), sum(part[0].size for part in inputs.values())
     count = min(rows, MAX_ROWS, max(MIN_ROWS, MAX_VALUES // width))
-    return np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
+    return draw_rows(rows, count, weights)
 
 
 def load_report_data(path: Path) -> ReportData:

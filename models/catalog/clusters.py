@@ -64,6 +64,7 @@ class GaussianMixture(Algorithm):
         return self.covariance or ("full" if features <= 100 else "diag")
 
     def check(self, size: Size) -> None:
+        super().check(size)
         _check_count(self.components, "components", size)
 
     def memory(self, size: Size) -> int:

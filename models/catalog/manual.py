@@ -14,10 +14,11 @@ BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiv
 def refreshed(page: str) -> str:
     """The page with everything after the marker written anew."""
     lines = [page.partition(MARKER)[0] + MARKER, "", "## Reference", ""]
-    lines += [_row("Algorithm", "Tasks", "Operations", "Data"), _row(*["---"] * 4)]
+    lines += [_row("Algorithm", "Tasks", "Operations", "Data", "`weight`"), _row(*["---"] * 5)]
     for name, entry in CATALOG.items():
         data = "tables, images" if entry().feature_spec.takes_tables else "images"
-        lines.append(_row(f"[`{name}`](#{name})", ", ".join(entry.tasks), ", ".join(entry.operations), data))
+        abilities = ", ".join(entry.tasks), ", ".join(entry.operations), data
+        lines.append(_row(f"[`{name}`](#{name})", *abilities, "yes" if entry.weighs_rows else "no"))
     for name, entry in CATALOG.items():
         schema = entry.model_json_schema()
         lines += ["", f"### {name}", "", schema["description"]]

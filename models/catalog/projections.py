@@ -17,6 +17,7 @@ class Pca(Algorithm):
     tasks = ("projection",)
     operations = ("project", "reconstruct")
     trainer = "modelkiln.training.algorithms.decomposition.pca:train"
+    weighs_rows = True
     default_features = FeatureSpec(scale="centre")
 
     components: Annotated[Count | Fraction | None, either("a count, or a fraction between 0 and 1")] = None
@@ -32,6 +33,7 @@ class Pca(Algorithm):
         return components
 
     def check(self, size: Size) -> None:
+        super().check(size)
         size.check_components(self.components, "params.components")
 
     def memory(self, size: Size) -> int:
@@ -59,6 +61,7 @@ class Tsne(Algorithm):
     """Past this, a random sample is mapped, and the other rows are placed like new ones."""
 
     def check(self, size: Size) -> None:
+        super().check(size)
         rows = min(size.rows, self.max_rows)
         if rows < 4:
             raise Invalid(f"`tsne` needs at least 4 different rows, and there are {rows}.")
@@ -105,6 +108,7 @@ class LowRank(Algorithm):
     """Rounds of expectation-maximisation."""
 
     def check(self, size: Size) -> None:
+        super().check(size)
         size.check_components(self.components, "params.components")
 
     def memory(self, size: Size) -> int:

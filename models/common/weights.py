@@ -36,3 +36,11 @@ def median(values: Array, weights: Weights) -> float:
     if weights is None:
         return float(np.median(values))
     return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
+
+
+def draw_rows(rows: int, count: int, weights: Weights) -> Array:
+    """The ascending positions of a sample that stands for all the rows. A heavy row may be in it often."""
+    if weights is None:
+        return np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
+    reached = np.cumsum(weights)
+    return np.asarray(np.searchsorted(reached, (np.arange(count) + 0.5) / count * reached[-1]))

@@ -19,7 +19,14 @@ from modelkiln.models.data.infer.conventions import infer_table
 from modelkiln.models.data.inputs.tables import conform, conform_column, file_to_batch, require_columns
 from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.source import Source
-from modelkiln.models.data.raw.table import LABEL, RawColumn, RawData, ReadContext, cap_warnings, no_rows
+from modelkiln.models.data.raw.table import (
+    RawColumn,
+    RawData,
+    ReadContext,
+    cap_warnings,
+    label_names,
+    no_rows,
+)
 from modelkiln.models.dataset.table import Column, Dataset
 
 __all__ = [
@@ -38,9 +45,13 @@ def read_dataset(path: Path, *, labels: Path | None, options: ReadOptions, limit
     data = read_file(path, context)
     if labels is not None:
         listed = read_file(labels, ReadContext(ReadOptions(), limits))
-        if listed.images is not None or len(listed.columns) != 1:
+        # Of a text file's several columns, one is likely an identifier.
+        may_be_several = listed.read_as.delimiter is None and len(data.columns) != 1
+        if listed.images is not None or not (len(listed.columns) == 1 or may_be_several):
             raise Invalid("`labels` must hold one label for each row. Are `file` and `labels` swapped?")
-        listed.columns[0].name = LABEL
+        if len(listed.columns) == 1 or not listed.headed:
+            for column, name in zip(listed.columns, label_names(len(listed.columns)), strict=True):
+                column.name = name
         add_labels(data, listed.columns)
     return _to_dataset(data, context)
 

@@ -12,6 +12,7 @@ from modelkiln.models.artifact.drift_profile import MAX_MARKS, ColumnProfile, Pr
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, Input, Signature
 from modelkiln.models.common.errors import Notice, quote
 from modelkiln.models.common.types import Array, Batch, count_rows, take_rows
+from modelkiln.models.common.weights import Weights, draw_rows, effective_rows
 from modelkiln.models.jobs.sizing import category_limit
 from modelkiln.models.monitoring.input_warnings import contrast
 
@@ -107,10 +108,11 @@ def _typical_number(column: Input, values: Array, *, clock: bool) -> Any:
     return round(middle, digits_for(np.ptp(values) or abs(middle)) + 1)
 
 
-def profile_of(signature: Signature, inputs: Batch) -> Profile:
+def profile_of(signature: Signature, inputs: Batch, weights: Weights = None) -> Profile:
     """The drift profile of a sample of the training rows. `signature` has its categories."""
     total = count_rows(inputs)
-    drawn = np.sort(np.random.default_rng(0).choice(total, min(total, SAMPLE_ROWS), replace=False))
+    count = total if weights is None else round(effective_rows(weights))
+    drawn = draw_rows(total, min(count, SAMPLE_ROWS), weights)
     sample = to_measures(take_rows(inputs, drawn))
     columns = list(map(_of_numbers, sample[NUMBERS].T)) if NUMBERS in sample else []
     for position, column in enumerate(signature.strings):

@@ -25,7 +25,7 @@ def word_limit(rows: int) -> int:
     return min(max(25_000_000 // rows, 500), 5000)
 
 
-def gaps_matter(gaps: int, rows: int) -> bool:
+def gaps_matter(gaps: float, rows: float) -> bool:
     """Whether a number is missing often enough to learn an effect from that."""
     return max(5, 0.05 * rows) <= gaps < rows
 

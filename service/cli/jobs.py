@@ -104,13 +104,21 @@ def print_job(job: "Job", as_json: bool) -> None:
 
 
 def print_metrics(metrics: dict[str, Any] | None) -> None:
-    splits = {split: metrics[split] for split in SPLITS if metrics and metrics.get(split)}
+    splits = {split: _flat(metrics[split]) for split in SPLITS if metrics and metrics.get(split)}
     names = {
         name: None for scores in splits.values() for name, value in scores.items() if isinstance(value, float)
     }
     if names:
         rows = ([name, *(scores.get(name) for scores in splits.values())] for name in names)
         terminal.print_table(["metric", *splits], rows)
+
+
+def _flat(scores: dict[str, Any]) -> dict[str, Any]:
+    """The scores, with those of each of several targets beside the others."""
+    per_target = scores.get("per_target", {}).items()
+    return scores | {
+        f"{name} of {target}": value for target, own in per_target for name, value in own.items()
+    }
 
 
 def _reference(job: "Job") -> str:

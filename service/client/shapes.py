@@ -174,11 +174,12 @@ class Drift(TypedDict):
 
 class Predictions(Answer):
     kept: NotRequired[dict[str, list[Any]]]
+    targets: NotRequired[list[str]]
     predictions: list[Any]
     classes: NotRequired[list[Label]]
     probabilities: NotRequired[list[list[float]]]
     scores: NotRequired[list[Any]]
-    intervals: NotRequired[list[list[float]]]
+    intervals: NotRequired[list[list[Any]]]
     sets: NotRequired[list[list[Label]]]
     outputs: NotRequired[dict[str, list[Any]]]
 

@@ -11,7 +11,14 @@ function covered({ intervals, sets }, row) {
   return intervals?.[row].map(show).join(" to ") ?? sets?.[row].join(" or ");
 }
 
+function severalTargets({ targets, predictions, intervals }) {
+  const likely = (row, i) => (intervals ? ` (${intervals[row][i].map(show).join(" to ")})` : "");
+  const cells = (values, row) => [row + 1, ...values.map((value, i) => show(value) + likely(row, i))];
+  return [table(["Row", ...targets], predictions.slice(0, MOST_ROWS).map(cells)), shownOf(MOST_ROWS, predictions.length)];
+}
+
 export function predictions(answer) {
+  if (answer.targets) return severalTargets(answer);
   const { predictions, probabilities, classes } = answer;
   const named = value => (classes ? String(value) : show(value));
   if (predictions.length > 1) {

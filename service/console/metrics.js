@@ -12,5 +12,9 @@ export const refitNote = version =>
 export function metricsTable({ test, baseline, train }) {
   const parts = Object.entries({ Test: test, Baseline: baseline, Training: train }).filter(([, scores]) => scores);
   const rows = metricNames(test, train).map(name => [name, ...parts.map(([, scores]) => scores[name])]);
+  for (const [target, own] of Object.entries(train?.per_target ?? {})) {
+    const cells = name => parts.map(([, scores]) => scores.per_target?.[target][name]);
+    rows.push(...metricNames(own).map(name => [`${name} of ${target}`, ...cells(name)]));
+  }
   return rows.length > 0 && table(["Metric", ...parts.map(([title]) => title)], rows);
 }

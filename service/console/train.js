@@ -7,7 +7,7 @@ const READING = [
   ...["day_first", "year_first", "latest_year", "missing", "types"],
 ];
 const FURTHER = [
-  ...["task", "features", "image_shape", "test_size", "group_by", "order_by", "shuffle", "refit"],
+  ...["task", "weight", "features", "image_shape", "test_size", "group_by", "order_by", "shuffle", "refit"],
   ...["metric", "costs", "promote", "seed", "time_limit"],
 ];
 const MOST_COLUMNS_SHOWN = 200;
@@ -62,7 +62,10 @@ function columnsCard(dataset, fileName, ignored) {
 function recipe(dataset, fileName, model, algorithms, fields) {
   const names = dataset.columns.map(column => column.name);
   const name = h("input", { value: model, required: true, autocomplete: "off" });
-  const target = select([["", "none"], ...names.map(each => [each, each])], dataset.label ?? names.at(-1));
+  // With no `target`, a dataset that has several labels is trained on them all.
+  const several = Array.isArray(dataset.label);
+  const choices = [["", several ? "all the labels" : "none"], ...names.map(each => [each, each])];
+  const target = select(choices, several ? "" : (dataset.label ?? names.at(-1)));
   const algorithm = select(algorithms.map(each => [each.name, `${each.name} (${each.tasks.join(", ")})`]), "auto");
   const tune = select([["", "no"], ["yes", "by cross-validation"]]);
   const [ignored, further] = [new Set(), schemaForm(pick(fields, FURTHER))];

@@ -72,6 +72,7 @@ VERSION = {
     "operations": ["predict"],
     "params": {"C": 1.0},
     "target": "kind",
+    "targets": None,
     "inputs": [{"name": name, "type": "number"} for name in FRUIT],
     "signature": {"inputs": [{"name": name, "type": "number"} for name in FRUIT]},
     "example": FRUIT,

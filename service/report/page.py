@@ -58,24 +58,30 @@ def _scores(manifest: Manifest) -> Iterator[list[Any]]:
     metrics = manifest.metrics
     parts = {"Test": metrics.test, "Baseline": metrics.baseline, "Training": metrics.train}
     present = {title: scores for title, scores in parts.items() if scores}
-    names = [name for name in metrics.train if name != "per_class"]
+    names = [name for name in metrics.train if name not in ("per_class", "per_target")]
     if names:
         yield ["", *present]
     for name in names:
         yield [name, *(scores.get(name) for scores in present.values())]
+    for target, own in metrics.train.get("per_target", {}).items():
+        for name in own:
+            yield [f"{name} of {target}", *(each["per_target"][target][name] for each in present.values())]
 
 
 def _columns(manifest: Manifest, notes: Notes | None) -> Iterator[tuple[str, str, str | None]]:
     """Each column's name, its type, and what was done to it."""
     signature, treatments = manifest.signature, notes.treatments if notes else {}
-    if manifest.target:
-        yield manifest.target, "target", "predicted" if "predict" in manifest.operations else "conditioned on"
+    for name in manifest.target_names:
+        yield name, "target", "predicted" if "predict" in manifest.operations else "conditioned on"
+    for name in signature.reading.beside_inputs:
+        if name not in manifest.target_names:
+            yield name, "weight", "how many rows each row counts as"
     if signature.kind.is_image:
         yield "image", "image", treatments.get("image")
     for column in signature.inputs:
         treatment = "accepted, and ignored" if column.unused else treatments.get(column.name)
         yield column.name, column.type, treatment
-    used = {manifest.target, *signature.kind.column_names}
+    used = {manifest.target, *signature.reading.beside_inputs, *signature.kind.column_names}
     yield from ((name, "", "left out") for name in signature.reading.columns if name not in used)
 
 

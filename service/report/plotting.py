@@ -99,6 +99,8 @@ class Predictions:
         self.classes = [short_label(label) for label in manifest.classes or ()]
         total = (manifest.metrics.test or manifest.metrics.train)["rows"]
         some = f"{len(self.y):,} of " if len(self.y) < total else ""
+        if "effective_rows" in (manifest.metrics.test or manifest.metrics.train):
+            some = f"{len(self.y):,} draws, by weight, from "
         self.rows = f"{some}the {counted(total, 'test row' if manifest.metrics.test else 'training row')}"
         """Which rows these are, in words."""
 

@@ -4,9 +4,11 @@ import math
 
 from modelkiln.models.artifact.conformal import Calibration
 from modelkiln.models.artifact.manifest import Manifest, Scores
+from modelkiln.models.jobs.task import counted_rows
 
 Z = 1.96
 MIN_ROWS_FOR_A_RANGE, BALANCED_LEAD = 10, 0.05
+MAX_TARGETS = 5
 GROUPED = (
     "They are whole groups, whose rows resemble each other, so other groups may give quite another figure."
 )
@@ -27,11 +29,18 @@ def summarise(manifest: Manifest) -> list[str]:
         ]
     if manifest.task == "classification":
         sentences = _classification(test, baseline, _dependence(manifest))
+    elif manifest.targets:
+        sentences = _several_targets(test, _dependence(manifest))
     else:
         sentences = _regression(test, baseline, manifest.calibration, _dependence(manifest))
     costs = [f"{number(cost)} for “{name}”" for name, cost in (manifest.costs or {}).items() if cost != 1]
     if costs:
         sentences.append(f"Its label is the class with the largest probability × cost: {', '.join(costs)}.")
+    if manifest.lineage and "effective_rows" in test:
+        sentences.append(
+            f"Each row counts by its “{manifest.lineage.request['weight']}”, so these figures are as certain "
+            f"as those of {test['effective_rows']:,.0f} rows that count alike."
+        )
     if manifest.refit:
         sentences.append(REFITTED)
     return sentences
@@ -46,7 +55,7 @@ def _dependence(manifest: Manifest) -> str | None:
     return GROUPED if request.get("group_by") or "split_by_group" in codes else None
 
 
-def wilson(share: float, rows: int) -> tuple[float, float]:
+def wilson(share: float, rows: float) -> tuple[float, float]:
     """Wilson's (1927) interval of 95%, which holds near 0 and 1 too."""
     middle, half = share + Z**2 / (2 * rows), Z * math.sqrt(share * (1 - share) / rows + (Z / rows / 2) ** 2)
     return (middle - half) / (1 + Z**2 / rows), (middle + half) / (1 + Z**2 / rows)
@@ -68,7 +77,7 @@ def _comparison(*, better: bool, clearly: bool) -> str:
 
 def _classification(test: Scores, baseline: Scores, dependence: str | None) -> list[str]:
     accuracy, usual, rows = test["accuracy"], baseline["accuracy"], test["rows"]
-    low, high = wilson(accuracy, rows)
+    low, high = wilson(accuracy, counted_rows(test))
     sentences = [
         f"It is right on {accuracy:.1%} of {counted(rows, 'test row')}, kept out of its training.",
         dependence or f"On new rows like them, expect {low:.1%} to {high:.1%}, with 95% confidence.",
@@ -109,6 +118,16 @@ def _regression(
             f"On new rows like them, expect {number(low)} to {number(high)}, with about 95% confidence."
         )
     return [*sentences, f"{always}, {_comparison(better=rmse < usual, clearly=high < usual)}."]
+
+
+def _several_targets(test: Scores, dependence: str | None) -> list[str]:
+    errors = [f"{number(each['rmse'])} for “{name}”" for name, each in test["per_target"].items()]
+    listed = ", ".join(errors[:MAX_TARGETS]) + (", …" if len(errors) > MAX_TARGETS else "")
+    tested = counted(test["rows"], "test row")
+    sentences = [f"On {tested}, kept out of its training, its typical error (RMSE) is {listed}."]
+    if test["r2"] is not None:
+        sentences.append(f"The mean R² is {test['r2']:.3f}, where always answering the means gives about 0.")
+    return [*sentences, dependence] if dependence else sentences
 
 
 def _unsupervised(manifest: Manifest) -> list[str]:

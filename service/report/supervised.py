@@ -23,6 +23,7 @@ from modelkiln.service.report.plotting import (
 from modelkiln.service.report.summary import number
 
 MAX_CLASSES, MAX_COLUMNS, MAX_IMAGES, BINS = 12, 15, 18, 10
+MAX_TARGETS = 8
 SHUFFLED_ROWS, SHUFFLING_SECONDS = 1000, 10
 
 
@@ -35,8 +36,18 @@ def classification_panels(run: Predictions) -> Iterator[Panel]:
 
 
 def regression_panels(run: Predictions) -> Iterator[Panel]:
-    yield from _residuals(run)
-    yield _error_panel(run, run.outputs[PREDICTION], number, "Rise in the mean error")
+    predicted, targets = run.outputs[PREDICTION], run.manifest.targets
+    if not targets:
+        yield from _residuals(run.y, predicted, run.rows, "")
+        yield _error_panel(run, predicted, number, "Rise in the mean error")
+        return
+    for i, name in enumerate(targets[:MAX_TARGETS]):
+        yield from _residuals(run.y[:, i], predicted[:, i], run.rows, f": {name}")
+    yield _error_panel(run, predicted, _numbers, "Rise in the mean error, in standard deviations")
+
+
+def _numbers(values: Array) -> str:
+    return ", ".join(map(number, values[:3])) + (", …" if len(values) > 3 else "")
 
 
 def _commonest(run: Predictions, most: int) -> Array:
@@ -107,21 +118,25 @@ def _calibration(run: Predictions) -> Panel:
     return to_panel(axes, "Calibration", caption)
 
 
-def _residuals(run: Predictions) -> Iterator[Panel]:
-    predicted = run.outputs[PREDICTION]
+def _residuals(y: Array, predicted: Array, rows: str, suffix: str) -> Iterator[Panel]:
     axes = new_axes("Predicted", "True")
-    axes.scatter(predicted, run.y, 10, alpha=0.5, linewidths=0)
+    axes.scatter(predicted, y, 10, alpha=0.5, linewidths=0)
     axes.axline((predicted[0], predicted[0]), slope=1, linestyle=":", color=GREY)
-    yield to_panel(axes, "True against predicted", f"For {run.rows}. A perfect model is on the dotted line.")
+    yield to_panel(
+        axes, f"True against predicted{suffix}", f"For {rows}. A perfect model is on the dotted line."
+    )
     axes = new_axes("Predicted", "True − predicted")
-    axes.scatter(predicted, run.y - predicted, 10, alpha=0.5, linewidths=0)
+    axes.scatter(predicted, y - predicted, 10, alpha=0.5, linewidths=0)
     axes.axhline(0, linestyle=":", color=GREY)
     caption = "A curve means that the model misses a pattern; a funnel, that its errors grow."
-    yield to_panel(axes, "Residuals", caption)
+    yield to_panel(axes, f"Residuals{suffix}", caption)
 
 
 def _losses(outputs: Batch, y: Array) -> Array:
     """Each row's absolute error, or the probability that its true class did not get."""
+    if y.ndim > 1:  # several targets count alike
+        deviations = np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), np.inf)
+        return np.asarray(np.abs((outputs[PREDICTION] - y) / deviations).mean(axis=1))
     if PROBABILITIES not in outputs:
         return np.asarray(np.abs(outputs[PREDICTION] - y))
     return np.asarray(1 - np.pad(outputs[PROBABILITIES], [(0, 0), (0, 1)])[np.arange(len(y)), y])

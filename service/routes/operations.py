@@ -32,6 +32,9 @@ class AlgorithmView(BaseModel):
     description: str
     tasks: list[TaskName]
     operations: list[Operation]
+    weighs_rows: bool = Field(
+        description="Whether it takes `weight`. Every regression takes several targets."
+    )
     params: dict[str, Any] = Field(description="A JSON Schema.")
 
 
@@ -74,6 +77,7 @@ def list_algorithms() -> Page[AlgorithmView]:
             description=inspect.getdoc(entry) or "",
             tasks=list(entry.tasks),
             operations=list(entry.operations),
+            weighs_rows=entry.weighs_rows,
             params=entry.model_json_schema(),
         )
         for name, entry in CATALOG.items()

@@ -1,6 +1,5 @@
 """Evaluates a model's exported graph on the training rows and the test rows."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -77,8 +76,9 @@ def evaluate(model: Model, runtime: Runtime, split: Split) -> Evaluation:
 def _reconstruction_rmse(signature: Signature, runtime: Runtime, rows: Rows) -> float | None:
     chunks = runtime.chunks(rows.inputs)
     errors = np.concatenate([reconstruction_rmse(signature, chunk, runtime.run(chunk)) for chunk in chunks])
-    errors = errors[~np.isnan(errors)]
-    return float(np.hypot.reduce(errors) / math.sqrt(len(errors))) if len(errors) else None
+    known = ~np.isnan(errors)
+    weights = rows.target.row_weights[known]
+    return float(np.hypot.reduce(errors[known] * np.sqrt(weights / weights.sum()))) if known.any() else None
 
 
 def sample_report_data(
@@ -86,7 +86,7 @@ def sample_report_data(
 ) -> ReportData:
     """The rows that the report is later drawn from, so that publishing waits for no plot."""
     rows = evaluation.rows
-    drawn = draw_report_rows(rows.inputs)
+    drawn = draw_report_rows(rows.inputs, rows.target.weights)
     # A refitted model has seen these rows, so the earlier fit's predictions are kept with them.
     keeps_outputs = evaluation.refit and rows.target.task.supervised
     return ReportData(

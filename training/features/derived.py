@@ -13,6 +13,7 @@ from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures
 
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import Array, Batch, row_chunks
+from modelkiln.models.common.weights import Weights, mean
 from modelkiln.training.features.base import Feature, Features, Linear, Supervision
 from modelkiln.training.features.scaling import ColumnStats, Method, Scaling, check_size
 from modelkiln.training.graph import Graph, Tensors, Value
@@ -24,7 +25,20 @@ Term = tuple[int, ...]
 """The features whose product it is, in ascending order: (0, 0, 2) is x₀² x₂."""
 
 
-def fit_pca(x: Array, stats: ColumnStats, components: float, *, whiten: bool, seed: int) -> PCA:
+def _with_weighted_moments(x: Array, weights: Array) -> Array:
+    """As many rows, whose plain mean and covariance are the weighted ones of `x`: `PCA` takes no weights."""
+    rows, total, centre = len(x), weights.sum(), mean(x, weights)
+    scaled = x - centre
+    scaled *= np.sqrt(weights * (rows - 1) / (total - min(1, total / rows)))[:, None]
+    # Its columns are orthogonal to the weights' roots. A reflection makes them so to a constant instead.
+    normal = np.sqrt(weights / total) + 1 / np.sqrt(rows)
+    scaled -= np.outer(2 * normal / (normal @ normal), normal @ scaled)
+    return np.asarray(scaled + centre)
+
+
+def fit_pca(
+    x: Array, stats: ColumnStats, components: float, weights: Weights, *, whiten: bool, seed: int
+) -> PCA:
     """Fit PCA by the quickest solver that is accurate here. Each component's largest loading is positive."""
     if not stats.varies.any():
         raise Invalid("All training rows are the same, so there is no direction to project on.")
@@ -37,6 +51,8 @@ def fit_pca(x: Array, stats: ColumnStats, components: float, *, whiten: bool, se
         solver = "full"
     else:
         solver = "randomized"
+    if weights is not None:
+        x = _with_weighted_moments(x, weights)
     return PCA(components, whiten=whiten, svd_solver=solver, random_state=seed).fit(x)
 
 
@@ -54,7 +70,8 @@ class PrincipalComponents(Features):
         x = self._inner.fit_transform(batch, supervision)
         check_size(x)
         count = min(self._count, *x.shape)  # a fold has fewer rows, and may lack a category
-        self._pca = fit_pca(x, ColumnStats.of(x), count, whiten=False, seed=self._seed)
+        weights = supervision.weights(len(x))
+        self._pca = fit_pca(x, ColumnStats.of(x, weights), count, weights, whiten=False, seed=self._seed)
         self.layout = [Feature(f"pc{i + 1}", None) for i in range(count)]
         self.scaling = Scaling.none(count)
         return np.asarray(self._pca.transform(x))

@@ -28,6 +28,13 @@ def in_use(signature: Signature) -> Signature:
     return Signature(inputs=inputs, image=signature.image, reading=signature.reading)
 
 
+def _frequent_gaps(values: Array, stats: ColumnStats, weights: Weights) -> Array:
+    """Whether each column is missing often enough for a feature that says so."""
+    if weights is None:
+        return np.array([gaps_matter(gaps, len(values)) for gaps in stats.gaps])
+    return np.array([gaps_matter(weights[np.isnan(column)].sum(), weights.sum()) for column in values.T])
+
+
 class TableFeatures(Features):
     """The features of a table's encoders side by side: the numbers first, in order, and categories last."""
 
@@ -53,9 +60,10 @@ class TableFeatures(Features):
         return {each.columns[0].name: each.categories for each in self._effects}
 
     def fit_transform(self, batch: Batch, supervision: Supervision) -> Array:
-        numbers = self._fit_numbers(batch, supervision.weights(count_rows(batch)))
+        weights = supervision.weights(count_rows(batch))
+        numbers = self._fit_numbers(batch, weights)
         self._effects = self._fit_effects(batch, supervision)
-        self._encoders: list[Encoder] = [*numbers, *self._effects, *self._fit_strings(batch)]
+        self._encoders: list[Encoder] = [*numbers, *self._effects, *self._fit_strings(batch, weights)]
         self.layout = [feature for encoder in self._encoders for feature in encoder.layout]
         scalings = (encoder.scaling() for encoder in self._encoders)
         self.scaling = Scaling(*map(np.concatenate, zip(*scalings, strict=True)))
@@ -86,7 +94,7 @@ class TableFeatures(Features):
         if spec.gaps == "flagged":
             encoders.append(Gaps(columns))
         if spec.derived:
-            frequent = np.array([gaps_matter(gaps, len(values)) for gaps in stats.gaps])
+            frequent = _frequent_gaps(values, stats, weights)
             self._ticked_boxes = int((frequent & ~stats.varies).sum())
             if frequent.any():
                 encoders.append(Gaps([columns[i] for i in np.flatnonzero(frequent)]))
@@ -121,7 +129,7 @@ class TableFeatures(Features):
         keep_origin = self._spec.origin == "fixed"
         return encode_by_target(many, factors, numbers, supervision, self._method, keep_origin=keep_origin)
 
-    def _fit_strings(self, batch: Batch) -> list[Encoder]:
+    def _fit_strings(self, batch: Batch, weights: Weights) -> list[Encoder]:
         encoders: list[Encoder] = []
         categorical, self._categories = [], []
         for column in self._used.strings:
@@ -129,7 +137,7 @@ class TableFeatures(Features):
                 continue
             values = batch[STRINGS][:, self._places[column.name]]
             if column.type == "text":
-                words = Words(column, values)
+                words = Words(column, values, weights)
                 encoders.append(InFloat32(words) if self._spec.trees else words)
                 continue
             known = commonest(values) if self._spec.trees else sorted(commonest(values))

@@ -13,6 +13,7 @@ from sklearn.preprocessing import FunctionTransformer
 from modelkiln.models.artifact.signature import STRINGS, Input
 from modelkiln.models.common.errors import Invalid, quote
 from modelkiln.models.common.types import Array
+from modelkiln.models.common.weights import Weights
 from modelkiln.models.common.words import LETTERS_END, word_pattern
 from modelkiln.models.jobs.sizing import word_limit
 from modelkiln.training.features.base import Feature
@@ -37,7 +38,7 @@ class Words(Encoder):
 
     source = STRINGS
 
-    def __init__(self, column: Input, texts: Array) -> None:
+    def __init__(self, column: Input, texts: Array, row_weights: Weights = None) -> None:
         self.columns = [column]
         self._weights = TfidfVectorizer(
             preprocessor=methodcaller("translate", _lower_case()),
@@ -45,12 +46,14 @@ class Words(Encoder):
             max_features=word_limit(len(texts)),
         )
         try:
-            self._weights.fit(texts)
+            found = self._weights.fit_transform(texts)
         except ValueError:  # its report of an empty vocabulary
             raise Invalid(
                 f"{quote(column.name)} has no words of two letters or more. Leave it out, or make it a "
                 "category in `types`."
             ) from None
+        if row_weights is not None:  # the same smoothed formula, with each text counted by its weight
+            self._weights.idf_ = 1 + np.log((1 + row_weights.sum()) / (1 + row_weights @ (found > 0)))
         self._words = self._weights.get_feature_names_out().tolist()
         self.layout = [Feature(f"{column.name}: {word}", column.name, "word") for word in self._words]
         flat, dense = FunctionTransformer(np.ravel), FunctionTransformer(methodcaller("toarray"))

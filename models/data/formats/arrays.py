@@ -76,10 +76,6 @@ def _label_columns(labels: Array, context: ReadContext) -> list[RawColumn]:
     matrix = labels.reshape(len(labels), -1)
     check_width(matrix.shape[1], context.limits)
     check_decoded_size(8 * matrix.size, context.limits)
-    several_numbers = matrix.shape[1] > 1 and matrix.dtype.kind in "biuf"
-    if several_numbers and np.isin(matrix, (0, 1)).all() and (matrix.sum(axis=1) == 1).all():
-        message = f"The labels have shape {labels.shape}, and are one-hot. Send their argmax."
-        raise Invalid(message, code="wrong_shape")
     return list(map(RawColumn.from_array, label_names(matrix.shape[1]), matrix.T))
 
 
@@ -91,8 +87,21 @@ def add_labels(data: RawData, labels: list[RawColumn]) -> None:
             f"There are {data.rows:,} {kind} but {count:,} labels. Send one label for each.",
             code="wrong_shape",
         )
+    if len(labels) > 1 and _are_one_hot(labels):
+        message = f"The {len(labels)} labels of each row are one-hot. For classes, send their argmax."
+        raise Invalid(message, code="wrong_shape")
     data.columns = [column for column in data.columns if column.name not in names] + labels
     data.label = names if len(names) > 1 else names[0]
+
+
+def _are_one_hot(labels: list[RawColumn]) -> bool:
+    ones = np.zeros(len(labels[0].values), int)
+    for column in labels:
+        cells, positions = column.distinct()
+        if not all(cell in (0, 1) for cell in cells):
+            return False
+        ones += np.array(cells, int)[positions]
+    return bool((ones == 1).all())
 
 
 def _images(values: Array, context: ReadContext) -> Array:

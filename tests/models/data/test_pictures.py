@@ -83,6 +83,21 @@ def test_numbered_folders_are_classes_too():
     assert cells(read(zipped({"10/a.png": PNG, "2/a.png": PNG}))) == {"label": ["2", "10"]}
 
 
+@pytest.mark.parametrize(
+    ("listed", "label", "columns"),
+    [
+        ("file,x,y\na.png,1,2.5\nb.png,3,4\n", ["x", "y"], {"x": [1, 3], "y": [2.5, 4]}),
+        (",file,x,note,y\n0,a.png,1,ok,2\n1,b.png,3,no,4\n", ["x", "y"], {"x": [1, 3], "y": [2, 4]}),
+        ("a;1;2,5\nb;3;4\n", ["label_1", "label_2"], {"label_1": [1, 3], "label_2": [2.5, 4]}),
+        ("file,class,n\na.png,1,5\nb.png,0,4\n", "label", {"label": [1, 0], "n": [5, 4]}),
+        ("a.png,cat,5\nb.png,dog,4\n", "label", {"label": ["cat", "dog"]}),
+    ],
+)
+def test_labels_csv_with_several_values(listed, label, columns):
+    dataset = read(zipped({"a.png": PNG, "b.png": PNG, "labels.csv": listed}))
+    assert (dataset.label, cells(dataset)) == (label, columns)
+
+
 @pytest.mark.parametrize("listed", ["file,age\nb.png,7.5\na.png,3\n", "b;7,5\n./img/A.PNG;3\n"])
 def test_labels_csv(listed):
     dataset = read(zipped({"set/img/a.png": PNG, "set/img/b.png": PNG, "set/labels.csv": listed}))

@@ -21,8 +21,8 @@ def train(params: Pca, data: TrainingSet) -> Fit:
     x = data.x
     components = params.components or min(2, *x.shape)
     params.check(Size(len(x), x.shape[1], classes=0))  # the split may have left out some categories
-    stats = ColumnStats.of(x)
-    pca = fit_pca(x, stats, components, whiten=params.whiten, seed=data.seed)
+    stats = ColumnStats.of(x, data.weights)
+    pca = fit_pca(x, stats, components, data.weights, whiten=params.whiten, seed=data.seed)
     _warn_of_a_dominant_column(data, np.square(stats.deviation / stats.deviation.max()))
     if params.whiten and pca.explained_variance_[-1] < 1e-14 * pca.explained_variance_[0]:
         raise Invalid("The last components have no variance to whiten. Ask for fewer `params.components`.")
