@@ -1,6 +1,7 @@
 """Trains the benchmark's models on generated data, and keeps their ONNX files for the peers."""
 
 import io
+import json
 import shutil
 from functools import cache
 
@@ -11,6 +12,7 @@ from benchmarks.server import running_service, train
 from benchmarks.serving.paths import MODELS, STORE
 
 FEATURES, CATEGORY_COLUMNS = 30, 5
+BOOSTING = {"trees": 100, "learning_rate": 0.1, "early_stopping": False}  # as large as LightGBM's default
 TOWNS = ["Aachen", "Bonn", "Celle", "Dessau", "Essen", "Fulda", "Gera", "Halle"]
 
 
@@ -46,6 +48,7 @@ def main():
     rows = [row | {"y": y} for row, y in zip(objects(), numbers()[1].tolist(), strict=True)]
     requests = [
         upload(*numbers(), model="logistic", algorithm="logistic"),
+        upload(*numbers(), model="boosting", algorithm="gradient_boosting", params=json.dumps(BOOSTING)),
         upload(*images(), model="lenet", algorithm="lenet", params='{"epochs": 2}'),
         {"json": {"model": "mixed", "algorithm": "logistic", "rows": rows, "target": "y"}},
     ]

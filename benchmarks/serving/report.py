@@ -21,6 +21,7 @@ COMPARISONS = (
     ("json", "json", PEERS),
     ("npy", "json", PEERS),
     ("lenet", "lenet", PEERS),
+    ("lightgbm", "lightgbm", ("mlserver",)),
     ("object", "row-32", (OURS,)),
     *((work, work, ("mlserver",)) for work in ("v2-1", "v2-32", "v2-json")),
 )

@@ -66,7 +66,7 @@ class Work(NamedTuple):
     def _feed(self):
         if self.model == "lenet":
             return {"images": np.array(self.rows, np.float32)[..., None]}
-        if self.model == "logistic":
+        if self.model != "mixed":
             return {"numbers": np.array(self.rows)}
         cells = np.array([list(row.values()) for row in self.rows], object)
         strings, numbers = np.hsplit(cells, [models.CATEGORY_COLUMNS])
@@ -85,5 +85,6 @@ WORKS = {
     "v2-32": Work("/v2: one row, 32 connections", "logistic", ROWS[:1], 32, V2),
     "v2-json": Work("/v2: 1,000 rows, 4 connections", "logistic", ROWS, 4, V2),
     "lenet": Work("LeNet, one image, 32 connections", "lenet", IMAGE, 32, JSON),
+    "lightgbm": Work("LightGBM, one row, 32 connections", "boosting", ROWS[:1], 32, JSON),
     "object": Work("One object, 32 connections", "mixed", models.objects()[:1], 32, {"modelkiln": as_ours}),
 }

@@ -29,7 +29,8 @@ def warn_of_fit(
 ) -> None:
     """Warn as a model's metrics and errors call for. `automatic` is whether `auto` chose it."""
     task = train.target.task
-    if task.supervised:
+    # These go by squared errors, which a model of a quantile does not try to keep small.
+    if task.supervised and not getattr(model.entry, "quantile", None):
         _warn_of_baseline(task, metrics, monitor)
         _warn_of_over_or_underfit(model, runtime, train, metrics, monitor, automatic)
 

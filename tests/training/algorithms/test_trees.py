@@ -114,6 +114,7 @@ def test_each_loss_finds_its_statistic_of_an_exponential(params, statistic):
     found = model.predict(size=[0, 1])
     np.testing.assert_allclose(found, statistic * np.array([1000, 5000]), rtol=0.15)
     np.testing.assert_allclose(model.pipeline.predict([[0], [1]]), found)
+    assert not {"no_better_than_baseline", "underfit"} & set(model.codes)
 
 
 def test_it_stops_where_the_held_out_loss_was_lowest():
@@ -129,14 +130,34 @@ def test_it_stops_where_the_held_out_loss_was_lowest():
     assert model.metrics.test["rmse"] < unstopped.metrics.test["rmse"]
 
 
-@pytest.mark.parametrize("kind", [BOOSTING, FOREST], ids=["boosting", "forest"])
-def test_the_threads_change_no_answer(kind):
-    x = np.random.default_rng(0).normal(size=(300, 4))
+@pytest.mark.parametrize("kind", [with_params(BOOSTING, leaves=4), FOREST], ids=["boosting", "forest"])
+def test_the_threads_change_no_answer(kind, monkeypatch):
+    monkeypatch.setattr("modelkiln.training.algorithms.trees.gradient_boosting.MIN_THREADED_PRODUCTS", 0)
+    x = np.random.default_rng(0).normal(size=(3000, 4))
     data, answers = dataset(x, x[:, 0] * x[:, 1]), []
     for threads in 1, 2:
         with threadpool_limits(threads):
-            answers.append(train(data, **with_params(kind, trees=8)).predict(x))
+            answers.append(train(data, **with_params(kind, trees=4)).predict(x))
     np.testing.assert_array_equal(*answers)
+
+
+@each_kind
+def test_rows_count_by_their_weight(kind):
+    rng = np.random.default_rng(0)
+    size, heavy = rng.integers(2, size=1000), rng.random(1000) < 0.5
+    data = dataset(y=10.0 * size + heavy, size=size, w=np.where(heavy, 9e-9, 1e-9))
+    model = train(data, **kind, weight="w", task="regression")
+    np.testing.assert_allclose(model.predict(size=[0, 1]), [0.9, 10.9], atol=0.05)
+
+
+@each_kind
+def test_several_targets_by_a_hundred_categories(kind):
+    rng = np.random.default_rng(0)
+    street = rng.integers(100, size=1000)
+    a, b = rng.normal(size=(2, 100))[:, street]
+    model = train(dataset(a=a, b=1000 * b, street=street.astype(str)), **kind, target=["a", "b"])
+    assert model.metrics.test["r2"] > 0.9
+    assert model.predict(street=["7", "new"]).shape == (2, 2)
 
 
 def test_monotone_columns_move_the_answer_one_way_only():

@@ -18,7 +18,7 @@ from modelkiln.models.common.types import Array, Batch
 from modelkiln.models.common.weights import median
 from modelkiln.models.jobs.task import Target
 from modelkiln.models.trees.lightgbm_text import parse_lightgbm
-from modelkiln.training.algorithms.shared.solving import warn_not_converged
+from modelkiln.training.algorithms.shared.solving import MIN_THREADED_PRODUCTS, warn_not_converged
 from modelkiln.training.algorithms.trees.common import allowed_flips, importances, row_weights, size_of
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.core.estimators import with_weights
@@ -34,8 +34,8 @@ FOLDS = 5
 MIN_HELD_OUT, MAX_HELD_OUT = 500, 20_000
 REFIT_SHARE = 0.05  # fewer held-out rows than this are not worth a second fit
 PATIENCE = 2.5  # rounds, times the learning rate
-# Within the patience, as a share of all that the loss has fallen. Where classes can be told apart for certain,
-# their loss never stops falling.
+# Within the patience, as a share of all that the loss has fallen. Where classes can be told apart for
+# certain, their loss never stops falling.
 LEAST_GAIN = {"regression": 1e-6, "classification": 1e-4}
 
 
@@ -114,7 +114,7 @@ def _head(params: GradientBoosting, classes: int, scaling: Scaling) -> Any:
 
 
 def _settings(params: GradientBoosting, data: TrainingSet) -> dict[str, Any]:
-    """LightGBM's parameters. The number of threads is left to OpenMP's limit, and changes no result."""
+    """LightGBM's parameters. Under these, the number of threads changes no result."""
     size, classes = size_of(data), len(data.classes)
     settings = {
         "objective": "multiclass" if classes > 2 else "binary" if classes else OBJECTIVES[params.loss],
@@ -137,6 +137,9 @@ def _settings(params: GradientBoosting, data: TrainingSet) -> dict[str, Any]:
         "cat_smooth": min(size.rows / 200, 10),
         "feature_pre_filter": False,
         "seed": data.seed % 2**31,
+        # Threads wait for each other at every split, which on a busy machine takes longer than a small one.
+        # 0 follows OpenMP's limit.
+        "num_threads": 1 if data.x.size < MIN_THREADED_PRODUCTS else 0,
         "deterministic": True,
         "force_col_wise": True,
         "verbosity": -1,
