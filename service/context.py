@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -22,7 +23,7 @@ from modelkiln.service.processes.pools import ProcessPool
 from modelkiln.service.processes.siblings import Siblings
 from modelkiln.service.report import Reports
 
-SAVE_SECONDS = 2
+SAVE_DRIFT_SECONDS, SAVE_ANSWERS_SECONDS, EXPIRY_SECONDS = 2, 0.5, 30
 
 log = logging.getLogger("modelkiln")
 
@@ -49,13 +50,14 @@ class Context:
         self.settings, self.store, self.metrics = settings, Store(settings), Metrics()
         self.cache = ModelCache(self.store, settings, self.metrics)
         self.authenticator = Authenticator(self.store.keys, settings)
-        self.pipeline = Pipeline(settings, self.store.scratch, self.cache, self.metrics)
+        self.pipeline = Pipeline(settings, self.store, self.cache, self.metrics)
         self.siblings = Siblings(
             sockets,
             {
                 "metrics": self._snapshot,
                 "catch up": self.cache.catch_up,
                 "traffic": self.cache.save_drift_counts,
+                "answers": self.pipeline.save_answers,
             },
         )
         self.stopping = asyncio.Event()
@@ -65,12 +67,14 @@ class Context:
         self.reports = Reports(self.store)
 
     async def _snapshot(self) -> Snapshot:
-        """This process's metrics, without the models that were deleted, here or through another server."""
-        counted = self.metrics.models()
+        """This process's metrics, without the versions that were deleted, here or through another server."""
+        counted = self.metrics.versions()
         with contextlib.suppress(Outage):  # the metrics matter most when the database is away
-            for model in counted - await asyncio.to_thread(self.store.registry.names):
-                self.metrics.forget(model)
+            self.metrics.keep_only(counted, await asyncio.to_thread(self.store.registry.all_versions))
         return await asyncio.to_thread(self.metrics.snapshot)
+
+    async def _expire_answers(self) -> None:
+        await asyncio.to_thread(self.store.answers.expire, timedelta(days=self.settings.answer_days))
 
     async def publish_changes(self) -> None:
         """Wait until every process of this server answers by the registry as it now stands."""
@@ -86,7 +90,13 @@ class Context:
                 POLL_SECONDS,
                 "The keys cannot be read; those that are known stay in use.",
             ),
-            (self.cache.save_drift_counts, SAVE_SECONDS, "Recent traffic cannot be counted for drift."),
+            (self.cache.save_drift_counts, SAVE_DRIFT_SECONDS, "Recent traffic cannot be counted for drift."),
+            (
+                self.pipeline.recorder.save,
+                SAVE_ANSWERS_SECONDS,
+                "Answers cannot be stored; they wait in memory.",
+            ),
+            (self._expire_answers, EXPIRY_SECONDS, "Old answers cannot be deleted."),
         ]
         tasks = [asyncio.create_task(_repeat(*each)) for each in periodic]
         self.upload_pool.warm()
@@ -97,6 +107,7 @@ class Context:
             for task in tasks:
                 task.cancel()
             with contextlib.suppress(Outage):
+                await self.pipeline.save_answers()
                 await self.cache.save_drift_counts()
             self.pipeline.close()
             self.upload_pool.close(wait=True)

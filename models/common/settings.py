@@ -114,6 +114,10 @@ class Settings(Limits, BaseSettings):
     """The inference requests in progress at once, in each serving process."""
     max_queued_bytes: PositiveInt = 256 * MIB
     """The bytes of those requests: what has arrived of a body, or its decoded size where that is larger."""
+    max_unsaved_bytes: PositiveInt = 64 * MIB
+    """The recorded answers that each serving process holds until the store has them. More are dropped."""
+    answer_days: float = Field(400, gt=0, le=100_000)
+    """The days for which a recorded answer is kept, with its outcome."""
     max_queued_jobs: PositiveInt = 1000
     """The training jobs that may wait."""
     client_timeout: PositiveFloat = 30

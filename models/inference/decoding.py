@@ -134,7 +134,7 @@ class Reader:
             names = self._names_to_keep(fields.keep)
             request.kept = {name: self._column("keep", name, rows, batch) for name in names}
         if id_column := fields.__dict__.get("id"):
-            request.ids = self._ids(id_column, self._column("id", id_column, rows, batch))
+            request.ids = self.ids(id_column, self._column("id", id_column, rows, batch))
         if request.reasons and not isinstance(rows, np.ndarray):
             named = [
                 row if isinstance(row, dict) else dict(zip(self.names, _cells(row), strict=False))
@@ -208,7 +208,7 @@ class Reader:
         request.kept, request.warnings = {name: kept[name] for name in keep} or None, warnings
         request.booleans = {name: kept[name] for name in booleans}
         if id_column:
-            request.ids = self._ids(id_column, kept[id_column])
+            request.ids = self.ids(id_column, kept[id_column])
         return request
 
     def noise_values(self, request: SampleOptions) -> int:
@@ -259,7 +259,8 @@ class Reader:
         names = (name.strip() for text in keep for name in ([text] if text in known else text.split(",")))
         return list(dict.fromkeys(names))
 
-    def _ids(self, column: str, cells: list[Any]) -> list[str]:
+    def ids(self, column: str, cells: list[Any]) -> list[str]:
+        """The cells of the column that a request names as its `id`."""
         require_recordable(self.manifest, "`id`")
         return read_ids(cells, column)
 

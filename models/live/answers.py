@@ -12,7 +12,7 @@ import numpy as np
 import orjson
 
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, Manifest
-from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.errors import Invalid, Notice
 from modelkiln.models.common.types import Array, Batch
 
 BLOCK_BYTES = 256 * 1024
@@ -32,6 +32,15 @@ def require_recordable(manifest: Manifest, asked: str) -> None:
             f"{asked} is for classifiers and regressions, whose answers an outcome can judge.{cure}",
             code="unsupported_operation",
         )
+
+
+class Outcomes(NamedTuple):
+    """What came true for some ids."""
+
+    ids: list[str]
+    actual: dict[int, Array]
+    """By a version's number: the indexes into its classes, (n, 1), or the values, (n, targets)."""
+    warnings: list[Notice]
 
 
 class Block(NamedTuple):

@@ -21,6 +21,7 @@ from modelkiln.models.store.records.answers import RecordedAnswers
 from modelkiln.models.store.records.datasets import Datasets
 from modelkiln.models.store.records.jobs import Claim, Jobs, end_job, scrub_jobs
 from modelkiln.models.store.records.keys import Keys
+from modelkiln.models.store.records.performance import Performances
 from modelkiln.models.store.records.registry import Files, Registry, Version, get_version
 from modelkiln.models.store.records.registry_changes import RegistryChanges, add_version
 from modelkiln.models.store.records.traffic import Traffic
@@ -60,6 +61,7 @@ class Store:
         self.changes = RegistryChanges(self.database, self.blobs)
         self.traffic = Traffic(self.database)
         self.answers = RecordedAnswers(self.database)
+        self.performances = Performances(self.registry, self.answers)
         self.keys = Keys(self.database)
         self.workers = Workers(self.database)
 

@@ -24,6 +24,7 @@ ROUTES: dict[Needed, dict[str, list[str]]] = {
             *("/algorithms", "/metrics", "/models", "/models/{name}", "/models/{name}/versions", VERSION),
             *("/v2", V2_MODEL, V2_VERSION, f"{V2_MODEL}/ready", f"{V2_VERSION}/ready"),
             *("/models/{reference}/ping", f"{VERSION}/drift"),
+            *(f"{VERSION}/performance", f"{VERSION}/comparison"),
         ],
         "POST": [
             *("/predict", "/project", "/sample", "/models/{reference}/invocations"),
@@ -36,7 +37,7 @@ ROUTES: dict[Needed, dict[str, list[str]]] = {
             *("/datasets", "/datasets/{dataset}", "/jobs", "/jobs/{job}", "/jobs/{job}/events"),
             *(f"{VERSION}/artifact", f"{VERSION}/report"),
         ],
-        "POST": ["/datasets", "/train", "/evaluate", "/jobs/{job}/cancel"],
+        "POST": ["/datasets", "/train", "/evaluate", "/jobs/{job}/cancel", "/models/{name}/outcomes"],
     },
     "admin": {
         "GET": ["/audit"],

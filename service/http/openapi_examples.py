@@ -33,6 +33,7 @@ TRAININGS = {
 
 TIME = "2026-01-15T09:30:00Z"
 METRICS = {"train": {"accuracy": 1.0}, "test": None, "baseline": None, "validation": None}
+LIVE_METRICS = {"rows": 200, "accuracy": 0.93, "log_loss": 0.21}
 JOB = {
     "id": "_5f0c1a9e3b7d4c2a8e6f1b3d",
     "status": "succeeded",
@@ -124,6 +125,28 @@ BY_SCHEMA: dict[str, Any] = {
         "summary": "The last 500 rows have drifted.",
         "columns": [{"name": "grams", "score": 0.41, "drifted": True, "missing": 3, "unseen": 0}],
         "last_seen": TIME,
+    },
+    "OutcomeList": {"outcomes": [{"id": "7590", "actual": "apple"}]},
+    "OutcomeCounts": {"matched": 1, "unmatched": 0, "warnings": []},
+    "Performance": {
+        "rows": 200,
+        "metrics": LIVE_METRICS,
+        "metric": "log_loss",
+        "degraded": False,
+        "summary": "Its `log_loss` is 0.21 on 200 outcomes, and was 0.19 on its test rows: not evidently worse.",
+        "period": "day",
+        "periods": [{"start": "2026-01-15T00:00:00Z", "rows": 200, "metrics": LIVE_METRICS}],
+    },
+    "LiveComparison": {
+        "version": 2,
+        "against": 1,
+        "rows": 200,
+        "metric": "log_loss",
+        "metrics": {"rows": 200, "accuracy": 0.96, "log_loss": 0.12},
+        "against_metrics": LIVE_METRICS,
+        "better": 2,
+        "confidence": 0.993,
+        "summary": "Version 2 is better, with a confidence of 99.3%.",
     },
     "Health": {"status": "ok"},
     "TrainFields": next(iter(TRAININGS.values())),

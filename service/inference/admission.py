@@ -8,17 +8,14 @@ from modelkiln.models.common.errors import Busy
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.store.folder import Scratch
 from modelkiln.service.http.bodies import SMALL_BYTES
-from modelkiln.service.inference.metrics import Metrics
 
 
 class Admission:
     """The requests in progress in one process, and their bytes."""
 
-    def __init__(self, settings: Settings, scratch: Scratch, metrics: Metrics) -> None:
+    def __init__(self, settings: Settings, scratch: Scratch) -> None:
         self.settings, self.scratch = settings, scratch
         self.requests = self.bytes = 0
-        metrics.queued_requests.set_function(lambda: self.requests)
-        metrics.queued_bytes.set_function(lambda: self.bytes)
 
 
 class Ticket:
@@ -63,6 +60,10 @@ class Ticket:
     def new_folder(self) -> Path:
         self._files = self._files or ExitStack()
         return self._files.enter_context(self._admission.scratch.folder())
+
+    def take_files(self, other: "Ticket") -> None:
+        """Become the owner of another request's files, so that they outlive it."""
+        self._files, other._files = other._files, None
 
     def release(self) -> None:
         self._admission.requests -= 1

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from modelkiln.models.common.errors import KilnError, NotFound, Unavailable
-from modelkiln.models.common.names import Reference
+from modelkiln.models.common.names import LIVE, Reference
 from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.inference.scorer import OutputSet, Scorer, load_scorer
+from modelkiln.models.live.trials import AliasTrials, Trials
 from modelkiln.models.monitoring.drift_window import Slice
 from modelkiln.models.store import Store
 from modelkiln.service.inference.batching import Batcher, Threads
@@ -33,6 +34,7 @@ class LoadedVersion:
         weakref.finalize(self, file.unlink, missing_ok=True)
         self.scorer, self._threads, self._metrics = scorer, threads, metrics
         self.name, self.last_used = scorer.version.model, time.perf_counter()
+        self.reference = Reference(self.name, scorer.version.number)
         self.size = SESSION_BYTES + COPIES * scorer.version.files.onnx_bytes
         self.bulk_counts: list[Slice] = []
         """The counts for drift of the rows that helper processes ran."""
@@ -43,6 +45,12 @@ class LoadedVersion:
             observe = self._metrics.batch_rows[self.name, output_set.route].observe
             self._batchers[output_set] = Batcher(self.scorer, output_set, self._threads, observe)
         return self._batchers[output_set]
+
+
+def _by_text(trials: dict[Reference, AliasTrials]) -> dict[str, AliasTrials]:
+    """The trials under each way in which a request may write their alias."""
+    spelled = {f"{model}@{alias}": each for (model, alias), each in trials.items()}
+    return spelled | {model: each for (model, alias), each in trials.items() if alias == LIVE}
 
 
 class ModelCache:
@@ -58,11 +66,18 @@ class ModelCache:
         self._revision, self._changes = store.registry.revision(), 0
         self.ready: dict[str, LoadedVersion] = {}
         """The loaded versions by reference, as a request writes it."""
+        self.trials = _by_text(store.registry.trials())
+        """Those of every alias that has any, likewise."""
         metrics.loaded_models.set_function(lambda: len(self._versions))
         metrics.loaded_bytes.set_function(self._size)
 
     async def get(self, reference: str) -> LoadedVersion:
         return self.ready.get(reference) or await self._single_flight(reference, self._find)
+
+    def trials_of(self, reference: str, loaded: LoadedVersion) -> Trials | None:
+        """An alias's trials, unless they were meant for another version than the one that it has led to."""
+        found = self.trials.get(reference)
+        return found.trials if found and found.version == loaded.reference.version else None
 
     async def _single_flight(
         self, key: Any, make: Callable[[Any], Awaitable[LoadedVersion]]
@@ -100,7 +115,7 @@ class ModelCache:
         while changes != self._changes:  # `catch_up` has passed, and could not drop what was not yet here
             changes = self._changes
             await asyncio.to_thread(self._store.registry.resolve, exact)
-        self._metrics.count_load(loaded.name, loaded.scorer.manifest.operations)
+        self._metrics.count_load(exact, loaded.scorer.manifest.operations)
         while self._versions and self._size() + loaded.size > self._settings.cache_bytes:
             self._drop(min(self._versions, key=lambda key: self._versions[key].last_used))
         self._versions[exact] = loaded
@@ -154,7 +169,17 @@ class ModelCache:
                         self._remember(text, await self._current(text))
                     except KilnError:  # the next request is told why
                         self.ready.pop(text, None)
+            await self._follow_trials()
             self._revision = revision
+
+    async def _follow_trials(self) -> None:
+        """Take up the registry's trials. Those of an alias that is in use begin once their versions are warm."""
+        trials = _by_text(await asyncio.to_thread(self._store.registry.trials))
+        for text in self.ready.keys() & trials.keys():
+            for number in trials[text].trials.versions().values():
+                with contextlib.suppress(KilnError):  # the first call for it is told why
+                    await self.get(f"{Reference.parse(text).model}:{number}")
+        self.trials = trials
 
     def _numbers(self, references: list[Reference]) -> dict[Reference, int | None]:
         """The version that each reference leads to now, or None."""

@@ -1,5 +1,6 @@
 """The steps of a request that run in a helper process. A large body or answer travels as a file."""
 
+import time
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from modelkiln.models.inference.encoding import encode_answer
 from modelkiln.models.inference.options import Route
 from modelkiln.models.inference.outputs import Result
 from modelkiln.models.inference.scorer import load_scorer
+from modelkiln.models.live.answers import Answers, Block
+from modelkiln.models.live.trials import Canary
 from modelkiln.models.monitoring.drift_window import Slice
 from modelkiln.models.store.records.registry import Version
 from modelkiln.service.http.bodies import MEDIUM_BYTES
@@ -21,6 +24,7 @@ from modelkiln.service.inference.redaction import redact_result, restrict_reques
 
 Reply = tuple[bytes | Path, list[tuple[bytes, bytes]]]
 """An answer's body, or the file that holds it, and its headers."""
+NO_REPLY: Reply = b"", []
 
 
 class RawRequest(ABC):
@@ -50,13 +54,35 @@ class NeedsRoom(Exception):
         self.size = size
 
 
+class ForCanary(Exception):
+    """A request has been drawn for the canary, which has to decode it again by its own signature."""
+
+
 class BulkTask(NamedTuple):
     """A large request, with what its call asks of the answer."""
 
     request: RawRequest | DecodedRequest
     route: Route
-    media: str
+    media: str | None
     restricted: bool
+    monitored: bool
+    canary: Canary | None
+
+
+class BulkAnswer(NamedTuple):
+    reply: Reply
+    rows: int
+    drift_counts: list[Slice]
+    recorded: list[Block]
+
+
+def settle(request: DecodedRequest, monitored: bool, canary: Canary | None, answered: bool) -> None:
+    """Apply to a decoded request what its call says. Raises `ForCanary`, since the draw needs its first id."""
+    if canary and canary.takes(request.ids):
+        raise ForCanary
+    request.monitored = monitored
+    if not answered:
+        request.options = frozenset()
 
 
 def decode(raw: RawRequest, manifest: Manifest, limits: Limits) -> tuple[DecodedRequest, int]:
@@ -95,13 +121,12 @@ def encode(result: Result, media: str, path: Path) -> Reply:
     return path, headers
 
 
-def answer(
-    task: BulkTask, version: Version, onnx: Path, settings: Settings, path: Path
-) -> tuple[Reply, int, list[Slice]]:
-    """Decode, run and encode a large request. Returns its answer, its rows and its counts for drift."""
+def answer(task: BulkTask, version: Version, onnx: Path, settings: Settings, path: Path) -> BulkAnswer:
+    """Decode, run and encode a large request."""
     request = task.request
     if isinstance(request, RawRequest):
         request, _ = decode(request, version.manifest, settings)
+        settle(request, task.monitored, task.canary, task.media is not None)
     scorer = load_scorer(version, onnx.read_bytes(), settings, all_cores=True)
     output_set, rows = scorer.output_set(task.route, request), count_rows(request.batch)
     output_set.check_rows(rows)
@@ -110,4 +135,8 @@ def answer(
     result = scorer.result(output_set, request, *scorer.run([request], output_set))
     if task.restricted:
         result = redact_result(scorer, result)
-    return encode(result, task.media, path), rows, scorer.recent.take() if scorer.recent else []
+    recorded = []
+    if request.ids and request.monitored:
+        recorded = Answers.of(version.manifest, request.ids, result.tensors, time.time()).blocks()
+    reply = encode(result, task.media, path) if task.media else NO_REPLY
+    return BulkAnswer(reply, rows, scorer.recent.take() if scorer.recent else [], recorded)

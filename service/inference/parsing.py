@@ -24,18 +24,23 @@ _PARSER = simdjson.Parser()
 
 
 def parse_fields(route: Route, fields: Any, query: dict[str, Any]) -> tuple[Any, Any]:
-    """A body's validated options, and its inputs. For only a model and rows, the validation is cached."""
-    if type(fields) is dict and len(fields) == 2 and not query:
+    """A body's validated options, and its inputs. For a model, rows and an `id`, the validation is cached."""
+    if type(fields) is dict and not query:
         model, inputs = fields.get("model"), fields.get("inputs")
         if type(model) is str and len(model) <= MAX_REFERENCE and type(inputs) in (list, dict, np.ndarray):
-            return _plain_request(route, model), inputs
+            if len(fields) == 2:
+                return _plain_request(route, model), inputs
+            id_column = fields.get("id")
+            if len(fields) == 3 and type(id_column) is str and len(id_column) <= MAX_REFERENCE:
+                return _plain_request(route, model, id_column), inputs
     request = _validate(route, fields, query)
     return request, getattr(request, "inputs", None)
 
 
 @lru_cache(maxsize=1024)
-def _plain_request(route: Route, model: str) -> RequestOptions:
-    return _validate(route, {"model": model, "inputs": []}, {})
+def _plain_request(route: Route, model: str, id_column: str | None = None) -> RequestOptions:
+    fields = {"model": model, "inputs": []}
+    return _validate(route, fields if id_column is None else fields | {"id": id_column}, {})
 
 
 def _validate(route: Route, fields: Any, query: dict[str, Any]) -> RequestOptions:

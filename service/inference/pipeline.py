@@ -5,30 +5,43 @@ Where a request is decoded depends on how long that takes. Sizes are those after
     in a helper process    other bodies up to 1 MiB that decode to 8 MiB; the model still runs here
     in a bulk helper       anything larger, or with a large answer, from decoding to encoding
 
-A model on the GPU always runs here, since this process holds its only session.
+A model on the GPU always runs here, since this process holds its only session. A canary answers through
+the same steps in place of the alias's version, and a shadow takes them again after the answer has gone.
 """
 
-from abc import ABC, abstractmethod
+import contextlib
 from time import perf_counter
 
+from modelkiln.models.common.errors import NotFound
+from modelkiln.models.common.names import Reference
 from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.common.types import CSV, PNG, count_rows
 from modelkiln.models.inference.decoding import DecodedRequest
 from modelkiln.models.inference.encoding import encode_answer
-from modelkiln.models.inference.options import Route
 from modelkiln.models.inference.outputs import Result
 from modelkiln.models.inference.scorer import Scorer
+from modelkiln.models.live.trials import Canary, Trials
 from modelkiln.models.monitoring.drift_window import latest
-from modelkiln.models.store.folder import Scratch
+from modelkiln.models.store import Store
 from modelkiln.service.http.bodies import MEDIUM_BYTES
 from modelkiln.service.inference import offloaded
 from modelkiln.service.inference.admission import Admission, Ticket
 from modelkiln.service.inference.batching import Batcher
 from modelkiln.service.inference.cache import LoadedVersion, ModelCache
-from modelkiln.service.inference.metrics import UNKNOWN_MODEL, Metrics
-from modelkiln.service.inference.offloaded import NeedsHelper, NeedsRoom, RawRequest, Reply
+from modelkiln.service.inference.calls import Call, Work
+from modelkiln.service.inference.metrics import Metrics
+from modelkiln.service.inference.offloaded import (
+    NO_REPLY,
+    ForCanary,
+    NeedsHelper,
+    NeedsRoom,
+    RawRequest,
+    Reply,
+)
+from modelkiln.service.inference.recorder import Recorder
 from modelkiln.service.inference.redaction import redact_result, restrict_request
+from modelkiln.service.inference.shadows import Shadows
 from modelkiln.service.processes.pools import ProcessPool
 
 EXPANSION = 8  # a byte of a plain body decodes to one float64 at most
@@ -37,46 +50,16 @@ LARGE_ANSWER_VALUES = 2_000_000
 INLINE_ARRAY_VALUES, INLINE_CELLS = 100_000, 5_000
 
 
-class Call(ABC):
-    """One request as its transport presents it. The pipeline calls these methods in their order."""
-
-    route: Route
-    media: str
-    """The media type that the caller wants for the answer."""
-    restricted = False
-    """Whether the caller may see no cell of the training data."""
-    # The pipeline sets these.
-    model = UNKNOWN_MODEL
-    ticket: Ticket
-    started: float
-
-    @abstractmethod
-    def authenticate(self) -> None:
-        """Refuse a caller who may not run models, and set `restricted`."""
-
-    @abstractmethod
-    async def reference(self) -> str:
-        """The model that is asked for, such as `name@staging`."""
-
-    @abstractmethod
-    async def read(self, scorer: Scorer) -> RawRequest:
-        """The whole request, once its model is known."""
-
-    @abstractmethod
-    def error_reply(self, error: Exception) -> tuple[int, Reply]:
-        """An error's status and answer, in the protocol's shape."""
-
-    @abstractmethod
-    async def respond(self, status: int, reply: Reply) -> None:
-        """Send the answer."""
-
-
 class Pipeline:
     """Answers the inference requests of one serving process."""
 
-    def __init__(self, settings: Settings, scratch: Scratch, cache: ModelCache, metrics: Metrics) -> None:
+    def __init__(self, settings: Settings, store: Store, cache: ModelCache, metrics: Metrics) -> None:
         self.settings, self._cache, self._metrics = settings, cache, metrics
-        self._admission = Admission(settings, scratch, metrics)
+        self._admission = admission = Admission(settings, store.scratch)
+        metrics.queued_requests.set_function(lambda: admission.requests)
+        metrics.queued_bytes.set_function(lambda: admission.bytes)
+        self.recorder = Recorder(store.answers, settings.max_unsaved_bytes, metrics)
+        self._shadows = Shadows(self._run_shadow, Admission(settings, store.scratch), metrics)
         cores = max(1, thread_count(settings) // settings.processes)
         self._quick_pool = ProcessPool(min(cores, 4), niceness=0)
         self._bulk_pool = ProcessPool(min(cores, 2), niceness=4)
@@ -87,37 +70,70 @@ class Pipeline:
         try:
             try:
                 call.ticket.admit()
-                call.authenticate()
+                call.check_headers()
                 status, reply = 200, await self._infer(call)
             except Exception as error:
                 status, reply = call.error_reply(error)
-            self._record(call, status)
+            self._metrics.count_request(call.version, call.route, status, perf_counter() - call.started)
             await call.respond(status, reply)
+            if call.recorded_rows and call.shadow:
+                self._shadows.start(call)
         finally:
             call.ticket.release()
 
     async def _infer(self, call: Call) -> Reply:
-        loaded = await self._resolve(call, await call.reference())
-        raw = await call.read(loaded.scorer)
-        request = await self._decode(call, loaded, raw)
-        if request is None:
-            return await self._answer_in_bulk(call, loaded, raw)
-        output_set, rows = loaded.scorer.output_set(call.route, request), count_rows(request.batch)
-        output_set.check_rows(rows)
-        values = rows * output_set.row_values
-        if values > LARGE_ANSWER_VALUES and not loaded.scorer.on_gpu:
-            call.ticket.reserve(4 * values)
-            return await self._answer_in_bulk(call, loaded, request)
-        result = await self._run(call, loaded.scorer, loaded.batcher(output_set), request, rows)
-        return await self._encode(call, result, values if output_set.exact_size else result.size())
+        """Resolve a call and answer it. An alias is resolved once, so one that moves cannot split a call."""
+        cache, reference = self._cache, await call.reference()
+        loaded = cache.ready.get(reference) or await cache.get(reference)
+        trials = cache.trials_of(reference, loaded) if cache.trials else None
+        call.version, loaded.last_used = loaded.reference, call.started
+        call.raw = await call.read(loaded.scorer)
+        if trials:
+            return await self._answer_on_trial(call, loaded, trials)
+        return await self._answer(call, loaded, None)
 
-    async def _resolve(self, call: Call, reference: str) -> LoadedVersion:
-        """The version that answers. It is chosen once, so an alias that moves cannot split a call."""
-        loaded = self._cache.ready.get(reference) or await self._cache.get(reference)
-        call.model, loaded.last_used = loaded.name, call.started
+    async def _answer_on_trial(self, call: Call, loaded: LoadedVersion, trials: Trials) -> Reply:
+        try:
+            reply = await self._answer(call, loaded, trials.canary)
+        except ForCanary:
+            assert trials.canary is not None
+            with contextlib.suppress(NotFound):  # the trial has just ended, and its version was deleted
+                canary = await self._load(call, Reference(loaded.name, trials.canary.version))
+                if call.route in canary.scorer.manifest.operations:
+                    call.version, loaded = canary.reference, canary
+            reply = await self._answer(call, loaded, None)
+        if trials.shadow and trials.shadow != loaded.reference.version:
+            call.shadow = Reference(loaded.name, trials.shadow)
+        return reply
+
+    async def _run_shadow(self, work: Work) -> None:
+        await self._answer(work, await self._load(work, work.version), None)
+
+    async def _load(self, work: Work, version: Reference) -> LoadedVersion:
+        loaded = await self._cache.get(f"{version.model}:{version.version}")
+        loaded.last_used = work.started
         return loaded
 
-    async def _decode(self, call: Call, loaded: LoadedVersion, raw: RawRequest) -> DecodedRequest | None:
+    async def _answer(self, call: Work, loaded: LoadedVersion, canary: Canary | None) -> Reply:
+        """Decode, run, encode and record with one version, unless the call is drawn for the `canary`."""
+        scorer, request = loaded.scorer, await self._decode(call, loaded, call.raw)
+        if request is None:
+            return await self._answer_in_bulk(call, loaded, call.raw, canary)
+        offloaded.settle(request, call.monitored, canary, call.media is not None)
+        output_set, rows = scorer.output_set(call.route, request), count_rows(request.batch)
+        output_set.check_rows(rows)
+        values = rows * output_set.row_values
+        if values > LARGE_ANSWER_VALUES and not scorer.on_gpu:
+            call.ticket.reserve(4 * values)
+            return await self._answer_in_bulk(call, loaded, request, None)
+        result = await self._run(call, scorer, loaded.batcher(output_set), request, rows)
+        reply = await self._encode(call, result, values if output_set.exact_size else result.size())
+        if request.ids and request.monitored:
+            self.recorder.add(scorer, request.ids, result.tensors)
+            call.recorded_rows = rows
+        return reply
+
+    async def _decode(self, call: Work, loaded: LoadedVersion, raw: RawRequest) -> DecodedRequest | None:
         """Decode on the event loop or in a helper process. None for a request that is for a bulk helper."""
         try:
             return raw.decode(loaded.scorer.reader, inline=True)
@@ -138,7 +154,7 @@ class Pipeline:
                 return request
 
     async def _run(
-        self, call: Call, scorer: Scorer, batcher: Batcher, request: DecodedRequest, rows: int
+        self, call: Work, scorer: Scorer, batcher: Batcher, request: DecodedRequest, rows: int
     ) -> Result:
         """Run the model, in one batch with the other requests that have arrived."""
         if call.restricted:
@@ -146,8 +162,10 @@ class Pipeline:
         result = scorer.result(batcher.output_set, request, await batcher.run(request, rows))
         return redact_result(scorer, result) if call.restricted else result
 
-    async def _encode(self, call: Call, result: Result, values: int) -> Reply:
+    async def _encode(self, call: Work, result: Result, values: int) -> Reply:
         """Encode a small answer on the event loop, and any other in a helper process."""
+        if call.media is None:
+            return NO_REPLY
         if call.media != PNG and (
             values <= INLINE_CELLS
             or (values <= INLINE_ARRAY_VALUES and not result.has_cells(call.media == CSV))
@@ -155,20 +173,25 @@ class Pipeline:
             return encode_answer(result, call.media)
         return await self.pool_for(values).run(offloaded.encode, result, call.media, call.ticket.new_path())
 
-    def _record(self, call: Call, status: int) -> None:
-        self._metrics.count_request(call.model, call.route, status, perf_counter() - call.started)
-
     async def _answer_in_bulk(
-        self, call: Call, loaded: LoadedVersion, request: RawRequest | DecodedRequest
+        self, call: Work, loaded: LoadedVersion, request: RawRequest | DecodedRequest, canary: Canary | None
     ) -> Reply:
         """Decode, run and encode in a helper process, so that this one never holds the arrays."""
-        task = offloaded.BulkTask(request, call.route, call.media, call.restricted)
-        reply, rows, counts = await self._bulk_pool.run(
+        task = offloaded.BulkTask(request, call.route, call.media, call.restricted, call.monitored, canary)
+        answer = await self._bulk_pool.run(
             offloaded.answer, task, loaded.scorer.version, loaded.file, self.settings, call.ticket.new_path()
         )
-        loaded.bulk_counts = latest(loaded.bulk_counts + counts)
-        self._metrics.batch_rows[call.model, call.route].observe(rows)
-        return reply
+        loaded.bulk_counts = latest(loaded.bulk_counts + answer.drift_counts)
+        self._metrics.batch_rows[loaded.name, call.route].observe(answer.rows)
+        if answer.recorded:
+            self.recorder.add_blocks(loaded.scorer, answer.recorded)
+            call.recorded_rows = answer.rows
+        return answer.reply
+
+    async def save_answers(self) -> None:
+        """Store the answers to every call that has been answered, the shadows' too."""
+        await self._shadows.finish()
+        await self.recorder.save()
 
     def pool_for(self, size: int) -> ProcessPool:
         """The helper processes for work of that size. Small work never queues behind large work."""

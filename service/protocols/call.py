@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
+from urllib.parse import parse_qsl
 
 from starlette.types import Receive, Scope, Send
 
@@ -15,8 +16,9 @@ from modelkiln.service.http import bodies
 from modelkiln.service.http.bodies import MEDIUM_BYTES, SMALL_BYTES, Headers
 from modelkiln.service.http.problems import error_response, problem_of
 from modelkiln.service.http.tracing import Trace
+from modelkiln.service.inference.calls import Call
 from modelkiln.service.inference.offloaded import NeedsHelper, RawRequest, Reply
-from modelkiln.service.inference.pipeline import Call, Pipeline
+from modelkiln.service.inference.pipeline import Pipeline
 from modelkiln.service.inference.schemas import CONTRACTS
 
 ANSWER_CHUNK_BYTES = 256 * 1024
@@ -69,9 +71,10 @@ class HttpCall(Call):
         self.headers: Headers = dict(scope["headers"])
         self.media = negotiate(self.headers.get(b"accept", b""))
 
-    def authenticate(self) -> None:
+    def check_headers(self) -> None:
         self.key = self._keys.authenticate(self.headers)  # every scope includes `predict`
         self.restricted = is_restricted(self.key)
+        self.monitored = bodies.is_monitored(self.headers)
 
     def error_reply(self, error: Exception) -> tuple[int, Reply]:
         self._trace = Trace(self.scope, self.started).by(self.key)  # first, since a problem may be logged
@@ -139,7 +142,8 @@ class PathCall(HttpCall):
     """A call in a protocol whose path names the model, and whose model decides the route."""
 
     path_reference: str
-    request_type: Callable[[Route, bytes | Path, Headers], RawRequest]
+    request_type: Callable[[Route, bytes | Path, Headers, str | None], RawRequest]
+    """It takes the route, the body, the headers and the query's `id`."""
 
     async def reference(self) -> str:
         self._body = self.short_body or await self.read_body()
@@ -148,4 +152,6 @@ class PathCall(HttpCall):
     async def read(self, scorer: Scorer) -> RawRequest:
         if self.route not in scorer.manifest.operations:
             self.route = main_route(scorer.manifest.operations)
-        return self.request_type(self.route, self._body, self.headers)
+        query = self.scope["query_string"]
+        id_column = dict(parse_qsl(query.decode(errors="replace"))).get("id") if query else None
+        return self.request_type(self.route, self._body, self.headers, id_column)

@@ -47,6 +47,7 @@ class SplitFrame(BaseModel):
 
 class ScoringParams(BaseModel, extra="allow"):
     predict_method: Literal["predict", "predict_proba"] = "predict"
+    id: str | None = Field(None, description="The column that identifies each row, as for /predict.")
 
 
 class ScoringRequest(BaseModel):
@@ -68,10 +69,11 @@ class ScoringAnswer(BaseModel):
 class MlflowRequest(BodyRequest):
     """A body of JSON, CSV or Parquet."""
 
-    def __init__(self, route: Route, body: bytes | Path, headers: Headers) -> None:
+    def __init__(self, route: Route, body: bytes | Path, headers: Headers, id_column: str | None) -> None:
         if route == "sample":
             raise Invalid("The model generates rows, and scores none. Use /sample.")
         self.route, self.body, self._media = route, body, bodies.media_type(headers)
+        self._id_column = id_column
         if self._media not in (JSON, CSV, PARQUET):
             raise bodies.unsupported(self._media, f"Send {JSON}, {CSV} or {PARQUET}.")
 
@@ -80,7 +82,7 @@ class MlflowRequest(BodyRequest):
             return self._decode_inline(reader)
         if self._media == JSON:
             return self._json(reader, self.content(inline), reader.limits)
-        decoded = reader.files(default_options(self.route), [as_source(self.body)])
+        decoded = reader.files(default_options(self.route, self._id_column), [as_source(self.body)])
         decoded.writer = Writer(ScoringParams())
         return decoded
 
@@ -107,8 +109,9 @@ class MlflowRequest(BodyRequest):
         rows = getattr(request, sent[0])
         if sent == ["dataframe_records"]:
             rows = _with_every_key(rows, limits)
-        decoded = _decode_rows(reader, default_options(self.route), rows)
-        decoded.writer = Writer(request.params or ScoringParams())
+        params = request.params or ScoringParams()
+        decoded = _decode_rows(reader, default_options(self.route, params.id or self._id_column), rows)
+        decoded.writer = Writer(params)
         return decoded
 
 
@@ -139,7 +142,7 @@ def _decode_rows(
         return from_frame(reader, options, rows.columns, rows.data)
     if rows and all(isinstance(row, dict) and row.keys() == rows[0].keys() for row in rows):
         columns = list(rows[0])
-        if columns != ["b64"]:
+        if set(columns) - {options.__dict__.get("id")} != {"b64"}:
             return from_frame(reader, options, columns, [[row[name] for name in columns] for row in rows])
     return from_rows(reader, options, rows)
 
@@ -166,7 +169,9 @@ class Writer:
         if output not in result.tensors:
             raise Invalid(f"`predict_method`: the model {quote(result.model)} gives no probabilities.")
         if self.params.model_extra:
-            message = f"The model takes no `params` but `predict_method`: {listing(self.params.model_extra)}."
+            message = (
+                f"The only `params` are `predict_method` and `id`, not {listing(self.params.model_extra)}."
+            )
             ignored = Notice(code="ignored_params", message=message)
             result.request.warnings.append(ignored)
         answer = {"predictions": writable(result.tensors[output])}

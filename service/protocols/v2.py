@@ -31,8 +31,9 @@ UNSUPPORTED = ("classification", "shared_memory_region")
 class V2Request(BodyRequest):
     """A body of JSON, which binary tensors may follow."""
 
-    def __init__(self, route: Route, body: bytes | Path, headers: Headers) -> None:
+    def __init__(self, route: Route, body: bytes | Path, headers: Headers, id_column: str | None) -> None:
         self.route, self.body, self._json_length = route, body, headers.get(LENGTH_HEADER)
+        self._id_column = id_column
 
     def decode(self, reader: Reader, inline: bool) -> DecodedRequest:
         body = self.content(inline)
@@ -69,7 +70,8 @@ class V2Request(BodyRequest):
         if self.route == "sample":
             decoded = reader.noise(_sample_request(tensors))
         else:
-            decoded = from_tensors(reader, default_options(self.route), tensors)
+            id_column = (message.parameters or {}).get("id", self._id_column)
+            decoded = from_tensors(reader, default_options(self.route, id_column), tensors)
         wanted = [output.role for output in graph.outputs] if graph else list(writer.wanted)
         if wanted:
             decoded.options = options_for(self.route, wanted)

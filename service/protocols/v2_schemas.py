@@ -41,7 +41,10 @@ class InferRequest(BaseModel):
         {"inputs": [{"name": k, "shape": [1, 1], "datatype": "FP64", "data": [v]} for k, v in FRUIT.items()]}
     )
     id: str | None = None
-    parameters: Parameters = Field(None, description="`binary_data_output`: the default of `binary_data`.")
+    parameters: Parameters = Field(
+        None,
+        description="`binary_data_output`: the default of `binary_data`. `id`: the input that identifies each row.",
+    )
     inputs: list[RequestInput]
     outputs: list[RequestOutput] | None = Field(None, max_length=100)
 

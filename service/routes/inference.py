@@ -22,6 +22,13 @@ DESCRIPTIONS: dict[Route, str] = {
 QUERY = {
     "model": "The model, where the body is a file.",
     "keep": "Input columns to copy into the answer, separated by commas.",
+    "id": "The column that identifies each row, so that the answers are recorded.",
+}
+MONITOR = {
+    "name": "Modelkiln-Monitor",
+    "in": "header",
+    "description": "`off` keeps the call out of drift and of the recorded answers.",
+    "schema": {"type": "string", "enum": ["on", "off"]},
 }
 BODIES = {
     route: Body(
@@ -51,6 +58,7 @@ for route, contract in CONTRACTS.items():
     parameters: list[dict[str, Any]] = [
         {"name": name, "in": "query", "description": about, "schema": {"type": "string"}}
         for name, about in QUERY.items()
+        if name in contract.request.model_fields
     ]
     router.post(
         f"/{route}",
@@ -58,5 +66,5 @@ for route, contract in CONTRACTS.items():
         description=DESCRIPTIONS[route],
         response_model=contract.answer,
         responses={200: {"content": {media: {"schema": BINARY} for media in formats}}},
-        openapi_extra={"parameters": parameters} if contract.files else None,
+        openapi_extra={"parameters": [*parameters, MONITOR]} if contract.files else None,
     )(answered_by_pipeline)

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Path, Request, Response
-from pydantic import Field
 
 from modelkiln.models.common.errors import Conflict, Invalid, Unavailable
 from modelkiln.models.common.names import NAME, Reference
 from modelkiln.models.common.types import Strict
 from modelkiln.models.jobs.recipe import Promote
+from modelkiln.models.live.trials import Trials, VersionNumber
 from modelkiln.models.store.blobs import DAMAGED
 from modelkiln.models.store.records.registry import RegisteredModel
 from modelkiln.service.context import Context, Shared
@@ -27,8 +27,8 @@ Result = TypeVar("Result")
 router = APIRouter(prefix="/models", tags=["Models"])
 
 
-class AliasTarget(Strict):
-    version: int = Field(strict=True, ge=1, lt=10**9)
+class AliasTarget(Trials):
+    version: VersionNumber
 
 
 class ImportFields(Strict):
@@ -65,10 +65,14 @@ async def _require_working(context: Context, name: str, number: int) -> None:
 
 @router.put("/{name}/aliases/{alias}")
 async def set_alias(name: str, alias: NewName, request: Request, context: Shared) -> RegisteredModel:
-    """Point an alias at a version. `live` is the one that a bare name means. A damaged version is refused."""
+    """Point an alias at a version. `live` is the one that a bare name means. A damaged version is refused.
+
+    `canary` and `shadow` put other versions on trial. A call without them ends the alias's trials.
+    """
     target = AliasTarget.parse(await read_small_json(request, context.settings))
-    await _require_working(context, name, target.version)
-    return await _apply(context, context.store.changes.set_alias, name, alias, target.version)
+    for number in target.version, *target.versions().values():
+        await _require_working(context, name, number)
+    return await _apply(context, context.store.changes.set_alias, name, alias, target.version, target)
 
 
 @router.delete("/{name}/aliases/{alias}", status_code=204)
@@ -90,13 +94,13 @@ async def roll_back(name: str, context: Shared) -> RegisteredModel:
 
 @router.delete("/{name}/versions/{number}", status_code=204)
 async def delete_version(name: str, number: Number, context: Shared) -> None:
-    """Delete a version, unless an alias points at it. Its number is never used again."""
+    """Delete a version, unless an alias points at it or has it on trial. Its number is never used again."""
     await _apply(context, context.store.changes.delete_version, name, number)
 
 
 @router.delete("/{name}", status_code=204)
 async def delete_model(name: str, context: Shared) -> None:
-    """Delete a model's versions, aliases and jobs, unfinished ones too. Its numbers are never used again."""
+    """Delete a model's versions, aliases, answers and jobs, unfinished ones too. Its numbers stay taken."""
     await _apply(context, context.store.changes.delete, name)
 
 

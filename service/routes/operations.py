@@ -54,11 +54,12 @@ def ready(context: Shared) -> Health:
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(context: Shared) -> Response:
     """The metrics for Prometheus, summed over this server's processes."""
-    jobs, drifts = None, {}
+    jobs, drifts, performances = None, {}, {}
     with contextlib.suppress(Outage):  # the other metrics matter most when the database is away
         jobs = await asyncio.to_thread(context.store.jobs.count_by_status)
         drifts = await asyncio.to_thread(context.store.traffic.active, timedelta(days=1))
-    exposition = Exposition(await context.siblings.ask_all("metrics"), jobs, drifts)
+        performances = await asyncio.to_thread(context.store.performances.of_all)
+    exposition = Exposition(await context.siblings.ask_all("metrics"), jobs, drifts, performances)
     return Response(await asyncio.to_thread(exposition.text), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 

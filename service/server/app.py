@@ -34,6 +34,7 @@ from modelkiln.service.routes import (
     models,
     openapi,
     operations,
+    outcomes,
     protocols,
     training,
 )
@@ -123,7 +124,7 @@ def create_api(settings: Settings, sockets: Path | None) -> FastAPI:
     known_query = [Depends(_refuse_unknown_query)]
     api.include_router(training.router, dependencies=known_query)
     api.include_router(inference.router)
-    for module in evaluation, jobs, datasets, models, lifecycle:
+    for module in evaluation, jobs, datasets, models, lifecycle, outcomes:
         api.include_router(module.router, dependencies=known_query)
     for router in protocols.v2_router, protocols.mlflow_router, operations.router, console.router:
         api.include_router(router)
@@ -134,6 +135,7 @@ def create_api(settings: Settings, sockets: Path | None) -> FastAPI:
         | evaluation.BODIES
         | datasets.BODIES
         | lifecycle.BODIES
+        | outcomes.BODIES
         | protocols.BODIES
         | {str(name): body for name, body in inference.BODIES.items()}
     )

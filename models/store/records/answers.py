@@ -81,13 +81,15 @@ class RecordedAnswers:
         with self._database.read() as connection:
             return list(map(_block, connection.execute(_blocks(outcomes, version))))
 
-    def outcome_revisions(self) -> dict[Reference, tuple[int, int]]:
+    def outcome_revisions(self, model: str | None = None) -> dict[Reference, tuple[int, int]]:
         """For each version with outcomes, a value that changes whenever they do."""
         key = outcomes.c.model, outcomes.c.number
         query = select(*key, func.max(outcomes.c.position), func.count()).group_by(*key)
+        if model:
+            query = query.filter_by(model=model)
         with self._database.read() as connection:
             rows = connection.execute(query).all()
-        return {Reference(model, number): (last, count) for model, number, last, count in rows}
+        return {Reference(name, number): (last, count) for name, number, last, count in rows}
 
     def expire(self, age: timedelta) -> None:
         """Delete the answers that are older, with their outcomes."""

@@ -111,10 +111,11 @@ class Registry:
         with self._database.read() as connection:
             return int(connection.execute(select(registry_revision)).scalar_one())
 
-    def names(self) -> set[str]:
-        """The names of all models that have a version."""
+    def all_versions(self) -> set[Reference]:
         with self._database.read() as connection:
-            return set(connection.scalars(select(versions.c.model).distinct()))
+            return {
+                Reference(*row) for row in connection.execute(select(versions.c.model, versions.c.number))
+            }
 
     def trials(self) -> dict[Reference, AliasTrials]:
         """Every alias that has a canary or a shadow."""

@@ -175,7 +175,7 @@ def test_deleting_and_revoking_work_on_a_disk_that_keeps_filling(small_disk):
             change(store)
     with open_store(folder) as store:
         assert [bool(key.revoked_at) for key in store.keys.all()] == [True]
-        assert "kinds" not in store.registry.names()
+        assert "kinds" not in {model for model, _ in store.registry.all_versions()}
         assert len(store.datasets.page(9, None).items) == 1
 
 

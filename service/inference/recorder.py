@@ -1,0 +1,106 @@
+"""Collects the answers to calls with `id`, and writes them to the store off the requests' path."""
+
+import asyncio
+import time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES
+from modelkiln.models.common.names import Reference
+from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.inference.scorer import Scorer
+from modelkiln.models.live.answers import Answers, Block
+from modelkiln.models.store.records.answers import RecordedAnswers
+from modelkiln.service.inference.metrics import Metrics
+
+# What Python's objects take beside the values: a call's arrays, and a row's id and time.
+CALL_BYTES, ROW_BYTES = 256, 72
+
+
+class Unsaved:
+    """One version's answers since the last save: as calls left them, or as a bulk helper packed them.
+
+    The lists are flat, since an object for each call would keep the garbage collector busy.
+    """
+
+    def __init__(self, scorer: Scorer) -> None:
+        self.version, self.manifest = Reference(scorer.version.model, scorer.version.number), scorer.manifest
+        self.row_bytes = ROW_BYTES + 8 * (1 + len(self.manifest.classes or self.manifest.target_names))
+        self.size = 0
+        self.ids: list[str] = []
+        self.times: list[float] = []
+        self.predictions: list[Array] = []
+        self.probabilities: list[Array] = []
+        self.blocks: list[Block] = []
+
+    def pack(self) -> None:
+        """Turn what the calls left into blocks."""
+        if self.ids:
+            outputs = {PREDICTION: np.concatenate(self.predictions)}
+            if self.probabilities:
+                outputs[PROBABILITIES] = np.concatenate(self.probabilities)
+            self.blocks += Answers.of(self.manifest, self.ids, outputs, np.array(self.times)).blocks()
+            self.ids, self.times, self.predictions, self.probabilities = [], [], [], []
+
+
+class Recorder:
+    """Holds answers in a bounded memory until they are stored. Past the bound, it drops and counts them."""
+
+    def __init__(self, store: RecordedAnswers, max_bytes: int, metrics: Metrics) -> None:
+        self._store, self._max_bytes, self._metrics = store, max_bytes, metrics
+        self._thread = ThreadPoolExecutor(1)
+        self._collecting: dict[Scorer, Unsaved] = {}
+        self._queue: deque[Unsaved] = deque()
+        # The event loop alone writes the first, and the thread the second, so neither needs a lock.
+        self._bytes_added = self._bytes_saved = 0
+
+    def add(self, scorer: Scorer, ids: list[str], outputs: Batch) -> None:
+        rows = len(ids)
+        unsaved = self._collecting.get(scorer) or self._start(scorer)
+        if self._has_room(unsaved, rows, CALL_BYTES + rows * (unsaved.row_bytes + len(ids[0]))):
+            unsaved.ids += ids
+            unsaved.times += [time.time()] * rows
+            unsaved.predictions.append(outputs[PREDICTION])
+            if PROBABILITIES in outputs:
+                unsaved.probabilities.append(outputs[PROBABILITIES])
+
+    def add_blocks(self, scorer: Scorer, blocks: list[Block]) -> None:
+        unsaved = self._collecting.get(scorer) or self._start(scorer)
+        if self._has_room(unsaved, sum(block.rows for block in blocks), sum(block.size for block in blocks)):
+            unsaved.blocks += blocks
+
+    def _start(self, scorer: Scorer) -> Unsaved:
+        self._collecting[scorer] = unsaved = Unsaved(scorer)
+        return unsaved
+
+    def _has_room(self, unsaved: Unsaved, rows: int, size: int) -> bool:
+        """Count a call's answers as held, or as dropped.
+
+        No call counts for more than a quarter of the bound, so that a large one cannot shut out the rest.
+        """
+        if self._bytes_added - self._bytes_saved >= self._max_bytes:
+            self._metrics.dropped_answers[unsaved.version] += rows
+            return False
+        if 4 * size > self._max_bytes:
+            size = self._max_bytes // 4 + 1
+        self._bytes_added += size
+        unsaved.size += size
+        return True
+
+    async def save(self) -> None:
+        """Store all answers so far. Those that the store cannot take now wait for the next call."""
+        self._queue.extend(unsaved for unsaved in self._collecting.values() if unsaved.size)
+        self._collecting = {}
+        if self._queue:
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._write_queue)
+
+    def _write_queue(self) -> None:
+        while self._queue:
+            unsaved = self._queue[0]
+            unsaved.pack()
+            self._store.add(unsaved.version, unsaved.blocks)
+            self._queue.popleft()
+            self._bytes_saved += unsaved.size
+            self._metrics.recorded_answers[unsaved.version] += sum(block.rows for block in unsaved.blocks)

@@ -1,0 +1,46 @@
+"""The two forms in which outcomes are sent. The functions that read them run in a helper process."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, WithJsonSchema
+
+from modelkiln.models.artifact.manifest import Manifest
+from modelkiln.models.artifact.read_options import ReadOptions, read_options
+from modelkiln.models.common.settings import Limits
+from modelkiln.models.common.types import Strict
+from modelkiln.models.data.formats.json_text import parse_json
+from modelkiln.models.live.answers import Outcomes
+
+
+class Outcome(Strict):
+    id: Annotated[Any, WithJsonSchema({"type": ["string", "number"]})]
+    """The value that the row had in the call's `id` column."""
+    actual: Annotated[Any, WithJsonSchema({"type": ["string", "number", "boolean", "array"]})]
+    """Its true class or number; a list, where the model has several targets."""
+
+
+class OutcomeList(Strict):
+    outcomes: list[Outcome] = Field(min_length=1, fail_fast=True)
+
+
+class OutcomeFields(ReadOptions):
+    id: str | None = None
+    """The column of the ids. By default `id`, or the only other column."""
+    actual: list[str] | None = None
+    """The column of the true values, or one for each target. By default `actual`, or the target's name."""
+
+
+def read_json(body: Path, limits: Limits, versions: dict[int, Manifest]) -> Outcomes:
+    from modelkiln.models.live.outcomes import read_outcome_lists
+
+    outcomes = OutcomeList.parse(parse_json(body.read_bytes(), limits)).outcomes
+    ids, actual = [outcome.id for outcome in outcomes], [outcome.actual for outcome in outcomes]
+    return read_outcome_lists(ids, actual, limits, versions)
+
+
+def read_file(file: Path, fields: OutcomeFields, limits: Limits, versions: dict[int, Manifest]) -> Outcomes:
+    from modelkiln.models.live.outcomes import OutcomeColumns, read_outcome_file
+
+    named = OutcomeColumns(fields.id, fields.actual)
+    return read_outcome_file(file, named, read_options(fields), limits, versions)
