@@ -27,7 +27,7 @@ class PredictOptions(RowsOptions):
     """Whether to add the raw values, such as a classifier's discriminants."""
     coverage: float | None = Field(None, gt=0, lt=1)
     """Adds intervals, or sets of classes, that hold the truth for this share of rows, such as 0.9."""
-    id: str | None = Field(None, min_length=1)
+    id: str | None = Field(None, min_length=1, max_length=1000)
     """The column that identifies each row. The answers are then recorded, so that outcomes can judge them."""
     costs: ClassCosts | None = None
     """What it costs to miss each class, 1 if left out, in place of the version's own `costs`."""

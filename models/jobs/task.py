@@ -85,13 +85,12 @@ class Classification(Task):
         probabilities = outputs[PROBABILITIES]
         return self.evaluate_labels(target, choose_classes(probabilities, costs), probabilities)
 
-    def evaluate_labels(self, target: "Target", predicted: Array, probabilities: Array) -> Scores:
-        """Every metric, for labels that have been chosen already."""
+    def evaluate_labels(self, target: "Target", predicted: Array, probabilities: Array | None) -> Scores:
+        """Every metric, for labels that are chosen already. Without `probabilities`, some are None."""
         y, scores = target.y, super().evaluate(target, {})
         for metric in self.metrics:
-            scores[metric.name] = metric.function(
-                y, probabilities if metric.needs_probabilities else predicted, target.weights
-            )
+            judged = probabilities if metric.needs_probabilities else predicted
+            scores[metric.name] = None if judged is None else metric.function(y, judged, target.weights)
         actual, called, correct = class_counts(y, predicted, len(self.classes), target.weights)
         rows = np.bincount(y, minlength=len(self.classes))
         scores["per_class"] = {

@@ -74,7 +74,7 @@ class Answers:
     times: Array
     """Seconds since 1970."""
     values: Array
-    """A regression's predictions, (n, targets); or a classifier's label as an index, and its probabilities.
+    """A regression's predictions, (n, targets); or a classifier's label as an index, and any probabilities.
     Once an answer has an outcome, the true class or values follow."""
 
     @classmethod
@@ -84,7 +84,7 @@ class Answers:
         if manifest.classes:
             indexes = {label: index for index, label in enumerate(manifest.classes)}
             labels = np.fromiter(map(indexes.get, values.tolist(), repeat(len(indexes))), float, len(ids))
-            values = np.column_stack([labels, outputs[PROBABILITIES]])
+            values = np.column_stack([labels, outputs[PROBABILITIES]]) if PROBABILITIES in outputs else labels
         return cls(ids, np.broadcast_to(times, len(ids)), values.reshape(len(ids), -1))
 
     @classmethod

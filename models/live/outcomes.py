@@ -30,7 +30,6 @@ from modelkiln.models.data.raw.source import Source
 from modelkiln.models.data.raw.table import RawColumn, RawData, ReadContext, cap_warnings
 from modelkiln.models.data.values.cells import NO_VALUE, as_text
 from modelkiln.models.data.values.ids import read_ids
-from modelkiln.models.data.values.totals import is_total_label
 from modelkiln.models.dataset.table import Column
 from modelkiln.models.live.answers import Outcomes
 
@@ -70,8 +69,9 @@ def read_outcome_lists(
     """Outcomes that came as JSON. With several targets, each of `actual` is a list."""
     targets = next(iter(versions.values())).targets
     for row, cell in enumerate(actual):
-        if (len(cell) if isinstance(cell, list) else None) != (len(targets) if targets else None):
-            expected = f"a list of the values of {listing(targets)}" if targets else "one value, not a list"
+        parts = cell if targets and isinstance(cell, list) else [cell]
+        if len(parts) != len(targets or [ACTUAL]) or any(isinstance(part, list | dict) for part in parts):
+            expected = f"a list of the values of {listing(targets)}" if targets else "one value"
             raise invalid_rows([Fault(row=row, column=ACTUAL, message=f"Send {expected}.")])
     cells = dict(zip(targets, zip(*actual, strict=True), strict=True)) if targets else {ACTUAL: actual}
     data = RawData([RawColumn.of(name, values, quoted=True) for name, values in cells.items()])
@@ -125,8 +125,6 @@ def _read(
     if blank.any():
         message = f"{blank.sum():,} of {len(blank):,} rows were left out: their {quote(name)} is blank."
         warnings.append(Notice(code="blank_target", message=message, column=name))
-    if is_total_label(as_text(cells[-1])) and skip_blanks and len(cells) > 1:
-        blank[-1] = True
     # The ids of the rows that are left out are not judged, and the others keep their row in an error.
     texts = read_ids(
         [ID if skip else cell for cell, skip in zip(cells, blank.tolist(), strict=True)], ids.name

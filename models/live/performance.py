@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, Field
 
-from modelkiln.models.artifact.manifest import PREDICTION, Manifest, Scores
+from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, Manifest, Scores
 from modelkiln.models.common.types import Array
 from modelkiln.models.jobs.promotion import MIN_COMPARED_ROWS
 from modelkiln.models.jobs.task import Classification, Target, make_task
@@ -61,7 +61,7 @@ class JudgedAnswers:
     predicted: Array
     """Indexes into the classes, or a regression's values."""
     probabilities: Array
-    """A regression's have no columns."""
+    """Without columns for a regression, and for an imported classifier that gives none."""
 
     @classmethod
     def of(cls, manifest: Manifest, values: Array) -> "JudgedAnswers":
@@ -81,9 +81,11 @@ class JudgedAnswers:
 
     def scores(self) -> Scores:
         task = self.target.task
-        if isinstance(task, Classification):
-            return task.evaluate_labels(self.target, self.predicted, self.probabilities)
-        return self.target.evaluate({PREDICTION: self.predicted})
+        if not isinstance(task, Classification):
+            return self.target.evaluate({PREDICTION: self.predicted})
+        return task.evaluate_labels(
+            self.target, self.predicted, self.probabilities if self.probabilities.size else None
+        )
 
     def signed(self, metric: Metric, rows: Array) -> float:
         """One metric on some of the rows, signed so that higher is better."""
@@ -91,13 +93,19 @@ class JudgedAnswers:
         return metric.signed({metric.name: metric.function(self.target.y[rows], predicted[rows], None)})
 
 
-def chosen_metric(manifest: Manifest) -> Metric:
-    """The metric that the version's job was given, or else that of its task."""
+def chosen_metric(manifest: Manifest, *others: Manifest) -> Metric:
+    """The metric that a version's job was given, or else its task's, if the others can be measured by it."""
     assert manifest.task is not None
     named = manifest.lineage.request.get("metric") if manifest.lineage else None
     metric = METRICS[named] if named else make_task(manifest.task).default_metric
     assert metric is not None
+    if metric.needs_probabilities and not all(map(_gives_probabilities, (manifest, *others))):
+        return METRICS["accuracy"]
     return metric
+
+
+def _gives_probabilities(manifest: Manifest) -> bool:
+    return not manifest.imported or any(output.role == PROBABILITIES for output in manifest.imported.outputs)
 
 
 def measure_performance(manifest: Manifest, blocks: list[Block], length: PeriodLength | None) -> Performance:
@@ -161,10 +169,10 @@ def _beside_test_figures(
 
 
 def compare_versions(
-    numbers: tuple[int, int], manifest: Manifest, blocks: tuple[list[Block], list[Block]]
+    numbers: tuple[int, int], manifests: tuple[Manifest, Manifest], blocks: tuple[list[Block], list[Block]]
 ) -> LiveComparison:
-    """A paired test of the first version against the second. `manifest` has the task and classes of both."""
-    metric, paired = chosen_metric(manifest), _paired(manifest, *blocks)
+    """A paired test of the first version against the second. They have the same task and classes."""
+    metric, paired = chosen_metric(*manifests), _paired(manifests[0], *blocks)
     comparison = LiveComparison(
         version=numbers[0],
         against=numbers[1],
@@ -215,7 +223,8 @@ def _paired(
     matches = np.array([positions.get(each, -1) for each in ours.ids])
     one, other = ours.values[matches >= 0], theirs.values[matches[matches >= 0]]
     actual = slice(-len(manifest.targets or [manifest.target]), None)
-    usable = (one[:, actual] == other[:, actual]).all(axis=1) & np.isfinite(one + other).all(axis=1)
+    usable = (one[:, actual] == other[:, actual]).all(axis=1)
+    usable &= np.isfinite(one).all(axis=1) & np.isfinite(other).all(axis=1)
     if not usable.any():
         return None
     return JudgedAnswers.of(manifest, one[usable]), JudgedAnswers.of(manifest, other[usable])

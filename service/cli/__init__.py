@@ -2,7 +2,17 @@
 
 import typer
 
-from modelkiln.service.cli import admin, datasets, inference, jobs, models, postman, publish, serving
+from modelkiln.service.cli import (
+    admin,
+    datasets,
+    inference,
+    jobs,
+    models,
+    outcomes,
+    postman,
+    publish,
+    serving,
+)
 from modelkiln.service.cli.remote import remote_command
 
 app = typer.Typer(
@@ -16,6 +26,8 @@ for command in serving.serve, serving.demo, serving.worker, admin.backup, admin.
 for call in publish.train, inference.predict, inference.project, inference.sample, postman.postman:
     remote_command(app)(call)
 remote_command(app, "import")(publish.import_model)
+for call in outcomes.outcomes, outcomes.performance, outcomes.compare:
+    remote_command(models.app)(call)
 app.add_typer(admin.keys, name="keys", rich_help_panel="Run the service")
 app.add_typer(models.app, name="models")
 app.add_typer(jobs.app, name="jobs")

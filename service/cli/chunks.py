@@ -74,7 +74,7 @@ class ChunkedInput:
         # What the model cannot do is refused now, not after minutes of reading.
         example = self._version["example"]
         if example is not None:  # a large tensor has none
-            self._client.ask(self._operation, self._model, [example], **self._options)
+            self._client.ask(self._operation, self._model, [example], **self._options | {"monitor": False})
         memory = psutil.virtual_memory().total
         limits = Limits(max_unpacked_bytes=memory, max_archive_members=memory)
         try:
@@ -130,7 +130,9 @@ class ChunkedInput:
 
     def _server_accepts(self, column: Input, cell: str) -> bool:
         try:
-            self._client.ask(self._operation, self._model, [self._version["example"] | {column.name: cell}])
+            self._client.ask(
+                self._operation, self._model, [self._version["example"] | {column.name: cell}], monitor=False
+            )
         except Refused as error:
             if error.code != "invalid_rows":
                 raise
@@ -204,7 +206,7 @@ class ChunkedInput:
                     continue
                 yield rows, reply
                 start = rows.stop
-        if total > max(size, WINDOW_ROWS) and not self._imported:
+        if total > max(size, WINDOW_ROWS) and self._options.get("monitor", True) and not self._imported:
             # Drift is judged on the latest rows, and those of a sorted file are not like the whole.
             drawn = np.random.default_rng(0).choice(total, WINDOW_ROWS, replace=False)
             for start in range(0, WINDOW_ROWS, size):

@@ -23,12 +23,15 @@ JSON, CSV, PNG = "application/json", "text/csv", "image/png"
 WHOLE_BYTES = 8 * 1024**2
 """Files up to this size go as they are, which spares loading the decoders."""
 SHOWN_ROWS = 40
+FOR_LONGER_FILES = "`modelkiln score --id` records the answers for a file of any length."
 OTHER_FORMATS = ".xlsx .xls .ods .parquet .npy .npz .gz .zip .jpg .jpeg .jsonl .png .tsv"
 
 Files = Annotated[list[Path], typer.Argument(help="Tables, arrays or pictures. - is standard input.")]
 Model = Annotated[str, typer.Option("--model", "-m", help="name (its live version), name:3 or name@staging.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="A .csv or .json file to write.")]
 Keep = Annotated[list[str] | None, typer.Option(help="Input columns to copy in front, as id,name.")]
+Id = Annotated[str | None, typer.Option("--id", help="The column of ids under which to record the answers.")]
+Monitor = Annotated[bool, typer.Option(help="Whether the rows count for drift, and are recorded with --id.")]
 ChunkRows = Annotated[
     int | None, typer.Option("--piece-rows", min=1, help="Send at most this many rows in a request.")
 ]
@@ -44,11 +47,13 @@ def predict(
     keep: Keep = None,
     scores: Annotated[bool, typer.Option("--scores", help="Add the raw values.")] = False,
     coverage: Annotated[float | None, typer.Option(help="Add intervals or sets, such as for 0.9.")] = None,
+    id_column: Id = None,
+    monitor: Monitor = True,
     chunk_rows: ChunkRows = None,
     as_json: AsJson = False,
 ) -> None:
     """Score files of any length, in order."""
-    options = without_none(keep=keep, scores=scores or None, coverage=coverage)
+    options = without_none(keep=keep, scores=scores or None, coverage=coverage, id=id_column, monitor=monitor)
     _run_on_files(client, "predict", model, files, reading, options, chunk_rows, output, as_json)
 
 
@@ -61,11 +66,12 @@ def project(
     output: Output = None,
     keep: Keep = None,
     reconstruct: Annotated[bool, typer.Option("--reconstruct", help="Add the rows as rebuilt.")] = False,
+    monitor: Monitor = True,
     chunk_rows: ChunkRows = None,
     as_json: AsJson = False,
 ) -> None:
     """Put the rows of files into a model's own coordinates."""
-    options = without_none(keep=keep, reconstruct=reconstruct or None)
+    options = without_none(keep=keep, reconstruct=reconstruct or None, monitor=monitor)
     _run_on_files(client, "project", model, files, reading, options, chunk_rows, output, as_json)
 
 
@@ -112,18 +118,24 @@ def _run_on_files(
     from modelkiln.client import Refused
 
     media = _media_type(output, as_json, {})
+    # Pieces go to one version by its number, which would pass the alias's canary and shadow by.
+    in_one_call = "id" in options
+    if in_one_call and chunk_rows:
+        raise ValueError(f"With --id, the files go in one request. {FOR_LONGER_FILES}")
 
     def whole(paths: list[Path]) -> list[bytes]:
         return _content(client.ask(operation, model, paths, accept=media, **reading, **options), media)
 
     def answer(paths: list[Path]) -> Iterator[bytes]:
-        if chunk_rows is None and sum(path.stat().st_size for path in paths) <= WHOLE_BYTES:
+        if in_one_call or (chunk_rows is None and sum(path.stat().st_size for path in paths) <= WHOLE_BYTES):
             try:
                 yield from whole(paths)
                 return
             except Refused as error:
                 if error.status != 413:
                     raise
+                if in_one_call:
+                    raise ValueError(f"{error.detail} {FOR_LONGER_FILES}") from None
         from modelkiln.service.cli.chunks import ChunkedInput
 
         chunks = ChunkedInput(client, operation, model, options, chunk_rows)

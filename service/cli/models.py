@@ -13,7 +13,7 @@ from modelkiln.service.cli.remote import AsJson, Yes, confirm, remote_command
 
 if TYPE_CHECKING:
     from modelkiln.client import Client
-    from modelkiln.client.shapes import Model, Version
+    from modelkiln.client.shapes import Canary, Model, Version
 
 Name = Annotated[str, typer.Argument(help="The model's name.")]
 Alias = Annotated[str, typer.Argument(help="The alias, such as staging.")]
@@ -27,7 +27,7 @@ SHOWN_INPUTS = 30
 MAIN_METRICS = ("log_loss", "balanced_accuracy", "rmse")
 REFITTED = "These figures come from before the model was fitted again on all rows."
 
-app = typer.Typer(cls=ListsByDefault, help="List, promote, roll back, export and delete models.")
+app = typer.Typer(cls=ListsByDefault, help="List, try, promote, judge, roll back, export and delete models.")
 
 
 @remote_command(app, "list")
@@ -119,6 +119,26 @@ def _set_alias(client: "Client", model: str, alias: str, as_json: bool) -> None:
 
 
 @remote_command(app)
+def trial(
+    client: "Client",
+    model: Annotated[str, typer.Argument(help="name for its alias live, or name@staging.")],
+    canary: Annotated[int | None, typer.Option(help="The version that answers a share of the calls.")] = None,
+    share: Annotated[float | None, typer.Option(help="That share, such as 0.1.")] = None,
+    shadow: Annotated[int | None, typer.Option(help="The version that also scores recorded calls.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Try versions on an alias's traffic. Without options, end its trials."""
+    if ":" in model:
+        raise ValueError("Name the model alone, and the version to try as --canary or --shadow.")
+    if (canary is None) != (share is None):
+        raise ValueError("--canary and --share go together, as in --canary 2 --share 0.1.")
+    name, _, alias = model.partition("@")
+    tried: Canary | None = None if canary is None or share is None else {"version": canary, "share": share}
+    current = client.version(model)["version"]
+    _print_model(client.set_alias(name, alias or "live", current, canary=tried, shadow=shadow), as_json)
+
+
+@remote_command(app)
 def unalias(client: "Client", name: Name, alias: Alias, as_json: AsJson = False) -> None:
     """Remove an alias."""
     client.delete_alias(name, alias)
@@ -206,7 +226,15 @@ def _default_file(version: "Version", suffix: str) -> Path:
 
 
 def _aliases(model: "Model") -> str:
-    return ", ".join(f"{alias} is {version}" for alias, version in model["aliases"].items())
+    return ", ".join(f"{alias} is {at}{_trials(model, alias)}" for alias, at in model["aliases"].items())
+
+
+def _trials(model: "Model", alias: str) -> str:
+    if alias not in model["trials"]:
+        return ""
+    canary, shadow = model["trials"][alias]["canary"], model["trials"][alias]["shadow"]
+    roles = [f"canary {canary['version']} on {100 * canary['share']:g}%"] if canary else []
+    return f" ({', '.join([*roles, f'shadow {shadow}'] if shadow else roles)})"
 
 
 def _main_metrics(version: "Version") -> str:

@@ -20,6 +20,10 @@ UNFINISHED = ("queued", "running")
 PAGE, POLL_SECONDS = 50, 20
 
 
+def _is_outcome(row: object) -> bool:
+    return isinstance(row, dict) and row.keys() == {"id", "actual"}
+
+
 class Client:
     """A modelkiln service. `url` and `key` default to MODELKILN_URL and MODELKILN_KEY.
 
@@ -146,10 +150,19 @@ class Client:
         return cast(shapes.Samples, self._api.parsed(reply))
 
     def ask(
-        self, operation: str, reference: str, inputs: Any = None, *, accept: str = JSON, **options: Any
+        self,
+        operation: str,
+        reference: str,
+        inputs: Any = None,
+        *,
+        accept: str = JSON,
+        monitor: bool = True,
+        **options: Any,
     ) -> httpx.Response:
         """Call `predict`, `project` or `sample` for an answer in any format, such as `text/csv`."""
         route, fields, headers = path(operation), {"model": reference, **options}, {"Accept": accept}
+        if not monitor:
+            headers["Modelkiln-Monitor"] = "off"
         rows = None
         if inputs is not None:
             rows = [inputs] if payloads.is_file(inputs) else payloads.as_rows(inputs)
@@ -182,10 +195,40 @@ class Client:
     def drift(self, reference: str) -> shapes.Drift:
         return cast(shapes.Drift, self._api.json("GET", f"{self._version_path(reference)}/drift"))
 
-    def set_alias(self, name: str, alias: str, version: int) -> Model:
-        """Point an alias at a version. Setting `live` promotes it."""
-        route = path("models", name, "aliases", alias)
-        return cast(Model, self._api.json("PUT", route, json={"version": version}))
+    def add_outcomes(
+        self, name: str, outcomes: Data, **options: Unpack[shapes.OutcomeOptions]
+    ) -> shapes.OutcomeCounts:
+        """Say what came true: a file, a data frame or rows, with a column of ids and one of true values."""
+        route, fields = path("models", name, "outcomes"), dict(options)
+        if not fields and isinstance(outcomes, list) and all(map(_is_outcome, outcomes)):
+            counts = self._api.parsed(self._post_json(route, {"outcomes": outcomes}, {}))
+        else:
+            counts = self._post_data(route, outcomes, None, fields, repeatable=True)
+        return cast(shapes.OutcomeCounts, counts)
+
+    def performance(self, reference: str, period: shapes.PeriodLength | None = None) -> shapes.Performance:
+        """A version's metrics on the recorded answers that have an outcome."""
+        route, query = f"{self._version_path(reference)}/performance", payloads.as_text({"period": period})
+        return cast(shapes.Performance, self._api.json("GET", route, params=query))
+
+    def compare(self, reference: str, against: int | None = None) -> shapes.LiveComparison:
+        """Whether a version did better than another, by default the live one, on the same outcomes."""
+        route, query = f"{self._version_path(reference)}/comparison", payloads.as_text({"against": against})
+        return cast(shapes.LiveComparison, self._api.json("GET", route, params=query))
+
+    def set_alias(
+        self,
+        name: str,
+        alias: str,
+        version: int,
+        *,
+        canary: shapes.Canary | None = None,
+        shadow: int | None = None,
+    ) -> Model:
+        """Point an alias at a version. Setting `live` promotes it. Trials that are not named again end."""
+        target = {"version": version, "canary": canary, "shadow": shadow}
+        given = {field: value for field, value in target.items() if value is not None}
+        return cast(Model, self._api.json("PUT", path("models", name, "aliases", alias), json=given))
 
     def delete_alias(self, name: str, alias: str) -> None:
         self._api.send("DELETE", path("models", name, "aliases", alias))

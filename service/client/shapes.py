@@ -3,6 +3,7 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 Label = bool | int | float | str
+PeriodLength = Literal["day", "week", "month"]
 Promote = Literal["unless_worse", "if_compatible", "if_better", "always", "never"]
 
 
@@ -50,11 +51,19 @@ class PredictOptions(ReadOptions, total=False):
     keep: list[str]
     scores: bool
     coverage: float
+    id: str
+    monitor: bool
 
 
 class ProjectOptions(ReadOptions, total=False):
     keep: list[str]
     reconstruct: bool
+    monitor: bool
+
+
+class OutcomeOptions(ReadOptions, total=False):
+    id: str
+    actual: str | list[str]
 
 
 class Notice(TypedDict):
@@ -117,10 +126,21 @@ class Job(TypedDict):
     finished_at: str | None
 
 
+class Canary(TypedDict):
+    version: int
+    share: float
+
+
+class Trials(TypedDict):
+    canary: Canary | None
+    shadow: int | None
+
+
 class Model(TypedDict):
     name: str
     versions: list[int]
     aliases: dict[str, int]
+    trials: dict[str, Trials]
 
 
 class Version(TypedDict):
@@ -170,6 +190,40 @@ class Drift(TypedDict):
     summary: str
     columns: list[ColumnDrift]
     last_seen: str | None
+
+
+class OutcomeCounts(TypedDict):
+    matched: int
+    unmatched: int
+    warnings: list[Notice]
+
+
+class Period(TypedDict):
+    start: str
+    rows: int
+    metrics: dict[str, Any]
+
+
+class Performance(TypedDict):
+    rows: int
+    metrics: dict[str, Any] | None
+    metric: str
+    degraded: bool
+    summary: str
+    period: PeriodLength
+    periods: list[Period]
+
+
+class LiveComparison(TypedDict):
+    version: int
+    against: int
+    rows: int
+    metric: str
+    metrics: dict[str, Any] | None
+    against_metrics: dict[str, Any] | None
+    better: int | None
+    confidence: float | None
+    summary: str
 
 
 class Predictions(Answer):

@@ -133,7 +133,7 @@ BY_SCHEMA: dict[str, Any] = {
         "metrics": LIVE_METRICS,
         "metric": "log_loss",
         "degraded": False,
-        "summary": "Its `log_loss` is 0.21 on 200 outcomes, and was 0.19 on its test rows: not evidently worse.",
+        "summary": "Its `log_loss` is 0.21 on 200 outcomes, and was 0.19 on its test rows.",
         "period": "day",
         "periods": [{"start": "2026-01-15T00:00:00Z", "rows": 200, "metrics": LIVE_METRICS}],
     },

@@ -173,7 +173,7 @@ class ModelCache:
             self._revision = revision
 
     async def _follow_trials(self) -> None:
-        """Take up the registry's trials. Those of an alias that is in use begin once their versions are warm."""
+        """Take up the registry's trials. Those of an alias in use begin once their versions are warm."""
         trials = _by_text(await asyncio.to_thread(self._store.registry.trials))
         for text in self.ready.keys() & trials.keys():
             for number in trials[text].trials.versions().values():

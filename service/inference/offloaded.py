@@ -77,12 +77,12 @@ class BulkAnswer(NamedTuple):
 
 
 def settle(request: DecodedRequest, monitored: bool, canary: Canary | None, answered: bool) -> None:
-    """Apply to a decoded request what its call says. Raises `ForCanary`, since the draw needs its first id."""
+    """Apply to a decoded request what its call says. The draw for a canary needs its first id."""
     if canary and canary.takes(request.ids):
         raise ForCanary
     request.monitored = monitored
     if not answered:
-        request.options = frozenset()
+        request.options, request.reasons = frozenset(), 0
 
 
 def decode(raw: RawRequest, manifest: Manifest, limits: Limits) -> tuple[DecodedRequest, int]:

@@ -43,7 +43,7 @@ class InferRequest(BaseModel):
     id: str | None = None
     parameters: Parameters = Field(
         None,
-        description="`binary_data_output`: the default of `binary_data`. `id`: the input that identifies each row.",
+        description="`binary_data_output`: the default of `binary_data`. `id`: the input of the rows' ids.",
     )
     inputs: list[RequestInput]
     outputs: list[RequestOutput] | None = Field(None, max_length=100)

@@ -1,8 +1,10 @@
-"""A version's report. A helper process draws it when it is first asked for, and it is kept in memory."""
+"""A version's report. A helper process draws it when it is asked for, and again after new outcomes."""
 
 import asyncio
 from pathlib import Path
 
+from modelkiln.models.live.answers import is_recordable
+from modelkiln.models.live.performance import Performance
 from modelkiln.models.store import Store
 from modelkiln.models.store.records.registry import Version
 from modelkiln.service.processes.pools import ProcessPool
@@ -11,10 +13,10 @@ POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 PAGES_KEPT = 16
 
 
-def _render_page(version: Version, onnx: Path, data_file: Path | None) -> str:
+def _render_page(version: Version, onnx: Path, data_file: Path | None, live: Performance | None) -> str:
     from modelkiln.service.report.page import render  # Matplotlib stays out of the serving process
 
-    return render(version, onnx, data_file)
+    return render(version, onnx, data_file, live)
 
 
 class Reports:
@@ -22,25 +24,28 @@ class Reports:
 
     def __init__(self, store: Store) -> None:
         self._store, self._drawing = store, asyncio.Lock()
-        self._pages: dict[tuple[str, int], str] = {}
+        self._pages: dict[tuple[str, int, str], str] = {}
         self.lane = ProcessPool(1, niceness=4)
 
     async def page(self, version: Version) -> str:
-        key = version.model, version.number
+        live = None
+        if is_recordable(version.manifest):
+            live = await asyncio.to_thread(self._store.performances.of, version)
+        key = version.model, version.number, live.model_dump_json() if live else ""
         if key in self._pages:
             return self._pages[key]
         async with self._drawing:
             if key not in self._pages:
-                self._pages[key] = await self._render(version)
+                self._pages[key] = await self._render(version, live)
             if len(self._pages) > PAGES_KEPT:
                 del self._pages[next(iter(self._pages))]
             return self._pages[key]
 
-    async def _render(self, version: Version) -> str:
+    async def _render(self, version: Version, live: Performance | None) -> str:
         download, files = self._store.blobs.download, version.files
         with self._store.scratch.folder() as folder:
             data_file = folder / "data" if files.evidence_blob else None
             if files.evidence_blob:
                 await asyncio.to_thread(download, files.evidence_blob, folder / "data")
                 await asyncio.to_thread(download, files.onnx_blob, folder / "onnx")
-            return await self.lane.run(_render_page, version, folder / "onnx", data_file)
+            return await self.lane.run(_render_page, version, folder / "onnx", data_file, live)

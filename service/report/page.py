@@ -9,8 +9,10 @@ import numpy as np
 
 from modelkiln.models.artifact.manifest import Manifest, Tuning
 from modelkiln.models.artifact.report_data import Notes, load_report_data
+from modelkiln.models.live.performance import Performance
 from modelkiln.models.store.records.registry import Version
 from modelkiln.service.report import POLICY
+from modelkiln.service.report.live import live_panels
 from modelkiln.service.report.plotting import Panel, Predictions, legend, new_axes, short_label, to_panel
 from modelkiln.service.report.summary import number, summarise
 from modelkiln.service.report.supervised import classification_panels, regression_panels
@@ -26,7 +28,7 @@ TEMPLATE = jinja2.Environment(
 ).from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
 
 
-def render(version: Version, onnx: Path, data_file: Path | None) -> str:
+def render(version: Version, onnx: Path, data_file: Path | None, live: Performance | None) -> str:
     """The report as HTML. An imported version has no report data, and gets what its manifest shows."""
     manifest, notes, panels = version.manifest, None, list[Panel]()
     if data_file:
@@ -50,6 +52,8 @@ def render(version: Version, onnx: Path, data_file: Path | None) -> str:
         columns=list(_columns(manifest, notes)),
         most_rows=MAX_TABLE_ROWS,
         panels=panels,
+        live=live,
+        live_panels=list(live_panels(manifest, live)) if live and live.rows else [],
     )
 
 

@@ -47,7 +47,7 @@ class Performances:
         return judged
 
     def add_outcomes(self, model: str, outcomes: Outcomes) -> OutcomeCounts:
-        """Give each outcome to each version's latest answer for its id. Of two for one id, the later holds."""
+        """Give each outcome to each version's latest answer for its id. Of two for an id, the last holds."""
         rows = {each: row for row, each in enumerate(outcomes.ids)}
         judged, matched, warnings = {}, set[str](), list(outcomes.warnings)
         for number, actual in outcomes.actual.items():
@@ -102,7 +102,8 @@ class Performances:
         require_recordable(version.manifest, "A comparison")
         if version.number == against.number:
             raise Invalid(f"Both are version {version.number}. Name another version in `against`.")
-        ours, theirs = ((m.task, m.target_names, m.classes) for m in (version.manifest, against.manifest))
+        manifests = version.manifest, against.manifest
+        ours, theirs = ((each.task, each.target_names, each.classes) for each in manifests)
         if repr(ours) != repr(theirs):
             raise Invalid(
                 f"Versions {version.number} and {against.number} differ in their task, target or classes, so "
@@ -110,4 +111,4 @@ class Performances:
                 code="incompatible_version",
             )
         first, second = (self._answers.outcomes(Reference(v.model, v.number)) for v in (version, against))
-        return compare_versions((version.number, against.number), version.manifest, (first, second))
+        return compare_versions((version.number, against.number), manifests, (first, second))

@@ -199,3 +199,22 @@ def test_options_are_read_as_they_are_typed():
     assert parse_list(["a, b", "2020", '["c, d"]']) == ["a", "b", "2020", "c, d"]
     grids = ["1,10", "[1,10]", "[8],[8,8]", "rbf, poly", "3"]
     assert list(map(_parse_grid_values, grids)) == [[1, 10], [1, 10], [[8], [8, 8]], ["rbf", "poly"], [3]]
+
+
+def test_a_second_version_is_tried_and_judged(run, api):
+    for slope in 1, 2:
+        rows = [{"x": x, "y": slope * x} for x in range(5)]
+        api.train(model="cli-live", rows=rows, algorithm="least_squares", target="y", promote="never")
+    Path("month.csv").write_text("who,x,y\n" + "".join(f"0{x},{x},{2 * x}\n" for x in range(40)))
+    run("models promote cli-live:1")
+    assert (
+        "live is 1 (canary 2 on 0%, shadow 2)"
+        in run("models trial cli-live --canary 2 --share 0 --shadow 2").stdout
+    )
+    run("predict month.csv -m cli-live --id who --no-monitor")
+    assert "0 matched, 40 unmatched" in run("models outcomes cli-live month.csv --id who").stdout
+    run("predict month.csv -m cli-live --id who")
+    assert "40 matched, 0 unmatched" in run("models outcomes cli-live month.csv --id who").stdout
+    assert "on 40 outcomes" in run("models performance cli-live --period month").stdout
+    assert "Version 2 is better" in run("models compare cli-live:2").stdout
+    assert json.loads(run("models trial cli-live --json").stdout)["trials"] == {}
