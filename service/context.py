@@ -23,7 +23,7 @@ from modelkiln.service.processes.pools import ProcessPool
 from modelkiln.service.processes.siblings import Siblings
 from modelkiln.service.report import Reports
 
-SAVE_DRIFT_SECONDS, SAVE_ANSWERS_SECONDS, EXPIRY_SECONDS = 2, 0.5, 30
+SAVE_DRIFT_SECONDS, SAVE_ANSWERS_SECONDS, EXPIRY_SECONDS = 2, 0.5, 60
 
 log = logging.getLogger("modelkiln")
 

@@ -24,7 +24,6 @@ ROUTES: dict[Needed, dict[str, list[str]]] = {
             *("/algorithms", "/metrics", "/models", "/models/{name}", "/models/{name}/versions", VERSION),
             *("/v2", V2_MODEL, V2_VERSION, f"{V2_MODEL}/ready", f"{V2_VERSION}/ready"),
             *("/models/{reference}/ping", f"{VERSION}/drift"),
-            *(f"{VERSION}/performance", f"{VERSION}/comparison"),
         ],
         "POST": [
             *("/predict", "/project", "/sample", "/models/{reference}/invocations"),
@@ -35,7 +34,7 @@ ROUTES: dict[Needed, dict[str, list[str]]] = {
     "train": {
         "GET": [
             *("/datasets", "/datasets/{dataset}", "/jobs", "/jobs/{job}", "/jobs/{job}/events"),
-            *(f"{VERSION}/artifact", f"{VERSION}/report"),
+            *(f"{VERSION}/artifact", f"{VERSION}/report", f"{VERSION}/performance", f"{VERSION}/comparison"),
         ],
         "POST": ["/datasets", "/train", "/evaluate", "/jobs/{job}/cancel", "/models/{name}/outcomes"],
     },

@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry, Gauge, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.exposition import generate_latest
 
+from modelkiln.models.artifact.census import MIN_ROWS
 from modelkiln.models.common.names import Reference
 from modelkiln.models.jobs.job import Status
 from modelkiln.models.live.performance import Performance
@@ -235,7 +236,8 @@ class Exposition:
             for window, scores in ("all", found.metrics), ("latest", found.periods[-1].metrics):
                 rows.add_metric([*_labels(version), window], scores["rows"])
                 for name in METRICS:
-                    if scores.get(name) is not None:
+                    # On very few rows, a metric would give their outcomes away to a `predict` key.
+                    if scores.get(name) is not None and scores["rows"] >= MIN_ROWS:
                         values.add_metric([*_labels(version), window, name], scores[name])
         yield from (rows, values, degraded)
 

@@ -99,7 +99,11 @@ class Recorder:
     def _write_queue(self) -> None:
         while self._queue:
             unsaved = self._queue[0]
-            unsaved.pack()
+            try:
+                unsaved.pack()
+            except ValueError:  # an imported graph's odd outputs must not hold up the other models' answers
+                self._metrics.dropped_answers[unsaved.version] += len(unsaved.ids)
+                unsaved.ids = []
             self._store.add(unsaved.version, unsaved.blocks)
             self._queue.popleft()
             self._bytes_saved += unsaved.size

@@ -32,7 +32,7 @@ def test_the_latest_schema_has_a_store():
 def test_an_earlier_store_answers_as_it_did_and_goes_on_training(archive, tmp_path):
     shutil.unpack_archive(archive, tmp_path)
     kept = json.loads((tmp_path / "answers.json").read_text())
-    with Service(tmp_path) as service:
+    with Service(tmp_path, answer_days=100_000) as service:
         assert service.http.get("/models").status_code == 401
         service.http.headers["Authorization"] = f"Bearer {kept['key']}"
         assert reach(service, kept["waiting"], "succeeded")["version"] == 1

@@ -18,6 +18,7 @@ TABLE = "size,colour,picked,kind\n" + "".join(
     for row in range(60)
 )
 ROW = {"size": 3, "colour": "red", "picked": "2026-01-09"}
+TRIALS = {"version": 1, "canary": {"version": 2, "share": 0}, "shadow": 2}
 
 
 def fill(service):
@@ -33,9 +34,13 @@ def fill(service):
     service.train(model="mixture", dataset=table, algorithm="gaussian_mixture", ignore=["kind", "picked"])
     tiny = {"epochs": 1, "channels": [2, 2], "hidden": [4]}
     service.train(model="digits", dataset=images, algorithm="lenet", params=tiny)
+    ok(service.http.put("/models/kinds/aliases/tried", json=TRIALS))
+    service.call("/predict", "kinds@tried", inputs=[ROW | {"who": who} for who in ("007", 8)], id="who")
+    ok(service.http.post("/models/kinds/outcomes", json={"outcomes": [{"id": "007", "actual": "a"}]}))
     paths = (
         "/models",
         "/models/kinds/versions",
+        "/models/kinds/versions/2/performance",
         f"/datasets/{table}",
         f"/datasets/{images}",
         f"/jobs/{job['id']}",
@@ -50,6 +55,7 @@ def fill(service):
                     for name in ("kinds", "kinds@first", "copy")
                 ),
                 ("/predict", {"model": "digits", "inputs": digits.images[:2].tolist()}),
+                ("/models/kinds/outcomes", {"outcomes": [{"id": 8, "actual": "b"}]}),
                 ("/project", {"model": "axes", "inputs": [{"size": 3, "colour": "red"}]}),
                 ("/sample", {"model": "mixture", "n": 2, "seed": 1}),
             ]
