@@ -20,6 +20,7 @@ import psutil
 from server import MODELKILN, free_port
 
 MODELS, MOST_WAITING, LONGEST_PAUSE = 3, 3, 1.5
+POLL_SECONDS = 0.15  # quicker polling would take the cores from a worker that is starting
 
 
 class Killable:
@@ -51,11 +52,13 @@ class Traffic:
         while True:
             with contextlib.suppress(httpx.TransportError):
                 return self.client.request(method, path, **request).raise_for_status().json()
-            time.sleep(0.05)
+            time.sleep(POLL_SECONDS)
 
     def submit(self):
         for slope in itertools.count(1):
-            while len(self.jobs) - len(self.versions) >= MOST_WAITING and not self.stopping.wait(0.02):
+            while len(self.jobs) - len(self.versions) >= MOST_WAITING and not self.stopping.wait(
+                POLL_SECONDS
+            ):
                 self.note_finished()
             if self.stopping.is_set():
                 return
@@ -81,7 +84,7 @@ class Traffic:
         self.predictions += 1
 
     def predict(self):
-        while not self.stopping.wait(0.02):
+        while not self.stopping.wait(POLL_SECONDS):
             if self.versions:
                 self.check_version(random.choice(list(self.versions)))
 
@@ -93,6 +96,7 @@ class Traffic:
 
     def check(self):
         while len(self.versions) < len(self.jobs):
+            time.sleep(POLL_SECONDS)
             self.note_finished()
         assert Counter(job["id"] for job in self.listed("/jobs")) == Counter(
             job["id"] for job in self.jobs.values()
@@ -144,8 +148,9 @@ def main():
             assert not list(traffic.listed("/jobs")), "The store is not empty."
             callers = [pool.submit(traffic.submit), pool.submit(traffic.predict)]
             try:
-                for victim in victims:
+                for count, victim in enumerate(victims, 1):
                     strike(victim, server, worker, traffic, chance.uniform(0, LONGEST_PAUSE))
+                    print(f"{count} of {len(victims)}", end="\r", flush=True)
             finally:
                 traffic.stopping.set()
                 for caller in callers:
