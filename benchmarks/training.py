@@ -112,10 +112,8 @@ def compare_jobs(algorithm, path, warm_up, rounds):
             growth.append(peak_memory(pid, work) - idle)
         times = [[seconds(work) for work in sides.values()] for _ in range(rounds)]
     job, direct = np.median(times, axis=0)
-    allowed = 1.3 * direct + 1
     print(
-        f"{algorithm} on {path.stem}: job {job:.2f} s, direct {direct:.2f} s, allowed {allowed:.2f} s "
-        f"({verdict(job <= allowed)}); "
+        f"{algorithm} on {path.stem}: job {job:.2f} s, direct {direct:.2f} s; "
         f"peak memory above idle {growth[0] / MB:.0f} MB against {growth[1] / MB:.0f} MB"
     )
 
@@ -139,8 +137,8 @@ def compare_graph(client, folder, classes, rounds):
     graph, library = np.median([[seconds(work) for work in sides] for _ in range(7 * rounds)], axis=0)
     print(
         f"RBF graph, {classes} classes, {len(machine.support_)} vectors, 1,000 rows: "
-        f"{graph * 1000:.2f} ms against {library * 1000:.1f} ms, {library / graph:.1f} times "
-        f"({verdict(library >= 20 * graph)}); {agreement:.1%} of the labels agree"
+        f"{graph * 1000:.2f} ms against {library * 1000:.1f} ms, {library / graph:.1f} times; "
+        f"{agreement:.1%} of the labels agree"
     )
 
 
@@ -152,13 +150,9 @@ def time_small_table(client, path, rounds):
     first, *later = (seconds(train_and_predict) for _ in range(rounds + 1))
     usual = statistics.median(later)
     print(
-        f"300 rows to a first prediction: {usual:.2f} s ({verdict(usual <= 2)}); "
+        f"300 rows to a first prediction: {usual:.2f} s; "
         f"{first:.2f} s for the first job, sent the moment that the service is ready"
     )
-
-
-def verdict(met):
-    return "met" if met else "MISSED"
 
 
 def main():

@@ -1,6 +1,10 @@
 """The process that runs one fit. The fork server imports this module once, and all that a fit needs."""
 
+# ruff: noqa: E402
 import gc
+
+gc.disable()  # collections would take a fifth of the time of these imports, and free next to nothing
+
 import io
 import logging
 import pkgutil
@@ -30,6 +34,7 @@ torch_backend().preload()
 library_versions()
 THREAD_POOLS = ThreadpoolController()
 gc.freeze()  # a collection in a child would otherwise copy every page that holds an imported object
+gc.enable()
 
 
 def probe_cuda(pipe: Connection) -> None:
