@@ -9,7 +9,7 @@ from pathlib import Path
 from modelkiln.models.common.errors import KilnError
 from modelkiln.models.common.logs import configure_logging
 from modelkiln.models.common.settings import Settings
-from modelkiln.models.common.watchdog import on_parent_exit
+from modelkiln.models.common.watchdog import on_parent_exit, tell_supervisor
 
 # Of the worker and its fits. Serving comes first, and yet a fit keeps 29% of a core that it shares with a
 # busy process of normal priority: Linux weighs the two as 423 to 1,024. At 19 it would keep 1.4%.
@@ -32,13 +32,23 @@ def main(program: str, *arguments: str) -> None:
     if supervised:
         on_parent_exit(lambda: os.kill(os.getpid(), signal.SIGTERM))
     os.nice(WORKER_NICENESS)
+    from modelkiln.models.store import report_dead_worker
     from modelkiln.models.store.outage import Outage
-    from modelkiln.training.worker.main import run_worker
 
     settings = Settings()
     configure_logging(settings.log_level)
     try:
-        run_worker(settings, keep_trying=supervised)
+        from modelkiln.training.worker.main import run_worker
+    except Exception as error:
+        cause = f"Its libraries cannot be imported: {error}."
+        if supervised:
+            tell_supervisor(cause)
+        else:
+            logging.getLogger("modelkiln").error("The worker cannot start.", extra={"cause": cause})
+            report_dead_worker(settings, cause)
+        os._exit(1)
+    try:
+        run_worker(settings, supervised=supervised)
     except (KilnError, Outage) as error:
         logging.getLogger("modelkiln").error(error.detail, extra={"cause": getattr(error, "cause", None)})
     except Exception:  # Python's own report would show the message, which may hold a connection string

@@ -129,6 +129,7 @@ def _manifest(
         lineage=Lineage(
             request=recipe.model_dump(),
             dataset_sha256=spec.dataset.sha256,
+            joined_sha256=spec.joined_sha256,
             test_dataset_sha256=spec.test_dataset.sha256 if spec.test_dataset else None,
             seed=recipe.seed,
             device=device if entry.is_network else "cpu",

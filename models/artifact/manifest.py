@@ -71,6 +71,11 @@ class Lineage(BaseModel):
 
     request: dict[str, Any]
     dataset_sha256: str
+    joined_sha256: list[str] = Field(
+        default_factory=list,
+        exclude_if=lambda hashes: not hashes,
+        description="For a list of datasets, each one's hash in order. `dataset_sha256` is then the whole's.",
+    )
     test_dataset_sha256: str | None
     seed: int
     device: str

@@ -35,6 +35,11 @@ class ReadOptions(Strict):
     types: dict[str, ColumnType] = Field(default_factory=dict)
     """The types of columns, by name."""
 
+    def refuse_for_stored_data(self) -> None:
+        """Raise, as a validator does, if a request for a dataset that was read long ago sets any of these."""
+        if late := self.model_fields_set & ReadOptions.model_fields.keys():
+            raise ValueError(f"`{min(late)}` says how to read a file. Send it with the upload to /datasets")
+
 
 def read_options(fields: ReadOptions) -> ReadOptions:
     """The options for reading a file, from a request that has other fields too."""

@@ -38,6 +38,7 @@ NOTES = {
     "gpu_failed",
     "holds_training_rows",
     "identifier_as_category",
+    "joined_types",
     "many_categories",
     "respelled_labels",
     "split_by_folder",
@@ -150,6 +151,17 @@ def invalid_rows(faults: Sequence[Fault]) -> Invalid:
     detail = f"In {', '.join(place)}: {first.message}" if place else first.message
     others = " See `errors` for more." if len(faults) > 1 else ""
     return Invalid(detail + others, code="invalid_rows", faults=faults)
+
+
+def renumbered(error: KilnError, rows: Sequence[int]) -> KilnError:
+    """An error about a selection of rows, with each row under its number in the whole, which `rows` gives."""
+    if not any(fault.row is not None for fault in error.faults):
+        return error
+    moved = invalid_rows(
+        [f if f.row is None else f.model_copy(update={"row": rows[f.row]}) for f in error.faults]
+    )
+    moved.code = error.code
+    return moved
 
 
 def quote(value: object) -> str:

@@ -35,7 +35,7 @@ class Limits(BaseModel, use_attribute_docstrings=True):
     """How large an input may be."""
 
     max_upload_bytes: PositiveInt = GIB
-    """The size of an upload to `/datasets` or `/train`."""
+    """The size of an upload to `/datasets`, `/train` or `/score`."""
     max_body_bytes: PositiveInt = 64 * MIB
     """The size of an inference body, and of any JSON body."""
     max_json_depth: PositiveInt = 64
@@ -119,7 +119,9 @@ class Settings(Limits, BaseSettings):
     answer_days: float = Field(400, gt=0, le=100_000)
     """The days for which a recorded answer is kept, with its outcome."""
     max_queued_jobs: PositiveInt = 1000
-    """The training jobs that may wait."""
+    """The jobs that may wait."""
+    score_part_rows: PositiveInt = 250_000
+    """The most rows in one part of a job that scores."""
     client_timeout: PositiveFloat = 30
     """The seconds that a client may take over its headers, or stall in a body or an answer. An idle
     connection is kept three times as long."""

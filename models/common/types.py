@@ -16,6 +16,7 @@ Operation = Literal["predict", "project", "reconstruct", "sample"]
 Device = Literal["auto", "cpu", "cuda"]
 
 JSON, CSV, NPY, PNG = "application/json", "text/csv", "application/x-npy", "image/png"
+PARQUET = "application/vnd.apache.parquet"
 
 Batch = dict[str, Array]
 """Arrays under the names of an ONNX graph's inputs or outputs, all with the same number of rows."""

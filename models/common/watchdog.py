@@ -17,6 +17,8 @@ import psutil
 from modelkiln.models.common.errors import KilnError
 from modelkiln.models.common.logs import configure_logging
 
+READY = "ready"
+
 
 class Limit(NamedTuple):
     """The most that a child may use, and the error for one that uses more."""
@@ -63,6 +65,12 @@ def on_parent_exit(action: Callable[[], object]) -> None:
         action()
 
     threading.Thread(target=follow, daemon=True).start()
+
+
+def tell_supervisor(message: str) -> None:
+    """Tell the parent `READY`, or else why this process cannot start. Its standard input is a socket."""
+    with contextlib.suppress(OSError):  # the parent has ended
+        os.write(sys.stdin.fileno(), message.encode())
 
 
 def become_background_child(niceness: int) -> None:

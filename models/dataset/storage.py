@@ -8,6 +8,7 @@ Stored datasets outlive releases, so a change to this layout takes a new version
 import math
 import mmap
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -132,11 +133,16 @@ def _read(file: mmap.mmap, dtype: str, shape: list[int]) -> Array:
 
 
 def _first_values(column: Column, reading: Reading) -> list[Any]:
-    """The column's first values as JSON holds them, with null for a missing one."""
+    values = json_values(replace(column, values=column.values[:_ROWS_SHOWN]), reading)
+    return [value[:_LONGEST_SHOWN] if isinstance(value, str) else value for value in values]
+
+
+def json_values(column: Column, reading: Reading) -> list[Any]:
+    """The column's values as JSON holds them, with null for a missing one."""
 
     def shown(value: Any) -> Any:
         if isinstance(value, str):
-            return value[:_LONGEST_SHOWN] or None
+            return value or None
         if math.isnan(value):
             return None
         if column.type == "datetime":
@@ -146,7 +152,7 @@ def _first_values(column: Column, reading: Reading) -> list[Any]:
             return bool(value)
         return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
-    return [shown(value) for value in column.values[:_ROWS_SHOWN].tolist()]
+    return [shown(value) for value in column.values.tolist()]
 
 
 def _summarise_column(column: Column) -> ColumnSummary:

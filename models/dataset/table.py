@@ -1,12 +1,13 @@
 """A decoded file, in memory."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from modelkiln.models.artifact.read_options import Mark, Reading
-from modelkiln.models.common.errors import Notice
+from modelkiln.models.common.errors import Invalid, Notice, listing, quote
 from modelkiln.models.common.types import Array, ColumnType
 
 
@@ -71,6 +72,12 @@ class Dataset:
     def rows(self) -> int:
         return len(self.columns[0].values if self.images is None else self.images)
 
+    def take(self, rows: slice | Array) -> "Dataset":
+        """Some of its rows, without the notes that point to rows by their positions."""
+        columns = [replace(column, values=column.values[rows]) for column in self.columns]
+        images = None if self.images is None else self.images[rows]
+        return replace(self, columns=columns, images=images, test_folder=None, marked_totals=[])
+
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)
 
@@ -102,3 +109,26 @@ class DatasetSummary(BaseModel):
     read_as: ReadAs | None = None
     first_rows: list[list[bool | int | float | str | None]] = Field(default_factory=list)
     """The first rows as they were read, in the order of `columns`. Long texts are cut short."""
+
+
+def check_joinable(summaries: Mapping[str, DatasetSummary]) -> None:
+    """Refuse to join datasets, given by their names, whose columns or images differ."""
+    (first_name, first), *others = summaries.items()
+    wanted = dict.fromkeys(column.name for column in first.columns)
+    for name, other in others:
+        present = dict.fromkeys(column.name for column in other.columns)
+        lacking = [column for column in wanted if column not in present]
+        extra = [column for column in present if column not in wanted]
+        if other.image_shape != first.image_shape:
+            difference = f"holds images of shape {other.image_shape}." if other.image_shape else "is a table."
+        elif lacking and extra:
+            difference = f"lacks {listing(lacking)}, and has {listing(extra)}."
+        elif lacking or extra:
+            difference = f"lacks {listing(lacking)}." if lacking else f"has {listing(extra)}."
+        else:
+            continue
+        raise Invalid(
+            f"The datasets must have the same columns, in any order. Unlike {quote(first_name)}, "
+            f"{quote(name)} {difference}",
+            code="columns_differ",
+        )

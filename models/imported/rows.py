@@ -141,7 +141,9 @@ class ImportedRows:
             name: np.hstack(each, dtype=object if name == STRINGS else float) for name, each in parts.items()
         }
 
-    def check(self, batch: Batch, *, quote_ranges: bool = True) -> list[Notice]:
+    def check(
+        self, batch: Batch, *, quote_ranges: bool = True, numbering: Array | None = None
+    ) -> list[Notice]:
         """The warnings for a batch. Nothing is known of the training data but the categories."""
         warnings = []
         for tensor, span in self._spans:

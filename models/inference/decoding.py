@@ -60,6 +60,8 @@ class DecodedRequest:
     """With `explain`, the cells of the boolean columns as they were written, such as `Yes`."""
     row_shape: tuple[int, ...] | None = None
     """The shape of the caller's rows, if they were lists."""
+    row_numbers: Array | None = None
+    """Each row's number in the caller's file, where these are only some of its rows."""
     kept: dict[str, list[Any]] | None = None
     ids: list[str] | None = None
     """Each row's id, for a call that names their column."""
@@ -126,12 +128,12 @@ class Reader:
     def rows(self, fields: Any, inputs: list[Any] | dict[str, Any] | Array) -> DecodedRequest:
         """Decode the rows of a request to predict or to project."""
         batch = self._decoder.array(inputs) if isinstance(inputs, np.ndarray) else self._decoder.rows(inputs)
-        request = self._request(fields, batch)
+        request = self.request(fields, batch)
         rows: Any = [inputs] if isinstance(inputs, dict) else inputs
         if "reconstruct" in request.options and not isinstance(rows[0], dict):
             request.row_shape = np.array(rows[0], object).shape
         if fields.keep:
-            names = self._names_to_keep(fields.keep)
+            names = self.names_to_keep(fields.keep)
             request.kept = {name: self._column("keep", name, rows, batch) for name in names}
         if id_column := fields.__dict__.get("id"):
             request.ids = self.ids(id_column, self._column("id", id_column, rows, batch))
@@ -155,7 +157,8 @@ class Reader:
         """Decode a request that sends each of `tensor_names`."""
         raise NotImplementedError
 
-    def _request(self, fields: RequestOptions, batch: Batch) -> DecodedRequest:
+    def request(self, fields: RequestOptions, batch: Batch) -> DecodedRequest:
+        """The request for the graph's own inputs, with what its fields ask for."""
         values = fields.__dict__
         request = DecodedRequest(batch, frozenset(filter(values.get, OUTPUT_OPTIONS)))
         if "coverage" in request.options:
@@ -192,21 +195,27 @@ class Reader:
         """Decode a request whose rows come as files."""
         from modelkiln.models.data.read import read_inputs  # polars and Pillow: in a helper process alone
 
-        keep, warnings = self._names_to_keep(fields.keep or []), list[Notice]()
-        id_column = fields.__dict__.get("id")
-        booleans = self._booleans if fields.__dict__.get("explain") and not self._signature.unnamed else []
-        wanted = list(dict.fromkeys([*keep, *([id_column] if id_column else []), *booleans]))
-        batch, kept = read_inputs(
-            sources,
-            self._signature,
-            self.limits,
-            options=read_options(fields),
-            keep=wanted,
-            warnings=warnings,
+        options, wanted, warnings = read_options(fields), self.written_columns(fields), list[Notice]()
+        table, kept = read_inputs(
+            sources, self._signature, self.limits, options=options, keep=wanted, warnings=warnings
         )
-        request = self._request(fields, batch)
-        request.kept, request.warnings = {name: kept[name] for name in keep} or None, warnings
-        request.booleans = {name: kept[name] for name in booleans}
+        request = self.table(fields, table, kept)
+        request.warnings = warnings
+        return request
+
+    def written_columns(self, fields: Any) -> list[str]:
+        """The columns of a file that a request needs as they were written."""
+        id_column = fields.__dict__.get("id")
+        names = self.names_to_keep(fields.keep or []) + ([id_column] if id_column else [])
+        if fields.__dict__.get("explain") and not self._signature.unnamed:
+            names += self._booleans
+        return list(dict.fromkeys(names))
+
+    def table(self, fields: Any, table: Batch, kept: dict[str, list[Any]]) -> DecodedRequest:
+        """The request for a file's decoded rows, and its `written_columns`."""
+        request, id_column = self.request(fields, self.from_table(table)), fields.__dict__.get("id")
+        request.kept = {name: kept[name] for name in self.names_to_keep(fields.keep or [])} or None
+        request.booleans = {name: kept[name] for name in self._booleans if name in kept}
         if id_column:
             request.ids = self.ids(id_column, kept[id_column])
         return request
@@ -253,7 +262,7 @@ class Reader:
             raise Invalid(f"`label`: there is no class {quote(label)}.{cure}", code="unknown_label")
         return spellings.index(spell(label))
 
-    def _names_to_keep(self, keep: list[str]) -> list[str]:
+    def names_to_keep(self, keep: list[str]) -> list[str]:
         """Commas separate names, except in the name of a training column."""
         known = self._signature.reading.columns
         names = (name.strip() for text in keep for name in ([text] if text in known else text.split(",")))
@@ -294,20 +303,18 @@ class ImportedReader(Reader):
         return values
 
     def from_table(self, table: Batch) -> Batch:
-        return self._rows.table(table)
+        return self._rows.table(table) if self.names else table
 
     def to_table(self, batch: Batch) -> Batch:
         return self._rows.columns(batch)
 
     def tensors(self, fields: RequestOptions, tensors: Batch) -> DecodedRequest:
-        return self._request(fields, self._rows.tensors(tensors))
+        return self.request(fields, self._rows.tensors(tensors))
 
     def files(self, fields: Any, sources: Sequence[Source]) -> DecodedRequest:
         if not self.names:
             return self.rows(fields, self._rows.npy_file(sources, self.limits))
-        request = super().files(fields, sources)
-        request.batch = self._rows.table(request.batch)
-        return request
+        return super().files(fields, sources)
 
 
 def make_reader(manifest: Manifest, limits: Limits) -> Reader:

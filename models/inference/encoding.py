@@ -5,7 +5,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -14,7 +14,7 @@ import orjson
 
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import CSV, JSON, NPY, PNG
-from modelkiln.models.inference.outputs import RestoredOutput, Result
+from modelkiln.models.inference.outputs import Columns, RestoredOutput, Result
 
 MAX_HEADER_BYTES = 3000  # nginx refuses an answer whose headers pass 4 KiB
 JSON_HEADERS = [(b"content-type", JSON.encode())]
@@ -27,11 +27,16 @@ SIGNED_NUMBER = re.compile(r"\s*[+-][$€£]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?\s*%
 @lru_cache(maxsize=64)
 def negotiate(accept: bytes) -> str:
     """The type that an Accept header prefers of those that we write; JSON where it names none."""
-    best, best_quality = JSON, 0.0
-    for offer in accept.decode("latin-1").lower().split(","):
+    return preferred(accept.decode("latin-1"), list(ENCODERS))
+
+
+def preferred(accept: str, offered: Sequence[str]) -> str:
+    """The offered type that an Accept header prefers; the first where it names none."""
+    best, best_quality = offered[0], 0.0
+    for offer in accept.lower().split(","):
         weight = re.search(r";\s*q=(\d(\.\d*)?)", offer)
         media, quality = offer.partition(";")[0].strip(), float(weight[1]) if weight else 1
-        if media in ENCODERS and quality > best_quality:
+        if media in offered and quality > best_quality:
             best, best_quality = media, quality
     return best
 
@@ -63,12 +68,26 @@ def _json(result: Result) -> bytes:
 
 
 def _csv(result: Result) -> bytes:
-    titles, columns = zip(*result.columns(), strict=True)
+    return csv_table(result.columns())
+
+
+def csv_table(columns: Columns, *, header: bool = True) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(map(csv_cell, titles))
-    writer.writerows(zip(*(map(csv_cell, column) for column in columns), strict=True))
+    if header:
+        writer.writerow(csv_cell(title) for title, _ in columns)
+    writer.writerows(zip(*(_csv_column(cells) for _, cells in columns), strict=True))
     return text.getvalue().encode()
+
+
+def _csv_column(cells: list[Any]) -> list[Any]:
+    """Each value as `csv_cell` gives it. Columns of floats and of harmless text need no call for each."""
+    kinds = set(map(type, cells)) - {type(None)}
+    if kinds == {float}:  # orjson is far quicker than `repr`, and writes NaN and Infinity as null
+        return orjson.dumps(cells)[1:-1].replace(b"null", b"").decode().split(",")
+    if kinds <= {int} or (kinds == {str} and not any(map(FORMULA.match, set(filter(None, cells))))):
+        return cells
+    return list(map(csv_cell, cells))
 
 
 def csv_cell(value: Any) -> Any:

@@ -1,9 +1,10 @@
 """What a request may ask of a model, besides sending its rows."""
 
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
+from modelkiln.models.artifact.read_options import ReadOptions
 from modelkiln.models.catalog.base import Positive
 from modelkiln.models.common.types import Label, Strict
 
@@ -40,6 +41,19 @@ class PredictOptions(RowsOptions):
         if isinstance(count, bool):
             raise ValueError("give the number of reasons, such as 3")
         return count
+
+
+class ScoreOptions(PredictOptions, ReadOptions):
+    dataset: str | None = None
+    """The id or name of a stored dataset, in place of `file`."""
+    on_error: Literal["fail", "skip"] = "fail"
+    """With `skip`, a row that cannot be read gets a blank answer, and its cause in the column `error`."""
+
+    @model_validator(mode="after")
+    def _check_reading(self) -> Self:
+        if self.dataset is not None:
+            self.refuse_for_stored_data()
+        return self
 
 
 class ProjectOptions(RowsOptions):

@@ -24,8 +24,9 @@ from modelkiln.models.explanation.explainer import Explainer, Explanation
 from modelkiln.models.explanation.graph_cost import nanoseconds_per_row
 from modelkiln.models.imported.runtime import ImportedRuntime
 from modelkiln.models.inference.decoding import DecodedRequest, make_reader
-from modelkiln.models.inference.options import ROUTES, Route
+from modelkiln.models.inference.options import ROUTES, PredictOptions, Route
 from modelkiln.models.inference.outputs import OUTPUTS, Output, Result, cells_as_sent
+from modelkiln.models.live.answers import require_recordable
 from modelkiln.models.monitoring.drift_window import RecentRows
 from modelkiln.models.store.records.registry import Version
 
@@ -173,6 +174,14 @@ class Scorer:
         inputs, samples = self._runtime.blank(rows), route == "sample"
         return {name: values for name, values in inputs.items() if (name in (NOISE, LABEL)) == samples}
 
+    def trial_request(self, fields: PredictOptions) -> DecodedRequest:
+        """A request with these options for a made-up row. It raises `Invalid` where they cannot be met."""
+        if fields.id:
+            require_recordable(self.manifest, "`id`")
+        request = self.reader.request(fields, self._trial_rows("predict", 1))
+        request.monitored = False
+        return request
+
     def run(self, requests: Sequence[DecodedRequest], output_set: OutputSet) -> list[Batch]:
         """Run the requests as one batch. Each gets its own rows of the outputs, and its own warnings."""
         alone = len(requests) == 1
@@ -182,7 +191,9 @@ class Scorer:
             check = self.reader.checker.check
             if alone or check(batch):  # one test clears nearly every joined batch
                 for request in requests:
-                    request.warnings += check(request.batch, quote_ranges=not request.restricted)
+                    request.warnings += check(
+                        request.batch, quote_ranges=not request.restricted, numbering=request.row_numbers
+                    )
             if self.recent:
                 if all(map(_is_monitored, requests)):
                     self.recent.add(batch)

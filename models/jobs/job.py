@@ -1,4 +1,4 @@
-"""A training job, as users see it."""
+"""A job, as users see it."""
 
 from datetime import datetime
 from typing import Literal
@@ -6,8 +6,9 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from modelkiln.models.artifact.manifest import Metrics
-from modelkiln.models.common.errors import KilnError, Notice, Unavailable
+from modelkiln.models.common.errors import Fault, KilnError, Notice, Unavailable
 
+JobKind = Literal["train", "score"]
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 UNFINISHED: tuple[Status, ...] = ("queued", "running")
 
@@ -48,23 +49,42 @@ class JobError(BaseModel):
     code: str
     detail: str
     fault: Literal["request", "server"]
+    errors: list[Fault] = Field(
+        default_factory=list,
+        exclude_if=lambda errors: not errors,
+        description="The first wrong rows of its data.",
+    )
 
     @classmethod
     def of(cls, error: KilnError) -> "JobError":
         fault: Literal["request", "server"] = "server" if isinstance(error, Unavailable) else "request"
-        return cls(code=error.code, detail=error.detail, fault=fault)
+        return cls(code=error.code, detail=error.detail, fault=fault, errors=error.faults)
+
+
+class ScoringPlan(BaseModel):
+    """What the server settled when it accepted a job that scores."""
+
+    from_dataset: bool
+    """Whether the data is a stored dataset, or else a file as it was uploaded."""
+    part_rows: int | None
+    """The most rows of a part. None for a graph whose answer for each row depends on the others."""
+    monitored: bool
+    """Whether the rows count for drift, and answers with an id are recorded."""
 
 
 class Job(BaseModel):
     id: str
+    kind: JobKind
     status: Status
     model: str
     algorithm: str
     progress: Progress
     history: list[dict[str, float | None]] = Field(description="The loss as an iterative fit went on.")
-    version: int | None
+    version: int | None = Field(description="The version that it published, or with which it scores.")
     metrics: Metrics | None
     promotion: Promotion | None
+    rows: int | None = Field(description="The rows of a job that scores, once they have been read.")
+    skipped_rows: int | None = Field(description="Those of them that got no answer, once it has succeeded.")
     warnings: list[Notice]
     error: JobError | None
     created_at: datetime

@@ -24,8 +24,8 @@ def contrast(images: Array, image: ImageInput) -> Array:
     return np.asarray((inside / inside_pixels - border) / (channels * (white - black)))
 
 
-def _rows(flags: Array) -> str:
-    rows = np.flatnonzero(flags).tolist()
+def _rows(flags: Array, numbering: Array | None) -> str:
+    rows = (np.flatnonzero(flags) if numbering is None else numbering[flags]).tolist()
     return f"{'rows' if len(rows) > 1 else 'row'} {listing(rows, 5)}"
 
 
@@ -45,23 +45,30 @@ class InputChecker:
                 self._high[0, i] = max(self._high[0, i], time.time() + _FORESEEABLE_SECONDS)
         self._known = [frozenset(column.categories or ()) for column in signature.strings]
 
-    def check(self, batch: Batch, *, quote_ranges: bool = True) -> list[Notice]:
-        """The warnings for a batch. `quote_ranges` says whether they may give a column's training range."""
+    def check(
+        self, batch: Batch, *, quote_ranges: bool = True, numbering: Array | None = None
+    ) -> list[Notice]:
+        """The warnings for a batch. `quote_ranges` says whether they may give a column's training range.
+
+        `numbering` has each row's number in the caller's file, where the batch is only some of that.
+        """
         if self._signature.image:
-            return self._check_images(batch[IMAGES], self._signature.image)
+            return self._check_images(batch[IMAGES], self._signature.image, numbering)
         warnings = []
         numbers, strings = batch.get(NUMBERS), batch.get(STRINGS)
         if numbers is None:
             if "" in batch[STRINGS][:, 0].tolist():
-                warnings += _check_empty_rows(batch)
+                warnings += _check_empty_rows(batch, numbering)
         # NaN fails both comparisons, so this one test clears nearly every request.
         elif np.count_nonzero((numbers >= self._low) & (numbers <= self._high)) < numbers.size:
-            warnings += _check_empty_rows(batch) + self._check_ranges(numbers, quote_ranges)
+            warnings += _check_empty_rows(batch, numbering) + self._check_ranges(
+                numbers, quote_ranges, numbering
+            )
         if strings is not None and not all(map(frozenset.issuperset, self._known, strings.T.tolist())):
-            warnings += self._check_categories(strings)
+            warnings += self._check_categories(strings, numbering)
         return warnings[:MAX_WARNINGS]
 
-    def _check_ranges(self, numbers: Array, quote_ranges: bool) -> list[Notice]:
+    def _check_ranges(self, numbers: Array, quote_ranges: bool, numbering: Array | None) -> list[Notice]:
         warnings = []
         far = (numbers < self._low) | (numbers > self._high)
         for i in np.flatnonzero(far.any(axis=0))[:MAX_WARNINGS]:
@@ -71,11 +78,12 @@ class InputChecker:
             first = numbers[far[:, i], i][0]
             against = f", against {low:g} to {high:g}" if quote_ranges else ""
             values = f" ({first:g}{against})" if column.type == "number" else ""
-            message = f"{quote(column.name)} is far outside the training range in {_rows(far[:, i])}{values}."
+            rows = _rows(far[:, i], numbering)
+            message = f"{quote(column.name)} is far outside the training range in {rows}{values}."
             warnings.append(Notice(code="out_of_range", message=message, column=column.name))
         return warnings
 
-    def _check_categories(self, strings: Array) -> list[Notice]:
+    def _check_categories(self, strings: Array, numbering: Array | None) -> list[Notice]:
         warnings = []
         columns = self._signature.strings
         for column, known, values in zip(columns, self._known, strings.T.tolist(), strict=True):
@@ -84,7 +92,7 @@ class InputChecker:
                 shown = [listing(filter(None, unseen), 5)] if any(unseen) else []
                 if "" in unseen:
                     shown.append("a blank")
-                rows = _rows(np.array([value not in known for value in values]))
+                rows = _rows(np.array([value not in known for value in values]), numbering)
                 message = (
                     f"{quote(column.name)} has categories that the model did not learn, in {rows}: "
                     f"{' and '.join(shown)}. They count as none of those it did."
@@ -92,7 +100,7 @@ class InputChecker:
                 warnings.append(Notice(code="unseen_category", message=message, column=column.name))
         return warnings
 
-    def _check_images(self, images: Array, image: ImageInput) -> list[Notice]:
+    def _check_images(self, images: Array, image: ImageInput, numbering: Array | None) -> list[Notice]:
         warnings = []
         black, white = image.pixel_range
         brightest = images.max(axis=(1, 2, 3))
@@ -102,31 +110,30 @@ class InputChecker:
             message = f"Pixel values are far outside the training range, {black:g} to {white:g}."
             warnings.append(Notice(code="out_of_range", message=message))
         elif white >= 10 and unit_scaled.any():
-            rows = _rows(unit_scaled)
+            rows = _rows(unit_scaled, numbering)
             message = f"No pixel is above 1 in {rows}. Use the training units, {black:g} to {white:g}."
             warnings.append(Notice(code="out_of_range", message=message))
         # With so much contrast, the training images were brighter than a 12-bit picture in a 16-bit file is.
         elif abs(image.contrast or 0) > _DIM and dim.any():
-            message = (
-                f"The image in {_rows(dim)} is nearly black. Scale its pixels to {black:g} to {white:g}."
-            )
+            rows = _rows(dim, numbering)
+            message = f"The image in {rows} is nearly black. Scale its pixels to {black:g} to {white:g}."
             warnings.append(Notice(code="out_of_range", message=message))
         if image.contrast:
             inverted = contrast(images, image) / image.contrast < -0.2
             if inverted.any():
                 styles = ["light on dark", "dark on light"]
                 trained, sent = styles if image.contrast > 0 else reversed(styles)
-                message = (
-                    f"The training images are {trained}, but {_rows(inverted)} is {sent}. Invert the picture."
-                )
+                rows = _rows(inverted, numbering)
+                message = f"The training images are {trained}, but {rows} is {sent}. Invert the picture."
                 warnings.append(Notice(code="inverted_image", message=message))
         return warnings
 
 
-def _check_empty_rows(batch: Batch) -> list[Notice]:
+def _check_empty_rows(batch: Batch, numbering: Array | None) -> list[Notice]:
     blanks = [values == "" if name == STRINGS else np.isnan(values) for name, values in batch.items()]
     empty = np.asarray(np.hstack(blanks).all(axis=1))
     if not empty.any():
         return []
-    message = f"Every input is missing in {_rows(empty)}, so the answer says nothing about the row."
+    rows = _rows(empty, numbering)
+    message = f"Every input is missing in {rows}, so the answer says nothing about the row."
     return [Notice(code="empty_row", message=message)]

@@ -1,5 +1,6 @@
 """Everything that is kept: a database for the records and a blob store for the files."""
 
+import contextlib
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, select, union
 
 from modelkiln.models.artifact.manifest import Manifest
-from modelkiln.models.common.errors import Conflict
+from modelkiln.models.common.errors import Conflict, KilnError
 from modelkiln.models.common.names import Reference
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.jobs.job import UNFINISHED, Comparison, Progress
@@ -16,10 +17,14 @@ from modelkiln.models.jobs.recipe import Promote
 from modelkiln.models.store import tables
 from modelkiln.models.store.blobs import Blobs
 from modelkiln.models.store.database import Database, postgresql_url, sqlite_url
-from modelkiln.models.store.folder import SQLITE_FILE, Reserve, Scratch, prepare_data_folder
+from modelkiln.models.store.folder import SQLITE_FILE, Reserve, Scratch, lock_worker_id, prepare_data_folder
+from modelkiln.models.store.outage import Outage
 from modelkiln.models.store.records.answers import RecordedAnswers
 from modelkiln.models.store.records.datasets import Datasets
-from modelkiln.models.store.records.jobs import Claim, Jobs, end_job, scrub_jobs
+from modelkiln.models.store.records.job_claims import TrainingClaim
+from modelkiln.models.store.records.job_endings import end_job
+from modelkiln.models.store.records.job_parts import JobParts
+from modelkiln.models.store.records.jobs import Jobs
 from modelkiln.models.store.records.keys import Keys
 from modelkiln.models.store.records.performance import Performances
 from modelkiln.models.store.records.registry import Files, Registry, Version, get_version
@@ -36,7 +41,10 @@ def named_blobs(connection: Connection) -> set[str]:
     named = union(
         select(tables.datasets.c.blob),
         select(tables.jobs.c.dataset_blob).where(tables.jobs.c.status.in_(UNFINISHED)),
-        *(select(column).where(column.is_not(None)) for column in tables.VERSION_BLOBS),
+        *(
+            select(column).where(column.is_not(None))
+            for column in (*tables.VERSION_BLOBS, *tables.PART_BLOBS)
+        ),
     )
     return set(connection.scalars(named))
 
@@ -55,8 +63,9 @@ class Store:
         with self.database.read() as connection:
             self.blobs = Blobs(settings, connection.execute(select(tables.store_mark)).scalar_one())
         self.scratch = Scratch(data_dir)
-        self.datasets = Datasets(self.database, self.blobs, scrub_jobs)
+        self.datasets = Datasets(self.database, self.blobs)
         self.jobs = Jobs(self.database, self.blobs, settings.max_queued_jobs)
+        self.parts = JobParts(self.database, self.blobs)
         self.registry = Registry(self.database)
         self.changes = RegistryChanges(self.database, self.blobs)
         self.traffic = Traffic(self.database)
@@ -82,7 +91,7 @@ class Store:
 
     def publish(
         self,
-        claim: Claim,
+        claim: TrainingClaim,
         manifest: Manifest,
         paths: Sequence[Path],
         comparison: Comparison | None,
@@ -130,3 +139,13 @@ class Store:
         with self.database.read() as connection:
             orphans = old - named_blobs(connection)
         self.blobs.delete(*orphans)
+
+
+def report_dead_worker(settings: Settings, cause: str) -> None:
+    """Note why a worker ended before it had started, for `/train` to give until the next one starts."""
+    with contextlib.suppress(Outage, KilnError, OSError), contextlib.closing(Store(settings)) as store:
+        worker, lock = lock_worker_id(settings.data_dir)
+        try:
+            store.workers.beat(worker, cuda=False, fault=cause)
+        finally:
+            lock.release()

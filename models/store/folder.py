@@ -1,16 +1,19 @@
 """The data folder: its permissions, its temporary folders and its reserve of disk space."""
 
 import contextlib
+import itertools
 import logging
 import os
+import secrets
 import shutil
+import socket
 import stat
 import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock, Timeout
 
 from modelkiln.models.common.settings import MIB, Settings
 
@@ -76,6 +79,21 @@ def _holds_only_the_store(folder: Path) -> bool:
         and about.st_uid == (folder / "locks").stat().st_uid
         and {entry.name for entry in folder.iterdir()} <= OUR_NAMES | {"lost+found"}
     )
+
+
+def lock_worker_id(data_dir: Path) -> tuple[str, BaseFileLock]:
+    """Take the first id that no live worker on this folder holds, so that a restarted one gets its own."""
+    for slot in itertools.count():
+        lock = FileLock(data_dir / "locks" / f"worker-{slot}")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            continue
+        token = data_dir / "locks" / f"worker-{slot}.id"
+        if not token.exists():
+            token.write_text(secrets.token_hex(4))
+        return f"{socket.gethostname()}-{token.read_text()}", lock
+    raise AssertionError
 
 
 class Scratch:

@@ -35,8 +35,12 @@ ROUTES: dict[Needed, dict[str, list[str]]] = {
         "GET": [
             *("/datasets", "/datasets/{dataset}", "/jobs", "/jobs/{job}", "/jobs/{job}/events"),
             *(f"{VERSION}/artifact", f"{VERSION}/report", f"{VERSION}/performance", f"{VERSION}/comparison"),
+            "/jobs/{job}/result",
         ],
-        "POST": ["/datasets", "/train", "/evaluate", "/jobs/{job}/cancel", "/models/{name}/outcomes"],
+        "POST": [
+            *("/datasets", "/train", "/score", "/evaluate"),
+            *("/jobs/{job}/cancel", "/models/{name}/outcomes"),
+        ],
     },
     "admin": {
         "GET": ["/audit"],

@@ -1,22 +1,25 @@
 """`modelkiln jobs`, and how any command shows a job."""
 
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from modelkiln.service.cli import terminal
+from modelkiln.service.cli import streams, terminal
+from modelkiln.service.cli.inference import OTHER_FORMATS
 from modelkiln.service.cli.options import Limit, ListsByDefault
 from modelkiln.service.cli.remote import AsJson, Exit, fail, remote_command
 
 if TYPE_CHECKING:
     from modelkiln.client import Client
-    from modelkiln.client.shapes import Job
+    from modelkiln.client.shapes import Job, ResultFormat
 
 JobId = Annotated[str, typer.Argument(help="The job's id.")]
+ResultFile = Annotated[Path | None, typer.Option("--output", "-o", help="A .csv or .parquet file to write.")]
 SPLITS = ("train", "validation", "test", "baseline")
 
-app = typer.Typer(cls=ListsByDefault, help="List, follow, cancel and delete training jobs.")
+app = typer.Typer(cls=ListsByDefault, help="List, follow, cancel and delete jobs, and fetch their results.")
 
 
 @remote_command(app, "list")
@@ -27,6 +30,7 @@ def list_jobs(client: "Client", limit: Limit = 20, as_json: AsJson = False) -> N
         as_json,
         lambda job: {
             "id": job["id"],
+            "kind": job["kind"],
             "status": job["status"],
             "model": _reference(job),
             "algorithm": job["algorithm"],
@@ -48,6 +52,21 @@ def watch(client: "Client", job: JobId, as_json: AsJson = False) -> None:
 
 
 @remote_command(app)
+def result(client: "Client", job: JobId, output: ResultFile = None) -> None:
+    """Write the answers of a job that scored."""
+    pieces = client.stream_result(job, result_format(output))
+    with streams.written(output) as file:
+        file.writelines(pieces)
+
+
+def result_format(output: Path | None) -> "ResultFormat":
+    suffix = output.suffix.lower() if output else ""
+    if suffix != ".parquet" and suffix in [".json", *OTHER_FORMATS.split()]:
+        raise ValueError(f"No {suffix} file can be written. Name one that ends in .csv or .parquet.")
+    return "parquet" if suffix == ".parquet" else "csv"
+
+
+@remote_command(app)
 def cancel(client: "Client", job: JobId, as_json: AsJson = False) -> None:
     """Stop a queued or running job. Nothing is published."""
     print_job(client.cancel(job), as_json)
@@ -62,8 +81,11 @@ def delete(
     client.delete_job(job)
 
 
-def follow(client: "Client", job_id: str, as_json: bool) -> "Job":
-    """Show the job's progress, then its outcome. The command ends here unless the job succeeded."""
+def follow(client: "Client", job_id: str, as_json: bool, *, quiet: bool = False) -> "Job":
+    """Show the job's progress, then its outcome, or if `quiet` only its warnings.
+
+    The command ends here unless the job succeeded.
+    """
     from modelkiln.client import JobFailed, Unreachable
 
     try:
@@ -73,13 +95,14 @@ def follow(client: "Client", job_id: str, as_json: bool) -> "Job":
     except (KeyboardInterrupt, Unreachable):
         terminal.note(f"The job goes on: `modelkiln jobs watch {job_id}`, or `jobs cancel` to stop it.")
         raise
-    if as_json or job["status"] == "succeeded":
+    if as_json or (job["status"] == "succeeded" and not quiet):
         print_job(job, as_json)
     else:
         terminal.warn(job["warnings"])
     if job["status"] != "succeeded":
         servers_fault = job["error"] and job["error"]["fault"] == "server"
-        fail(str(JobFailed(job)), Exit.UNAVAILABLE if servers_fault else Exit.JOB_FAILED)
+        faults = job["error"].get("errors") if job["error"] else None
+        fail(str(JobFailed(job)), Exit.UNAVAILABLE if servers_fault else Exit.JOB_FAILED, faults)
     return job
 
 
@@ -96,6 +119,8 @@ def print_job(job: "Job", as_json: bool) -> None:
     terminal.say(f"Job {job['id']}: {_reference(job)} by {job['algorithm']}, {status}.")
     if job["error"]:
         terminal.say(job["error"]["detail"])
+    if job["rows"] and job["skipped_rows"] is not None:
+        terminal.say(f"{job['rows'] - job['skipped_rows']:,} of {job['rows']:,} rows have an answer.")
     print_metrics(job["metrics"])
     if promotion := job["promotion"]:
         terminal.say(f"{'Live' if promotion['promoted'] else 'Held back'}. {promotion['reason']}")

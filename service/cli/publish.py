@@ -49,7 +49,7 @@ def train(
     seed: Annotated[int | None, typer.Option(show_default="0")] = None,
     device: Annotated[str | None, typer.Option(help="auto, cpu or cuda.")] = None,
     time_limit: Annotated[float | None, typer.Option(help="Seconds, then the best so far is kept.")] = None,
-    dataset: Annotated[str | None, _data("A stored dataset, in place of FILE.")] = None,
+    dataset: Annotated[list[str] | None, _data("Stored datasets, as a,b, in place of FILE.")] = None,
     labels: Annotated[Path | None, _data("The second file of an IDX pair.")] = None,
     features: Annotated[list[str] | None, _data("The columns to use, as a,b.")] = None,
     ignore: Annotated[list[str] | None, _data("The columns to leave out, as a,b.")] = None,
@@ -87,7 +87,7 @@ def train(
             grid=parse_pairs(grid, "--grid", _parse_grid_values), folds=folds and parse_value(folds)
         )
         fields = reading | without_none(
-            dataset=dataset,
+            dataset=parse_list(dataset),
             target=target,
             weight=weight,
             algorithm=algorithm,

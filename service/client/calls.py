@@ -16,6 +16,7 @@ from modelkiln.client.payloads import JSON, NPY, Data, File
 from modelkiln.client.shapes import Dataset, Job, Model, Version
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+RESULT_MEDIA = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet"}
 UNFINISHED = ("queued", "running")
 PAGE, POLL_SECONDS = 50, 20
 
@@ -95,6 +96,36 @@ class Client:
         else:
             job = self._post_data("/train", data, labels, fields, headers=headers, repeatable=True)
         return self.wait(job["id"]) if wait else cast(Job, job)
+
+    def score(
+        self,
+        reference: str,
+        data: Data | None = None,
+        *,
+        wait: bool = True,
+        idempotency_key: str | None = None,
+        **options: Unpack[shapes.ScoreOptions],
+    ) -> Job:
+        """Score `data` of any length, or a stored `dataset`, in a job whose `result` holds the answers."""
+        headers = {"Idempotency-Key": idempotency_key or os.urandom(16).hex()}
+        fields = {"model": reference, **options}
+        if not fields.pop("monitor", True):
+            headers["Modelkiln-Monitor"] = "off"
+        if data is None:
+            job = self._api.parsed(self._post_json("/score", fields, headers))
+        else:
+            job = self._post_data("/score", data, None, fields, headers=headers, repeatable=True)
+        return self.wait(job["id"]) if wait else cast(Job, job)
+
+    def result(self, job_id: str, format: shapes.ResultFormat = "csv") -> bytes:
+        """The answers of a job that scored, as a file's content."""
+        return b"".join(self.stream_result(job_id, format))
+
+    def stream_result(self, job_id: str, format: shapes.ResultFormat = "csv") -> Iterator[bytes]:
+        """The same piece by piece, so that a long one is never in memory."""
+        if format not in RESULT_MEDIA:
+            raise ValueError(f"A result comes as csv or parquet, and not as {format!r}.")
+        return self._api.download(path("jobs", job_id, "result"), RESULT_MEDIA[format])
 
     def jobs(self) -> Iterator[Job]:
         return self._api.items("/jobs", PAGE)

@@ -97,6 +97,14 @@ class Connection:
                 return
             query["cursor"] = page["next"]
 
+    def download(self, route: str, accept: str) -> Iterator[bytes]:
+        """An answer's body as it arrives. One that breaks off raises `Unreachable`."""
+        with contextlib.closing(self.send("GET", route, stream=True, headers={"Accept": accept})) as reply:
+            try:
+                yield from reply.iter_bytes()
+            except httpx.RequestError as error:
+                raise self._no_answer(error) from None
+
     def events(self, route: str, name: str, after: str | None) -> Iterator[tuple[str | None, Any]]:
         """The ids and data of the events of one name, until the stream ends or breaks."""
         reply = self.send("GET", route, stream=True, headers={"Last-Event-ID": after} if after else None)

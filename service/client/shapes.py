@@ -5,6 +5,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 Label = bool | int | float | str
 PeriodLength = Literal["day", "week", "month"]
 Promote = Literal["unless_worse", "if_compatible", "if_better", "always", "never"]
+ResultFormat = Literal["csv", "parquet"]
 
 
 class ReadOptions(TypedDict, total=False):
@@ -22,7 +23,7 @@ class ReadOptions(TypedDict, total=False):
 
 
 class TrainOptions(ReadOptions, total=False):
-    dataset: str
+    dataset: str | list[str]
     algorithm: str
     params: dict[str, Any]
     target: str | list[str]
@@ -73,6 +74,11 @@ class Notice(TypedDict):
     column: NotRequired[str]
 
 
+class ScoreOptions(PredictOptions, total=False):
+    dataset: str
+    on_error: Literal["fail", "skip"]
+
+
 class Fault(TypedDict):
     row: int | None
     column: str | None
@@ -107,10 +113,12 @@ class JobError(TypedDict):
     code: str
     detail: str
     fault: Literal["request", "server"]
+    errors: NotRequired[list[Fault]]
 
 
 class Job(TypedDict):
     id: str
+    kind: Literal["train", "score"]
     status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
     model: str
     algorithm: str
@@ -119,6 +127,8 @@ class Job(TypedDict):
     version: int | None
     metrics: dict[str, Any] | None
     promotion: Promotion | None
+    rows: int | None
+    skipped_rows: int | None
     warnings: list[Notice]
     error: JobError | None
     created_at: str

@@ -13,16 +13,20 @@ const unfinished = job => MOODS[job.status] === "busy";
 export async function jobsPage({ cursor }) {
   const request = paged("jobs", cursor);
   const page = await call(request);
-  if (!page.items.length) return [heading("Jobs"), empty("No jobs yet", "Each training run is listed here.")];
+  if (!page.items.length) return [heading("Jobs"), empty("No jobs yet", "Each run of training or scoring is listed here.")];
   const link = job => h("a", { href: `#/${path("jobs", job.id)}` }, job.model);
-  const rows = page.items.map(job => [link(job), job.algorithm, status(job), job.version, moment(job.created_at)]);
-  const list = table(["Model", "Algorithm", "Status", "Version", "Sent"], rows);
+  const row = job => [link(job), job.kind, job.algorithm, status(job), job.version, moment(job.created_at)];
+  const list = table(["Model", "Job", "Algorithm", "Status", "Version", "Sent"], page.items.map(row));
   return [heading("Jobs"), card(null, list, nextPage(page), curl(request))];
 }
 
 function outcome(job) {
   if (job.error) return problem(job.error.detail);
   if (job.status !== "succeeded") return h("p", {}, "The job was cancelled, and published nothing.");
+  if (job.kind === "score") {
+    const scored = `Version ${job.version} answered ${job.rows - job.skipped_rows} of ${job.rows} rows.`;
+    return [h("p", {}, scored), curl({ path: path("jobs", job.id, "result") })];
+  }
   return [
     h("p", {}, `Version ${job.version} is ${job.promotion.promoted ? "live." : `held back. ${job.promotion.reason}`}`),
     h(
@@ -59,7 +63,7 @@ export async function jobPage({ signal }, id) {
     fill(ended, !unfinished(job) && outcome(job), warnings(job.warnings));
     const loss = lossPlot(job.history);
     fill(results, job.metrics && card("Metrics", metricsTable(job.metrics), refitted), loss && card("Loss", loss));
-    if (job.version) noteRefit();
+    if (job.metrics) noteRefit();
   }
 
   async function follow() {
@@ -75,5 +79,5 @@ export async function jobPage({ signal }, id) {
 
   draw();
   follow();
-  return [heading(`Training ${job.model}`, badge(job.algorithm), state), card(null, running, trouble, ended), results];
+  return [heading(`${job.kind === "score" ? "Scoring with" : "Training"} ${job.model}`, badge(job.algorithm), state), card(null, running, trouble, ended), results];
 }

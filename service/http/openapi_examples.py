@@ -36,6 +36,7 @@ METRICS = {"train": {"accuracy": 1.0}, "test": None, "baseline": None, "validati
 LIVE_METRICS = {"rows": 200, "accuracy": 0.93, "log_loss": 0.21}
 JOB = {
     "id": "_5f0c1a9e3b7d4c2a8e6f1b3d",
+    "kind": "train",
     "status": "succeeded",
     "model": "fruit",
     "algorithm": "logistic",
@@ -44,6 +45,8 @@ JOB = {
     "version": 1,
     "metrics": METRICS,
     "promotion": {"promoted": True, "reason": "No version was live."},
+    "rows": None,
+    "skipped_rows": None,
     "warnings": [],
     "error": None,
     "created_at": TIME,

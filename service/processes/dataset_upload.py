@@ -1,10 +1,10 @@
-"""Turns what a user sent into a dataset file. These functions run in a helper process."""
+"""Turns what a user sent into a dataset file, and joins stored files, in a helper process."""
 
 import importlib
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import model_validator
+from pydantic import Field, field_validator, model_validator
 
 from modelkiln.models.artifact.read_options import ReadOptions, read_options
 from modelkiln.models.common.settings import Limits
@@ -12,19 +12,26 @@ from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.models.dataset.table import Dataset, DatasetSummary
 from modelkiln.models.jobs.recipe import Recipe
 
+MAX_JOINED = 1000
+
 
 class TrainFields(Recipe, ReadOptions):
-    dataset: str | None = None
-    """The id or name of a stored dataset."""
+    dataset: str | Annotated[list[str], Field(min_length=1, max_length=MAX_JOINED)] | None = None
+    """The id or name of a stored dataset, or a list of datasets with the same columns, one after another."""
     rows: list[dict[str, Any]] | None = None
     """The data, as one object for each row."""
     test_dataset: str | None = None
     """A stored dataset to test on, in place of `test_size`."""
 
+    @field_validator("dataset")
+    @classmethod
+    def _unwrap_single(cls, names: str | list[str] | None) -> str | list[str] | None:
+        return names[0] if isinstance(names, list) and len(names) == 1 else names
+
     @model_validator(mode="after")
     def _check_reading(self) -> Self:
-        if self.dataset is not None and (late := self.model_fields_set & ReadOptions.model_fields.keys()):
-            raise ValueError(f"`{min(late)}` says how to read a file. Send it with the upload to /datasets")
+        if self.dataset is not None:
+            self.refuse_for_stored_data()
         return self
 
     def recipe(self) -> Recipe:
@@ -56,6 +63,21 @@ def convert_json(body: Path, limits: Limits, to: Path) -> tuple[TrainFields, Dat
     fields = TrainFields.parse(parse_json(body.read_bytes(), limits))
     fields.entry()
     return fields.model_copy(update={"rows": None}), convert_rows(fields, limits, to)
+
+
+def join_files(files: dict[str, Path], limits: Limits, to: Path) -> DatasetSummary:
+    """Join the files of stored datasets, which are given by the datasets' names."""
+    from modelkiln.models.data.joining import join_datasets
+    from modelkiln.models.dataset.storage import load_dataset
+
+    return _save(join_datasets({name: load_dataset(file) for name, file in files.items()}, limits), to)
+
+
+def join_result(parts: list[Path], to: Path) -> None:
+    """Join the Parquet files of a job's parts."""
+    from modelkiln.models.inference.parquet import join_parquet
+
+    join_parquet(parts, to)
 
 
 def _save(dataset: Dataset, path: Path) -> DatasetSummary:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, PROJECTION
 from modelkiln.models.common.errors import Fault, Invalid, Notice, invalid_rows, listing, quote
 from modelkiln.models.common.settings import Limits
-from modelkiln.models.common.types import CSV, JSON, invalid_fields
+from modelkiln.models.common.types import CSV, JSON, PARQUET, invalid_fields
 from modelkiln.models.data.raw.limits import DecodedTooLarge, check_decoded_size
 from modelkiln.models.inference.decoding import DecodedRequest, Reader
 from modelkiln.models.inference.encoding import headers_of
@@ -32,7 +32,6 @@ from modelkiln.service.protocols.tensor_inputs import (
     parse_json_with_nan,
 )
 
-PARQUET = "application/vnd.apache.parquet"
 FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
 # Pixels are numbers, so a long string that is no key may be a picture file. A shorter one declares no size.
 LONG_STRING = re.compile(rb'"[^"]{16,}+"\s*+[,\]}]')

@@ -1,19 +1,27 @@
-"""Training jobs."""
+"""Jobs, and what the routes that accept one share."""
 
 import asyncio
+import hashlib
 import time
 import zlib
 from collections.abc import AsyncIterator
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
+import orjson
 from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
+from pydantic import BaseModel
 
-from modelkiln.models.common.errors import NotFound
+from modelkiln.models.common.errors import Conflict, NotFound, Unavailable
+from modelkiln.models.common.types import JSON
 from modelkiln.models.jobs.job import Job
+from modelkiln.models.store.blobs import file_sha256
 from modelkiln.models.store.database import Page
+from modelkiln.models.store.records.jobs import Idempotency
 from modelkiln.models.store.tables import now
 from modelkiln.service.context import Context, Shared
+from modelkiln.service.http.problems import Problem, problem_of
 from modelkiln.service.routes import PAGE, Cursor, Limit
 
 MIN_POLL_SECONDS, MAX_POLL_SECONDS = 0.02, 0.25
@@ -21,7 +29,52 @@ MIN_POLL_SECONDS, MAX_POLL_SECONDS = 0.02, 0.25
 Wait = Annotated[float, Query(ge=0, le=600, description="The most seconds to wait for the job to end.")]
 LastEventId = Annotated[str | None, Header()]
 
+Key = Annotated[
+    str | None,
+    Header(max_length=255, description="A request that is sent again with the same key gets the same job."),
+]
+ACCEPTS_JOB: dict[str, Any] = {
+    "status_code": 202,
+    "response_model": Job,
+    "responses": {201: {"model": Job, "description": "The job has succeeded"}},
+}
+
 router = APIRouter(prefix="/jobs", tags=["Training"])
+
+
+def idempotency_of(key: str | None, fields: BaseModel, file: Path | None) -> Idempotency | None:
+    """A request's key, with the hash of its fields and of the file that came with it."""
+    if not key:
+        return None
+    request = [fields.model_dump(mode="json", exclude={"rows"}), file and file_sha256(file)]
+    return Idempotency(key, hashlib.sha256(orjson.dumps(request, option=orjson.OPT_SORT_KEYS)).hexdigest())
+
+
+async def answer_with_job(job: Job, wait: float, context: Context) -> Response:
+    """The answer to a request that made a job, once that has ended or `wait` has passed."""
+    if wait or job.finished:
+        try:
+            job = await await_job(job, wait, context, needs_worker=True)
+        except Unavailable as error:  # the worker was still starting when the job was accepted
+            problem = problem_of(error)
+            problem.job = job
+            return problem.response()
+    if job.status in ("failed", "cancelled"):
+        response = _problem_of_job(job).response()
+    else:
+        response = Response(job.model_dump_json(), 201 if job.finished else 202, media_type=JSON)
+    response.headers["Location"] = f"/jobs/{job.id}"
+    return response
+
+
+def _problem_of_job(job: Job) -> Problem:
+    if job.error:
+        problem = Problem.of(503 if job.error.fault == "server" else 422, job.error.code, job.error.detail)
+        problem.errors = job.error.errors
+    else:
+        problem = problem_of(Conflict("The job was cancelled.", code="cancelled"))
+    problem.job = job
+    return problem
 
 
 async def await_job(job: Job, seconds: float, context: Context, *, needs_worker: bool = False) -> Job:
@@ -110,5 +163,5 @@ def cancel_job(job: str, context: Shared) -> Job:
 
 @router.delete("/{job}", status_code=204)
 def delete_job(job: str, context: Shared) -> None:
-    """Delete a job that has ended. The version that it published stays."""
+    """Delete a job that has ended, with its result. The version that it published stays."""
     context.store.jobs.delete(job)

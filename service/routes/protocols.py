@@ -11,14 +11,14 @@ from starlette.types import Receive, Scope, Send
 
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.names import Reference
-from modelkiln.models.common.types import CSV
+from modelkiln.models.common.types import CSV, PARQUET
 from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.service.context import Context, Shared
 from modelkiln.service.http import bodies
 from modelkiln.service.http.problems import MlflowError, V2Error
 from modelkiln.service.protocols import v2_schemas as v2
 from modelkiln.service.protocols.call import PathCall
-from modelkiln.service.protocols.mlflow import PARQUET, MlflowRequest, ScoringAnswer, ScoringRequest
+from modelkiln.service.protocols.mlflow import MlflowRequest, ScoringAnswer, ScoringRequest
 from modelkiln.service.protocols.v2 import V2Request
 from modelkiln.service.protocols.v2_metadata import inputs_of, outputs_of
 from modelkiln.service.routes.openapi import BINARY, Body, answered_by_pipeline

@@ -36,6 +36,7 @@ from modelkiln.service.routes import (
     operations,
     outcomes,
     protocols,
+    scoring,
     training,
 )
 from modelkiln.service.server.fast_path import FastPath
@@ -124,7 +125,7 @@ def create_api(settings: Settings, sockets: Path | None) -> FastAPI:
     known_query = [Depends(_refuse_unknown_query)]
     api.include_router(training.router, dependencies=known_query)
     api.include_router(inference.router)
-    for module in evaluation, jobs, datasets, models, lifecycle, outcomes:
+    for module in scoring, evaluation, jobs, datasets, models, lifecycle, outcomes:
         api.include_router(module.router, dependencies=known_query)
     for router in protocols.v2_router, protocols.mlflow_router, operations.router, console.router:
         api.include_router(router)
@@ -132,6 +133,7 @@ def create_api(settings: Settings, sockets: Path | None) -> FastAPI:
         api.add_exception_handler(kind, _answer_error)
     bodies = (
         training.BODIES
+        | scoring.BODIES
         | evaluation.BODIES
         | datasets.BODIES
         | lifecycle.BODIES

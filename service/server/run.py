@@ -7,11 +7,9 @@ import os
 import shutil
 import signal
 import socket
-import subprocess
 import sys
 import tempfile
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -26,12 +24,11 @@ from modelkiln.models.common.settings import MIB, Settings
 from modelkiln.models.common.watchdog import on_parent_exit
 from modelkiln.models.store import Store
 from modelkiln.service.access.locality import check_exposure
-from modelkiln.service.processes.programs import training_program
 from modelkiln.service.server.app import create_app
 from modelkiln.service.server.uvicorn_protocol import Connection
+from modelkiln.service.server.worker import supervised_worker
 
 GRACE_SECONDS = 20
-RESTART_SECONDS = 1
 HUNG_SECONDS = 60
 
 log = logging.getLogger("modelkiln")
@@ -46,7 +43,7 @@ def serve(settings: Settings, listening: Callable[[], None] = lambda: None) -> N
         _check_store(settings)
         listener = stack.enter_context(_listen(settings))
         if settings.worker:
-            stack.enter_context(_supervised_worker(settings))
+            stack.enter_context(supervised_worker(settings, GRACE_SECONDS))
         several = settings.processes > 1
         sockets = (
             Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="modelkiln"))) if several else None
@@ -134,27 +131,3 @@ def _check_store(settings: Settings) -> None:
         raise Unavailable(
             f"Cannot use {settings.data_dir}: {error.strerror}. Choose another --data-dir."
         ) from None
-
-
-@contextlib.contextmanager
-def _supervised_worker(settings: Settings) -> Iterator[None]:
-    """Keep a training worker running. It ends when its input closes, however this process ends."""
-    its_input, our_end = os.pipe()
-    stopping = threading.Event()
-
-    def keep_running() -> None:
-        command = training_program("worker", "--with-parent")
-        environment = os.environ | settings.environment()
-        while not stopping.is_set():
-            status = subprocess.call(command, stdin=its_input, env=environment)
-            if not stopping.wait(RESTART_SECONDS) and status:
-                log.warning("The training worker ended with status %s, and is started again.", status)
-
-    supervisor = threading.Thread(target=keep_running, daemon=True)
-    supervisor.start()
-    try:
-        yield
-    finally:
-        stopping.set()
-        os.close(our_end)
-        supervisor.join(GRACE_SECONDS)

@@ -38,6 +38,8 @@ class JobSpec(BaseModel):
     plan: Plan
     dataset: LocalDataset
     test_dataset: LocalDataset | None
+    joined_sha256: list[str] = Field(default_factory=list)
+    """The hashes of the datasets of which `dataset` was made, if it was given as a list."""
     live: LiveVersion | None = None
     threads: int
     folder: Path
@@ -49,11 +51,16 @@ class JobSpec(BaseModel):
         return METRICS[self.plan.metric] if self.plan.metric else None
 
 
-class Outcome(BaseModel):
+class Ending(BaseModel):
+    """What any child process of a worker leaves in `OUTCOME_FILE`."""
+
+    error: JobError | None = None
+
+
+class Outcome(Ending):
     """How a fit ended: with a manifest, or with an error."""
 
     manifest: Manifest | None = None
     comparison: Comparison | None = None
-    error: JobError | None = None
     warnings: list[Notice] = Field(default_factory=list)
     history: list[dict[str, float | None]] = Field(default_factory=list)

@@ -1,37 +1,30 @@
-"""An attempt at a job: fetch its data, watch a child process fit it, and publish the result.
+"""An attempt at some work of a job: fetch its data, watch a child process do it, and store the result.
 
-An outage of the store neither fails a job nor costs it an attempt: the fit goes on, and the rest waits.
+An outage of the store neither fails a job nor costs it an attempt: the child goes on, and the rest waits.
 """
 
 import contextlib
 import logging
 import signal
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import orjson
 import psutil
+from pydantic import BaseModel
 
 from modelkiln.models.common.errors import Conflict, KilnError, Unavailable
 from modelkiln.models.common.logs import ACTOR
-from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.common.watchdog import watch
 from modelkiln.models.jobs.job import JobError, Progress
 from modelkiln.models.store import Store
-from modelkiln.models.store.blobs import DAMAGED, sha256_of
 from modelkiln.models.store.outage import Outage, retry_on_outage
-from modelkiln.models.store.records.jobs import Claim
-from modelkiln.training.core.job_spec import (
-    ARTIFACT_FILES,
-    OUTCOME_FILE,
-    JobSpec,
-    LiveVersion,
-    LocalDataset,
-    Outcome,
-)
+from modelkiln.models.store.records.job_claims import Claim
+from modelkiln.training.core.job_spec import OUTCOME_FILE, Ending
 from modelkiln.training.worker.forking import exit_status, forked
 from modelkiln.training.worker.limits import GracePeriod, MemoryBudget, Preempted, wall_clock_limit
 
@@ -39,16 +32,18 @@ MAX_ATTEMPTS = 10
 WATCH_SECONDS = 0.1
 
 Result = TypeVar("Result")
+SomeClaim = TypeVar("SomeClaim", bound=Claim)
+SomeEnding = TypeVar("SomeEnding", bound=Ending)
 
 log = logging.getLogger("modelkiln")
 
 
-class FitDied(Exception):
-    """The fit's process ended without an outcome. DBOS makes another attempt."""
+class ChildDied(Exception):
+    """The child process ended without an outcome. DBOS makes another attempt."""
 
-    def __init__(self, status: int) -> None:
+    def __init__(self, work: str, status: int) -> None:
         how = f"by {signal.Signals(-status).name}" if status < 0 else f"with the status {status}"
-        super().__init__(f"the process of its fit ended {how}")
+        super().__init__(f"the process of its {work} ended {how}")
 
 
 def _too_many_attempts(cause: str) -> Unavailable:
@@ -59,92 +54,63 @@ def _too_many_attempts(cause: str) -> Unavailable:
     )
 
 
-class Attempt:
+class Attempt(ABC, Generic[SomeClaim]):
     """One claim's work on its job."""
 
-    def __init__(self, claim: Claim, store: Store, settings: Settings, memory: MemoryBudget) -> None:
+    subject: ClassVar[str] = "job"
+    """What starts and ends, for the log."""
+    work: ClassVar[str]
+    """What the child process does, for messages."""
+    function: ClassVar[str]
+    """The child's function, as `module:name`. It takes a pipe for its progress, and its spec as JSON."""
+
+    def __init__(self, claim: SomeClaim, store: Store, settings: Settings, memory: MemoryBudget) -> None:
         self._claim, self._store, self._settings, self._memory = claim, store, settings, memory
+        self._name = claim.job_id
+        self._about = {"job": claim.job_id, "model": claim.model, "attempt": claim.counted_attempts}
+
+    @abstractmethod
+    def _work(self, folder: Path) -> str:
+        """Do the work in a temporary folder. Return `succeeded`, or the code of the job's error."""
 
     def run(self) -> None:
-        """Run the job until it has ended or has moved to another worker, or raise `FitDied`."""
+        """Work until that has ended or has moved to another worker, or raise `ChildDied`."""
         claim = self._claim
         ACTOR.set(claim.actor)
-        about = {"job": claim.job_id, "model": claim.recipe.model, "attempt": claim.counted_attempts}
-        log.info("A job started.", extra=about)
+        log.info("A %s started.", self.subject, extra=self._about)
         try:
             if claim.counted_attempts > MAX_ATTEMPTS:
                 raise _too_many_attempts("the worker that ran it died")
-            ending = self._fit_and_publish()
-        except FitDied as death:
-            log.warning("A fit died.", extra=about | {"cause": str(death)})
+            with contextlib.ExitStack() as stack:
+                ending = self._work(self._retry(lambda: stack.enter_context(self._store.scratch.folder())))
+        except ChildDied as death:
+            log.warning("A %s died.", self.work, extra=self._about | {"cause": str(death)})
             if claim.counted_attempts < MAX_ATTEMPTS:
                 raise
             ending = self._fail(JobError.of(_too_many_attempts(str(death))))
         except KilnError as error:
             ending = self._fail(JobError.of(error))
-        log.info("A job ended.", extra=about | {"outcome": ending})
+        log.info("A %s ended.", self.subject, extra=self._about | {"outcome": ending})
 
-    def _fit_and_publish(self) -> str:
-        """Return `succeeded`, or the code of the job's error."""
-        claim, store = self._claim, self._store
-        with contextlib.ExitStack() as stack:
-            folder = self._retry(lambda: stack.enter_context(store.scratch.folder()))
-            outcome = self._fit_within_budget(self._retry(lambda: self._fetch(folder)))
-            details: dict[str, Any] = {
-                "warnings": claim.plan.warnings + outcome.warnings,
-                "history": outcome.history,
-            }
-            if outcome.error:
-                return self._fail(outcome.error, **details)
+    def hand_back(self) -> None:
+        """Give the work up, without holding this attempt against it."""
+        self._store.jobs.hand_back(self._claim)
 
-            def publish() -> None:
-                assert outcome.manifest is not None
-                store.check()  # else each try would leave its files behind
-                files = [folder / name for name in ARTIFACT_FILES]
-                store.publish(claim, outcome.manifest, files, outcome.comparison, **details)
+    def _download(self, key: str, folder: Path) -> Path:
+        """Copy a blob to the folder, since the child never opens the store."""
+        self._store.blobs.download(key, folder / key)
+        return folder / key
 
-            self._retry(publish)
-        return "succeeded"
-
-    def _fetch(self, folder: Path) -> JobSpec:
-        """Download all that the fit needs, since its process never opens the store."""
-        claim = self._claim
-
-        def download(key: str) -> Path:
-            self._store.blobs.download(key, folder / key)
-            return folder / key
-
-        def dataset(key: str) -> LocalDataset:
-            return LocalDataset(path=download(key), sha256=sha256_of(key))
-
-        live = None
-        if version := self._store.registry.live(claim.recipe.model):
-            live, files = LiveVersion(number=version.number, manifest=version.manifest), version.files
-            if claim.recipe.promote in ("unless_worse", "if_better") and claim.plan.metric:
-                try:
-                    live.seen = download(files.seen_blob) if files.seen_blob else None
-                    live.onnx = download(files.onnx_blob)
-                except Unavailable as error:  # a damaged version must not keep its replacement from training
-                    if error.code != DAMAGED:
-                        raise
-        return JobSpec(
-            recipe=claim.recipe,
-            plan=claim.plan,
-            dataset=dataset(claim.dataset_blob),
-            test_dataset=dataset(claim.test_blob) if claim.test_blob else None,
-            live=live,
-            threads=thread_count(self._settings),
-            folder=folder,
-        )
-
-    def _fit_within_budget(self, spec: JobSpec) -> Outcome:
-        """Fit beside the worker's other jobs or, if memory runs out there, after the older ones."""
-        job_id = self._claim.job_id
-        with self._memory.register(job_id):
+    def _in_child(
+        self, spec: BaseModel, folder: Path, kind: type[SomeEnding], time_limit: float | None = None
+    ) -> SomeEnding:
+        """Run the child beside the worker's others or, if memory runs out there, after the older ones."""
+        with self._memory.register(self._name):
             while True:
-                is_oldest = not self._memory.older_than(job_id)
+                is_oldest = not self._memory.older_than(self._name)
                 with contextlib.suppress(Preempted):
-                    outcome = self._fit(spec)
+                    self._watch_child(spec, GracePeriod(time_limit))
+                    outcome = kind.model_validate_json((folder / OUTCOME_FILE).read_bytes())
                     # The budget does not cover a GPU's memory, of which only the fit itself can tell.
                     crowded_out = outcome.error and outcome.error.code in ("out_of_memory", "gpu_failed")
                     if is_oldest or not crowded_out:
@@ -153,16 +119,14 @@ class Attempt:
 
     def _wait_for_older_jobs(self) -> None:
         reported: list[str] = []
-        while older := self._memory.older_than(self._claim.job_id):
+        while older := self._memory.older_than(self._name):
             stage = f"waiting for the memory of the jobs: {', '.join(older)}"
             self._check_in(None if older == reported else {"fraction": 0, "stage": stage})
             reported = older
             time.sleep(WATCH_SECONDS)
 
-    def _fit(self, spec: JobSpec) -> Outcome:
-        """Fit in a child process, and pass on its progress."""
-        # `auto` keeps to its limit by choosing what to fit, and promises a model however small the limit is.
-        grace = GracePeriod(None if spec.recipe.algorithm == "auto" else spec.recipe.time_limit)
+    def _watch_child(self, spec: BaseModel, grace: GracePeriod) -> None:
+        """Run the child to its end, and pass on its progress."""
         stage = "preparing"
 
         def check(process: psutil.Process) -> None:
@@ -172,17 +136,19 @@ class Attempt:
                 while reports.poll():
                     progress = orjson.loads(reports.recv_bytes())
                     stage = progress["stage"]
-            self._memory.check(self._claim.job_id, process)
+            self._memory.check(self._name, process)
             cpu = process.cpu_times()
             grace.check(stage, cpu.user + cpu.system)
             self._check_in(progress)
 
-        memory, seconds = self._memory.limit(), wall_clock_limit(self._settings.fit_seconds)
-        with forked("run", spec.model_dump_json()) as (child, reports):
+        memory, seconds = (
+            self._memory.limit(self.work),
+            wall_clock_limit(self._settings.fit_seconds, self.work),
+        )
+        with forked(self.function, spec.model_dump_json()) as (child, reports):
             watch(child, memory=memory, seconds=seconds, interval=WATCH_SECONDS, also_check=check)
         if status := exit_status(child):
-            raise FitDied(status)
-        return Outcome.model_validate_json((spec.folder / OUTCOME_FILE).read_bytes())
+            raise ChildDied(self.work, status)
 
     def _fail(self, error: JobError, **details: object) -> str:
         """Fail the job, unless the claim is void, and return the error's code."""

@@ -6,7 +6,6 @@ import gc
 gc.disable()  # collections would take a fifth of the time of these imports, and free next to nothing
 
 import io
-import logging
 import pkgutil
 import time
 from functools import partial
@@ -17,15 +16,14 @@ import orjson
 from threadpoolctl import ThreadpoolController
 
 from modelkiln.models.catalog import CATALOG, Auto
-from modelkiln.models.common.errors import Invalid, KilnError, Unavailable
 from modelkiln.models.common.watchdog import become_background_child
-from modelkiln.models.jobs.job import JobError
 from modelkiln.models.store.outage import retry_on_outage
 from modelkiln.training.core.job_spec import ARTIFACT_FILES, OUTCOME_FILE, JobSpec, Outcome
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.fitting.devices import torch_backend
 from modelkiln.training.pipeline import library_versions, train_model
 from modelkiln.training.worker.forking import CUDA
+from modelkiln.training.worker.limits import job_error
 
 for entry in CATALOG.values():
     if entry is not Auto:
@@ -59,14 +57,8 @@ def run(pipe: Connection, spec_json: str) -> None:
         contents = artifacts.onnx, artifacts.pickle, seen.getvalue(), artifacts.report_data.packed()
         files = dict(zip(ARTIFACT_FILES, contents, strict=True))
         outcome.manifest, outcome.comparison = artifacts.manifest, artifacts.comparison
-    except KilnError as error:
-        outcome.error = JobError.of(error)
-    except MemoryError:
-        outcome.error = JobError.of(Invalid("The fit ran out of memory.", code="out_of_memory"))
     except Exception as error:
-        logging.getLogger("modelkiln").exception("A fit failed unexpectedly")
-        detail = f"The fit failed unexpectedly ({type(error).__name__}). The worker's log has the details."
-        outcome.error = JobError.of(Unavailable(detail, code="fit_failed"))
+        outcome.error = job_error(error, "fit")
     outcome.warnings, outcome.history = monitor.warnings, [dict(point) for point in monitor.history]
     for name, content in (files | {OUTCOME_FILE: outcome.model_dump_json().encode()}).items():
         retry_on_outage(partial((spec.folder / name).write_bytes, content))

@@ -1,4 +1,4 @@
-"""Child processes that have torch and scikit-learn loaded, which the worker itself never imports.
+"""Child processes that have torch, scikit-learn and polars loaded, which the worker itself never imports.
 
 Importing them takes seconds; forking from a process that has done so does not.
 """
@@ -15,11 +15,11 @@ from multiprocessing.process import BaseProcess
 
 from modelkiln.models.common.errors import Unavailable
 
-CHILD_MODULE = "modelkiln.training.worker.fit_process"
+FIT_MODULE, SCORE_MODULE = "modelkiln.training.worker.fit_process", "modelkiln.training.worker.score_process"
 CUDA = b"cuda"
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload([CHILD_MODULE, __name__])
+_CONTEXT.set_forkserver_preload([FIT_MODULE, SCORE_MODULE, __name__])
 # Starting a process reads the exit status of every other that has ended, and a status can be read only once.
 _STATUS_LOCK = threading.Lock()
 
@@ -33,7 +33,7 @@ def start_fork_server() -> None:
 
 @contextlib.contextmanager
 def forked(function: str, *arguments: object) -> Iterator[tuple[BaseProcess, Connection]]:
-    """Start a function of `CHILD_MODULE`, whose first argument is a pipe. Yield the child and our end."""
+    """Start a function, as `module:name`, whose first argument is a pipe. Yield the child and our end."""
     ours, theirs = _CONTEXT.Pipe(duplex=False)
     child = _CONTEXT.Process(target=_call, args=(function, theirs, *arguments))
     with ours:
@@ -51,7 +51,7 @@ def exit_status(child: BaseProcess) -> int | None:
 
 def _call(name: str, pipe: Connection, *arguments: object) -> None:
     try:
-        function = pkgutil.resolve_name(f"{CHILD_MODULE}:{name}")
+        function = pkgutil.resolve_name(name)
     except ImportError as error:
         pipe.send_bytes(str(error).encode())
         os._exit(1)
@@ -65,7 +65,10 @@ def has_cuda() -> bool:
     A child finds out, since a process that has touched CUDA cannot fork one that uses it.
     """
     answer = b""
-    with forked("probe_cuda") as (_, pipe), contextlib.suppress(EOFError):  # a broken driver may crash it
+    with (
+        forked(f"{FIT_MODULE}:probe_cuda") as (_, pipe),
+        contextlib.suppress(EOFError),
+    ):  # a broken driver may crash it
         answer = pipe.recv_bytes()
     if answer not in (CUDA, b""):
         raise Unavailable(f"The libraries for training cannot be imported: {answer.decode()}.")

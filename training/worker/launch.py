@@ -22,7 +22,7 @@ from modelkiln.models.store.database import (
     sqlite_url,
 )
 from modelkiln.models.store.folder import QUEUE_FILE, create_private_file
-from modelkiln.training.worker.attempt import FitDied
+from modelkiln.training.worker.attempt import ChildDied
 from modelkiln.training.worker.queue import WORKFLOW_VERSION, queue_names
 
 LAUNCH_LOCK = WRITE_LOCK + 1
@@ -56,7 +56,7 @@ def launch_dbos(database: Database, settings: Settings, worker_id: str, *, cuda:
 def _worth_logging(record: logging.LogRecord) -> bool:
     """Drop DBOS's tracebacks for what the worker reports itself, and for the workflow of a cancelled job."""
     error = record.exc_info and record.exc_info[1]
-    if isinstance(error, FitDied | dbos_errors.DBOSNonExistentWorkflowError):
+    if isinstance(error, ChildDied | dbos_errors.DBOSNonExistentWorkflowError):
         return False
     return not record.getMessage().startswith("DBOS failed to launch")
 

@@ -1,20 +1,38 @@
 """The memory and the time that a worker's fits may use."""
 
 import contextlib
+import logging
 import math
+import re
 import threading
 import time
 from collections.abc import Iterator
 
 import psutil
 
-from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.errors import Invalid, KilnError, Unavailable
 from modelkiln.models.common.settings import GIB
 from modelkiln.models.common.watchdog import Limit
+from modelkiln.models.jobs.job import JobError
 
 MIN_GRACE_SECONDS = 15
 UNTIMED_STAGES = ("preparing", "checking")
 """Before and after the algorithm's own work, where stopping early would leave no model."""
+# torch, ONNX Runtime and LightGBM report a failed allocation as a general error, whose text alone tells.
+_FAILED_ALLOCATION = re.compile(
+    r"DefaultCPUAllocator: (can't allocate|not enough) memory|bad_alloc|Failed to allocate memory"
+)
+
+
+def job_error(error: Exception, work: str) -> JobError:
+    """The job's error, for an exception that is being handled in the child process which does the `work`."""
+    if isinstance(error, KilnError):
+        return JobError.of(error)
+    if isinstance(error, MemoryError) or _FAILED_ALLOCATION.search(str(error)):
+        return JobError.of(Invalid(f"The {work} ran out of memory.", code="out_of_memory"))
+    logging.getLogger("modelkiln").exception("A %s failed unexpectedly", work)
+    detail = f"The {work} failed unexpectedly ({type(error).__name__}). The worker's log has the details."
+    return JobError.of(Unavailable(detail, code=f"{work}_failed"))
 
 
 class Preempted(Exception):
@@ -32,10 +50,10 @@ class MemoryBudget:
         self._budget, self._lock = budget, threading.Lock()
         self._fits: dict[str, psutil.Process | None] = {}  # by job, oldest first
 
-    def limit(self) -> Limit:
-        """The limit for a fit that runs alone."""
+    def limit(self, work: str) -> Limit:
+        """The limit for a child that runs alone. `work` is what it does, such as `fit`."""
         detail = (
-            f"The fit needed more than its {self._budget / GIB:.2g} GiB of memory. Use fewer rows or "
+            f"The {work} needed more than its {self._budget / GIB:.2g} GiB of memory. Use fewer rows or "
             "features, or raise MODELKILN_FIT_MEMORY_BYTES."
         )
         return Limit(self._budget, Invalid(detail, code="out_of_memory"))
@@ -80,12 +98,10 @@ def _bytes(process: psutil.Process | None, *, private: bool = False) -> int:
     return 0
 
 
-def wall_clock_limit(seconds: float) -> Limit:
+def wall_clock_limit(seconds: float, work: str) -> Limit:
     """The limit of MODELKILN_FIT_SECONDS."""
-    detail = (
-        f"The fit was stopped after {seconds:g} seconds. Set a `time_limit` below that, use fewer rows, or "
-        "raise MODELKILN_FIT_SECONDS."
-    )
+    cure = "Set a `time_limit` below that, use fewer rows," if work == "fit" else "Use fewer rows,"
+    detail = f"The {work} was stopped after {seconds:g} seconds. {cure} or raise MODELKILN_FIT_SECONDS."
     return Limit(seconds, Invalid(detail, code="out_of_time"))
 
 

@@ -1,52 +1,43 @@
 """A worker: runs jobs as durable DBOS workflows, several at a time."""
 
 import contextlib
-import itertools
 import logging
 import os
-import secrets
 import signal
-import socket
 import threading
 import time
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from dbos import DBOS
 from dbos import error as dbos_errors
-from filelock import BaseFileLock, FileLock, Timeout
 
 from modelkiln.models.common.errors import KilnError
 from modelkiln.models.common.resources import fit_memory
 from modelkiln.models.common.settings import Settings
+from modelkiln.models.common.watchdog import READY, tell_supervisor
+from modelkiln.models.jobs.job import JobKind
 from modelkiln.models.store import Store
+from modelkiln.models.store.folder import lock_worker_id
 from modelkiln.models.store.outage import Outage, retry_on_outage
-from modelkiln.models.store.records.jobs import Claim
+from modelkiln.models.store.records.job_claims import Claim, PartClaim, ScoringClaim, TrainingClaim
 from modelkiln.training.worker.attempt import Attempt
+from modelkiln.training.worker.fit_attempt import FitAttempt
 from modelkiln.training.worker.forking import has_cuda, start_fork_server
 from modelkiln.training.worker.heartbeat import Heartbeat
 from modelkiln.training.worker.launch import launch_dbos
 from modelkiln.training.worker.limits import MemoryBudget
-from modelkiln.training.worker.queue import POLL_SECONDS, Dispatcher
+from modelkiln.training.worker.queue import POLL_SECONDS, Dispatcher, enqueue_parts, part_workflow_id
+from modelkiln.training.worker.score_attempts import PartAttempt, ReadingAttempt
 
 SWEEP_SECONDS, RETRY_SECONDS, RESTART_SECONDS, LEAVING_SECONDS = 6 * 3600, 1, 5, 5
+ATTEMPTS: dict[type[Claim], type[Attempt[Any]]] = {
+    TrainingClaim: FitAttempt,
+    ScoringClaim: ReadingAttempt,
+    PartClaim: PartAttempt,
+}
 
 log = logging.getLogger("modelkiln")
-
-
-def _lock_worker_id(settings: Settings) -> tuple[str, BaseFileLock]:
-    """Take the first id that no live worker on this folder holds, so that a restarted one gets its own."""
-    for slot in itertools.count():
-        lock = FileLock(settings.data_dir / "locks" / f"worker-{slot}")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            continue
-        token = settings.data_dir / "locks" / f"worker-{slot}.id"
-        if not token.exists():
-            token.write_text(secrets.token_hex(4))
-        return f"{socket.gethostname()}-{token.read_text()}", lock
-    raise AssertionError
 
 
 def _catch_stop_signals() -> int:
@@ -71,52 +62,78 @@ def _cause(error: Exception) -> str:
 
 
 class Worker:
-    """The workflow that DBOS runs for a job, and the threads that beat, dispatch and sweep."""
+    """The workflows that DBOS runs for jobs, and the threads that beat, dispatch and sweep."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._store = settings, Store(settings)
-        self._id, self._id_lock = _lock_worker_id(settings)
+        self._id, self._id_lock = lock_worker_id(settings.data_dir)
         self._heartbeat = Heartbeat(self._store.workers, self._id, settings.worker_timeout)
         self._memory = MemoryBudget(fit_memory(settings))
         self._stopping = threading.Event()
-        self._claims: dict[str, Claim] = {}
+        self._attempts: dict[str, Attempt[Any]] = {}
 
-        # The job's own count of attempts is the limit. DBOS counts retries and recoveries apart, and starts
+        # The store's own count of attempts is the limit. DBOS counts retries and recoveries apart, and starts
         # both again when a workflow moves to another worker.
-        @DBOS.step(retries_allowed=True, interval_seconds=RETRY_SECONDS, backoff_rate=1, max_attempts=10**6)
+        step = DBOS.step(
+            retries_allowed=True, interval_seconds=RETRY_SECONDS, backoff_rate=1, max_attempts=10**6
+        )
+
+        @step
         def attempt(job_id: str) -> None:
-            self._attempt(job_id)
+            self._attempt(job_id, lambda: self._store.jobs.claim(job_id))
+
+        @step
+        def unscored_parts(job_id: str) -> list[int]:
+            return self._store.parts.unscored(job_id)
+
+        @step
+        def attempt_part(job_id: str, number: int) -> None:
+            self._attempt(part_workflow_id(job_id, number), lambda: self._store.parts.claim(job_id, number))
 
         @DBOS.workflow(name="train", max_recovery_attempts=None)
         def train(job_id: str) -> None:
             attempt(job_id)
 
-        self._workflow = train
+        @DBOS.workflow(name="score_part", max_recovery_attempts=None)
+        def score_part(job_id: str, number: int) -> None:
+            attempt_part(job_id, number)
 
-    def _attempt(self, job_id: str) -> None:
+        # It does not wait for its children, which would hold a place: the last of them ends the job.
+        @DBOS.workflow(name="score", max_recovery_attempts=None)
+        def score(job_id: str) -> None:
+            attempt(job_id)
+            enqueue_parts(score_part, job_id, unscored_parts(job_id))
+
+        self._workflows: dict[JobKind, Callable[[str], None]] = {"train": train, "score": score}
+
+    def _attempt(self, workflow_id: str, take_claim: Callable[[], Claim | None]) -> None:
         if self._stopping.is_set():
             threading.Event().wait()  # the process is about to end, and the job goes to another
-        if claim := retry_on_outage(lambda: self._store.jobs.claim(job_id)):
-            self._claims[job_id] = claim
-            Attempt(claim, self._store, self._settings, self._memory).run()
-        if self._claims.get(job_id) is claim or not claim:  # else a later attempt is running here
-            self._claims.pop(job_id, None)
+        attempt = None
+        if claim := retry_on_outage(take_claim):
+            attempt = ATTEMPTS[type(claim)](claim, self._store, self._settings, self._memory)
+            self._attempts[workflow_id] = attempt
+            attempt.run()
+        if self._attempts.get(workflow_id) is attempt or not attempt:  # else a later attempt is running here
+            self._attempts.pop(workflow_id, None)
 
-    def run(self, *, keep_trying: bool) -> int:
+    def run(self, *, supervised: bool) -> int:
         """Work until a signal comes, and return the exit status."""
         while not (dispatcher := self._start()):
-            if not keep_trying:
+            if not supervised:
                 return 1
             time.sleep(RESTART_SECONDS)
         stop_signal = _catch_stop_signals()
 
         def dispatch() -> None:
-            dispatcher.dispatch(idle=not self._claims)
+            dispatcher.dispatch(idle=not self._attempts)
 
         beating = self._repeat(self._heartbeat.beat, self._heartbeat.interval)
         self._repeat(dispatch, POLL_SECONDS)
         self._repeat(self._store.sweep, SWEEP_SECONDS)
         log.info("The worker is ready.", extra={"worker": self._id, "cuda": self._heartbeat.cuda})
+        if supervised:
+            tell_supervisor(READY)
         os.read(stop_signal, 1)
         self._stopping.set()
         leaving = threading.Thread(target=self._hand_back_jobs, args=(beating,), daemon=True)
@@ -148,7 +165,7 @@ class Worker:
             heartbeat.cuda = has_cuda()
             heartbeat.beat()  # a workflow whose worker is unknown would be taken from it
             launch_dbos(store.database, settings, self._id, cuda=heartbeat.cuda)
-            dispatcher = Dispatcher(store, self._workflow, settings.concurrent_jobs, cuda=heartbeat.cuda)
+            dispatcher = Dispatcher(store, self._workflows, settings.concurrent_jobs, cuda=heartbeat.cuda)
             heartbeat.fault = None
             heartbeat.beat()
         except Exception as error:
@@ -165,12 +182,12 @@ class Worker:
     def _hand_back_jobs(self, beating: threading.Thread) -> None:
         beating.join()
         with contextlib.suppress(Outage):  # then its silence tells the others
-            for claim in self._claims.copy().values():
-                self._store.jobs.hand_back(claim)
+            for attempt in self._attempts.copy().values():
+                attempt.hand_back()
             self._store.workers.mark_gone(self._id)
 
 
-def run_worker(settings: Settings, *, keep_trying: bool) -> NoReturn:
-    """Run a worker. With `keep_trying`, one that cannot start waits for the cause to be mended."""
+def run_worker(settings: Settings, *, supervised: bool) -> NoReturn:
+    """Run a worker. A `supervised` one that cannot start waits for the cause to be mended."""
     start_fork_server()
-    os._exit(Worker(settings).run(keep_trying=keep_trying))  # running fits end with this process
+    os._exit(Worker(settings).run(supervised=supervised))  # running fits end with this process

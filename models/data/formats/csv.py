@@ -1,16 +1,27 @@
 """CSV and its relatives. Columns of plain numbers go straight to arrays; the rest are kept as text."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import IO
 
 import numpy as np
 import polars as pl
 
 from modelkiln.models.artifact.read_options import Mark
-from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.errors import Invalid, Notice
 from modelkiln.models.common.types import Array
 from modelkiln.models.data.raw.limits import check_decoded_size
-from modelkiln.models.data.raw.table import RawColumn, RawData, ReadContext, drop_empty_rows, no_rows
+from modelkiln.models.data.raw.table import (
+    ChunkSink,
+    RawColumn,
+    RawData,
+    ReadContext,
+    drop_empty_rows,
+    empty_end_notice,
+    no_rows,
+    repeated_header_notice,
+    repeated_headers,
+    trailing,
+)
 from modelkiln.models.data.text.csv_rows import RowReader
 from modelkiln.models.data.text.dialect import ONE_COLUMN
 from modelkiln.models.data.text.polars_columns import date_column, parse_plain_numbers, text_column
@@ -20,42 +31,111 @@ from modelkiln.models.dataset.table import ReadAs
 
 def read_delimited(stream: IO[bytes], context: ReadContext) -> RawData:
     """Sniff the file's layout, and read its rows by that."""
-    start = stream.tell()
+    start, read = stream.tell(), _read_in_chunks if context.sink else read_rows
+    skips = bool(context.sink and context.sink.skips_bad_rows)
     reader = RowReader(stream, sniff(stream, context), context)
     try:
-        return read_rows(reader, context)
+        return read(reader, context)
     except Invalid:
         if reader.failed_at is None:
             raise
         # How a file quotes may first show far into it, so the sample grows by the lines that did not fit.
         stream.seek(start)
         layout = sniff(stream, context, reader.failed_at)
-        if layout.dialect == reader.layout.dialect:
+        if layout.dialect == reader.layout.dialect and not skips:
             raise
-    return read_rows(RowReader(stream, layout, context), context)
+    return read(RowReader(stream, layout, context, skips), context)
 
 
 def read_rows(reader: RowReader, context: ReadContext, as_text: Collection[str] = ()) -> RawData:
     """The reader's rows as columns. Those named in `as_text` are never parsed as numbers."""
-    table, dialect = reader.layout.table, reader.layout.dialect
-    textual = {at for at, name in enumerate(table.names) if name in context.as_written or name in as_text}
-    columns, blank = _columns(reader, textual, context)
-    headed = table.header is not None
-    delimiter = None if dialect.delimiter == ONE_COLUMN else dialect.delimiter
-    read_as = ReadAs(delimiter=delimiter, quote=dialect.quote or "none", escape=dialect.escape, header=headed)
-    data = RawData(columns, headed=headed, decimal=reader.layout.decimal, read_as=read_as)
-    data.warnings = [*table.warnings, *reader.warnings.values()]
-    return drop_empty_rows(data, context, blank)
+    textual = _positions(reader, {*context.as_written, *as_text})
+    while True:
+        fractional: set[int] = set()
+        if table := _table(reader, reader.blocks(fractional), textual, fractional, context):
+            data, blank = table
+            data.warnings = [*reader.layout.table.warnings, *reader.warnings.values()]
+            return drop_empty_rows(data, context, blank)
 
 
-def _columns(reader: RowReader, textual: set[int], context: ReadContext) -> tuple[list[RawColumn], Array]:
-    """The columns, with those at the `textual` positions as text at least; and which rows are blank."""
-    names = reader.layout.table.names
+def _read_in_chunks(reader: RowReader, context: ReadContext) -> RawData:
+    """Give the sink the rows that `read_rows` would return, a block at a time."""
+    assert context.sink is not None
+    textual = _positions(reader, context.as_written)
+    while True:
+        context.sink.restart()
+        rows, fractional, known_textual = _ChunkedRows(context.sink), set[int](), None
+        for block in reader.blocks(fractional):
+            table = _table(reader, [block], textual, fractional, context)
+            assert table is not None
+            if known_textual is None:
+                known_textual = len(textual)
+            if len(textual) == known_textual:  # else this pass only finds the other columns of text
+                table[0].faults = reader.skipped
+                rows.add(*table)
+        if known_textual is None:
+            raise no_rows()
+        if len(textual) == known_textual:
+            warnings = [*reader.layout.table.warnings, *reader.warnings.values(), *rows.finish()]
+            return RawData([], warnings=warnings)
+
+
+class _ChunkedRows:
+    """Passes chunks on without the rows that `drop_empty_rows` would drop from the whole file."""
+
+    def __init__(self, sink: ChunkSink) -> None:
+        self._sink, self._rows, self._any_filled = sink, 0, False
+        self._warnings: list[Notice] = []
+        self._blanks: list[RawData] = []
+        """The empty rows since the last filled one. They get answers only if another follows."""
+
+    def add(self, chunk: RawData, blank: Array) -> None:
+        blank[list(chunk.faults)] = False
+        repeats, at_end = repeated_headers(chunk), trailing(blank)
+        if repeats.any() and not self._warnings:
+            self._warnings.append(repeated_header_notice(self._rows + int(np.argmax(repeats))))
+        if not at_end.all():
+            self._pass_on_blanks()
+            self._any_filled, kept = True, ~(repeats | at_end)
+            if kept.any():
+                self._sink.add(chunk if kept.all() else chunk.take(kept))
+        if at_end.any():
+            self._blanks.append(chunk.take(at_end))
+        self._rows += chunk.rows
+
+    def finish(self) -> list[Notice]:
+        """Note the file's end, and return the warnings."""
+        if not self._any_filled:
+            self._pass_on_blanks()
+        blanks = sum(chunk.rows for chunk in self._blanks)
+        return self._warnings + ([empty_end_notice(self._rows - blanks)] if blanks else [])
+
+    def _pass_on_blanks(self) -> None:
+        while self._blanks:
+            self._sink.add(self._blanks.pop(0))
+
+
+def _positions(reader: RowReader, names: Collection[str]) -> set[int]:
+    return {at for at, name in enumerate(reader.layout.table.names) if name in names}
+
+
+def _table(
+    reader: RowReader,
+    blocks: Iterable[list[pl.Series]],
+    textual: set[int],
+    fractional: set[int],
+    context: ReadContext,
+) -> tuple[RawData, Array] | None:
+    """The blocks as one table, and which of its rows are blank.
+
+    The columns that turn out to be text are added to `textual`. If the earlier rows of one were read as
+    numbers, it returns None, and the blocks have to be read again.
+    """
+    layout, names = reader.layout, reader.layout.table.names
     numbers = [bytearray() for _ in names]  # grown in place, so that the table is never held twice
     texts: list[list[pl.Series]] = [[] for _ in names]
-    fractional: set[int] = set()
     blanks, rows, known_textual = [], 0, len(textual)
-    for block in reader.blocks(fractional):
+    for block in blocks:
         check_decoded_size(8 * len(names) * (rows + len(block[0])), context.limits)
         blank = np.ones(len(block[0]), bool)
         for at, values, is_odd, is_blank in _numbers_in(block, textual, reader.decimal):
@@ -79,9 +159,8 @@ def _columns(reader: RowReader, textual: set[int], context: ReadContext) -> tupl
         rows += len(blank)
     if not rows:
         raise no_rows()
-    if len(textual) > known_textual:  # A column's earlier rows were read as numbers.
-        del numbers, texts
-        return _columns(reader, textual, context)
+    if len(textual) > known_textual:
+        return None
     columns = []
     for at, name in enumerate(names):
         if at in textual:
@@ -90,8 +169,11 @@ def _columns(reader: RowReader, textual: set[int], context: ReadContext) -> tupl
             columns.append(dates or text_column(name, cells))
         else:
             columns.append(RawColumn(name, np.frombuffer(numbers[at])))
-        columns[-1].unnamed = reader.layout.table.unnamed(at)
-    return columns, np.concatenate(blanks)
+        columns[-1].unnamed = layout.table.unnamed(at)
+    dialect, headed = layout.dialect, layout.table.header is not None
+    delimiter = None if dialect.delimiter == ONE_COLUMN else dialect.delimiter
+    read_as = ReadAs(delimiter=delimiter, quote=dialect.quote or "none", escape=dialect.escape, header=headed)
+    return RawData(columns, headed=headed, decimal=layout.decimal, read_as=read_as), np.concatenate(blanks)
 
 
 def _numbers_in(

@@ -77,6 +77,16 @@ class ColumnFormat:
     partly_numbers: bool = False
     long_codes: bool = False
 
+    def joined(self, other: "ColumnFormat") -> "ColumnFormat":
+        """What two stretches of a column show of its notation, which is all that `Conventions` asks."""
+        return ColumnFormat(
+            self.type,
+            marks=self.marks | other.marks,
+            doubtful_points=self.doubtful_points or other.doubtful_points,
+            orders=self.orders | other.orders,
+            year_first=other.year_first if self.year_first is None else self.year_first,
+        )
+
 
 def infer_format(column: RawColumn, missing: Sequence[str], wanted: ColumnType | None = None) -> ColumnFormat:
     """Find a column's type and notation. With `wanted`, only the notation is found."""

@@ -11,16 +11,26 @@ from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRING_TYPES, S
 from modelkiln.models.common.errors import MAX_FAULTS, Fault, Invalid, Notice, did_you_mean, listing
 from modelkiln.models.common.types import Array, Batch, as_names
 from modelkiln.models.data.images.pixels import as_float32, fit_images, require_image
-from modelkiln.models.data.infer.column_types import infer_format
+from modelkiln.models.data.infer.column_types import ColumnFormat, infer_format
 from modelkiln.models.data.infer.conventions import Conventions
 from modelkiln.models.data.inputs.json import reader_for
-from modelkiln.models.data.raw.table import LABEL, RawColumn, RawData, ReadContext
+from modelkiln.models.data.raw.table import LABEL, Faults, RawColumn, RawData, ReadContext
 from modelkiln.models.data.values.cells import CellReader
 from modelkiln.models.dataset.table import Column, Dataset
 
 
-def file_to_batch(data: RawData, signature: Signature, context: ReadContext) -> Batch:
-    """A file's rows as the graph's inputs, read as the training file's were."""
+def file_to_batch(
+    data: RawData,
+    signature: Signature,
+    context: ReadContext,
+    formats: dict[str, ColumnFormat] | None = None,
+    faults: Faults | None = None,
+) -> Batch:
+    """A file's rows as the graph's inputs, read as the training file's were.
+
+    For a chunk, `formats` is what the file's other chunks have shown, and gains what this one shows. With
+    `faults`, the rows that cannot be read are noted there, and are no error.
+    """
     if data.images is not None:
         require_image(signature)
         return {IMAGES: data.images}
@@ -37,13 +47,16 @@ def file_to_batch(data: RawData, signature: Signature, context: ReadContext) -> 
             )
         columns = {name: columns[candidate] for name, candidate in zip(names, candidates, strict=True)}
     inputs = _inputs(signature, candidates, columns)
-    formats = {c.name: infer_format(columns[c.name], context.missing, c.type) for c in inputs}
+    formats = {} if formats is None else formats
+    for column in inputs:
+        found = infer_format(columns[column.name], context.missing, column.type)
+        formats[column.name] = formats.get(column.name, found).joined(found)
     conventions = Conventions(formats.values(), data, context)
 
     def read(column: Input) -> Array:
         trained = reader_for(column, signature.reading)
         trained.missing = [*context.options.missing, *trained.missing]
-        return columns[column.name].read(conventions.resolve(trained, formats[column.name]))
+        return columns[column.name].read(conventions.resolve(trained, formats[column.name]), faults)
 
     return _batch(signature, inputs, data.rows, read)
 
@@ -59,8 +72,8 @@ def by_position(names: list[str]) -> list[Notice]:
     return [Notice(code="by_position", message=message)]
 
 
-def conform(dataset: Dataset, signature: Signature) -> Batch:
-    """A stored dataset as the graph's inputs."""
+def conform(dataset: Dataset, signature: Signature, faults: Faults | None = None) -> Batch:
+    """A stored dataset as the graph's inputs. `faults` is as for `file_to_batch`."""
     if dataset.images is not None:
         image, units = require_image(signature), dataset.pixel_range
         same_units = units and not dataset.reading.pictures and image.in_same_units(units)
@@ -81,7 +94,7 @@ def conform(dataset: Dataset, signature: Signature) -> Batch:
         stored = columns[column.name]
         if settled and _same_kind(stored.type, column.type):
             return stored.values
-        return _converted(stored, reader_for(column, signature.reading))
+        return _converted(stored, reader_for(column, signature.reading), faults)
 
     return _batch(signature, inputs, dataset.rows, read)
 
@@ -156,7 +169,7 @@ def _same_kind(one: str, other: str) -> bool:
     return one == other or (one in STRING_TYPES and other in STRING_TYPES)
 
 
-def _converted(column: Column, reader: CellReader) -> Array:
+def _converted(column: Column, reader: CellReader, faults: Faults | None = None) -> Array:
     raw = RawColumn(column.name, column.values)
     if column.type in STRING_TYPES:
         raw = RawColumn.of(column.name, column.values.tolist())
@@ -167,4 +180,4 @@ def _converted(column: Column, reader: CellReader) -> Array:
         # Durations that all stay within a day were stored as times of day, which are seconds too.
         as_seconds = reader.notation.duration == "h:mm" and 0 <= np.fmax.reduce(column.values) <= 86400
         raw.type = None if as_seconds and reader.type == "number" else "datetime"
-    return raw.read(reader)
+    return raw.read(reader, faults)

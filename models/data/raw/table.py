@@ -1,9 +1,9 @@
 """What every format's reader is told, and what it returns: cells that have no types yet."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -19,6 +19,25 @@ from modelkiln.models.dataset.table import HeldOutFolder, ReadAs
 LABEL = "label"
 
 
+Faults = dict[int, Fault]
+"""Why rows cannot be read, by their positions: the first cause of each."""
+
+
+class ChunkSink(Protocol):
+    """Takes a file's rows a chunk at a time, so that the whole is never in memory.
+
+    A reader that can work so gives all its rows to the sink, and returns its warnings with no columns.
+    """
+
+    skips_bad_rows: bool
+    """Whether a line with too many or too few cells is one of a chunk's `faults`, and no error."""
+
+    def restart(self) -> None:
+        """Forget the chunks so far, since the file is read from its start."""
+
+    def add(self, chunk: "RawData") -> None: ...
+
+
 @dataclass
 class ReadContext:
     """What is known before a file is opened."""
@@ -30,6 +49,7 @@ class ReadContext:
     keep: Sequence[str] = ()
     any_names: bool = False
     """Whether a model with no column names takes named columns by position, without being told to."""
+    sink: ChunkSink | None = None
 
     @cached_property
     def inputs(self) -> list[str]:
@@ -108,6 +128,13 @@ class RawColumn:
             numbers = (numbers * 1e6).round().astype("datetime64[us]")
         return numbers.tolist(), positions
 
+    def take(self, rows: slice | Array) -> "RawColumn":
+        """Some of its rows, with only the cells that they hold."""
+        if self.cells is None:
+            return replace(self, values=self.values[rows])
+        used, positions = np.unique(self.values[rows], return_inverse=True)
+        return replace(self, values=positions, cells=[self.cells[position] for position in used.tolist()])
+
     @cached_property
     def texts(self) -> list[str]:
         """`cells`, spelled out."""
@@ -125,10 +152,11 @@ class RawColumn:
     def written(self) -> list[Any]:
         """Each row's cell, as a value that JSON can hold."""
         cells, positions = self.distinct()
-        return [_for_json(cells[position]) for position in positions.tolist()]
+        return list(map(list(map(_for_json, cells)).__getitem__, positions.tolist()))
 
-    def read(self, reader: CellReader) -> Array:
-        """The column's values in the reader's type, or the faults of the rows that cannot be read."""
+    def read(self, reader: CellReader, faults: Faults | None = None) -> Array:
+        """The column's values in the reader's type. Rows that cannot be read are an error; with `faults`
+        they are noted there, and their values are missing."""
         if self.cells is None and reader.type == self.type == "datetime" and not reader.missing:
             return self.values
         if self.cells is None and reader.type == "number" and self.type is None:
@@ -143,9 +171,13 @@ class RawColumn:
                 read.append(reader.read(cell))
             except BadCell as error:
                 errors[position] = error
-                if len(errors) == MAX_FAULTS:
+                read.append(reader.read(None))
+                if faults is None and len(errors) == MAX_FAULTS:
                     break
-        if errors:
+        if errors and faults is not None:
+            for row in np.flatnonzero(np.isin(positions, list(errors))).tolist():
+                faults.setdefault(row, Fault(column=self.name, message=str(errors[positions[row]])))
+        elif errors:
             rows = np.flatnonzero(np.isin(positions, list(errors)))[:MAX_FAULTS].tolist()
             refusal = invalid_rows(
                 [Fault(row=row, column=self.name, message=str(errors[positions[row]])) for row in rows]
@@ -175,10 +207,18 @@ class RawData:
     warnings: list[Notice] = field(default_factory=list)
     test_folder: HeldOutFolder | None = None
     read_as: ReadAs = field(default_factory=ReadAs)
+    faults: Faults = field(default_factory=dict)
+    """The lines that are no rows of the table, for a sink that skips them."""
 
     @property
     def rows(self) -> int:
         return len(self.columns[0].values if self.images is None else self.images)
+
+    def take(self, kept: Array) -> "RawData":
+        """The rows of a table that a mask keeps."""
+        positions = np.cumsum(kept) - 1
+        faults = {int(positions[row]): fault for row, fault in self.faults.items() if kept[row]}
+        return replace(self, columns=[column.take(kept) for column in self.columns], faults=faults)
 
 
 def label_names(count: int) -> list[str]:
@@ -200,26 +240,38 @@ def drop_empty_rows(data: RawData, context: ReadContext, blank: Array | None = N
         for column in data.columns:
             if blank.any():
                 blank &= column.blank()
-    repeats = _repeated_headers(data)
+    repeats = repeated_headers(data)
+    if repeats.any():
+        data.warnings.append(repeated_header_notice(int(np.argmax(repeats))))
     if context.signature is not None:
-        blank = np.logical_and.accumulate(blank[::-1])[::-1] & ~blank.all()
+        blank = trailing(blank) & ~blank.all()
         if blank.any():
-            message = f"The empty rows at the end, from row {np.argmax(blank)} on, get no answer."
-            data.warnings.append(Notice(code="empty_row", message=message))
+            data.warnings.append(empty_end_notice(int(np.argmax(blank))))
     dropped = blank | repeats
     if dropped.all():
         raise no_rows()
-    if not dropped.any():
-        return data
-    for column in data.columns:
-        column.values = column.values[~dropped]
-        if column.cells is not None:
-            used, column.values = np.unique(column.values, return_inverse=True)
-            column.cells = [column.cells[position] for position in used.tolist()]
+    if dropped.any():
+        for at, column in enumerate(data.columns):  # one by one, so that the table is never held twice
+            data.columns[at] = column.take(~dropped)
     return data
 
 
-def _repeated_headers(data: RawData) -> Array:
+def trailing(flags: Array) -> Array:
+    """The flags that run unbroken to the end."""
+    return np.logical_and.accumulate(flags[::-1])[::-1]
+
+
+def empty_end_notice(row: int) -> Notice:
+    return Notice(code="empty_row", message=f"The empty rows at the end, from row {row} on, get no answer.")
+
+
+def repeated_header_notice(row: int) -> Notice:
+    return Notice(
+        code="skipped_rows", message=f"Skipped the header where it comes again, first in row {row}."
+    )
+
+
+def repeated_headers(data: RawData) -> Array:
     """Which rows repeat the header, as in files that were joined end to end."""
     repeats = np.full(data.rows, len(data.columns) > 1)
     for column in sorted(data.columns, key=lambda column: len(column.cells or ())):
@@ -228,9 +280,6 @@ def _repeated_headers(data: RawData) -> Array:
         if not alike:
             return np.zeros_like(repeats)
         repeats &= np.isin(column.values, alike)
-    if repeats.any():
-        message = f"Skipped the header where it comes again, first in row {np.argmax(repeats)}."
-        data.warnings.append(Notice(code="skipped_rows", message=message))
     return repeats
 
 

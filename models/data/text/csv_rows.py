@@ -12,7 +12,7 @@ import polars as pl
 
 from modelkiln.models.common.errors import MAX_FAULTS, Fault, Notice, invalid_rows, quote
 from modelkiln.models.common.settings import MIB
-from modelkiln.models.data.raw.table import ReadContext
+from modelkiln.models.data.raw.table import Faults, ReadContext
 from modelkiln.models.data.text.dialect import ONE_COLUMN, Record
 from modelkiln.models.data.text.encoding import read_line
 from modelkiln.models.data.text.row_kinds import GAPS, SPACES, Row, is_value
@@ -27,8 +27,14 @@ _BLANK_LINES = re.compile(rb"(?m)^[\r\n]+")
 class RowReader:
     """Reads the rows of a text file whose layout is known."""
 
-    def __init__(self, stream: IO[bytes], layout: TextLayout, context: ReadContext) -> None:
-        self.stream, self.layout = stream, layout
+    def __init__(
+        self, stream: IO[bytes], layout: TextLayout, context: ReadContext, skips: bool = False
+    ) -> None:
+        """With `skips`, a line of too many or too few cells is no error. Only its `keep` cells are read."""
+        self.stream, self.layout, self._skips = stream, layout, skips
+        self._kept = [name in context.keep for name in layout.table.names]
+        self.skipped: Faults = {}
+        """Those lines of the latest block, by their positions in it."""
         self.warnings: dict[str, Notice] = {}
         self.failed_at: int | None = None
         """The byte at which the first row that the layout cannot read starts."""
@@ -48,6 +54,7 @@ class RowReader:
         size = max(BLOCK_BYTES, 4 * width * _ROWS_IN_A_WIDE_BLOCK if width > 1000 else 0)
         position, row = self.layout.start, 0
         while position < end:
+            self.skipped = {}
             self.stream.seek(position)
             data = self.stream.read(min(size, end - position))
             if not data.endswith(b"\n"):
@@ -145,13 +152,17 @@ class RowReader:
                 rows.append(cells)
             elif self._is_no_row(cells):
                 pass
-            elif fault := self._fault(record, row):
+            elif not (fault := self._fault(record, row)):
+                rows.append(cells[:width] + [""] * (width - len(cells)))
+            elif self._skips and "\n" not in record.text:  # several lines may be several rows
+                self.skipped[len(rows)] = Fault(message=f"{quote(record.text)} {fault}")
+                padded = zip(cells + [""] * width, self._kept, strict=False)
+                rows.append([cell if kept else "" for cell, kept in padded])
+            else:
                 self.failed_at = self.failed_at or start
                 faults.append(Fault(row=row, message=f"{quote(record.text)} {fault}"))
                 if len(faults) == MAX_FAULTS:
                     break
-            else:
-                rows.append(cells[:width] + [""] * (width - len(cells)))
             start = self.stream.tell()
         if faults:
             raise invalid_rows(faults)

@@ -14,6 +14,7 @@ Action = Literal[
     "upload",
     "delete_dataset",
     "train",
+    "score",
     "cancel",
     "delete_job",
     "publish",

@@ -1,6 +1,5 @@
 """Stored datasets."""
 
-from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -8,14 +7,14 @@ from typing import Any
 from pydantic import Field
 from sqlalchemy import Connection, Row, delete, insert, or_, select, update
 
-from modelkiln.models.common.errors import Conflict, NotFound, did_you_mean, quote
+from modelkiln.models.common.errors import NotFound, did_you_mean, quote
 from modelkiln.models.common.names import new_id
 from modelkiln.models.dataset.table import DatasetSummary
-from modelkiln.models.jobs.job import UNFINISHED
 from modelkiln.models.store.blobs import Blobs, sha256_of
 from modelkiln.models.store.database import Database, Page, newest_first
 from modelkiln.models.store.records.audit import record
-from modelkiln.models.store.tables import datasets, jobs, now
+from modelkiln.models.store.records.job_endings import scrub_jobs, uses_dataset
+from modelkiln.models.store.tables import datasets, now
 
 
 class StoredDataset(DatasetSummary):
@@ -39,9 +38,8 @@ def _find(connection: Connection, key: str) -> Row[Any]:
 
 
 class Datasets:
-    def __init__(self, database: Database, blobs: Blobs, scrub_jobs: Callable[..., None]) -> None:
-        """`scrub_jobs` is that of `records.jobs`, which imports this module."""
-        self._database, self._blobs, self._scrub_jobs = database, blobs, scrub_jobs
+    def __init__(self, database: Database, blobs: Blobs) -> None:
+        self._database, self._blobs = database, blobs
 
     def add(self, file: Path, summary: DatasetSummary, name: str | None) -> StoredDataset:
         with self._blobs.putting(file) as blob, self._database.write() as connection:
@@ -65,10 +63,7 @@ class Datasets:
     def delete(self, key: str) -> None:
         with self._database.write(from_reserve=True) as connection:
             row = _find(connection, key)
-            needs_it = or_(jobs.c.dataset_blob == row.blob, jobs.c.test_blob == row.blob)
-            if job_id := connection.scalar(select(jobs.c.id).where(jobs.c.status.in_(UNFINISHED), needs_it)):
-                raise Conflict(f"The job {job_id} needs this dataset. Wait for it to end, or cancel it.")
+            unused = scrub_jobs(connection, uses_dataset(connection, row.id, row.blob), "dataset")
             connection.execute(delete(datasets).where(datasets.c.id == row.id))
-            self._scrub_jobs(connection, needs_it)
             record(connection, "delete_dataset", row.id)
-        self._blobs.delete(row.blob)
+        self._blobs.delete(row.blob, *unused)

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,41 +9,24 @@ from pydantic import ValidationError
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
 
 from modelkiln.models.common.errors import Busy, Conflict, NotFound, Unavailable, quote
-from modelkiln.models.common.logs import ACTOR, Actor
-from modelkiln.models.common.names import new_id
-from modelkiln.models.jobs.job import UNFINISHED, Job, JobError, Progress, Promotion, Status
+from modelkiln.models.common.logs import ACTOR
+from modelkiln.models.common.names import Reference, new_id
+from modelkiln.models.jobs.job import UNFINISHED, Job, JobError, JobKind, Progress, ScoringPlan
 from modelkiln.models.jobs.plan import Plan
 from modelkiln.models.jobs.recipe import Recipe
 from modelkiln.models.store.blobs import Blobs
 from modelkiln.models.store.database import Database, Page, newest_first
 from modelkiln.models.store.records.audit import record
 from modelkiln.models.store.records.datasets import StoredDataset
+from modelkiln.models.store.records.job_claims import Claim, ScoringClaim, TrainingClaim
+from modelkiln.models.store.records.job_endings import delete_parts, end_job
+from modelkiln.models.store.records.registry import Version, get_version
 from modelkiln.models.store.records.workers import read_states, start_fault
 from modelkiln.models.store.tables import datasets, jobs, now
 
 QUEUED = Progress(fraction=0, stage="queued")
 MAX_NAMED_JOBS = 5
-SCRUBBED = "The details were deleted with the job's dataset or version."
 _JOB_COLUMNS = [jobs.c.position, *(jobs.c[name] for name in Job.model_fields)]
-
-
-@dataclass
-class Claim:
-    """One attempt at a job. A later attempt, a return to the queue or the job's end makes it void."""
-
-    job_id: str
-    actor: Actor
-    attempt: int
-    counted_attempts: int
-    """Without those that a stopping worker handed back."""
-    recipe: Recipe
-    plan: Plan
-    dataset_blob: str
-    test_blob: str | None
-
-    def fence(self) -> ColumnElement[bool]:
-        """The condition on every write of a worker. It matches the job's row until the claim is void."""
-        return (jobs.c.id == self.job_id) & (jobs.c.attempt == self.attempt) & (jobs.c.status == "running")
 
 
 class Idempotency(NamedTuple):
@@ -86,17 +68,18 @@ def _explain_waiting(connection: Connection, found: list[Job]) -> None:
     workers = read_states(connection).values()
     working = [worker for worker in workers if worker.working]
     cuda_is_away = any(worker.cuda for worker in workers) and not any(worker.cuda for worker in working)
-    unfinished = select(jobs.c.id, jobs.c.model, jobs.c.status).where(jobs.c.status.in_(UNFINISHED))
+    unfinished = select(jobs.c["id", "kind", "model", "status"]).where(jobs.c.status.in_(UNFINISHED))
     rows = connection.execute(unfinished.order_by(jobs.c.position)).all()
-    oldest = {row.model: row.id for row in reversed(rows)}
-    running = [row.id for row in rows if row.status == "running"]
+    oldest = {row.model: row.id for row in reversed(rows) if row.kind == "train"}
+    started = [row for row in rows if row.status == "running"]
 
     for job in queued:
+        running = [row.id for row in started if row.kind == job.kind]
         if fault := start_fault(workers):
             cause = f"a worker, and none can start. {fault}"
         elif not working:
             cause = "a worker: none is running"
-        elif oldest[job.model] != job.id:
+        elif job.kind == "train" and oldest[job.model] != job.id:
             cause = f"the earlier job {oldest[job.model]} of the same model"
         elif cuda_is_away and _needs_cuda(connection, job.id):
             cause = "a worker with CUDA to come back"
@@ -108,42 +91,10 @@ def _explain_waiting(connection: Connection, found: list[Job]) -> None:
         job.progress.stage = f"waiting for {cause}"
 
 
-def _find(connection: Connection, job_id: str) -> Job:
+def find_job(connection: Connection, job_id: str) -> Job:
     if rows := connection.execute(select(*_JOB_COLUMNS).where(jobs.c.id == job_id)).all():
         return _as_jobs(connection, rows)[0]
     raise NotFound(f"There is no job {quote(job_id)}. GET /jobs lists them.", code="unknown_job")
-
-
-def end_job(connection: Connection, which: ColumnElement[bool], status: Status, **values: Any) -> list[str]:
-    """End the matching jobs. Return the blobs to delete once the transaction has committed."""
-    ending = update(jobs).where(which).values(status=status, finished_at=now(), **values)
-    ended = connection.execute(ending.returning(jobs.c.dataset_blob, jobs.c.owns_dataset))
-    return [blob for blob, owned in ended if owned]
-
-
-def delete_jobs_of(connection: Connection, model: str) -> tuple[int, list[str]]:
-    """Delete a model's jobs, which stops unfinished ones. Return their count, and blobs as `end_job` does."""
-    unused = end_job(connection, (jobs.c.model == model) & jobs.c.status.in_(UNFINISHED), "cancelled")
-    return connection.execute(delete(jobs).where(jobs.c.model == model)).rowcount, unused
-
-
-def scrub_jobs(connection: Connection, which: ColumnElement[bool]) -> None:
-    """Remove from ended jobs all that may quote their data, or was computed from it."""
-    ended = select(jobs.c.id, jobs.c.error, jobs.c.promotion).where(which, jobs.c.status.not_in(UNFINISHED))
-    for job_id, error, promotion in connection.execute(ended).all():
-        connection.execute(
-            update(jobs)
-            .where(jobs.c.id == job_id)
-            .values(
-                recipe={},
-                plan={},
-                warnings=[],
-                history=[],
-                metrics=None,
-                error=error and error | {"detail": SCRUBBED},
-                promotion=promotion and Promotion(promoted=promotion["promoted"], reason=SCRUBBED),
-            )
-        )
 
 
 class Jobs:
@@ -162,8 +113,49 @@ class Jobs:
         data: StoredDataset | Path,
         test: StoredDataset | None,
         idempotency: Idempotency | None = None,
+        joined: Sequence[StoredDataset] = (),
     ) -> Job:
-        """Queue a job. `data` is a stored dataset, or a dataset file that came with the request."""
+        """Queue a job that trains. `data` is a stored dataset, or a dataset file that is the job's own: one
+        that came with the request, or that was made of the `joined` ones."""
+        values = {
+            "kind": "train",
+            "model": recipe.model,
+            "algorithm": recipe.algorithm,
+            "recipe": recipe,
+            "plan": plan,
+            "warnings": plan.warnings,
+            "test_blob": test and test.blob,
+            "joined": [{"id": each.id, "sha256": each.sha256} for each in joined] or None,
+        }
+        return self._add(values, data, [test, *joined] if test else joined, idempotency)
+
+    def add_scoring(
+        self,
+        version: Version,
+        request: dict[str, Any],
+        plan: ScoringPlan,
+        data: StoredDataset | Path,
+        idempotency: Idempotency | None = None,
+    ) -> Job:
+        """Queue a job that scores a stored dataset, or a file as it was uploaded."""
+        values = {
+            "kind": "score",
+            "model": version.model,
+            "version": version.number,
+            "algorithm": version.manifest.algorithm,
+            "recipe": request,
+            "plan": plan,
+            "warnings": [],
+        }
+        return self._add(values, data, [], idempotency)
+
+    def _add(
+        self,
+        values: dict[str, Any],
+        data: StoredDataset | Path,
+        other_data: Sequence[StoredDataset],
+        idempotency: Idempotency | None,
+    ) -> Job:
         owned = self._blobs.putting(data) if isinstance(data, Path) else contextlib.nullcontext(data.blob)
         with owned as blob, self._database.write() as connection:
             earlier = idempotency and _find_by_key(connection, idempotency)
@@ -171,40 +163,35 @@ class Jobs:
                 if isinstance(data, Path):
                     self._blobs.delete(blob)
                 return earlier
-            for needed in data, test:
-                if isinstance(needed, StoredDataset) and not connection.scalar(
-                    select(datasets.c.id).where(datasets.c.id == needed.id)
-                ):
+            for needed in other_data if isinstance(data, Path) else (data, *other_data):
+                if not connection.scalar(select(datasets.c.id).where(datasets.c.id == needed.id)):
                     raise NotFound(f"The dataset {needed.id} has just been deleted.", code="unknown_dataset")
+            if number := values.get("version"):
+                get_version(connection, Reference(values["model"], number))
             queued = connection.scalar(select(func.count()).where(jobs.c.status == "queued")) or 0
             if queued >= self._max_queued:
                 raise Busy(f"{queued} jobs are waiting already. Try again when some have run.")
             adding = insert(jobs).values(
                 id=new_id(),
                 status="queued",
-                model=recipe.model,
-                algorithm=recipe.algorithm,
-                recipe=recipe,
-                plan=plan,
                 dataset_blob=blob,
                 owns_dataset=isinstance(data, Path),
-                test_blob=test and test.blob,
                 attempt=0,
                 progress=QUEUED,
                 history=[],
-                warnings=plan.warnings,
                 created_at=now(),
                 actor=ACTOR.get().name,
                 request_id=ACTOR.get().request_id,
+                **values,
                 **(idempotency._asdict() if idempotency else {}),
             )
             (job,) = _as_jobs(connection, connection.execute(adding.returning(*_JOB_COLUMNS)).all())
-            record(connection, "train", job.model, job.id)
+            record(connection, job.kind, f"{job.model}:{job.version}" if job.version else job.model, job.id)
             return job
 
     def get(self, job_id: str) -> Job:
         with self._database.read() as connection:
-            return _find(connection, job_id)
+            return find_job(connection, job_id)
 
     def page(self, limit: int, cursor: str | None) -> Page[Job]:
         with self._database.read() as connection:
@@ -216,15 +203,16 @@ class Jobs:
             counts = connection.execute(select(jobs.c.status, func.count()).group_by("status"))
             return dict(counts.all())
 
-    def due(self) -> list[str]:
-        """The oldest unfinished job of each model, oldest first.
+    def due(self) -> dict[str, JobKind]:
+        """The jobs that may run now, oldest first: all that score, and each model's oldest that trains.
 
-        A model's jobs run in turn, since each is compared with the version that is live when it starts.
+        A model's trainings run in turn, since each is compared with the version that is live when it starts.
         """
-        oldest = select(func.min(jobs.c.position)).where(jobs.c.status.in_(UNFINISHED)).group_by(jobs.c.model)
-        query = select(jobs.c.id).where(jobs.c.position.in_(oldest)).order_by(jobs.c.position)
+        unfinished, trains = jobs.c.status.in_(UNFINISHED), jobs.c.kind == "train"
+        oldest = select(func.min(jobs.c.position)).where(unfinished, trains).group_by(jobs.c.model)
+        query = select(jobs.c.id, jobs.c.kind).where(unfinished, ~trains | jobs.c.position.in_(oldest))
         with self._database.read() as connection:
-            return list(connection.scalars(query))
+            return dict(connection.execute(query.order_by(jobs.c.position)).all())
 
     def needs_cuda(self, job_id: str) -> bool:
         with self._database.read() as connection:
@@ -242,7 +230,7 @@ class Jobs:
         with self._database.write() as connection:
             connection.execute(update(jobs).where(which).values(status="queued", progress=QUEUED, **values))
 
-    def claim(self, job_id: str) -> Claim | None:
+    def claim(self, job_id: str) -> TrainingClaim | ScoringClaim | None:
         """Start a new attempt, unless the job has ended."""
         claiming = (
             update(jobs)
@@ -260,21 +248,11 @@ class Jobs:
         if row is None:
             return None
         try:
-            recipe, plan = Recipe(**row.recipe), Plan(**row.plan)
-        except ValidationError:  # no later attempt could read them either
+            return (ScoringClaim if row.kind == "score" else TrainingClaim).of(row)
+        except ValidationError:  # no later attempt could read it either
             detail = "The job was queued by another release, and this one cannot run it. Send it again."
             self._fail((jobs.c.id == job_id) & (jobs.c.status == "running"), JobError.of(Unavailable(detail)))
             return None
-        return Claim(
-            job_id=job_id,
-            actor=Actor(row.actor, row.request_id),
-            attempt=row.attempt,
-            counted_attempts=row.attempt - row.handover,
-            recipe=recipe,
-            plan=plan,
-            dataset_blob=row.dataset_blob,
-            test_blob=row.test_blob,
-        )
 
     def is_current(self, claim: Claim) -> bool:
         with self._database.read() as connection:
@@ -293,26 +271,28 @@ class Jobs:
         self._blobs.delete(*unused)
 
     def cancel(self, job_id: str) -> Job:
-        """End an unfinished job. Its worker sees that the claim is void, and kills the fit."""
+        """End an unfinished job. Its worker sees that the claim is void, and kills its process."""
         with self._database.write(from_reserve=True) as connection:
             this = (jobs.c.id == job_id) & jobs.c.status.in_(UNFINISHED)
             if model := connection.scalar(select(jobs.c.model).where(this)):
                 record(connection, "cancel", model, job_id)
             unused = end_job(connection, this, "cancelled")
-            job = _find(connection, job_id)
+            job = find_job(connection, job_id)
         self._blobs.delete(*unused)
         if job.status != "cancelled":
             raise Conflict(f"The job has already {job.status}, so it cannot be cancelled.")
         return job
 
     def delete(self, job_id: str) -> None:
-        """Delete a job that has ended. The version that it published stays."""
+        """Delete a job that has ended, with its result. The version that it published stays."""
         with self._database.write(from_reserve=True) as connection:
-            job = _find(connection, job_id)
+            job = find_job(connection, job_id)
             if not job.finished:
                 raise Conflict(
                     f"The job is still {job.status}. Wait for it to end, or POST /jobs/{job_id}/cancel.",
                     code="job_unfinished",
                 )
+            unused = delete_parts(connection, jobs.c.id == job_id)
             connection.execute(delete(jobs).where(jobs.c.id == job_id))
             record(connection, "delete_job", job.model, job_id)
+        self._blobs.delete(*unused)

@@ -12,7 +12,7 @@ from modelkiln.models.live.trials import Trials, check_trial
 from modelkiln.models.store.blobs import Blobs
 from modelkiln.models.store.database import Database
 from modelkiln.models.store.records.audit import record
-from modelkiln.models.store.records.jobs import delete_jobs_of, scrub_jobs
+from modelkiln.models.store.records.job_endings import delete_jobs_of, scrub_jobs
 from modelkiln.models.store.records.registry import (
     Files,
     RegisteredModel,
@@ -196,7 +196,7 @@ class RegistryChanges:
             get_version(connection, Reference(model, number))
             _require_unused(find_model(connection, model), number)
             unused = _delete_versions(connection, (versions.c.model == model) & (versions.c.number == number))
-            scrub_jobs(connection, (jobs.c.model == model) & (jobs.c.version == number))
+            unused += scrub_jobs(connection, (jobs.c.model == model) & (jobs.c.version == number), "version")
             record(connection, "delete_version", f"{model}:{number}")
         self._blobs.delete(*unused)
 

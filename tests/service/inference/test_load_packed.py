@@ -19,12 +19,13 @@ from PIL import Image
 from modelkiln.models.common.errors import TooLarge
 from modelkiln.models.common.names import Reference
 from modelkiln.models.common.settings import MIB, Limits, Settings
+from modelkiln.models.common.types import PARQUET
 from modelkiln.models.data.raw.source import InMemory
 from modelkiln.models.inference.decoding import make_reader
 from modelkiln.models.store import Store
 from modelkiln.service.inference.offloaded import NeedsHelper, NeedsRoom, decode
 from modelkiln.service.inference.schemas import CONTRACTS
-from modelkiln.service.protocols.mlflow import PARQUET, MlflowRequest
+from modelkiln.service.protocols.mlflow import MlflowRequest
 from modelkiln.service.protocols.native import FileRequest, JsonRequest
 from modelkiln.service.protocols.v2 import V2Request
 from support.load import body_of, metric, register, serving

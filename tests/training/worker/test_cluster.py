@@ -28,7 +28,9 @@ STEEPER = LINE | {"rows": [{"x": x, "y": 3 * x} for x in range(5)]}
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, postgres, seaweed):
     """All four start at once, on an empty database."""
-    shared = postgres.settings() | seaweed.settings() | {"worker_timeout": 10, "threads": 1}
+    shared = (
+        postgres.settings() | seaweed.settings() | {"worker_timeout": 10, "threads": 1, "score_part_rows": 2}
+    )
     servers = [Service(tmp_path_factory.mktemp("server"), "--no-worker", **shared) for _ in range(2)]
     workers = [Worker(tmp_path_factory.mktemp("worker"), **shared) for _ in range(2)]
     with contextlib.ExitStack() as stack:
@@ -53,6 +55,15 @@ def running(cluster):
 def published_once(cluster, job):
     assert reach(cluster.b, job, "succeeded")["version"] == 1
     assert cluster.b.get(f"/models/{job['model']}")["versions"] == [1]
+
+
+def test_both_workers_score_the_parts_of_one_file(cluster):
+    model, file = cluster.a.train(**LINE)["model"], "x\n" + "".join(f"{x}\n" for x in range(40))
+    job = ok(cluster.a.http.post("/score?wait=240", files={"file": file}, data={"model": model}), 201)
+    _, *answers = cluster.b.http.get(f"/jobs/{job['id']}/result").text.split()
+    assert list(map(float, answers)) == pytest.approx(range(0, 80, 2), abs=1e-6)
+    for worker in cluster.workers:
+        assert any(line.get("job") == job["id"] and "part" in line for line in worker.lines())
 
 
 def test_every_server_follows_a_models_life(cluster):

@@ -23,15 +23,16 @@ WORKER_STEPS = {
     "its version is not yet committed": f"{STORE}.add_version",
     "it is published, but DBOS does not know": f"{STORE}.Store.publish",
 }
+PART_IS_STORED = f"{STORE}.records.job_parts.JobParts.complete"
 
 
 @pytest.fixture(scope="module")
 def wired(tmp_path_factory):
-    service = Service(folder := tmp_path_factory.mktemp("kills"))
+    service = Service(folder := tmp_path_factory.mktemp("kills"), score_part_rows=2)
     service.armed, laid = folder / "armed", folder / "laid"
     service.armed.mkdir()
     laid.mkdir()
-    for function in *SERVER_STEPS.values(), *WORKER_STEPS.values():
+    for function in *SERVER_STEPS.values(), *WORKER_STEPS.values(), PART_IS_STORED:
         (laid / function).touch()
     hooks = Path(support.__file__).with_name("tripwires")
     service.settings |= with_hooks(hooks) | {"TRIPWIRES": str(folder)}
@@ -64,3 +65,17 @@ def test_a_job_is_published_once_though_each_step_kills_its_worker_or_its_fit(wi
     assert reach(wired, job, "succeeded")["version"] == 1
     assert wired.get(f"/models/{job['model']}")["versions"] == [1]
     assert wired.predict(job["model"], [[4]]) == pytest.approx([8], abs=0.1)
+
+
+def test_scoring_goes_on_after_a_kill_without_the_parts_that_were_done(wired):
+    model = wired.train(**LINE)["model"]
+    (wired.armed / PART_IS_STORED).touch()
+    file = "x\n" + "".join(f"{x}\n" for x in range(11))
+    job = ok(wired.http.post("/score?wait=240", files={"file": file}, data={"model": model}), 201)
+    _, *answers = wired.http.get(f"/jobs/{job['id']}/result").text.split()
+    assert list(map(float, answers)) == pytest.approx(range(0, 22, 2), abs=1e-6)
+    assert not any(wired.armed.iterdir())
+    starts = [line for line in wired.lines() if line.get("job") == job["id"] and "started" in line["message"]]
+    # The reading and six parts, and again at most the one that ran beside the part that was stored.
+    assert len(starts) in (7, 8)
+    eventually(lambda: not workflows(wired))

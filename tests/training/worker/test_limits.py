@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from modelkiln.models.common.errors import Invalid
 from modelkiln.training.worker import limits as fit_limits
@@ -52,3 +53,10 @@ def test_a_fit_is_ended_once_it_has_computed_through_its_grace(monkeypatch, limi
     except Invalid as error:
         ended = second, error.code, "could not stop" in error.detail
     assert ended == (ended_at and (ended_at, "out_of_time", True))
+
+
+def test_an_allocation_that_torch_refuses_is_out_of_memory():
+    with pytest.raises(RuntimeError) as refusal:
+        torch.empty(2**50)
+    assert fit_limits.job_error(refusal.value, "fit").code == "out_of_memory"
+    assert fit_limits.job_error(RuntimeError("Another fault."), "fit").code == "fit_failed"

@@ -40,7 +40,9 @@ class Deployment:
 
     def restart(self):
         self.heart = heartbeat.Heartbeat(self.store.workers, "cpu", TIMEOUT)
-        self.dispatcher = Dispatcher(self.store, self.workflow, 3, cuda=False)
+        self.dispatcher = Dispatcher(
+            self.store, {"train": self.workflow, "score": self.workflow}, 3, cuda=False
+        )
 
     def submit(self, model, device):
         (file := self.folder / "data").write_bytes(b"data")
@@ -127,3 +129,12 @@ def test_a_worker_that_cannot_start_refuses_jobs_only_while_no_other_works(deplo
     deployment.queues()
     workers.check()
     assert deployment.stage(job) == "waiting for a worker to take it"
+
+
+def test_a_jobs_child_workflows_last_as_long_as_it_does(deployment):
+    job = deployment.submit("a", "cpu")
+    with SetWorkflowID(part := queue.part_workflow_id(job, 0)):
+        DBOS.retrieve_queue(queue.PARTS).enqueue(deployment.workflow, job, 0)
+    assert deployment.queues() == {part: queue.PARTS}
+    deployment.store.jobs.cancel(job)
+    assert deployment.queues() == {}

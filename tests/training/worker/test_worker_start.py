@@ -3,6 +3,7 @@
 import contextlib
 
 import psycopg
+import pytest
 
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.store import Store
@@ -65,3 +66,17 @@ def test_a_worker_without_its_libraries_names_the_one_that_is_missing(tmp_path, 
     (line,) = ended.stderr.splitlines()
     assert ended.returncode == 1
     assert "cannot be imported: No module named torch" in line
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [("raise ImportError('dbos is broken')", "dbos is broken"), ("import os; os._exit(7)", "the status 7")],
+)
+def test_a_worker_that_dies_at_import_says_so_once_and_training_is_refused(tmp_path, code, cause):
+    (tmp_path / "dbos.py").write_text(code)
+    service = Service(tmp_path)
+    service.settings |= with_hooks(tmp_path)
+    with service:
+        assert refused(service.submit(**LINE), 503, cause)["code"] == "worker_cannot_start"
+        (line,) = (line for line in service.lines() if line["level"] == "error")
+        assert cause in line["cause"]

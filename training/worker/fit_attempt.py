@@ -1,0 +1,67 @@
+"""An attempt at a job that trains."""
+
+from pathlib import Path
+from typing import Any
+
+from modelkiln.models.common.errors import Unavailable
+from modelkiln.models.common.resources import thread_count
+from modelkiln.models.store.blobs import DAMAGED, sha256_of
+from modelkiln.models.store.records.job_claims import TrainingClaim
+from modelkiln.training.core.job_spec import ARTIFACT_FILES, JobSpec, LiveVersion, LocalDataset, Outcome
+from modelkiln.training.worker.attempt import Attempt
+from modelkiln.training.worker.forking import FIT_MODULE
+
+
+class FitAttempt(Attempt[TrainingClaim]):
+    """Fits a model, and publishes it."""
+
+    work, function = "fit", f"{FIT_MODULE}:run"
+
+    def _work(self, folder: Path) -> str:
+        claim, store = self._claim, self._store
+        # `auto` keeps to its limit by choosing what to fit, and promises a model however small the limit is.
+        time_limit = None if claim.recipe.algorithm == "auto" else claim.recipe.time_limit
+        outcome = self._in_child(self._retry(lambda: self._fetch(folder)), folder, Outcome, time_limit)
+        details: dict[str, Any] = {
+            "warnings": claim.plan.warnings + outcome.warnings,
+            "history": outcome.history,
+        }
+        if outcome.error:
+            return self._fail(outcome.error, **details)
+
+        def publish() -> None:
+            assert outcome.manifest is not None
+            store.check()  # else each try would leave its files behind
+            files = [folder / name for name in ARTIFACT_FILES]
+            store.publish(claim, outcome.manifest, files, outcome.comparison, **details)
+
+        self._retry(publish)
+        return "succeeded"
+
+    def _fetch(self, folder: Path) -> JobSpec:
+        """Download all that the fit needs."""
+        claim = self._claim
+
+        def dataset(key: str) -> LocalDataset:
+            return LocalDataset(path=self._download(key, folder), sha256=sha256_of(key))
+
+        live = None
+        if version := self._store.registry.live(claim.model):
+            live, files = LiveVersion(number=version.number, manifest=version.manifest), version.files
+            if claim.recipe.promote in ("unless_worse", "if_better") and claim.plan.metric:
+                try:
+                    live.seen = self._download(files.seen_blob, folder) if files.seen_blob else None
+                    live.onnx = self._download(files.onnx_blob, folder)
+                except Unavailable as error:  # a damaged version must not keep its replacement from training
+                    if error.code != DAMAGED:
+                        raise
+        return JobSpec(
+            recipe=claim.recipe,
+            plan=claim.plan,
+            dataset=dataset(claim.dataset_blob),
+            test_dataset=dataset(claim.test_blob) if claim.test_blob else None,
+            joined_sha256=claim.joined_sha256,
+            live=live,
+            threads=thread_count(self._settings),
+            folder=folder,
+        )

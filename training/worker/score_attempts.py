@@ -1,0 +1,129 @@
+"""The attempts at a job that scores: one to cut its data into parts, and one for each part."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from modelkiln.models.common.names import Reference
+from modelkiln.models.common.settings import Settings
+from modelkiln.models.live.answers import Answers
+from modelkiln.models.monitoring.drift_window import SLICE_ROWS, WINDOW_ROWS, Slice
+from modelkiln.models.store import Store
+from modelkiln.models.store.records.job_claims import PartClaim, ScoringClaim
+from modelkiln.models.store.records.registry import Version
+from modelkiln.training.worker.attempt import Attempt
+from modelkiln.training.worker.forking import SCORE_MODULE
+from modelkiln.training.worker.limits import MemoryBudget
+from modelkiln.training.worker.queue import part_workflow_id
+from modelkiln.training.worker.score_spec import (
+    ANSWERS_FILE,
+    CSV_FILE,
+    PARQUET_FILE,
+    PartOutcome,
+    PartSpec,
+    ReadingOutcome,
+    ReadingSpec,
+)
+
+ANSWERS_AT_ONCE = 8
+"""The blocks of answers in one transaction, so that none keeps the other writers waiting long."""
+
+
+class ReadingAttempt(Attempt[ScoringClaim]):
+    """Decodes the job's data, and stores it as parts."""
+
+    subject, work, function = "job's reading", "reading", f"{SCORE_MODULE}:read"
+
+    def _work(self, folder: Path) -> str:
+        claim, store = self._claim, self._store
+        if claim.rows is not None:  # an earlier attempt has stored the parts
+            return "succeeded"
+
+        def fetch() -> ReadingSpec:
+            version = store.registry.version(Reference(claim.model, claim.version))
+            data = self._download(claim.dataset_blob, folder)
+            return ReadingSpec(
+                version=version, request=claim.request, plan=claim.plan, data=data, folder=folder
+            )
+
+        outcome = self._in_child(self._retry(fetch), folder, ReadingOutcome)
+        if outcome.error:
+            return self._fail(outcome.error)
+
+        def add_parts() -> None:
+            store.check()  # else each try would leave its files behind
+            store.parts.add(claim, outcome.parts, outcome.warnings)
+
+        self._retry(add_parts)
+        return "succeeded"
+
+
+class PartAttempt(Attempt[PartClaim]):
+    """Scores one part, and stores its answers."""
+
+    subject, work, function = "job's part", "scoring", f"{SCORE_MODULE}:score"
+
+    def __init__(self, claim: PartClaim, store: Store, settings: Settings, memory: MemoryBudget) -> None:
+        super().__init__(claim, store, settings, memory)
+        self._name = part_workflow_id(claim.job_id, claim.number)
+        self._about["part"] = claim.number
+
+    def hand_back(self) -> None:
+        self._store.parts.hand_back(self._claim)
+
+    def _check_in(self, progress: dict[str, Any] | None) -> None:
+        super()._check_in(None)  # the job's progress is that of all its parts
+
+    def _work(self, folder: Path) -> str:
+        claim, store = self._claim, self._store
+        spec = self._retry(lambda: self._fetch(folder))
+        outcome = self._in_child(spec, folder, PartOutcome)
+        if outcome.error:
+            return self._fail(outcome.error)
+        # First, so that a job that has succeeded has recorded all. To record an answer twice does no harm.
+        self._check_in(None)
+        self._record(outcome.ids, folder)
+        self._count_for_drift(spec.version, outcome)
+
+        def complete() -> None:
+            store.check()  # else each try would leave its files behind
+            store.parts.complete(
+                claim, folder / CSV_FILE, folder / PARQUET_FILE, outcome.skipped_rows, outcome.warnings
+            )
+
+        self._retry(complete)
+        return "succeeded"
+
+    def _fetch(self, folder: Path) -> PartSpec:
+        claim = self._claim
+        version = self._store.registry.version(Reference(claim.model, claim.version))
+        return PartSpec(
+            version=version,
+            request=claim.request,
+            plan=claim.plan,
+            data=self._download(claim.input_blob, folder),
+            onnx=self._download(version.files.onnx_blob, folder),
+            first_row=claim.first_row,
+            folder=folder,
+        )
+
+    def _record(self, ids: list[str], folder: Path) -> None:
+        if not ids:
+            return
+        with np.load(folder / ANSWERS_FILE) as arrays:
+            blocks = Answers(ids, arrays["times"], arrays["values"]).blocks()
+        version = Reference(self._claim.model, self._claim.version)
+        for start in range(0, len(blocks), ANSWERS_AT_ONCE):
+            self._retry(partial(self._store.answers.add, version, blocks[start : start + ANSWERS_AT_ONCE]))
+
+    def _count_for_drift(self, version: Version, outcome: PartOutcome) -> None:
+        """Add the part's share of the window, which is spread over the whole file: that may be sorted."""
+        claim = self._claim
+        assert claim.rows is not None
+        ends = claim.first_row, claim.first_row + claim.part_rows
+        before, after = (WINDOW_ROWS // SLICE_ROWS * row // claim.rows for row in ends)
+        share = [Slice(time, rows, np.array(counts, np.uint8)) for time, rows, counts in outcome.drift_counts]
+        if share := share[: after - before]:
+            self._retry(lambda: self._store.traffic.add(version, share))
