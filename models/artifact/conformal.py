@@ -1,7 +1,8 @@
 """Split-conformal intervals and sets (Papadopoulos and others, 2002; Sadinle, Lei and Wasserman, 2019).
 
-A test row's miss is its absolute error, or minus the probability given to its true class. A new row that is
-exchangeable with the n test rows misses by at most the k-th smallest, with a chance of k / (n + 1) or more.
+A test row's miss is its absolute error, divided by the row's `error_scale` if the graph has that output; or minus
+the probability given to its true class. A new row that is exchangeable with the n test rows misses by at most
+the k-th smallest, with a chance of k / (n + 1) or more.
 """
 
 import math
@@ -30,7 +31,9 @@ class Calibration(Record):
     strangers: NonNegativeInt = 0
     """The rows of a class that training lacked, which no set can hold."""
     spread: NonNegativeFloat = 0
-    """The deviation of the squared misses, as a share of their mean."""
+    """The deviation of the squared errors, as a share of their mean."""
+    never_negative: bool = Field(False, exclude_if=lambda never_negative: not never_negative)
+    """Whether intervals end at zero, as the target was never below it."""
     further: list["Calibration"] = Field(default_factory=list, exclude_if=lambda further: not further)
     """With several targets, this is the calibration of the first, and these are those of the others."""
 
@@ -41,13 +44,18 @@ class Calibration(Record):
         return self
 
     @classmethod
-    def of(cls, answers: Array, y: Array, weights: Weights = None) -> Self | None:
+    def of(
+        cls, answers: Array, y: Array, weights: Weights = None, scales: Array | None = None
+    ) -> Self | None:
         """Calibrate on a regression's predictions, or a classifier's probabilities, for the test rows.
 
         Weighted rows give weighted quantiles, and count as their effective number.
         """
+        scales = np.ones(y.shape) if scales is None else scales
         if y.ndim > 1:
-            first, *further = (cls.of(*each, weights) for each in zip(answers.T, y.T, strict=True))
+            first, *further = (
+                cls.of(answers[:, i], y[:, i], weights, scales[:, i]) for i in range(y.shape[1])
+            )
             return first.model_copy(update={"further": further}) if first and all(further) else None
         if answers.ndim == 1:
             misses = np.abs(answers - y)
@@ -56,7 +64,7 @@ class Calibration(Record):
         rows = len(y) if weights is None else round(effective_rows(weights))
         kept = min(rows, MAX_KEPT)
         ranks = -(-np.arange(1, kept + 1) * rows // kept)
-        shortened = [float(f"{miss:.7g}") for miss in _at_ranks(misses, weights, ranks).tolist()]
+        shortened = [float(f"{miss:.7g}") for miss in _at_ranks(misses / scales, weights, ranks).tolist()]
         if not math.isfinite(shortened[-1]):
             return None
         strangers = (
@@ -65,6 +73,17 @@ class Calibration(Record):
         squares = (misses / (np.abs(misses).max() or 1)) ** 2
         spread = round(float(deviation(squares, weights) / (mean(squares, weights) or 1)), 3)
         return cls(rows=rows, misses=shortened, strangers=strangers, spread=spread)
+
+    def ending_at_zero(self, never_negative: Array) -> Self:
+        """The same, with no interval below zero for each target whose flag is set."""
+        first, *others = ({"never_negative": flag} for flag in never_negative.ravel().tolist())
+        further = [each.model_copy(update=flag) for each, flag in zip(self.further, others, strict=True)]
+        return self.model_copy(update=first | {"further": further})
+
+    def intervals(self, predictions: Array, half_widths: float | Array) -> Array:
+        """[low, high] for each prediction."""
+        floors = [0 if each.never_negative else -np.inf for each in (self, *self.further)]
+        return np.stack([np.maximum(predictions - half_widths, floors), predictions + half_widths], axis=-1)
 
     def limit(self, coverage: float) -> float | Array:
         """The largest miss to allow for that coverage; with several targets, for each."""
@@ -100,10 +119,6 @@ def _at_ranks(misses: Array, weights: Weights, ranks: Array) -> Array:
         return np.asarray(misses[order[ranks - 1]])
     reached = np.cumsum(weights[order])
     return np.asarray(misses[order[np.searchsorted(reached, ranks / ranks[-1] * reached[-1])]])
-
-
-def intervals(predictions: Array, limit: float | Array) -> Array:
-    return np.stack([predictions - limit, predictions + limit], axis=-1)
 
 
 def members(probabilities: Array, limit: float | Array, costs: Costs = None) -> Array:

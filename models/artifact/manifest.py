@@ -21,6 +21,7 @@ FORMAT_VERSIONS = 1, 2
 NOISE, LABEL = "noise", "label"
 PREDICTION, PROBABILITIES, SCORES = "prediction", "probabilities", "scores"
 PROJECTION, RECONSTRUCTION, SAMPLE = "projection", "reconstruction", "sample"
+ERROR_SCALE = "error_scale"
 
 
 def restored(output: str, part: str) -> str:

@@ -24,9 +24,10 @@ class Kmeans(Algorithm):
     operations = ("predict", "project")
     trainer = "modelkiln.training.algorithms.cluster.kmeans:train"
     default_features = FeatureSpec(origin="ignored")
+    weighs_rows = True
 
     clusters: Groups | None = None
-    """Default: 8, or as many as there are different rows."""
+    """Default: the count up to 20 that separates the rows best, by Caliński and Harabasz's variance ratio."""
     restarts: Restarts | None = None
     """The best of this many k-means++ starts is kept. Default: 10, or down to 1 for large data."""
     max_iterations: Count = 300
@@ -36,7 +37,7 @@ class Kmeans(Algorithm):
         _check_count(self.clusters, "clusters", size)
 
     def memory(self, size: Size) -> int:
-        return super().memory(size) + 2 * 8 * size.rows * (self.clusters or 8)
+        return super().memory(size) + 2 * 8 * size.rows * (self.clusters or 20)
 
 
 class GaussianMixture(Algorithm):

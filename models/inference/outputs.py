@@ -14,6 +14,7 @@ import numpy as np
 from modelkiln.models.artifact import conformal
 from modelkiln.models.artifact.imported_interface import FURTHER
 from modelkiln.models.artifact.manifest import (
+    ERROR_SCALE,
     LABEL,
     PREDICTION,
     PROBABILITIES,
@@ -177,12 +178,17 @@ class Coverage(Output):
 
     route, tensor, option = "predict", PREDICTION, "coverage"
 
+    def is_in(self, graph_outputs: Collection[str]) -> bool:
+        return super().is_in(graph_outputs) or ERROR_SCALE in graph_outputs
+
     def array(self, result: Result) -> Array:
         """[low, high] for each row and target, or whether each class is in its set."""
         limit, manifest = result.request.allowed_miss, result.manifest
         assert limit is not None
         if manifest.task == "regression":
-            return conformal.intervals(result.tensors[PREDICTION], limit)
+            assert manifest.calibration is not None
+            half_widths = limit * result.tensors.get(ERROR_SCALE, 1)
+            return manifest.calibration.intervals(result.tensors[PREDICTION], half_widths)
         return conformal.members(
             result.tensors[PROBABILITIES], limit, result.request.costs or manifest.class_costs
         )

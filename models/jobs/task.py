@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from modelkiln.models.artifact.conformal import Calibration
-from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, SCORES, Metrics, Scores
+from modelkiln.models.artifact.manifest import ERROR_SCALE, PREDICTION, PROBABILITIES, SCORES, Metrics, Scores
 from modelkiln.models.common.labels import Costs, choose_classes, label_text
 from modelkiln.models.common.types import Array, Batch, Label, TaskName
 from modelkiln.models.common.weights import Weights, deviation, effective_rows, mean, take_weights
@@ -153,7 +153,7 @@ class Regression(Task):
         return Skill(math.sqrt(1 - unexplained), 1 / math.sqrt(counted_rows(test)))
 
     def calibrate(self, target: "Target", outputs: Batch) -> Calibration | None:
-        return Calibration.of(outputs[PREDICTION], target.y, target.weights)
+        return Calibration.of(outputs[PREDICTION], target.y, target.weights, outputs.get(ERROR_SCALE))
 
 
 class Clustering(Task):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, SCORES, Parity
+from modelkiln.models.artifact.manifest import ERROR_SCALE, PREDICTION, PROBABILITIES, SCORES, Parity
 from modelkiln.models.artifact.runtime import Runtime, join_batches
 from modelkiln.models.artifact.signature import NUMBERS
 from modelkiln.models.common.labels import Costs
@@ -11,6 +11,7 @@ from modelkiln.training.fitting.fitter import Model
 
 SINGLE_ROWS = 8  # also run one at a time, since a row's answer must not depend on its batch
 LEAST_SPREAD = 0.01  # of an output's natural unit: a model that learned nothing has none of its own
+ERROR_SCALE_LEEWAY = 100  # it magnifies a prediction's rounding, and is calibrated from the graph itself
 
 
 def check_parity(runtime: Runtime, inputs: Batch, expected: Batch, model: Model) -> Parity:
@@ -49,6 +50,8 @@ def _row_errors(name: str, found: Array, expected: Array, unit: Array | float) -
     errors: Array
     if expected.dtype.kind != "f":
         errors = (found != expected).astype(float)
+    elif name == ERROR_SCALE:
+        errors = np.abs(found / expected - 1) / ERROR_SCALE_LEEWAY
     elif name == PROBABILITIES:
         errors = np.abs(found - expected)
     else:

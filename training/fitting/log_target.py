@@ -14,13 +14,13 @@ import numpy as np
 
 from modelkiln.models.artifact.manifest import PREDICTION
 from modelkiln.models.common.errors import Invalid
-from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.common.types import Array
 from modelkiln.models.common.weights import mean
 from modelkiln.models.jobs.task import Target
-from modelkiln.training.core.contract import Builder, Fit, HeldOut, TrainingSet
-from modelkiln.training.core.estimators import followed_by
+from modelkiln.training.core.contract import Fit, HeldOut, TrainingSet
 from modelkiln.training.features.logarithms import small_value
-from modelkiln.training.graph import Graph, Tensors, Value
+from modelkiln.training.fitting.postprocessing import postprocessed
+from modelkiln.training.graph import Graph, Value
 
 SAMPLE_ROWS = 20_000
 MIN_ROWS_TO_HOLD_OUT, HELD_SHARE = 50, 0.2
@@ -61,15 +61,9 @@ class LogScale:
             partial(np.maximum, 0),
         ]
 
-    def back(self, logarithms: Array) -> Array:
-        values = logarithms.astype(float)
-        for step in self.steps_back:
-            values = step(values)
-        return values
-
     def build_back(self, graph: Graph, logarithms: Value) -> Value:
         op = graph.op
-        capped = op.Min(graph.cast(logarithms, np.float64), graph.constant(self.ceiling))
+        capped = op.Min(logarithms, graph.constant(self.ceiling))
         # Sum, because the runtime drops an Add of what is zero in float32.
         values = op.Exp(op.Sum(capped, graph.constant(np.log(self.factor))))
         return op.Max(op.Sum(values, graph.constant(-self.shift)), graph.constant(0))
@@ -135,17 +129,5 @@ def _hidden_variance_by_trial(
 
 
 def _in_own_units(fit: Fit, scale: LogScale) -> Fit:
-    def reference(x: Array) -> Batch:
-        return {PREDICTION: scale.back(fit.reference(x)[PREDICTION])}
-
-    def build(builder: Builder, graph: Graph, x: Value) -> Tensors:
-        return {PREDICTION: scale.build_back(graph, builder(graph, x)[PREDICTION])}
-
     facts = {name: np.asarray(getattr(scale, name)).tolist() for name in ("shift", "factor", "ceiling")}
-    if isinstance(fit.portable, dict):
-        portable = fit.portable | {"log_target": facts}
-    else:
-        portable = followed_by(fit.portable, scale.steps_back, scale.shift.shape)
-    builders = [partial(build, builder) for builder in fit.builders]
-    details = fit.details | {"log_target": facts}
-    return replace(fit, reference=reference, builders=builders, portable=portable, details=details)
+    return postprocessed(fit, scale.steps_back, scale.build_back, {"log_target": facts}, scale.shift.shape)

@@ -1,13 +1,21 @@
-"""Which options of `preprocess` the shape of some rows calls for, so that `auto` tries no others."""
+"""What `auto` makes of the data's shape: the `preprocess` to try, a floor at zero, and the errors' scale."""
 
 import math
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
+from modelkiln.models.artifact.manifest import PREDICTION
 from modelkiln.models.artifact.signature import NUMBERS, STRINGS, Signature
+from modelkiln.models.common.types import Array, Batch
 from modelkiln.models.jobs.sizing import MANY_CATEGORIES
+from modelkiln.models.jobs.task import Target
 from modelkiln.training.core.rows import Rows
 from modelkiln.training.features.logarithms import SAMPLE_ROWS, skewed_columns, skewness
+from modelkiln.training.fitting.error_scale import ErrorScale, ModelWithErrorScale, fit_error_scale
+from modelkiln.training.fitting.fitter import Fitter, Model
+from modelkiln.training.fitting.postprocessing import floored
 
 MIN_TARGET_SKEWNESS = 0.5
 
@@ -28,3 +36,25 @@ def applicable(signature: Signature, rows: Rows) -> set[str]:
         if any(skewness(each.y) >= MIN_TARGET_SKEWNESS for each in sample.columns()):
             fields.add("log_target")
     return fields
+
+
+@dataclass
+class TargetShape:
+    """What `auto` adds to whichever regression it chooses."""
+
+    never_negative: Array
+    """A flag for each target."""
+    error_scale: ErrorScale | None
+
+    @classmethod
+    def learn(cls, fitter: Fitter, target: Target, out_of_fold: tuple[Rows, Batch] | None) -> "TargetShape":
+        """`target` is that of all rows: one negative test row is enough to rule the floor out."""
+        never_negative = np.asarray(target.y.min(axis=0) >= 0)
+        if out_of_fold is None:
+            return cls(never_negative, None)
+        rows, outputs = out_of_fold
+        return cls(never_negative, fit_error_scale(fitter, rows, outputs[PREDICTION], never_negative))
+
+    def added_to(self, model: Model) -> Model:
+        model = replace(model, fit=floored(model.fit, self.never_negative))
+        return ModelWithErrorScale(**vars(model), error_scale=self.error_scale) if self.error_scale else model

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modelkiln.models.artifact.conformal import MAX_KEPT, Calibration, intervals, members
+from modelkiln.models.artifact.conformal import MAX_KEPT, Calibration, members
 from modelkiln.models.common.errors import Invalid
 from support.fits import dataset, train
 
@@ -62,7 +62,7 @@ def test_over_many_seeds_the_coverage_is_the_one_asked_for(algorithm, draw):
         if model.classes:
             covered.append((members(outputs["probabilities"], limit) & (y[:, None] == model.classes)).any(1))
         else:
-            low, high = intervals(outputs["prediction"], limit).T
+            low, high = model.calibration.intervals(outputs["prediction"], limit).T
             covered.append((low <= y) & (y <= high))
     assert np.mean(covered) == pytest.approx(0.8, abs=0.025)
 

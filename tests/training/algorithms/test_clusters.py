@@ -24,6 +24,27 @@ def test_centres_are_the_means_of_their_rows_in_the_users_units_largest_first():
     np.testing.assert_array_equal(np.take(BY_SIZE, model.predict(X * [1000, 1])), Y)
 
 
+@pytest.mark.parametrize(("count", "columns"), [(2, 8), (3, 1), (5, 2), (12, 6)])
+def test_kmeans_finds_the_number_of_clusters(count, columns):
+    centres = 15 * np.random.default_rng(3).permuted(np.tile(np.arange(count), (columns, 1)), axis=1).T
+    model = train(dataset(make_blobs(300, centers=centres, random_state=0)[0]), algorithm="kmeans")
+    assert model.details["sizes"] == [300 // count] * count
+    assert model.details["silhouette"] > 0.7
+
+
+def test_rows_without_structure_get_few_clusters_and_equal_rows_one():
+    model = train(dataset(np.random.default_rng(0).normal(size=(400, 2))), algorithm="kmeans")
+    assert len(model.classes) <= 4
+    assert model.details["silhouette"] < 0.4
+    assert train(dataset([[1.0]] * 5), algorithm="kmeans", features=["x0"]).classes == [0]
+
+
+def test_a_weight_pulls_a_centre():
+    data = dataset([[0], [1], [10], [11]], w=[3, 1, 1, 1])
+    model = train(data, algorithm="kmeans", weight="w")
+    assert sorted(centre["x0"] for centre in model.details["centers"]) == pytest.approx([0.25, 10.5])
+
+
 def test_kmeans_projects_to_the_distances():
     model = train(dataset(X), algorithm="kmeans", params={"clusters": 3}, **RAW)
     outputs, expected = model.run(dataset(X)), cdist(X, [X[label == Y].mean(axis=0) for label in BY_SIZE])
@@ -42,7 +63,7 @@ def test_a_centre_has_dates_and_categories_as_users_write_them():
 
 
 def test_a_row_exactly_between_centres_goes_to_the_first():
-    model = train(dataset(town=list("aaabbc")), algorithm="kmeans")
+    model = train(dataset(town=list("aaabbc")), algorithm="kmeans", params={"clusters": 3})
     assert model.details["sizes"] == [3, 2, 1]
     assert model.predict(town=["unseen", "c"]).tolist() == [0, 2]
 
