@@ -1,8 +1,8 @@
 """Split-conformal intervals and sets (Papadopoulos and others, 2002; Sadinle, Lei and Wasserman, 2019).
 
-A test row's miss is its absolute error, divided by the row's `error_scale` if the graph has that output; or minus
-the probability given to its true class. A new row that is exchangeable with the n test rows misses by at most
-the k-th smallest, with a chance of k / (n + 1) or more.
+A test row's miss is its absolute error, divided by the row's `error_scale` if the graph has that output; or
+minus the probability given to its true class. A new row that is exchangeable with the n test rows misses by
+at most the k-th smallest, with a chance of k / (n + 1) or more.
 """
 
 import math

@@ -58,6 +58,11 @@ def train(
     scale: Annotated[str | None, _data("auto, standard, minmax, symmetric or none.")] = None,
     polynomial: Annotated[int | None, _data("Add products of features, up to this degree.")] = None,
     pca: Annotated[int | None, _data("Keep this many principal components.")] = None,
+    target_encoding: Annotated[
+        bool | None, _data("Learn an effect for each of very many categories.")
+    ] = None,
+    log_skewed: Annotated[bool | None, _data("Take the logarithm of skewed numbers.")] = None,
+    log_target: Annotated[bool | None, _data("Fit the logarithm of the target.")] = None,
     test_size: Annotated[float | None, _choosing("The share of rows to test on.")] = None,
     test_dataset: Annotated[str | None, _choosing("A stored dataset to test on.")] = None,
     group_by: Annotated[str | None, _choosing("Keep a group's rows on one side of every split.")] = None,
@@ -86,6 +91,10 @@ def train(
         search = without_none(
             grid=parse_pairs(grid, "--grid", _parse_grid_values), folds=folds and parse_value(folds)
         )
+        preprocess = without_none(scale=scale, polynomial=polynomial, pca=pca)
+        preprocess |= without_none(
+            target_encoding=target_encoding, log_skewed=log_skewed, log_target=log_target
+        )
         fields = reading | without_none(
             dataset=parse_list(dataset),
             target=target,
@@ -96,7 +105,7 @@ def train(
             features=parse_list(features),
             ignore=parse_list(ignore),
             image_shape=image_shape and _parse_shape(image_shape),
-            preprocess=without_none(scale=scale, polynomial=polynomial, pca=pca) or None,
+            preprocess=preprocess or None,
             test_size=test_size,
             test_dataset=test_dataset,
             group_by=group_by,

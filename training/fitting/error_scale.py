@@ -1,8 +1,8 @@
 """How large each row's error is likely to be, which makes its interval as wide as it needs.
 
 It is learned from out-of-fold errors, as a smooth curve of the prediction times a few small trees over the
-columns. Each part is kept only where it clearly explains those errors better. The test rows then calibrate the
-errors divided by it (Papadopoulos, Gammerman and Vovk, 2008), so the guarantee holds however good it is.
+columns. Each part is kept only where it clearly explains those errors better. The test rows then calibrate
+the errors divided by it (Papadopoulos, Gammerman and Vovk, 2008), so the guarantee holds however good it is.
 """
 
 import math
@@ -145,7 +145,7 @@ def _fit_curve(predictions: Array, errors: Array, never_negative: bool, weights:
 
 
 def _fit_trees(fitter: Fitter, rows: Rows) -> Model | None:
-    """Trees that predict the rows' target, which is what the curves leave unexplained; None if they cannot."""
+    """Trees that predict the rows' target, the part that the curves leave; None if they cannot."""
     signature = _without_text(fitter.signature)
     columns = sum(not column.unused for column in signature.inputs)
     if not columns or min(len(rows), MAX_TREE_CELLS // columns) < MIN_TREE_ROWS:

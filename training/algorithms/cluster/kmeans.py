@@ -78,7 +78,7 @@ def train(params: Kmeans, data: TrainingSet) -> Fit:
 
 
 def _variance_ratios(data: TrainingSet) -> dict[int, float]:
-    """For each count of clusters, the variance between them over that within (Caliński and Harabasz, 1974)."""
+    """For each count, the variance between clusters over that within (Caliński and Harabasz, 1974)."""
     most_rows = min(max(COMPARED_CELLS // data.x.shape[1], MIN_COMPARED_ROWS), MAX_COMPARED_ROWS)
     rows = sample_rows(len(data.x), most_rows, data.seed)
     x, weights = data.x[rows], take_weights(data.weights, rows)
@@ -113,7 +113,7 @@ def _fewest_as_good(ratios: dict[int, float]) -> int | None:
 
 
 def _silhouette(data: TrainingSet, labels: Array) -> float | None:
-    """The mean silhouette (Rousseeuw, 1987) of a sample: 1 for distinct clusters, and 0 for arbitrary ones."""
+    """The mean silhouette (Rousseeuw, 1987) of a sample: 1 for distinct clusters, 0 for arbitrary ones."""
     rows = sample_rows(len(labels), SILHOUETTE_ROWS, data.seed)
     if not 1 < len(np.unique(labels[rows])) < len(rows):
         return None
