@@ -25,7 +25,9 @@ from modelkiln.training.export.evaluation import Evaluation, evaluate, export_an
 from modelkiln.training.export.onnx_and_pickle import Export, portable_pickle
 from modelkiln.training.export.privacy import warn_of_training_rows
 from modelkiln.training.fitting.devices import on_device
+from modelkiln.training.fitting.error_scale import ModelWithErrorScale
 from modelkiln.training.fitting.fitter import Fitter
+from modelkiln.training.fitting.shapes import TargetShape
 from modelkiln.training.model_selection.free_text import select_text_columns
 from modelkiln.training.model_selection.select import FinalFit, refit_on_all_rows, select_and_fit
 from modelkiln.training.preparation.holdout import split_dataset
@@ -67,11 +69,17 @@ def _run_steps(spec: JobSpec, monitor: Monitor, device: str) -> Artifacts:
     tested = select_and_fit(spec, fitter, split, monitor, refit=wants_refit)
     published = refit_on_all_rows(tested, spec, fitter, split, monitor) if wants_refit else tested
     monitor.adopt(published.monitor)
+    shape = None
+    if automatic and spec.plan.task == "regression":
+        shape = TargetShape.learn(fitter, split.full_target, tested.choice.out_of_fold)
+        tested.model, published.model = shape.added_to(tested.model), shape.added_to(published.model)
 
     # Export it, check the graph against the fit, and evaluate that graph.
     monitor.progress(1, "checking")
     export = export_and_check(tested.model, split, spec)
     evaluation = evaluate(tested.model, export.runtime, split)
+    if shape and evaluation.calibration:
+        evaluation.calibration = evaluation.calibration.ending_at_zero(shape.never_negative)
     evaluation.metrics.validation, evaluation.metrics.tuning = tested.choice.validation, tested.choice.tuning
     warn_of_fit(tested.model, export.runtime, split.train, evaluation.metrics, monitor, automatic=automatic)
     if published is not tested:
@@ -111,7 +119,7 @@ def _manifest(
     signature = describe_inputs(split.signature, rows.inputs, model.features.target_encoded, monitor.warnings)
     latest = rows.splitter.latest
     return Manifest(
-        format_version=2 if spec.plan.targets else 1,
+        format_version=2 if isinstance(model, ModelWithErrorScale) or spec.plan.targets else 1,
         algorithm=entry.name,
         task=spec.plan.task,
         operations=[operation for operation in entry.operations if generator or operation != "sample"],

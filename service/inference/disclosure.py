@@ -30,7 +30,16 @@ REQUEST_FIELDS = {
 }
 SUMMARIES = {
     *("explained_variance", "explained_variance_ratio", "eigenvalues", "sizes", "weights", "covariance"),
-    *("bic_by_components", "leaderboard", "skipped", "self_training", "channels", "hidden", "importances"),
+    *(
+        "bic_by_components",
+        "variance_ratio_by_clusters",
+        "leaderboard",
+        "skipped",
+        "self_training",
+        "channels",
+        "hidden",
+        "importances",
+    ),
     *("producer", "outputs"),
 }
 """The details that are more than one number, and describe the fit as a whole."""

@@ -12,6 +12,7 @@ from modelkiln.models.artifact.report_data import Notes, load_report_data
 from modelkiln.models.live.performance import Performance
 from modelkiln.models.store.records.registry import Version
 from modelkiln.service.report import POLICY
+from modelkiln.service.report.clusters import cluster_table
 from modelkiln.service.report.live import live_panels
 from modelkiln.service.report.plotting import Panel, Predictions, legend, new_axes, short_label, to_panel
 from modelkiln.service.report.summary import number, summarise
@@ -31,11 +32,13 @@ TEMPLATE = jinja2.Environment(
 def render(version: Version, onnx: Path, data_file: Path | None, live: Performance | None) -> str:
     """The report as HTML. An imported version has no report data, and gets what its manifest shows."""
     manifest, notes, panels = version.manifest, None, list[Panel]()
+    clusters = []
     if data_file:
         data = load_report_data(data_file)
         run, notes = Predictions(manifest, onnx, data), data.notes
         if manifest.task in TASK_PANELS:
             panels += TASK_PANELS[manifest.task](run)
+        clusters = cluster_table(run)
         panels += [*unsupervised_panels(run), *loss_panels(notes.history)]
     if manifest.metrics.tuning:
         panels += validation_panels(manifest.metrics.tuning)
@@ -50,6 +53,7 @@ def render(version: Version, onnx: Path, data_file: Path | None, live: Performan
         scores=list(_scores(manifest)),
         classes=[(name, *scores.values()) for name, scores in per_class.items()],
         columns=list(_columns(manifest, notes)),
+        clusters=clusters,
         most_rows=MAX_TABLE_ROWS,
         panels=panels,
         live=live,

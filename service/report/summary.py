@@ -147,6 +147,9 @@ def _unsupervised(manifest: Manifest) -> list[str]:
         sentences.append(f"Its map keeps neighbours with a trustworthiness of {trust:.2f}, where 1 is best.")
     if manifest.task == "clustering":
         sentences.append(f"It sorts rows into {counted(len(manifest.classes or []), 'cluster')}.")
+    if (silhouette := details.get("silhouette")) is not None:
+        verdict = "are distinct" if silhouette > 0.5 else "touch" if silhouette > 0.25 else "overlap a lot"
+        sentences.append(f"They {verdict}: their silhouette is {silhouette:.2f}, where 1 is best.")
     if details.get("precision") is not None and details.get("coverage") is not None:
         sentences.append(
             f"{details['precision']:.0%} of its samples lie among real rows, and {details['coverage']:.0%} "

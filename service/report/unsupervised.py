@@ -15,6 +15,7 @@ from modelkiln.models.artifact.manifest import (
 )
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS
 from modelkiln.models.common.types import Array, Batch, take_rows
+from modelkiln.service.report.clusters import mean_images
 from modelkiln.service.report.plotting import (
     COLOURS,
     Panel,
@@ -37,6 +38,7 @@ def unsupervised_panels(run: Predictions) -> Iterator[Panel]:
         yield from _eigenimages(run)
     if run.manifest.task == "clustering":
         yield _clusters(run)
+        yield from mean_images(run)
     if run.manifest.sampler:
         yield from _samples(run)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from modelkiln.models.artifact.conformal import Calibration
-from modelkiln.models.artifact.manifest import LABEL, NOISE, PROBABILITIES, Metrics, Scores
+from modelkiln.models.artifact.manifest import ERROR_SCALE, LABEL, NOISE, PROBABILITIES, Metrics, Scores
 from modelkiln.models.artifact.reconstruction import reconstruction_rmse
 from modelkiln.models.artifact.report_data import Notes, ReportData, draw_report_rows
 from modelkiln.models.artifact.runtime import Runtime
@@ -15,6 +15,7 @@ from modelkiln.models.common.types import Batch, take_rows
 from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.rows import Rows, Split
 from modelkiln.training.export.onnx_and_pickle import Export, export_checked
+from modelkiln.training.fitting.error_scale import ModelWithErrorScale
 from modelkiln.training.fitting.fitter import Model
 
 MAX_PARITY_ROWS, PARITY_SAMPLES = 2000, 200
@@ -57,9 +58,10 @@ def export_and_check(model: Model, split: Split, spec: JobSpec) -> Export:
 def evaluate(model: Model, runtime: Runtime, split: Split) -> Evaluation:
     """The metrics, the baseline and the conformal calibration of the graph that `runtime` runs."""
     task, train, test = split.task, split.train, split.test
+    names = [*task.outputs, ERROR_SCALE] if isinstance(model, ModelWithErrorScale) else task.outputs
 
     def run(rows: Rows) -> tuple[Scores, Batch]:
-        outputs = runtime.run(rows.inputs, task.outputs) if task.outputs else {}
+        outputs = runtime.run(rows.inputs, names) if names else {}
         scores = rows.target.evaluate(outputs, model.costs)
         if task.name == "projection" and "reconstruct" in model.entry.operations:
             scores["reconstruction_rmse"] = _reconstruction_rmse(split.signature, runtime, rows)
