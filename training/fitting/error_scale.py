@@ -27,7 +27,7 @@ MIN_ROWS, MIN_TREE_ROWS, MAX_ROWS = 60, 500, 20_000
 MAX_TREE_CELLS = 500_000
 ROWS_OF_A_SEGMENT, MAX_SEGMENTS = 200, 4
 HELD_SHARE = 0.3
-MIN_STANDARD_ERRORS = 1.25  # of a part's gain. A slope with this gain is twice as many from zero
+MIN_STANDARD_ERRORS = 1.25  # by which a part's gain has to be above zero
 SMALL = 0.02  # of the typical error or prediction: what is less is as good as zero
 MAX_RATIO = 10  # one wild error must not widen its neighbours' intervals
 TREES = GradientBoosting(loss="poisson", trees=100, learning_rate=0.1, leaves=8, min_leaf_rows=40)
@@ -141,7 +141,8 @@ def _fit_curve(predictions: Array, errors: Array, never_negative: bool, weights:
     curve = replace(
         curve, slopes=fitted.coef_ / unit, intercept=constant.intercept + float(fitted.intercept_)
     )
-    return curve if _is_clearly_better(errors, curve.apply(predictions), typical, weights) else constant
+    better = _is_clearly_better(errors, curve.apply(predictions), typical, weights, fitted=len(curve.slopes))
+    return curve if better else constant
 
 
 def _fit_trees(fitter: Fitter, rows: Rows) -> Model | None:
@@ -170,9 +171,15 @@ def _without_text(signature: Signature) -> Signature:
     return Signature(inputs=inputs, image=signature.image, reading=signature.reading)
 
 
-def _is_clearly_better(errors: Array, scales: Array, constant: Array | float, weights: Weights) -> bool:
-    """Whether these scales make the errors likelier than a constant does, under Laplace's distribution."""
+def _is_clearly_better(
+    errors: Array, scales: Array, constant: Array | float, weights: Weights, fitted: int = 0
+) -> bool:
+    """Whether these scales make the errors likelier than a constant does, under Laplace's distribution.
+
+    `fitted` is how many parameters were fitted to these very errors. Each would gain a little by chance.
+    """
     gains = np.log(constant / scales) + errors / constant - errors / scales
     gains = gains.reshape(len(gains), -1).sum(axis=1)
     rows = len(gains) if weights is None else effective_rows(weights)
-    return bool(mean(gains, weights) > MIN_STANDARD_ERRORS * deviation(gains, weights) / math.sqrt(rows))
+    gain = mean(gains, weights) - fitted / rows / 2
+    return bool(gain > MIN_STANDARD_ERRORS * deviation(gains, weights) / math.sqrt(rows))
