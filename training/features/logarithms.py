@@ -33,7 +33,7 @@ def skewness(values: Array) -> float:
 
 
 def small_value(values: Array) -> float:
-    """The size below which these values are as good as zero. It has one digit, and so is no user's cell."""
+    """The size below which these values are as good as zero, to one digit."""
     sizes = np.abs(values[values != 0])
     if not len(sizes):
         return 1.0

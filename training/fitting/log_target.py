@@ -9,20 +9,20 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from modelkiln.models.artifact.manifest import PREDICTION
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import Array
-from modelkiln.models.common.weights import mean
 from modelkiln.models.jobs.task import Target
 from modelkiln.training.core.contract import Fit, HeldOut, TrainingSet
 from modelkiln.training.features.logarithms import small_value
 from modelkiln.training.fitting.postprocessing import postprocessed
 from modelkiln.training.graph import Graph, Value
 
-SAMPLE_ROWS = 20_000
+MEASURED_ROWS, TRIAL_ROWS, MAX_CELLS = 5000, 20_000, 10_000_000
 MIN_ROWS_TO_HOLD_OUT, HELD_SHARE = 50, 0.2
 MAX_HIDDEN_VARIANCE = 1
 
@@ -76,56 +76,65 @@ def fit_log_target(train: Callable[[TrainingSet], Fit], data: TrainingSet, *, pr
     logged = replace(data, target=scale.logarithm(data.target), validation=validation)
     if not predicts_mean:
         return _in_own_units(train(logged), scale)
-    seen = _sample(logged)
-    hidden = None if validation else _hidden_variance_by_trial(train, logged, scale)
+    seen = _sample(logged.x, logged.target, data.seed)  # a copy, as a trainer may overwrite its rows
+    unseen = validation and _sample(*validation, data.seed)
+    hidden = None if unseen else _hidden_variance_by_trial(train, logged, scale)
     fit = train(logged)
-    if validation:
-        hidden = _hidden_variance(fit, seen, validation, scale)
-    predicted = np.exp(np.minimum(fit.reference(seen.x)[PREDICTION], scale.ceiling), dtype=float)
-    factor = mean(np.exp(seen.target.y), seen.target.weights) / mean(predicted, seen.target.weights)
-    return _in_own_units(fit, replace(scale, factor=factor * np.exp(0 if hidden is None else hidden / 2)))
+    own = _Errors.of(fit, seen, scale)
+    if unseen:
+        hidden = own.hidden_variance(_Errors.of(fit, unseen, scale))
+    return _in_own_units(fit, replace(scale, factor=own.ratio * np.exp(0 if hidden is None else hidden / 2)))
 
 
-def _sample_rows(data: TrainingSet) -> Array:
-    rows = len(data.y)
-    return np.sort(np.random.default_rng(data.seed).choice(rows, min(rows, SAMPLE_ROWS), replace=False))
+class _Errors(NamedTuple):
+    """How a fit of the logarithm errs on some rows. Each row counts by its part in the predicted total."""
 
+    ratio: Array
+    """The true total over the predicted one."""
+    variance: Array
 
-def _sample(data: TrainingSet) -> HeldOut:
-    rows = _sample_rows(data)
-    return HeldOut(data.x[rows], data.target.take(rows))
-
-
-def _hidden_variance(fit: Fit, seen: HeldOut, unseen: HeldOut, scale: LogScale) -> Array:
-    """How much more the errors vary on new rows than on the fit's own, which a forest nearly memorises."""
-
-    def variance(rows: HeldOut) -> Array:
+    @classmethod
+    def of(cls, fit: Fit, rows: HeldOut, scale: LogScale) -> "_Errors":
         predicted = np.minimum(fit.reference(rows.x)[PREDICTION], scale.ceiling)
         errors = rows.target.y - predicted
-        # Each row counts by its part in the total.
-        parts = (np.exp(predicted - scale.ceiling).T * rows.target.row_weights).T.clip(1e-300)
+        true, parts = (
+            np.exp(logs - scale.ceiling).T * rows.target.row_weights for logs in (rows.target.y, predicted)
+        )
+        true, parts = true.T, parts.T.clip(1e-300)
         errors -= np.average(errors, axis=0, weights=parts)
-        return np.asarray(np.average(errors**2, axis=0, weights=parts))
+        return cls(true.sum(axis=0) / parts.sum(axis=0), np.average(errors**2, axis=0, weights=parts))
 
-    return np.asarray(np.clip(variance(unseen) - variance(seen), 0, MAX_HIDDEN_VARIANCE))
+    def hidden_variance(self, unseen: "_Errors") -> Array:
+        """How much more the errors vary on new rows than on the fit's own, which a forest nearly memorises."""
+        return np.asarray(np.clip(unseen.variance - self.variance, 0, MAX_HIDDEN_VARIANCE))
+
+
+def _draw(x: Array, most: int, seed: int) -> Array:
+    """The positions of at most so many rows, and of fewer where they are very wide."""
+    count = min(most, max(MAX_CELLS // x[0].size, 10 * MIN_ROWS_TO_HOLD_OUT))
+    return np.sort(np.random.default_rng(seed).permutation(len(x))[:count])
+
+
+def _sample(x: Array, target: Target, seed: int) -> HeldOut:
+    rows = _draw(x, MEASURED_ROWS, seed)
+    return HeldOut(x[rows], target.take(rows))
 
 
 def _hidden_variance_by_trial(
     train: Callable[[TrainingSet], Fit], data: TrainingSet, scale: LogScale
 ) -> Array | None:
-    """`_hidden_variance` of a further fit, on a sample with some rows held out. None if they are too few."""
-    rows = _sample_rows(data)
+    """The hidden variance of a further fit, on a sample with some rows held out. None if they are too few."""
+    rows = _draw(data.x, TRIAL_ROWS, data.seed)
     parts = data.splitter.take(rows).hold_out(np.zeros(len(rows), int), HELD_SHARE, data.seed)
     kept, held = (rows[part] for part in parts)
     if len(rows) < MIN_ROWS_TO_HOLD_OUT or min(len(kept), len(held)) < 2:
         return None
-    seen, unseen = (HeldOut(data.x[part], data.target.take(part)) for part in (kept, held))
     with data.monitor.one_of(3):
         monitor = data.monitor.aside()
-    trial = replace(
-        data, x=seen.x.copy(), target=seen.target, splitter=data.splitter.take(kept), monitor=monitor
-    )
-    return _hidden_variance(train(trial), seen, unseen, scale)
+    target, splitter = data.target.take(kept), data.splitter.take(kept)
+    fit = train(replace(data, x=data.x[kept], target=target, splitter=splitter, monitor=monitor))
+    seen, unseen = (_sample(data.x[part], data.target.take(part), data.seed) for part in (kept, held))
+    return _Errors.of(fit, seen, scale).hidden_variance(_Errors.of(fit, unseen, scale))
 
 
 def _in_own_units(fit: Fit, scale: LogScale) -> Fit:
