@@ -34,6 +34,7 @@ class Kmeans(Algorithm):
     """For each start."""
 
     def check(self, size: Size) -> None:
+        super().check(size)
         _check_count(self.clusters, "clusters", size)
 
     def memory(self, size: Size) -> int:

@@ -105,7 +105,7 @@ class _Errors(NamedTuple):
         return cls(true.sum(axis=0) / parts.sum(axis=0), np.average(errors**2, axis=0, weights=parts))
 
     def hidden_variance(self, unseen: "_Errors") -> Array:
-        """How much more the errors vary on new rows than on the fit's own, which a forest nearly memorises."""
+        """How much more the errors vary on new rows than on the fit's own, which a forest memorises."""
         return np.asarray(np.clip(unseen.variance - self.variance, 0, MAX_HIDDEN_VARIANCE))
 
 
