@@ -68,9 +68,8 @@ def main():
                 for _ in range(options.turns)
             ]
             rate, cpu, id_rate, id_cpu = map(statistics.median, zip(*turns, strict=True))
-            print(
-                f"| {count} | {rate:,.0f} | {id_rate:,.0f} | {1 - id_rate / rate:.1%} | {cpu:.1f} | {id_cpu:.1f} |"
-            )
+            rates = f"{rate:,.0f} | {id_rate:,.0f} | {1 - id_rate / rate:.1%}"
+            print(f"| {count} | {rates} | {cpu:.1f} | {id_cpu:.1f} |")
         outcomes = [{"id": f"{n:04}-VHVEG", "actual": "No"} for n in range(OUTCOMES)]
         for _ in range(2):  # the first starts a helper process
             started = time.perf_counter()
