@@ -80,3 +80,5 @@ def test_the_tutorial_runs_as_it_is_written(api, tmp_path):
     tested = api.get("/models/customers/versions/1")["metrics"]["test"]
     assert tested["accuracy"] == pytest.approx(0.79, abs=0.04)
     assert tested["roc_auc"] == pytest.approx(0.84, abs=0.04)
+    assert api.get("/models/customers/versions/4/comparison", against=3)["rows"] == 1000
+    assert api.get("/models/customers")["trials"] == {}
