@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 # Nanoseconds on one core, for rows that differ little from one to the next.
-TREE_LEVEL, WEIGHT, ACTIVATION, LOOP_STEP = 3, 0.1, 5, 20_000
+TREE, WEIGHT, ACTIVATION, LOOP_STEP = 1.2, 0.1, 4, 20_000
 
 
 def nanoseconds_per_row(model: bytes) -> float:
@@ -25,5 +25,6 @@ def _of_node(node: Any) -> float:
     lists = {attribute.name: attribute.ints or attribute.floats for attribute in node.attribute}
     if node.op_type.startswith("TreeEnsemble"):
         trees = len(lists.get("tree_roots") or set(lists["nodes_treeids"]))
-        return TREE_LEVEL * trees * math.log2(1 + len(lists["nodes_featureids"]) / trees)
+        levels = math.log2(1 + len(lists["nodes_featureids"]) / trees)
+        return TREE * trees * levels**2  # a larger tree has longer paths, and misses the cache on more steps
     return len(lists.get("support_vectors", ()))

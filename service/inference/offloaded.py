@@ -14,7 +14,7 @@ from modelkiln.models.inference.decoding import DecodedRequest, Reader, make_rea
 from modelkiln.models.inference.encoding import encode_answer
 from modelkiln.models.inference.options import Route
 from modelkiln.models.inference.outputs import Result
-from modelkiln.models.inference.scorer import load_scorer
+from modelkiln.models.inference.scorer import Scorer, load_scorer
 from modelkiln.models.live.answers import Answers, Block
 from modelkiln.models.live.trials import Canary
 from modelkiln.models.monitoring.drift_window import Slice
@@ -25,6 +25,10 @@ from modelkiln.service.inference.redaction import redact_result, restrict_reques
 Reply = tuple[bytes | Path, list[tuple[bytes, bytes]]]
 """An answer's body, or the file that holds it, and its headers."""
 NO_REPLY: Reply = b"", []
+EXPLAINED_VERSIONS = 8
+
+_explaining: dict[Path, Scorer] = {}
+"""The versions that this process last explained, by their files, the latest last."""
 
 
 class RawRequest(ABC):
@@ -58,6 +62,10 @@ class ForCanary(Exception):
     """A request has been drawn for the canary, which has to decode it again by its own signature."""
 
 
+class NeedsExplainer(Exception):
+    """A large request turns out to ask for reasons, which have helper processes of their own."""
+
+
 class BulkTask(NamedTuple):
     """A large request, with what its call asks of the answer."""
 
@@ -67,6 +75,8 @@ class BulkTask(NamedTuple):
     restricted: bool
     monitored: bool
     canary: Canary | None
+    explains: bool
+    """Whether it was sent to a process that gives reasons."""
 
 
 class BulkAnswer(NamedTuple):
@@ -121,15 +131,33 @@ def encode(result: Result, media: str, path: Path) -> Reply:
     return path, headers
 
 
+def _scorer_to_explain(version: Version, onnx: Path, settings: Settings) -> Scorer:
+    """The version on one core. It stays loaded, since loading takes far longer than one row's reasons."""
+    scorer = _explaining.pop(onnx, None)
+    for file in list(_explaining):
+        if not file.exists() or len(_explaining) >= EXPLAINED_VERSIONS:  # the file goes with its version
+            del _explaining[file]
+    one_core = settings.model_copy(update={"threads": 1})
+    _explaining[onnx] = scorer or load_scorer(version, onnx.read_bytes(), one_core, all_cores=True)
+    return _explaining[onnx]
+
+
 def answer(task: BulkTask, version: Version, onnx: Path, settings: Settings, path: Path) -> BulkAnswer:
-    """Decode, run and encode a large request."""
+    """Decode, run and encode a large request, or one that asks for reasons."""
     request = task.request
     if isinstance(request, RawRequest):
         request, _ = decode(request, version.manifest, settings)
         settle(request, task.monitored, task.canary, task.media is not None)
-    scorer = load_scorer(version, onnx.read_bytes(), settings, all_cores=True)
+    if task.explains:
+        scorer = _scorer_to_explain(version, onnx, settings)
+    elif request.reasons:
+        raise NeedsExplainer
+    else:
+        scorer = load_scorer(version, onnx.read_bytes(), settings, all_cores=True)
     output_set, rows = scorer.output_set(task.route, request), count_rows(request.batch)
     output_set.check_rows(rows)
+    if task.explains:
+        scorer.explainer.check_work(scorer.reader.to_table(request.batch), settings.max_explain_seconds)
     if task.restricted:
         restrict_request(scorer, request)
     result = scorer.result(output_set, request, *scorer.run([request], output_set))

@@ -5,14 +5,16 @@ Where a request is decoded depends on how long that takes. Sizes are those after
     in a helper process    other bodies up to 1 MiB that decode to 8 MiB; the model still runs here
     in a bulk helper       anything larger, or with a large answer, from decoding to encoding
 
-A model on the GPU always runs here, since this process holds its only session. A canary answers through
+A request with `explain` is run and encoded in an explaining helper, which yields to all other work. Any
+other always runs here if its model is on the GPU, since this process holds the only session.
+A canary answers through
 the same steps in place of the alias's version, and a shadow takes them again after the answer has gone.
 """
 
 import contextlib
 from time import perf_counter
 
-from modelkiln.models.common.errors import NotFound
+from modelkiln.models.common.errors import Busy, NotFound
 from modelkiln.models.common.names import Reference
 from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Settings
@@ -34,6 +36,7 @@ from modelkiln.service.inference.metrics import Metrics
 from modelkiln.service.inference.offloaded import (
     NO_REPLY,
     ForCanary,
+    NeedsExplainer,
     NeedsHelper,
     NeedsRoom,
     RawRequest,
@@ -48,6 +51,7 @@ EXPANSION = 8  # a byte of a plain body decodes to one float64 at most
 LARGE_ANSWER_VALUES = 2_000_000
 # The most values that the event loop may handle: as arrays, and as a Python object each.
 INLINE_ARRAY_VALUES, INLINE_CELLS = 100_000, 5_000
+QUICK_EXPLAIN_ROWS, QUICK_EXPLAIN_BYTES, MAX_SLOW_EXPLAINS = 16, 8192, 16
 
 
 class Pipeline:
@@ -63,6 +67,10 @@ class Pipeline:
         cores = max(1, thread_count(settings) // settings.processes)
         self._quick_pool = ProcessPool(min(cores, 4), niceness=0)
         self._bulk_pool = ProcessPool(min(cores, 2), niceness=4)
+        self._quick_explainers, self._slow_explainers = (
+            ProcessPool(min(max(cores // 2, 1), 4), niceness=niceness, cache_bytes=settings.cache_bytes)
+            for niceness in (10, 15)
+        )
 
     async def serve(self, call: Call) -> None:
         """Admit a call, and answer it or refuse it."""
@@ -123,7 +131,7 @@ class Pipeline:
         output_set, rows = scorer.output_set(call.route, request), count_rows(request.batch)
         output_set.check_rows(rows)
         values = rows * output_set.row_values
-        if values > LARGE_ANSWER_VALUES and not scorer.on_gpu:
+        if request.reasons or (values > LARGE_ANSWER_VALUES and not scorer.on_gpu):
             call.ticket.reserve(4 * values)
             return await self._answer_in_bulk(call, loaded, request, None)
         result = await self._run(call, scorer, loaded.batcher(output_set), request, rows)
@@ -177,16 +185,34 @@ class Pipeline:
         self, call: Work, loaded: LoadedVersion, request: RawRequest | DecodedRequest, canary: Canary | None
     ) -> Reply:
         """Decode, run and encode in a helper process, so that this one never holds the arrays."""
-        task = offloaded.BulkTask(request, call.route, call.media, call.restricted, call.monitored, canary)
-        answer = await self._bulk_pool.run(
-            offloaded.answer, task, loaded.scorer.version, loaded.file, self.settings, call.ticket.new_path()
+        explains = isinstance(request, DecodedRequest) and request.reasons > 0
+        task = offloaded.BulkTask(
+            request, call.route, call.media, call.restricted, call.monitored, canary, explains
         )
+        context = loaded.scorer.version, loaded.file, self.settings, call.ticket.new_path()
+        try:
+            pool = self._explainers_for(request) if explains else self._bulk_pool
+            answer = await pool.run(offloaded.answer, task, *context)
+        except NeedsExplainer:
+            answer = await self._explainers_for(request).run(
+                offloaded.answer, task._replace(explains=True), *context
+            )
         loaded.bulk_counts = latest(loaded.bulk_counts + answer.drift_counts)
         self._metrics.batch_rows[loaded.name, call.route].observe(answer.rows)
         if answer.recorded:
             self.recorder.add_blocks(loaded.scorer, answer.recorded)
             call.recorded_rows = answer.rows
         return answer.reply
+
+    def _explainers_for(self, request: RawRequest | DecodedRequest) -> ProcessPool:
+        """The processes for a request's reasons. So few may wait that plain requests are still admitted."""
+        few_rows = isinstance(request, DecodedRequest) and count_rows(request.batch) <= QUICK_EXPLAIN_ROWS
+        pool, most = self._quick_explainers, self.settings.max_queued_requests // 4
+        if not few_rows or request.size() > QUICK_EXPLAIN_BYTES:
+            pool, most = self._slow_explainers, min(most, MAX_SLOW_EXPLAINS)
+        if pool.calls >= max(most, 1):
+            raise Busy("The server has too many requests with `explain` in progress. Try again in a moment.")
+        return pool
 
     async def save_answers(self) -> None:
         """Store the answers to every call that has been answered, the shadows' too."""
@@ -198,5 +224,5 @@ class Pipeline:
         return self._bulk_pool if size > MEDIUM_BYTES else self._quick_pool
 
     def close(self) -> None:
-        self._quick_pool.close(wait=True)
-        self._bulk_pool.close(wait=True)
+        for pool in self._quick_pool, self._bulk_pool, self._quick_explainers, self._slow_explainers:
+            pool.close(wait=True)

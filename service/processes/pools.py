@@ -27,21 +27,31 @@ def _with_memory(function: Callable[..., Result], *arguments: object) -> tuple[R
 class ProcessPool:
     """Processes for one kind of work, started when it first comes, so that it never queues behind another."""
 
-    def __init__(self, processes: int, *, niceness: int, preload: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self,
+        processes: int,
+        *,
+        niceness: int,
+        preload: Callable[[], None] | None = None,
+        cache_bytes: int = 0,
+    ) -> None:
+        """`cache_bytes` is the memory that a process may keep on purpose, from one call to the next."""
+        self._recycle_bytes = RECYCLE_BYTES + cache_bytes
         self._processes, self._niceness, self._preload = processes, niceness, preload
         self._pool: ProcessPoolExecutor | None = None
-        self._calls = 0
+        self.calls = 0
+        """Those that are running or waiting."""
 
     async def run(self, function: Callable[..., Result], *arguments: object) -> Result:
         """Call a function in one of the processes."""
-        self._calls += 1
+        self.calls += 1
         try:
             # The first failure may come of other work, or of a process that was killed while it stood idle.
             for _ in range(2):
                 with contextlib.suppress(BrokenProcessPool):
                     return await self._attempt(function, *arguments)
         finally:
-            self._calls -= 1
+            self.calls -= 1
         raise Unavailable(
             "The process that decoded this request died, probably for want of memory. Send less at once, or "
             "give the server more memory."
@@ -66,7 +76,7 @@ class ProcessPool:
             if pool is self._pool:
                 self.close()
             raise
-        if size > RECYCLE_BYTES and self._calls == 1:  # else more work is waiting to use that memory again
+        if size > self._recycle_bytes and self.calls == 1:  # else more work waits to use that memory again
             self.close()
             self.warm()
         return result
