@@ -23,7 +23,14 @@ app = typer.Typer(
 )
 for command in serving.serve, serving.demo, serving.worker, admin.backup, admin.restore:
     app.command(rich_help_panel="Run the service")(command)
-for call in publish.train, inference.predict, inference.project, inference.sample, postman.postman:
+for call in (
+    publish.train,
+    inference.predict,
+    inference.evaluate,
+    inference.project,
+    inference.sample,
+    postman.postman,
+):
     remote_command(app)(call)
 remote_command(app, "import")(publish.import_model)
 for call in outcomes.outcomes, outcomes.performance, outcomes.compare:

@@ -1,4 +1,4 @@
-"""`modelkiln predict`, `project` and `sample`."""
+"""`modelkiln predict`, `evaluate`, `project` and `sample`."""
 
 import csv
 import io
@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from modelkiln.service.cli import streams, terminal
-from modelkiln.service.cli.options import with_read_options, without_none
+from modelkiln.service.cli.jobs import print_scores
+from modelkiln.service.cli.options import parse_pairs, with_read_options, without_none
 from modelkiln.service.cli.remote import AsJson
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ JSON, CSV, PNG = "application/json", "text/csv", "image/png"
 WHOLE_BYTES = 8 * 1024**2
 """Files up to this size go as they are, which spares loading the decoders."""
 SHOWN_ROWS = 40
+COMPUTED = "probability_", "projection_", "score", "interval_", "reconstruction_", "effect_"
 FOR_LONGER_FILES = "`modelkiln score --id` records the answers for a file of any length."
 OTHER_FORMATS = ".xlsx .xls .ods .parquet .npy .npz .gz .zip .jpg .jpeg .jsonl .png .tsv"
 
@@ -32,6 +34,11 @@ Output = Annotated[Path | None, typer.Option("--output", "-o", help="A .csv or .
 Keep = Annotated[list[str] | None, typer.Option(help="Input columns to copy in front, as id,name.")]
 Id = Annotated[str | None, typer.Option("--id", help="The column of ids under which to record the answers.")]
 Monitor = Annotated[bool, typer.Option(help="Whether the rows count for drift, and are recorded with --id.")]
+Costs = Annotated[
+    list[str] | None,
+    typer.Option("--cost", "--costs", help="What missing a class costs, as Yes=3. May repeat."),
+]
+Explain = Annotated[int | None, typer.Option(min=1, help="Add this many reasons for each answer.")]
 ChunkRows = Annotated[
     int | None, typer.Option("--piece-rows", min=1, help="Send at most this many rows in a request.")
 ]
@@ -47,6 +54,8 @@ def predict(
     keep: Keep = None,
     scores: Annotated[bool, typer.Option("--scores", help="Add the raw values.")] = False,
     coverage: Annotated[float | None, typer.Option(help="Add intervals or sets, such as for 0.9.")] = None,
+    costs: Costs = None,
+    explain: Explain = None,
     id_column: Id = None,
     monitor: Monitor = True,
     chunk_rows: ChunkRows = None,
@@ -54,7 +63,34 @@ def predict(
 ) -> None:
     """Score files of any length, in order."""
     options = without_none(keep=keep, scores=scores or None, coverage=coverage, id=id_column, monitor=monitor)
+    options |= without_none(costs=parse_pairs(costs, "--cost"), explain=explain)
     _run_on_files(client, "predict", model, files, reading, options, chunk_rows, output, as_json)
+
+
+@with_read_options
+def evaluate(
+    client: "Client",
+    reading: dict[str, Any],
+    model: Model,
+    file: Annotated[
+        Path | None, typer.Argument(help="Rows with their true values. - is standard input.")
+    ] = None,
+    dataset: Annotated[str | None, typer.Option(help="A stored dataset, in place of a file.")] = None,
+    target: Annotated[str | None, typer.Option(help="The column of true values, if not training's.")] = None,
+    weight: Annotated[str | None, typer.Option(help="The column that weighs the rows.")] = None,
+    costs: Costs = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure a version on rows whose true values are known."""
+    options = without_none(dataset=dataset, target=target, weight=weight, costs=parse_pairs(costs, "--cost"))
+    with streams.on_disk([file] if file else []) as paths:
+        answer = client.evaluate(model, paths[0] if paths else None, **reading, **options)
+    if as_json:
+        terminal.print_json(answer)
+        return
+    terminal.warn(answer["warnings"])
+    terminal.say(f"{answer['model']}:{answer['version']}, on {answer['metrics']['rows']:,} rows.")
+    print_scores({"model": answer["metrics"], "baseline": answer["baseline"]})
 
 
 @with_read_options
@@ -180,7 +216,7 @@ def _preview(text: str) -> None:
 
 def _preview_cell(title: str, cell: str) -> str | float:
     """A computed cell as a number, to be shortened. An id or a label keeps its spelling."""
-    computed = title.startswith(("probability_", "projection_", "score", "interval_", "reconstruction_"))
+    computed = title.startswith(COMPUTED) or title in ("base", "other")
     try:
         return float(cell) if computed and "." in cell else cell
     except ValueError:

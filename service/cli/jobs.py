@@ -129,7 +129,12 @@ def print_job(job: "Job", as_json: bool) -> None:
 
 
 def print_metrics(metrics: dict[str, Any] | None) -> None:
-    splits = {split: _flat(metrics[split]) for split in SPLITS if metrics and metrics.get(split)}
+    print_scores({split: metrics[split] for split in SPLITS if metrics and metrics.get(split)})
+
+
+def print_scores(columns: dict[str, dict[str, Any]]) -> None:
+    """Print a row for each metric, and a column for each set of scores."""
+    splits = {title: _flat(scores) for title, scores in columns.items()}
     names = {
         name: None for scores in splits.values() for name, value in scores.items() if isinstance(value, float)
     }

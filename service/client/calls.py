@@ -169,6 +169,15 @@ class Client:
     ) -> shapes.Predictions:
         return cast(shapes.Predictions, self._api.parsed(self.ask("predict", reference, inputs, **options)))
 
+    def evaluate(
+        self, reference: str, data: Data | None = None, **options: Unpack[shapes.EvaluateOptions]
+    ) -> shapes.Evaluation:
+        """Measure a version on `data` that holds the true values, or on a stored `dataset`."""
+        fields = {"model": reference, **options}
+        if data is None:
+            return cast(shapes.Evaluation, self._api.parsed(self._post_json("/evaluate", fields, {})))
+        return cast(shapes.Evaluation, self._post_data("/evaluate", data, None, fields, repeatable=True))
+
     def project(
         self, reference: str, inputs: Data, **options: Unpack[shapes.ProjectOptions]
     ) -> shapes.Projections:

@@ -52,8 +52,17 @@ class PredictOptions(ReadOptions, total=False):
     keep: list[str]
     scores: bool
     coverage: float
+    costs: dict[str, float]
+    explain: int
     id: str
     monitor: bool
+
+
+class EvaluateOptions(ReadOptions, total=False):
+    dataset: str
+    target: str
+    weight: str
+    costs: dict[str, float]
 
 
 class ProjectOptions(ReadOptions, total=False):
@@ -236,6 +245,24 @@ class LiveComparison(TypedDict):
     summary: str
 
 
+class Reason(TypedDict):
+    column: str
+    value: Label | None
+    effect: float
+
+
+class Explanation(TypedDict):
+    of: Label | None
+    base: float
+    reasons: list[Reason]
+    other: float
+
+
+class Evaluation(Answer):
+    metrics: dict[str, Any]
+    baseline: dict[str, Any]
+
+
 class Predictions(Answer):
     kept: NotRequired[dict[str, list[Any]]]
     targets: NotRequired[list[str]]
@@ -245,6 +272,7 @@ class Predictions(Answer):
     scores: NotRequired[list[Any]]
     intervals: NotRequired[list[list[Any]]]
     sets: NotRequired[list[list[Label]]]
+    explanations: NotRequired[list[Explanation] | list[list[Explanation]]]
     outputs: NotRequired[dict[str, list[Any]]]
 
 

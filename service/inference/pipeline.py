@@ -7,8 +7,9 @@ Where a request is decoded depends on how long that takes. Sizes are those after
 
 A request with `explain` is run and encoded in an explaining helper, which yields to all other work. Any
 other always runs here if its model is on the GPU, since this process holds the only session.
-A canary answers through
-the same steps in place of the alias's version, and a shadow takes them again after the answer has gone.
+
+A canary answers through the same steps in place of the alias's version, and a shadow takes them again after
+the answer has gone.
 """
 
 import contextlib
@@ -194,9 +195,8 @@ class Pipeline:
             pool = self._explainers_for(request) if explains else self._bulk_pool
             answer = await pool.run(offloaded.answer, task, *context)
         except NeedsExplainer:
-            answer = await self._explainers_for(request).run(
-                offloaded.answer, task._replace(explains=True), *context
-            )
+            task = task._replace(explains=True, canary=None)  # it has been through the draw
+            answer = await self._explainers_for(request).run(offloaded.answer, task, *context)
         loaded.bulk_counts = latest(loaded.bulk_counts + answer.drift_counts)
         self._metrics.batch_rows[loaded.name, call.route].observe(answer.rows)
         if answer.recorded:

@@ -9,6 +9,7 @@ import numpy as np
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS
 from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.monitoring.metrics import precision_recall
 from modelkiln.service.report.plotting import (
     COLOURS,
     GREY,
@@ -23,13 +24,14 @@ from modelkiln.service.report.plotting import (
 from modelkiln.service.report.summary import number
 
 MAX_CLASSES, MAX_COLUMNS, MAX_IMAGES, BINS = 12, 15, 18, 10
-MAX_TARGETS = 8
+MAX_TARGETS, MAX_THRESHOLD_CLASSES = 8, 5
 SHUFFLED_ROWS, SHUFFLING_SECONDS = 1000, 10
 
 
 def classification_panels(run: Predictions) -> Iterator[Panel]:
     yield _confusion(run)
     yield from _roc(run)
+    yield from _thresholds(run)
     yield _calibration(run)
     names = [*run.classes, "(unseen)"]
     yield _error_panel(run, run.predicted_classes(), names.__getitem__, "Probability lost by the true class")
@@ -101,6 +103,46 @@ def _roc(run: Predictions) -> Iterator[Panel]:
         yield to_panel(
             axes, "ROC", "A class against the rest, with the area under its curve. Chance is dotted."
         )
+
+
+def _thresholds(run: Predictions) -> Iterator[Panel]:
+    """Precision, recall and lift, if the rows at or above each probability are taken for a class."""
+    binary = len(run.classes) == 2
+    shown = [i for i in ([1] if binary else _commonest(run, MAX_THRESHOLD_CLASSES)) if (run.y == i).any()]
+    if not shown:
+        return
+    threshold = f"Threshold on the probability of {run.classes[1] if binary else 'the class'}"
+    shares, lifts = new_axes(threshold), new_axes(threshold, "Lift")
+    for colour, i in zip(COLOURS, shown, strict=False):
+        cuts, precision, recall = precision_recall(run.y == i, run.outputs[PROBABILITIES][:, i])
+        cuts, precision, recall = np.r_[cuts, 0], np.r_[precision, precision[-1]], np.r_[recall, 1]
+        shares.step(cuts, precision, where="post", color=colour)
+        shares.step(cuts, recall, "--", where="post", color=COLOURS[1] if binary else colour)
+        lifts.step(cuts, precision / precision[-1], where="post", color=colour)
+    about_shares = (
+        "Precision: how many flagged rows have the class. Recall: how many of its rows are flagged."
+    )
+    if binary:
+        legend(shares, ["precision", "recall"], loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+        costs = run.manifest.class_costs or [1, 1]
+        own = costs[0] / sum(costs)
+        for axes in shares, lifts:
+            axes.axvline(own, linestyle=":", color=GREY)
+        about_shares += (
+            f" The label changes at {number(own)}. To cut at t, give the class a cost of (1 − t) / t."
+        )
+    else:
+        legend(lifts, [run.classes[i] for i in shown])
+        about_shares += " Recall is dashed, and the colours are those of the lift."
+    lifts.axhline(1, linestyle=":", color=GREY)
+    shares.set(xlim=(0, 1), ylim=(0, 1.02))
+    lifts.set(xlim=(0, 1), ylim=(0, None))
+    yield to_panel(shares, "Precision and recall", about_shares)
+    caption = (
+        "How many times as common the class is among the flagged rows as among all. Few rows reach the "
+        "highest thresholds, so the curves are rough there."
+    )
+    yield to_panel(lifts, "Lift", caption)
 
 
 def _calibration(run: Predictions) -> Panel:

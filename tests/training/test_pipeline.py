@@ -95,6 +95,7 @@ def test_classification_metrics_match_the_library(classes):
             "balanced_accuracy": metrics.balanced_accuracy_score(y, called),
             "f1_macro": metrics.f1_score(y, called, average="macro"),
             "log_loss": metrics.log_loss(y, p),
+            "average_precision": metrics.average_precision_score(y, p[:, 1] if classes == 2 else p),
             "roc_auc": metrics.roc_auc_score(y, p[:, 1] if classes == 2 else p, multi_class="ovr"),
         }
     )

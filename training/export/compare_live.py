@@ -29,6 +29,7 @@ def compare_with_live(
 
     lacking, recorded = _lacking_columns(test, manifest, live.manifest), live.manifest.metrics.test
     if lacking and recorded:
+        recorded = {metric.name: None} | recorded  # a version may be older than the metric
         # The live version cannot be run as it is meant to be, so its own test metrics stand for it.
         error = jackknife(
             lambda some: metric.signed(new.scores(test.target, some)), len(test), test.splitter.units

@@ -135,6 +135,12 @@ def test_evaluation_names_what_is_wrong(api, churn):
     refused(evaluate(api, churn, rows=[ROWS[0] | {"churn": None}]), 422, "No row")
 
 
+def test_the_report_plots_the_thresholds_and_marks_the_versions_own(api, churn):
+    page = api.http.get(f"{version_path(churn)}/report").raise_for_status().text
+    for words in "Precision and recall", "<h3>Lift", "The label changes at 0.333", "average_precision":
+        assert words in page
+
+
 def test_the_client_and_the_command_line_have_them(api, churn, tmp_path):
     (file := tmp_path / "later.csv").write_bytes(as_csv(LATER))
     with Client(api.url) as kiln:
