@@ -86,7 +86,10 @@ def conform_target(
     place = f"{quote(test.name)} of {source}"
     if test.type in STRING_TYPES and (trained.type in STRING_TYPES or trained.type == "boolean"):
         known = set(TRUTH) if trained.type == "boolean" else set(trained.values.tolist())
-        matches = _matches(set(test.values.tolist()) - known - {""}, known - {""}, place)
+        unknown = set(test.values.tolist()) - known - {""}
+        if trained.type == "boolean":  # which is read in any case
+            unknown = {text for text in unknown if text.lower() not in known}
+        matches = _matches(unknown, known - {""}, place)
         test = replace(test, values=np.array([matches.get(text, text) for text in test.values], object))
     conformed = conform_column(test, trained)
     if trained.type in STRING_TYPES and test.type == "boolean":
