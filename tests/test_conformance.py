@@ -101,7 +101,10 @@ class Case:
         if self.algorithm == "mlp":  # it starts more slowly, and its epochs cost next to nothing
             params["epochs"] = 30
         fields = {"algorithm": self.algorithm, "params": params, "target": "label", "seed": SEED}
-        if self.algorithm == "auto":  # or the machine's load would decide what it has time to try
+        if self.algorithm in (
+            "auto",
+            "ensemble",
+        ):  # or the machine's load would decide what it has time to try
             fields["time_limit"] = 3600
         return service.train(
             **self.data.source, **fields, **{"task": self.task} if self.task in SUPERVISED else {}

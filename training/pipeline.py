@@ -25,6 +25,7 @@ from modelkiln.training.export.evaluation import Evaluation, evaluate, export_an
 from modelkiln.training.export.onnx_and_pickle import Export, portable_pickle
 from modelkiln.training.export.privacy import warn_of_training_rows
 from modelkiln.training.fitting.devices import on_device
+from modelkiln.training.fitting.ensemble import parts_of
 from modelkiln.training.fitting.error_scale import ModelWithErrorScale
 from modelkiln.training.fitting.fitter import Fitter
 from modelkiln.training.fitting.shapes import TargetShape
@@ -52,7 +53,7 @@ def train_model(spec: JobSpec, monitor: Monitor) -> Artifacts:
 
 
 def _run_steps(spec: JobSpec, monitor: Monitor, device: str) -> Artifacts:
-    recipe, automatic = spec.recipe, spec.recipe.algorithm == "auto"
+    recipe, automatic = spec.recipe, spec.recipe.is_automatic
 
     # Read the rows, set the test rows apart, and settle the input columns.
     monitor.progress(0, "preparing")
@@ -140,7 +141,7 @@ def _manifest(
             joined_sha256=spec.joined_sha256,
             test_dataset_sha256=spec.test_dataset.sha256 if spec.test_dataset else None,
             seed=recipe.seed,
-            device=device if entry.is_network else "cpu",
+            device=device if any(part.entry.is_network for part in parts_of(model)) else "cpu",
             libraries=library_versions(),
         ),
         calibration=evaluation.calibration,

@@ -10,15 +10,22 @@ from modelkiln.models.catalog.trees import GradientBoosting, RandomForest
 
 
 class Auto(Classifier):
-    """Compares the algorithms that suit the data by cross-validation, and publishes the best."""
+    """Cross-validates trees, linear, kernel and neural models, and publishes the best or an `ensemble`."""
 
     name = "auto"
     tasks = SUPERVISED
     weighs_rows = True
 
 
+class Ensemble(Auto):
+    """A weighted mean of models, chosen out of fold. It is `auto`, except that one model alone never wins."""
+
+    name = "ensemble"
+
+
 _ENTRIES: list[type[Algorithm]] = [
     Auto,
+    Ensemble,
     Lms,
     LeastSquares,
     Logistic,

@@ -1,7 +1,7 @@
 """The base classes and parameter types of the catalog's entries."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
@@ -139,17 +139,12 @@ class Algorithm(Strict):
         return 4 * 8 * size.rows * size.features + 4 * 8 * size.rows * size.classes
 
     def seconds(self, size: Size) -> float:
-        """Roughly how long a fit takes on one core. `auto` tries the cheapest first, and plans by it."""
+        """Roughly how long a fit takes on one core. `auto` and `tune` plan by it."""
         return 1e-7 * size.rows * size.features * max(size.classes - 1, 1)
 
     def search_space(self, size: Size) -> Grid:
         """What `tune: {}` and `auto` try. Each list runs from the stiffest model to the most flexible."""
         return {}
-
-    @classmethod
-    def contenders(cls, size: Size) -> list[Self]:
-        """The settings that `auto` tries on flat rows of this size, if it has this algorithm's task."""
-        return []
 
 
 class Classifier(Algorithm):

@@ -158,10 +158,6 @@ class Svm(Classifier, KernelMethod):
             return {"C": [0.01, 0.1, 1, 10]}
         return {"C": [0.1, 1, 10, 100]} | super().search_space(size)
 
-    @classmethod
-    def contenders(cls, size: Size) -> list[Self]:
-        return [cls()] if size.classes <= 50 else []  # there is a machine for each pair of classes
-
 
 class KernelRidge(KernelMethod):
     """Kernel ridge regression by the dual solution a = (K + ridge · I)⁻¹ t, with t centred."""
@@ -181,10 +177,6 @@ class KernelRidge(KernelMethod):
 
     def search_space(self, size: Size) -> Grid:
         return super().search_space(size) or {"ridge": [100, 10, 1, 0.1, 0.01, 0.001]}
-
-    @classmethod
-    def contenders(cls, size: Size) -> list[Self]:
-        return [cls(), cls(kernel="ard")] if 1 < size.features <= 50 else [cls()]
 
 
 class Rvm(Classifier, KernelMethod):

@@ -1,7 +1,7 @@
 """Models that are linear in their features, and naive Bayes."""
 
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Literal
 
 from modelkiln.models.catalog.base import (
     Algorithm,
@@ -67,10 +67,6 @@ class LeastSquares(Algorithm):
     def search_space(self, size: Size) -> Grid:
         return {"ridge": [10_000, 1000, 100, 10, 1, 0.1, 0.01, 0]}
 
-    @classmethod
-    def contenders(cls, size: Size) -> list[Self]:
-        return [cls()]
-
 
 class Logistic(Classifier):
     """Logistic regression by maximum likelihood, for two classes or many."""
@@ -101,10 +97,6 @@ class Logistic(Classifier):
 
     def search_space(self, size: Size) -> Grid:
         return {"C": [0.001, 0.01, 0.1, 1, 10, 100, 1000]} if self.penalty in ("l1", "l2") else {}
-
-    @classmethod
-    def contenders(cls, size: Size) -> list[Self]:
-        return [cls()]
 
 
 class Perceptron(Classifier):
@@ -156,7 +148,3 @@ class NaiveBayes(Classifier):
 
     def search_space(self, size: Size) -> Grid:
         return {"var_smoothing": [1, 0.1, 0.01, 0.001, 1e-9], "alpha": [1, 0.1]}
-
-    @classmethod
-    def contenders(cls, size: Size) -> list[Self]:
-        return [cls()]

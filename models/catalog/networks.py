@@ -1,7 +1,7 @@
 """Neural networks."""
 
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -47,6 +47,8 @@ class Mlp(Classifier):
     """The widths of the hidden layers."""
     activation: Literal["identity", "logistic", "tanh", "arctan", "relu", "prelu", "elu", "softplus"] = "relu"
     """Of the hidden layers. `prelu` learns one slope for each."""
+    gated: bool = False
+    """Learn a factor for each feature first, which soon mutes those that say nothing."""
     epochs: Count | None = None
     """The most passes over the rows. Default: 50, or as many as make 10,000 steps."""
     batch_size: Annotated[int, Field(ge=1, le=65_536)] | None = None
@@ -79,10 +81,6 @@ class Mlp(Classifier):
 
     def search_space(self, size: Size) -> Grid:
         return {"weight_decay": [2, 0.5, 0.1]}
-
-    @classmethod
-    def contenders(cls, size: Size) -> list[Self]:
-        return [cls()]
 
 
 class LeNet(Classifier):

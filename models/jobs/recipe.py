@@ -130,15 +130,21 @@ class Recipe(Strict):
     """The seconds after which a search or an iterative fit keeps its best so far. For `auto`, 60."""
 
     @property
+    def is_automatic(self) -> bool:
+        """Whether the algorithms are chosen by validation, as under `auto` and `ensemble`."""
+        return issubclass(CATALOG[self.algorithm], Auto)
+
+    @property
     def seconds(self) -> float:
-        return self.time_limit or (AUTO_SECONDS if self.algorithm == "auto" else math.inf)
+        return self.time_limit or (AUTO_SECONDS if self.is_automatic else math.inf)
 
     def entry(self) -> Algorithm:
         """The catalog's entry for `algorithm`, holding the validated `params`."""
         others = [name for name in self.params if name not in Auto.model_fields]
-        if self.algorithm == "auto" and others:
+        if self.is_automatic and others:
             raise Invalid(
-                f"`auto` chooses the `params` itself. To set {listing(others)}, name an `algorithm`.",
+                f"`{self.algorithm}` chooses the `params` itself. To set {listing(others)}, name an "
+                "`algorithm`.",
                 code="invalid_request",
             )
         return CATALOG[self.algorithm].parse(self.params, within="params")

@@ -34,6 +34,7 @@ SUMMARIES = {
         "bic_by_components",
         "variance_ratio_by_clusters",
         "leaderboard",
+        "members",
         "skipped",
         "self_training",
         "channels",

@@ -22,7 +22,6 @@ from modelkiln.models.jobs.recipe import Recipe
 from modelkiln.training.core.job_spec import JobSpec, LiveVersion, LocalDataset
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.fitting import fitter as fitting
-from modelkiln.training.model_selection import cross_validation as validation
 from modelkiln.training.pipeline import Artifacts, train_model
 
 
@@ -92,8 +91,7 @@ def record_problems(monkeypatch):
         problems.append(problem)
         return run_trainer(entry, problem)
 
-    for module in fitting, validation:
-        monkeypatch.setattr(module, "run_trainer", recording)
+    monkeypatch.setattr(fitting, "run_trainer", recording)
     return problems
 
 

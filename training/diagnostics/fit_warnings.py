@@ -14,6 +14,7 @@ from modelkiln.models.common.types import Array
 from modelkiln.models.jobs.task import Classification, Task, counted_rows
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows
+from modelkiln.training.fitting.ensemble import parts_of
 from modelkiln.training.fitting.fitter import Model
 
 MIN_GAP = 0.1  # of accuracy, or of R²
@@ -77,6 +78,11 @@ def _warn_of_over_or_underfit(
     advice = partial(_advice, entry, Size(1000, 10, 2 if classifies else 0), automatic=automatic)
     own = f"`{name}` is {metrics.train[name]:.3g} on the training rows"
     unseen = metrics.test or metrics.validation
+    # A forest's trees are meant to learn their rows by heart, and so are those that validation preferred.
+    memorises = any(
+        part.entry.name == "random_forest" or (automatic and part.entry.feature_spec.trees)
+        for part in parts_of(model)
+    )
     if _misses_a_pattern(model, runtime, train):
         cures = [] if entry.feature_spec.convolves else ["`preprocess.polynomial`"]
         monitor.warn(
@@ -84,8 +90,7 @@ def _warn_of_over_or_underfit(
             f"The model underfits: {own} themselves, and similar rows have similar errors, so it misses a "
             f"pattern. {advice([*cures, 'another algorithm'], stiffer=False)}",
         )
-    # A forest's trees are meant to learn their rows by heart.
-    elif unseen and entry.name != "random_forest" and _overfits(metrics.train, unseen):
+    elif unseen and not memorises and _overfits(metrics.train, unseen):
         later = " Or the latest rows may differ from the earlier ones." if train.splitter.ordered else ""
         monitor.warn(
             "overfit",

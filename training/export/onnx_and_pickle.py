@@ -69,7 +69,7 @@ def portable_pickle(model: Model) -> bytes:
         return pickle.dumps({"preprocess": preprocessing, "classes": model.classes or None} | fitted | extras)
     *steps, (_, fitted) = fitted.steps if isinstance(fitted, Pipeline) else [("model", fitted)]
     if model.recalibration:
-        *calibrating, (_, fitted) = model.recalibration.portable_steps(fitted)
+        *calibrating, (_, fitted) = model.recalibration.portable_steps(fitted.predict_proba)
         steps += calibrating
     if model.classes and not model.fit.clusters:  # it was fitted on the classes' indexes
         fitted = copy.copy(fitted)

@@ -6,12 +6,13 @@ from modelkiln.models.artifact.census import MIN_ROWS
 from modelkiln.models.catalog.kernels import KernelMethod
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows
+from modelkiln.training.fitting.ensemble import parts_of
 from modelkiln.training.fitting.fitter import Model
 
 
 def warn_of_training_rows(model: Model, learned: Rows, monitor: Monitor) -> None:
     """Say so when rows that the model was fitted on can be read from its artifact."""
-    if held := _rows_held(model, learned):
+    if held := next(filter(None, (_rows_held(part, learned) for part in parts_of(model))), None):
         monitor.warn(
             "holds_training_rows",
             f"This version's ONNX file or pickle holds training rows: {held}. Share them only with those "

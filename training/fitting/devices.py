@@ -27,7 +27,7 @@ def on_device(recipe: Recipe, monitor: Monitor, train: Callable[[str], Result]) 
     Under `auto`, a fit that the GPU fails starts again on the CPU.
     """
     required = recipe.device == "cuda"
-    useful = recipe.device == "auto" and (recipe.algorithm == "auto" or recipe.entry().is_network)
+    useful = recipe.device == "auto" and (recipe.is_automatic or recipe.entry().is_network)
     if not (required or useful):
         return train("cpu")
     if not torch_backend().cuda_trains():

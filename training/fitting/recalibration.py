@@ -1,6 +1,7 @@
 """Calibrates a classifier's probabilities, and chooses the costs that suit a metric."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -47,10 +48,10 @@ class Recalibration:
         """That share of the correction."""
         return Recalibration(self.slope**share, self.biases * share)
 
-    def portable_steps(self, classifier: Any) -> list[tuple[str, Any]]:
-        """The steps of a scikit-learn pipeline that take the classifier's place."""
+    def portable_steps(self, predict_proba: Callable[[Array], Array]) -> list[tuple[str, Any]]:
+        """The steps of a scikit-learn pipeline that take the place of a classifier with this method."""
         return [
-            ("uncalibrated", FunctionTransformer(classifier.predict_proba)),
+            ("uncalibrated", FunctionTransformer(predict_proba)),
             ("floor", FunctionTransformer(partial(np.maximum, FLOOR))),
             ("logarithm", FunctionTransformer(np.log)),
             ("model", linear_classifier(self.slope * np.eye(len(self.biases)), self.biases)),

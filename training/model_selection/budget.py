@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from modelkiln.models.artifact.manifest import Point, Scores, Tuning
-from modelkiln.models.catalog.base import Grid, Size
+from modelkiln.models.catalog.base import Algorithm, Grid, Size
 from modelkiln.models.common.labels import Costs
 from modelkiln.models.common.types import Batch
 from modelkiln.models.jobs.recipe import Candidate
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows
 from modelkiln.training.fitting.recalibration import Recalibration
-from modelkiln.training.model_selection.cross_validation import CrossValidator, Trial
+from modelkiln.training.model_selection.cross_validation import Attempt, CrossValidator, Trial
+from modelkiln.training.model_selection.members import Member
 
 FINAL_FIT_SHARE = 0.5  # the most of the time that is kept back for it
 MARGIN = 1.5  # the final fit is also calibrated, exported and measured
@@ -30,18 +31,18 @@ class Choice:
     details: dict[str, Any] = field(default_factory=dict)
     deadline: float | None = None
     """For the final fit, if it is not the job's."""
-    fallback: "Choice | None" = None
-    """To publish instead, if the final fit is cut short before it is as good."""
     recalibration: Recalibration | None = None
     costs: Costs = None
     out_of_fold: tuple[Rows, Batch] | None = None
     """Training rows, and the outputs for each from models that had not learned from it."""
+    members: list[Member] = field(default_factory=list)
+    """Under `auto`: those of an ensemble, or the one that is the candidate."""
 
 
-def beats(trial: Trial, other: Trial, by: float = TIE) -> bool:
-    """Whether a trial is better than another, by more than that share of the other's metric."""
+def beats(trial: Trial, other: Trial) -> bool:
+    """Whether a trial is better than another, by more than rounding."""
     return trial.objective > other.objective + (
-        by * abs(other.objective) if math.isfinite(other.objective) else 0
+        TIE * abs(other.objective) if math.isfinite(other.objective) else 0
     )
 
 
@@ -66,21 +67,24 @@ class Search:
         threads: int,
         memory: int,
         final_fits: float,
+        tree_features: int,
     ) -> None:
-        """`size` is that of the final fit, which with a refit takes `final_fits` times as long."""
-        self.final_fits = final_fits
+        """`size` is that of the final fit, which with a refit takes `final_fits` times as long.
+
+        `tree_features` is its width for trees, to which a category is one feature.
+        """
+        self.final_fits, self._tree_features = final_fits, tree_features
         self.folds, self.size, self.monitor = folds, size, monitor
         self.fold_size = size._replace(rows=folds.fold_rows)
         self.trials: list[Trial] = []
-        self._threads, self.memory = threads, memory
+        self.threads, self.memory = threads, memory
         self._max_reserved = FINAL_FIT_SHARE * max(monitor.deadline - time.monotonic(), 0)
 
-    def run(self, candidate: Candidate, *, deadline: float) -> Trial:
-        trial, _ = self.folds.run(
-            candidate, self.monitor, deadline=deadline, workers=self._workers(candidate)
-        )
-        self.trials.append(trial)
-        return trial
+    def run(self, attempts: list[Attempt]) -> list[Trial]:
+        workers = min(self._workers(attempt.candidate.entry) for attempt in attempts)
+        trials = self.folds.run(attempts, self.monitor, workers=workers)
+        self.trials += trials
+        return trials
 
     def attempt(self, candidate: Candidate) -> Trial | None:
         """A candidate's trial; None, with a warning, if it would not finish in time."""
@@ -88,36 +92,38 @@ class Search:
             return earlier
         # Without a limit both are infinite, and their difference is not a number.
         deadline = self.monitor.deadline - (
-            self.reserved_seconds() if self.monitor.deadline < math.inf else 0
+            self._reserved_seconds() if self.monitor.deadline < math.inf else 0
         )
-        # The latest trial of its kind gives the best estimate. The first of a kind has only the catalog's.
-        same_kind = [trial for trial in self.trials if type(trial.candidate.entry) is type(candidate.entry)]
-        seconds = same_kind[-1].seconds if same_kind else candidate.entry.seconds(self.fold_size)
-        rounds = math.ceil(len(self.folds) / self._workers(candidate))
-        if self.trials and time.monotonic() + rounds * seconds > deadline:
+        if self.trials and time.monotonic() + self.trial_seconds(candidate) > deadline:
             self.monitor.warn_of_time()
             return None
-        return self.run(candidate, deadline=deadline)
+        return self.run([Attempt(candidate, deadline)])[0]
 
-    def drop_if_over_budget(self, trial: Trial) -> bool:
-        """Remove a trial that was cut short, or whose final fit would miss the deadline. True if removed."""
-        late = time.monotonic() + self.final_seconds(trial) > self.monitor.deadline
-        if (trial.validation or trial.error) and (trial.candidate.entry.is_network or not late):
-            return False
-        self.monitor.warn_of_time()
-        self.trials.remove(trial)
-        return True
+    def size_for(self, entry: Algorithm, size: Size) -> Size:
+        return size._replace(features=self._tree_features) if entry.feature_spec.trees else size
 
-    def reserved_seconds(self) -> float:
+    def estimate(self, entry: Algorithm, size: Size) -> float:
+        """The catalog's estimate of one fit's seconds."""
+        return entry.seconds(self.size_for(entry, size)) * (1 if entry.joint_targets else size.targets)
+
+    def trial_seconds(self, candidate: Candidate) -> float:
+        """How long a trial will take. The latest of its kind gives a better estimate than the catalog."""
+        entry = candidate.entry
+        same_kind = [t.seconds for t in self.trials if t.seconds and type(t.candidate.entry) is type(entry)]
+        seconds = same_kind[-1] if same_kind else self.estimate(entry, self.fold_size)
+        return seconds * math.ceil(len(self.folds) / (1 if entry.is_network else self._workers(entry)))
+
+    def growth(self, entry: Algorithm) -> float:
+        """How many times as long as a fold the final fit takes."""
+        return self.estimate(entry, self.size) / self.estimate(entry, self.fold_size)
+
+    def _reserved_seconds(self) -> float:
         """The seconds for the final fit of the best so far."""
-        needed = self.final_seconds(best_of(self.trials)) if self.trials else self._max_reserved / 2
+        if not self.trials:
+            return self._max_reserved / 2
+        best = best_of(self.trials)
+        needed = MARGIN * self.final_fits * best.seconds * self.growth(best.candidate.entry)
         return min(needed, self._max_reserved)
-
-    def final_seconds(self, trial: Trial) -> float:
-        """How long its fit on all the training rows would take."""
-        entry = trial.candidate.entry
-        growth = entry.seconds(self.size) / entry.seconds(self.fold_size)
-        return MARGIN * self.final_fits * trial.seconds * growth
 
     def report(self, trials: list[Trial], best: Trial, grid: Grid) -> Tuning:
         """The trials of one grid, as a version shows them."""
@@ -138,8 +144,6 @@ class Search:
         }
         return Tuning(metric=metric, folds=len(self.folds), best=chosen, trials=points, curves=curves)
 
-    def _workers(self, candidate: Candidate) -> int:
-        if candidate.entry.is_network:
-            return 1
-        fitting = self.memory // (2 * candidate.entry.memory(self.fold_size))  # each has its own rows too
-        return max(1, min(self._threads, len(self.folds), fitting))
+    def _workers(self, entry: Algorithm) -> int:
+        memory = entry.memory(self.size_for(entry, self.fold_size))
+        return max(1, min(self.threads, self.memory // (2 * memory)))  # each has its own rows too

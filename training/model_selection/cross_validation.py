@@ -1,32 +1,33 @@
 """Cross-validation on the training rows, with the preprocessing fitted again in each fold."""
 
 import math
+import threading
 import time
-import warnings
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from threadpoolctl import ThreadpoolController
 
 from modelkiln.models.artifact.manifest import PROBABILITIES, Scores
 from modelkiln.models.artifact.runtime import join_batches
 from modelkiln.models.catalog.base import Algorithm
+from modelkiln.models.catalog.trees import GradientBoosting
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.labels import Costs, in_class_order, label_text
 from modelkiln.models.common.types import Array, Batch, Label
 from modelkiln.models.jobs.recipe import Candidate
 from modelkiln.models.monitoring.metrics import Metric
-from modelkiln.training.core.contract import Fit, TrainingSet
+from modelkiln.training.core.contract import Fit, HeldOut, TrainingSet
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows
 from modelkiln.training.core.splits import Parts
-from modelkiln.training.fitting.fitter import Fitter, run_trainer
+from modelkiln.training.fitting.fitter import Fitter, Model
 from modelkiln.training.fitting.recalibration import Recalibration, choose_costs, fit_recalibration
+from modelkiln.training.model_selection.parallel import run_in_threads
 
 SCORED_FOLDS, SCORED_ROWS = 5, 500  # the training error is measured on this many rows of so many folds
+MIN_STOPPING_ROWS = 10  # the loss of fewer is mostly luck
 CACHE_BYTES = 256 * 2**20
 
 
@@ -37,6 +38,8 @@ class Trial:
     candidate: Candidate
     validation: Scores | None = None
     """Of all the out-of-fold predictions together. None if a fold failed, or was not begun in time."""
+    outputs: Batch = field(default_factory=dict)
+    """Those predictions, in the order of `CrossValidator.held`."""
     train: Scores | None = None
     objective: float = -np.inf
     """The validation metric, signed so that higher is better."""
@@ -46,123 +49,183 @@ class Trial:
     recalibration: Recalibration | None = None
     costs: Costs = None
     """Like `recalibration`: what the metrics were measured with, and the final fit is to get."""
+    models: list[Model] = field(default_factory=list)
+    """Each fold's, where the validator keeps them."""
+    rounds: list[int] = field(default_factory=list)
+    """The rounds at which each of those stopped, if they are boosted."""
 
 
 @dataclass
 class _FoldResult:
+    model: Model | None
     held_outputs: Batch
     train_outputs: Batch
     train_rows: Array
     """The sample of the fold's training rows that `train_outputs` are for."""
-    learnable: Array
-    """Whether each held-out row's class was among those fitted."""
     seconds: float
+
+
+@dataclass
+class Attempt:
+    """A candidate that is to be validated, and the time that it has."""
+
+    candidate: Candidate
+    deadline: float = math.inf
+    least_seconds: float = 0
+    """It is not begun with less time left."""
+    share: float = 1
+    """How much of the time that is left when it begins it may take."""
+
+
+class _Run:
+    """An attempt under way. Its folds may run in different threads."""
+
+    def __init__(self, attempt: Attempt, folds: int, workers: int) -> None:
+        self.candidate, self._attempt, self._folds = attempt.candidate, attempt, folds
+        self._workers = 1 if attempt.candidate.entry.is_network else workers
+        self._deadline: float | None = None
+        self.results: dict[int, _FoldResult] = {}
+        self.error: Invalid | None = None
+        self.was_cut_short = False
+
+    def fold_deadline(self, fold: int) -> float | None:
+        """An even share of the time left, so that fits which can stop all end. None if it is too late."""
+        attempt, now = self._attempt, time.monotonic()
+        left = attempt.deadline - now
+        if self._deadline is None:
+            self._deadline = now + attempt.share * left if left > attempt.least_seconds else -math.inf
+        if left < 0 or self._deadline == -math.inf:
+            self.was_cut_short = True
+            return None
+        return now + (self._deadline - now) / math.ceil((self._folds - fold) / self._workers)
 
 
 class CrossValidator:
     """Tries candidates on the same folds."""
 
-    def __init__(self, fitter: Fitter, rows: Rows, parts: list[Parts], metric: Metric) -> None:
-        self._fitter, self._rows, self.task, self.metric = fitter, rows, rows.target.task, metric
+    def __init__(
+        self, fitter: Fitter, rows: Rows, parts: list[Parts], metric: Metric, *, bagging: bool = False
+    ) -> None:
+        """With `bagging`, a fold's model stops early by the fold's held-out rows, and is kept."""
+        self._fitter, self.rows, self.task, self.metric = fitter, rows, rows.target.task, metric
+        self._bagging, self.seed = bagging, fitter.seed
         # Groups or an order can leave a fold with a single class or row, from which nothing is learned.
         self._parts = [(kept, held) for kept, held in parts if rows.target.take(kept).is_learnable]
-        self.fold_rows = max((len(kept) for kept, _ in self._parts), default=0)
-        self._prepared: dict[int, tuple[TrainingSet, Array]] = {}
-        self._prepared_for: object = None
-        self._pools = ThreadpoolController()
+        self.fold_sizes = [len(kept) for kept, _ in self._parts]
+        self.fold_rows = max(self.fold_sizes, default=0)
+        self.held = np.concatenate([np.zeros(0, int), *(held for _, held in self._parts)])
+        """The positions of the held-out rows, in the order of the out-of-fold predictions."""
+        self.held_target = rows.target.take(self.held)
+        self._present = [rows.target.take(kept).present_classes for kept, _ in self._parts]
+        self._prepared: dict[tuple[Hashable, int], tuple[TrainingSet, Array]] = {}
+        self._locks = [threading.Lock() for _ in self._parts]
 
     def __len__(self) -> int:
         return len(self._parts)
 
-    @property
-    def held(self) -> Array:
-        """The positions of the held-out rows, in the order of the out-of-fold predictions."""
-        return np.concatenate([held for _, held in self._parts])
-
-    def run(
-        self, candidate: Candidate, monitor: Monitor, *, deadline: float, workers: int
-    ) -> tuple[Trial, Batch]:
-        """A candidate's trial and, if it has finished, its out-of-fold predictions."""
-        fitter, metric = self._fitter, self.metric
-        reads_probabilities = metric.needs_probabilities or fitter.costs or fitter.recalibrates
-        uncalibrated = candidate.entry.calibrates and not reads_probabilities
-        try:
-            results = self._run_folds(candidate, uncalibrated, monitor, deadline, workers)
-        except Invalid as error:
-            return Trial(candidate, error=error), {}
-        if len(results) < len(self):
-            return Trial(candidate), {}
-        held_target, held = self._rows.target.take(self.held), join_batches([r.held_outputs for r in results])
-        train_target = self._rows.target.take(np.concatenate([r.train_rows for r in results[:SCORED_FOLDS]]))
-        train = join_batches([r.train_outputs for r in results[:SCORED_FOLDS]])
-
-        trial = Trial(candidate, seconds=max(r.seconds for r in results))
-        trial.costs = in_class_order(fitter.costs, self.task.classes)
-        if fitter.recalibrates:
-            learnable = np.concatenate([r.learnable for r in results])
-            known = held_target.take(learnable)
-            trial.recalibration = fit_recalibration(held[PROBABILITIES][learnable], known.y, known.weights)
-            if trial.recalibration:
-                held, train = (
-                    {PROBABILITIES: trial.recalibration.apply(p[PROBABILITIES])} for p in (held, train)
-                )
-            if metric.balanced and not trial.costs:
-                trial.costs = choose_costs(held[PROBABILITIES], held_target.y, metric, held_target.weights)
-        unknown = {each.name: None for each in self.task.metrics if uncalibrated and each.needs_probabilities}
-        trial.validation = held_target.evaluate(held, trial.costs) | unknown
-        trial.train = train_target.evaluate(train, trial.costs) | unknown
-        trial.objective = metric.signed(trial.validation)
-        return trial, held
-
-    def _run_folds(
-        self, candidate: Candidate, uncalibrated: bool, monitor: Monitor, deadline: float, workers: int
-    ) -> list[_FoldResult]:
-        """The results of the folds that were begun in time."""
-        preparation = candidate.entry.feature_spec, candidate.preprocess
-        if preparation != self._prepared_for:
-            self._prepared, self._prepared_for = {}, preparation
-        monitors = [Monitor(deadline=deadline) for _ in self._parts]
-        run_fold = partial(self._run_fold, candidate, uncalibrated)
-        if candidate.entry.is_network:
-            results = list(map(run_fold, range(len(self)), monitors))
+    def run(self, attempts: list[Attempt], monitor: Monitor, *, workers: int) -> list[Trial]:
+        """A trial for each attempt. They begin in their order, and all their folds share the workers."""
+        needed = {_preparation(attempt.candidate) for attempt in attempts}
+        self._prepared = {key: each for key, each in self._prepared.items() if key[0] in needed}
+        runs, folds = [_Run(attempt, len(self), workers) for attempt in attempts], range(len(self))
+        # torch has one random state, so the folds of all networks are one task. It is the longest: first.
+        networks = [(run, fold) for run in runs if run.candidate.entry.is_network for fold in folds]
+        others = [[(run, fold)] for run in runs if not run.candidate.entry.is_network for fold in folds]
+        if others:
+            tasks: list[Callable[[], None]] = [partial(self._run_folds, each) for each in (networks, *others)]
+            run_in_threads(tasks, workers)
         else:
-            # With one thread to a fit, the result does not depend on how many run at once. The filters
-            # of warnings are the process's, and overlapping fits would restore them in the wrong order.
-            with (
-                self._pools.limit(limits=1),
-                warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
-                ThreadPoolExecutor(workers, initializer=partial(self._pools.limit, limits=1)) as pool,
-            ):
-                results = list(pool.map(run_fold, range(len(self)), monitors))
-        if any(each.was_cut_short for each in monitors):
+            self._run_folds(networks)
+        if any(run.was_cut_short for run in runs):
             monitor.warn_of_time()
-        return [result for result in results if result]
+        return [self._trial(run) for run in runs]
 
-    def _run_fold(
-        self, candidate: Candidate, uncalibrated: bool, fold: int, monitor: Monitor
-    ) -> _FoldResult | None:
-        if monitor.out_of_time():
-            return None
-        start, (kept, held) = time.monotonic(), self._parts[fold]
-        data, held_x = self._prepared.get(fold) or self._prepare(candidate, fold)
+    def measure(self, candidate: Candidate, outputs: Batch) -> Trial:
+        """The trial of these out-of-fold predictions, with the calibration and the costs that suit them."""
+        trial = Trial(candidate, costs=in_class_order(self._fitter.costs, self.task.classes))
+        target = self.held_target
+        if self._fitter.recalibrates:
+            parts = zip(self._parts, self._present, strict=True)
+            learnable = np.concatenate([np.isin(self.rows.target.y[held], seen) for (_, held), seen in parts])
+            known = target.take(learnable)
+            trial.recalibration = fit_recalibration(outputs[PROBABILITIES][learnable], known.y, known.weights)
+            outputs = _recalibrated(outputs, trial.recalibration)
+            if self.metric.balanced and not trial.costs:
+                trial.costs = choose_costs(outputs[PROBABILITIES], target.y, self.metric, target.weights)
+        trial.outputs, trial.validation = outputs, target.evaluate(outputs, trial.costs)
+        trial.objective = self.metric.signed(trial.validation)
+        return trial
+
+    def _trial(self, run: _Run) -> Trial:
+        if len(run.results) < len(self):
+            return Trial(run.candidate, error=run.error)
+        results = [run.results[fold] for fold in range(len(self))]
+        trial = self.measure(run.candidate, join_batches([result.held_outputs for result in results]))
+        trial.seconds = float(np.median([result.seconds for result in results]))
+        trial.models = [result.model for result in results if result.model]
+        if isinstance(run.candidate.entry, GradientBoosting):
+            trial.rounds = [_rounds(model.fit) for model in trial.models]
+        scored = results[:SCORED_FOLDS]
+        target = self.rows.target.take(np.concatenate([result.train_rows for result in scored]))
+        outputs = join_batches([result.train_outputs for result in scored])
+        trial.train = target.evaluate(_recalibrated(outputs, trial.recalibration), trial.costs)
+        if trial.validation and self._skips_calibration(run.candidate):
+            unknown = {metric.name: None for metric in self.task.metrics if metric.needs_probabilities}
+            trial.validation, trial.train = trial.validation | unknown, trial.train | unknown
+        return trial
+
+    def _skips_calibration(self, candidate: Candidate) -> bool:
+        is_read = self.metric.needs_probabilities or self._fitter.costs or self._fitter.recalibrates
+        return candidate.entry.calibrates and not is_read
+
+    def _run_folds(self, folds: list[tuple[_Run, int]]) -> None:
+        for run, fold in folds:
+            deadline = None if run.error else run.fold_deadline(fold)
+            if deadline is None:
+                continue
+            monitor = Monitor(deadline=deadline)
+            try:
+                run.results[fold] = self._fit_fold(run.candidate, fold, monitor)
+            except Invalid as error:
+                run.error = error
+            if monitor.was_cut_short:
+                run.was_cut_short = True
+
+    def _fit_fold(self, candidate: Candidate, fold: int, monitor: Monitor) -> _FoldResult:
+        start, (kept, held), present = time.monotonic(), self._parts[fold], self._present[fold]
+        data, held_x = self._prepare(candidate, fold)
         step = math.ceil(len(kept) / SCORED_ROWS) if fold < SCORED_FOLDS else len(kept)
-        train_x, present = data.x[: len(kept) : step].copy(), data.target.present_classes
-        target = data.target.with_only(present)
-        data = replace(data, target=target, monitor=monitor, labels_only=uncalibrated or data.labels_only)
-        entry = candidate.entry if target.task == self.task else _weighing_only(data.classes, candidate.entry)
-        fit = run_trainer(entry, data)
+        train_x = data.x[: len(kept) : step].copy()
+        labels_only = data.labels_only or self._skips_calibration(candidate)
+        data = replace(data, target=data.target.with_only(present), monitor=monitor, labels_only=labels_only)
+        fitter = self._fitter
+        if data.task != self.task:
+            candidate = replace(candidate, entry=_weighing_only(data.classes, candidate.entry))
+            fitter = replace(fitter, costs=None)
+        if self._bagging:
+            target = self.rows.target.take(held).with_only(present)
+            known = target.y < len(present) if self.task.classes else slice(None)
+            validation = HeldOut(held_x[known], target.take(known))
+            data.validation = validation if len(validation.x) >= MIN_STOPPING_ROWS else None
+        model = fitter.fit_prepared(candidate, data)
         seconds = time.monotonic() - start
-        held_outputs, train_outputs = (self._predict(fit, x, present) for x in (held_x, train_x))
-        learnable = np.isin(self._rows.target.y[held], present)
-        return _FoldResult(held_outputs, train_outputs, kept[::step], learnable, seconds)
+        held_outputs, train_outputs = (self._predict(model.fit, x, present) for x in (held_x, train_x))
+        return _FoldResult(
+            model if self._bagging else None, held_outputs, train_outputs, kept[::step], seconds
+        )
 
     def _prepare(self, candidate: Candidate, fold: int) -> tuple[TrainingSet, Array]:
-        train, held = self._rows.partition(*self._parts[fold])
-        data = self._fitter.prepare(candidate, train, Monitor())
-        prepared = data, data.features.transform(held.inputs)
-        if data.x.nbytes * len(self) <= CACHE_BYTES:  # the next trial mostly differs in `params` alone
-            self._prepared[fold] = prepared
-        return prepared
+        """A fold's training set and held-out features, which candidates share if they are fed alike."""
+        key = _preparation(candidate), fold
+        with self._locks[fold]:
+            if key in self._prepared:
+                return self._prepared[key]
+            train, held = self.rows.partition(*self._parts[fold])
+            data = self._fitter.prepare(candidate, train, Monitor())
+            prepared = data, data.features.transform(held.inputs)
+            if data.x.nbytes * len(self) <= CACHE_BYTES:
+                self._prepared[key] = prepared
+            return prepared
 
     def _predict(self, fit: Fit, x: Array, present: Array) -> Batch:
         """The task's outputs. A class that the fold's training rows lack has a probability of 0."""
@@ -174,6 +237,18 @@ class CrossValidator:
             probabilities[:, present] = outputs[PROBABILITIES]
             outputs[PROBABILITIES] = probabilities
         return outputs
+
+
+def _preparation(candidate: Candidate) -> Hashable:
+    return candidate.entry.feature_spec, candidate.preprocess.model_dump_json()
+
+
+def _rounds(fit: Fit) -> int:
+    return int(max(each["trees"] for each in fit.details.get("per_target", {"": fit.details}).values()))
+
+
+def _recalibrated(outputs: Batch, recalibration: Recalibration | None) -> Batch:
+    return {PROBABILITIES: recalibration.apply(outputs[PROBABILITIES])} if recalibration else outputs
 
 
 def _weighing_only(labels: list[Label], entry: Algorithm) -> Algorithm:

@@ -18,7 +18,7 @@ from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Split
 from modelkiln.training.fitting.fitter import Fitter
-from modelkiln.training.model_selection.cross_validation import CrossValidator
+from modelkiln.training.model_selection.cross_validation import Attempt, CrossValidator
 from modelkiln.training.preparation.inputs import live_inputs
 
 ROWS, FOLDS = 2000, 3
@@ -78,7 +78,8 @@ class _TextValidator:
         if not len(folds):
             return {}
         self._held = self._rows.take(folds.held)
-        return folds.run(self._candidate, Monitor(), deadline=self._deadline, workers=self._threads)[1]
+        (trial,) = folds.run([Attempt(self._candidate, self._deadline)], Monitor(), workers=self._threads)
+        return trial.outputs
 
     def is_better(self, outputs: Batch, others: Batch) -> bool:
         """Whether these predictions beat the others by enough to matter, and by more than chance."""

@@ -3,25 +3,33 @@
 import math
 import time
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
-from modelkiln.models.catalog import Auto
 from modelkiln.models.catalog.base import Size
+from modelkiln.models.common.labels import in_class_order
 from modelkiln.models.jobs.recipe import AUTO_SECONDS, Candidate, Tune
 from modelkiln.models.monitoring.metrics import Metric
 from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows, Split
 from modelkiln.training.fitting.fitter import Fitter, Model
+from modelkiln.training.fitting.shapes import applicable
 from modelkiln.training.model_selection.auto import choose_algorithm
 from modelkiln.training.model_selection.budget import Choice, Search
-from modelkiln.training.model_selection.cross_validation import CrossValidator
+from modelkiln.training.model_selection.cross_validation import CrossValidator, Trial
 from modelkiln.training.model_selection.grid import tune
+from modelkiln.training.model_selection.members import MemberFitter
+from modelkiln.training.model_selection.portfolio import Portfolio, with_shape
 
-COMPARED_ROWS = 4000  # by `auto` in its default time; a kernel method's cost grows with their square
+COMPARED_ROWS = 4000  # by `auto` in its default time, at the least
+USUAL_ROUNDS, ROW_SECONDS, CELL_SECONDS = 600, 2.5e-8, 2.5e-9  # of boosting; the seconds are one tree's
+TRIAL_SHARE = 0.12
 COSTLY_CELLS = 2_000_000
 COSTLY_VALIDATED_ROWS = 500
+
+Calibrated = TypeVar("Calibrated", Choice, Trial)
 
 
 @dataclass
@@ -38,34 +46,24 @@ class FinalFit:
 
 def select_and_fit(spec: JobSpec, fitter: Fitter, split: Split, monitor: Monitor, *, refit: bool) -> FinalFit:
     """Choose a model and fit it on the training rows. With `refit`, leave time to fit on all rows too."""
-    train, metric = split.train, spec.metric
+    train = split.train
     final_fits = 1 + len(split.full_target) / len(train) if refit else 1
     choice = _choose(spec, fitter, train, monitor, final_fits)
     now = time.monotonic()
     deadline = now + ((choice.deadline or monitor.deadline) - now) / final_fits
-    fitted = _fit(choice, fitter, train, monitor, deadline, "fitting")
-    fallback = choice.fallback
-    if fitted.monitor.was_cut_short and metric and fallback and fallback.validation:
-        reached = _objective(fitted.model, train.sample(COMPARED_ROWS, fitter.seed), metric)
-        if reached < metric.signed(fallback.validation):
-            message = (
-                f"`time_limit` ran out while `{fitted.model.entry.name}` was still behind the linear model, "
-                "which was published instead."
-            )
-            monitor.warn("time_limit", message)
-            return _fit(fallback, fitter, train, monitor, math.inf, "fitting")
-    return fitted
+    return _fit(choice, spec, fitter, train, monitor, deadline, "fitting")
 
 
 def refit_on_all_rows(
     first: FinalFit, spec: JobSpec, fitter: Fitter, split: Split, monitor: Monitor
 ) -> FinalFit:
     """Fit the same choice on the test rows too. If time runs out while it is behind `first`, return that."""
-    rows, choice, metric = split.all_rows(), first.choice, spec.metric
+    rows, metric = split.all_rows(), spec.metric
+    choice = replace(first.choice, members=[replace(each, bagged=False) for each in first.choice.members])
     has_late_classes = rows.target.task != split.task
     if has_late_classes:
         choice = _with_late_classes(choice, split)
-    second = _fit(choice, fitter, rows, monitor, choice.deadline or monitor.deadline, "refitting")
+    second = _fit(choice, spec, fitter, rows, monitor, choice.deadline or monitor.deadline, "refitting")
     if second.monitor.was_cut_short and metric and not has_late_classes:
         sample = rows.sample(COMPARED_ROWS, fitter.seed)
         if _objective(second.model, sample, metric) < _objective(first.model, sample, metric):
@@ -80,25 +78,34 @@ def refit_on_all_rows(
 
 def _with_late_classes(choice: Choice, split: Split) -> Choice:
     """The choice with a neutral bias and cost for each class that only the test rows have."""
-    recalibration, costs = choice.recalibration, choice.costs
-    if recalibration:
-        recalibration = replace(recalibration, biases=split.for_all_classes(recalibration.biases, 0))
-    if costs:
-        costs = split.for_all_classes(np.array(costs), 1).tolist()
-    return replace(choice, recalibration=recalibration, costs=costs)
+
+    def widened(chosen: Calibrated) -> Calibrated:
+        recalibration, costs = chosen.recalibration, chosen.costs
+        if recalibration:
+            recalibration = replace(recalibration, biases=split.for_all_classes(recalibration.biases, 0))
+        if costs:
+            costs = split.for_all_classes(np.array(costs), 1).tolist()
+        return replace(chosen, recalibration=recalibration, costs=costs)
+
+    return replace(widened(choice), members=[replace(m, trial=widened(m.trial)) for m in choice.members])
 
 
-def _fit(choice: Choice, fitter: Fitter, rows: Rows, job: Monitor, deadline: float, stage: str) -> FinalFit:
+def _fit(
+    choice: Choice, spec: JobSpec, fitter: Fitter, rows: Rows, job: Monitor, deadline: float, stage: str
+) -> FinalFit:
     monitor = Monitor(job.report, deadline)
     monitor.progress(0, stage)
     try:
-        model = fitter.fit(choice.candidate, rows, monitor)
+        if choice.members and spec.metric:
+            members = MemberFitter(fitter, rows, spec.metric, spec.threads)
+            model = members.fit(choice.members, choice.candidate, monitor)
+        else:
+            model = fitter.fit(choice.candidate, rows, monitor)
     except Exception:
         job.adopt(monitor)  # a fit that fails still has its history and warnings
         raise
-    model.recalibration, model.costs = choice.recalibration, model.costs or choice.costs
-    if fitter.recalibrates:  # `auto` promises predictions alone, whatever else its winner can do
-        model.fit.sampler = None
+    model.recalibration = choice.recalibration or model.recalibration
+    model.costs = in_class_order(fitter.costs, model.classes) or choice.costs
     return FinalFit(choice, model, rows, monitor)
 
 
@@ -110,25 +117,53 @@ def _choose(spec: JobSpec, fitter: Fitter, train: Rows, monitor: Monitor, final_
     """What `auto` or `tune` finds best, or else what the request names."""
     recipe, metric, steps = spec.recipe, spec.metric, spec.recipe.preprocess
     asked = Candidate(recipe.entry(), steps)
-    automatic = isinstance(asked.entry, Auto)
-    if not (metric and (automatic or recipe.tune)):
+    if not (metric and (recipe.is_automatic or recipe.tune)):
         return Choice(asked)
-    scale = math.sqrt(max(recipe.seconds / AUTO_SECONDS, 0.25)) if automatic else 1
-    sample = train.sample(round(COMPARED_ROWS * scale), fitter.seed)
-    x = fitter.prepare(asked, replace(sample, unlabelled=None), monitor).x
-    size = Size(len(train), x[0].size, len(train.target.task.classes), float(x.var()) or 1)
-    size = size._replace(targets=len(train.target.columns()), weighted=train.target.weights is not None)
-    del x
-    compared, wanted = sample if automatic else train, recipe.tune or Tune()
-    count = len(compared) if wanted.folds == "loo" else min(wanted.folds, len(compared))
-    parts = compared.folds(count, fitter.seed)
+    shapes = frozenset(applicable(fitter.signature, train) if recipe.is_automatic else ())
+    size, tree_features = _measure(with_shape(asked, shapes & {"target_encoding"}), fitter, train, monitor)
     images = fitter.signature.kind.is_image and not steps.pca and (steps.polynomial or 1) == 1
-    if not recipe.tune and (images or len(compared) * size.features > COSTLY_CELLS):
-        parts = parts[: 1 if count * COSTLY_VALIDATED_ROWS <= len(compared) else 2]
-    folds = CrossValidator(fitter, compared, parts, metric)
+    compared, most_folds = train, None
+    if recipe.is_automatic:
+        rows, most_folds = _validation_plan(spec, size._replace(features=tree_features), images=images)
+        compared = train.sample(rows, fitter.seed)
+    wanted = recipe.tune or Tune()
+    count = len(compared) if wanted.folds == "loo" else min(wanted.folds, len(compared))
+    parts = compared.folds(count, fitter.seed)[: None if recipe.tune else most_folds]
     search = Search(
-        folds, size, monitor, threads=spec.threads, memory=spec.plan.memory, final_fits=final_fits
+        CrossValidator(fitter, compared, parts, metric, bagging=recipe.is_automatic),
+        size,
+        monitor,
+        threads=spec.threads,
+        memory=spec.plan.memory,
+        final_fits=final_fits,
+        tree_features=tree_features,
     )
-    if automatic:
-        return choose_algorithm(asked, search, images=images, seconds=recipe.seconds)
+    if recipe.is_automatic:
+        return choose_algorithm(Portfolio(asked, size, shapes), search, images=images, seconds=recipe.seconds)
     return tune(asked, wanted.grid, search)
+
+
+def _measure(candidate: Candidate, fitter: Fitter, train: Rows, monitor: Monitor) -> tuple[Size, int]:
+    """The size of the training set, as a sample shows it, and its width for trees."""
+    sample, target = train.sample(COMPARED_ROWS, fitter.seed), train.target
+    data = fitter.prepare(candidate, replace(sample, unlabelled=None), monitor)
+    width, variance = data.x[0].size, float(data.x.var()) or 1
+    weighted = target.weights is not None
+    size = Size(len(train), width, len(target.task.classes), variance, len(target.columns()), weighted)
+    return size, width - sum(group.stop - group.start - 1 for group in data.features.one_hot)
+
+
+def _validation_plan(spec: JobSpec, size: Size, *, images: bool) -> tuple[int, int | None]:
+    """On how many rows `auto` compares its candidates, and on how many of the folds; None for all."""
+    seconds = spec.recipe.seconds
+    least = round(COMPARED_ROWS * math.sqrt(max(seconds / AUTO_SECONDS, 0.25)))
+    if images:
+        return least, 1 if min(size.rows, least) >= 5 * COSTLY_VALIDATED_ROWS else 2
+    # The rows, over all its folds, for which one boosted trial takes its share of the cores' time.
+    trees = USUAL_ROUNDS * (size.classes if size.classes > 2 else size.targets)
+    a_row = trees * (ROW_SECONDS + CELL_SECONDS * size.features)
+    affordable = TRIAL_SHARE * seconds * spec.threads / a_row
+    if 4 * size.rows <= affordable or (size.rows <= least and size.rows * size.features <= COSTLY_CELLS):
+        return size.rows, None
+    # A sample leaves most of the time to the final fits.
+    return size.rows if 1.6 * size.rows <= affordable else max(round(affordable / 4), least), 2

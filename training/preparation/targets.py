@@ -31,7 +31,7 @@ def scale_weights(train: Rows, test: Rows | None, spec: JobSpec, monitor: Monito
     """
     if train.target.weights is None:
         return
-    mean, automatic = train.target.weights.mean(), spec.recipe.algorithm == "auto"
+    mean, automatic = train.target.weights.mean(), spec.recipe.is_automatic
     if mean >= MIN_MEAN_WEIGHT and not automatic:
         return
     if not automatic:

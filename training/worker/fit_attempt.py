@@ -20,7 +20,7 @@ class FitAttempt(Attempt[TrainingClaim]):
     def _work(self, folder: Path) -> str:
         claim, store = self._claim, self._store
         # `auto` keeps to its limit by choosing what to fit, and promises a model however small the limit is.
-        time_limit = None if claim.recipe.algorithm == "auto" else claim.recipe.time_limit
+        time_limit = None if claim.recipe.is_automatic else claim.recipe.time_limit
         outcome = self._in_child(self._retry(lambda: self._fetch(folder)), folder, Outcome, time_limit)
         details: dict[str, Any] = {
             "warnings": claim.plan.warnings + outcome.warnings,

@@ -26,7 +26,7 @@ from modelkiln.training.worker.forking import CUDA
 from modelkiln.training.worker.limits import job_error
 
 for entry in CATALOG.values():
-    if entry is not Auto:
+    if not issubclass(entry, Auto):
         pkgutil.resolve_name(entry.trainer)
 torch_backend().preload()
 library_versions()

@@ -3,7 +3,7 @@ import pytest
 from sklearn.datasets import load_breast_cancer, load_diabetes, make_circles, make_moons
 
 from modelkiln.training.diagnostics.fit_warnings import _overfits
-from modelkiln.training.model_selection import auto
+from modelkiln.training.model_selection.standings import Standings
 from support.fits import dataset, train
 
 
@@ -34,7 +34,7 @@ def test_the_advice_turns_each_parameter_the_right_way():
 
 
 def test_advice_on_the_winner_of_auto_names_the_algorithm_that_takes_its_parameters(monkeypatch):
-    monkeypatch.setattr(auto, "_contenders", lambda *_, **__: [])
+    monkeypatch.setattr(Standings, "is_settled", True)
     model = train(dataset(*make_circles(200, noise=0.05, random_state=0)))
     assert "`algorithm` logistic with a higher `params.C`" in model.warning("underfit").message
 

@@ -7,9 +7,11 @@ from scipy.special import softmax
 from modelkiln.models.artifact.conformal import members
 from modelkiln.models.catalog.kernels import Svm
 from modelkiln.models.catalog.linear import NaiveBayes
+from modelkiln.models.catalog.trees import GradientBoosting
 from modelkiln.models.common.errors import Invalid
 from modelkiln.training.fitting.recalibration import fit_recalibration
-from modelkiln.training.model_selection import auto
+from modelkiln.training.model_selection.portfolio import Portfolio
+from modelkiln.training.model_selection.standings import Standings
 from support.fits import dataset, train
 
 
@@ -22,9 +24,8 @@ def rare(rows, seed=0):
 
 def only(monkeypatch, entry):
     """Makes it `auto`'s winner."""
-    monkeypatch.setattr(auto, "Logistic", entry)
-    monkeypatch.setattr(auto, "_contenders", lambda *_, **__: [])
-    monkeypatch.setattr(auto, "_refine", lambda *_: None)
+    monkeypatch.setattr(Portfolio, "linear", lambda self: self.candidate(entry()))
+    monkeypatch.setattr(Standings, "is_settled", True)
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -39,7 +40,7 @@ def test_a_known_distortion_is_undone_and_true_probabilities_are_left(classes):
     assert fit_recalibration(truth, y) is None
 
 
-@pytest.mark.parametrize("entry", [NaiveBayes, Svm])
+@pytest.mark.parametrize("entry", [GradientBoosting, Svm])
 def test_the_winner_of_auto_is_calibrated_in_the_graph_and_the_pickle(monkeypatch, entry):
     only(monkeypatch, entry)
     model, (x, y) = train(dataset(*rare(800))), rare(3000, seed=1)

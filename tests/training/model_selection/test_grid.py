@@ -105,13 +105,12 @@ def test_out_of_time_the_likeliest_setting_is_published_with_a_warning(monkeypat
 
 
 @pytest.mark.parametrize("kind", [kind for kind in CATALOG.values() if kind.supervised()])
-def test_every_search_space_and_contender_is_valid(kind):
+def test_every_search_space_is_valid(kind):
     for task in kind.tasks:
         size = Size(500, 10, 3 * (task == "classification"))
-        for entry in kind(), *kind.contenders(size):
-            for candidate in Candidate(entry, Preprocess()).combinations(entry.search_space(size)):
-                candidate.entry.check(size)
-                assert candidate.entry.seconds(size) > 0
+        for candidate in Candidate(kind(), Preprocess()).combinations(kind().search_space(size)):
+            candidate.entry.check(size)
+            assert candidate.entry.seconds(size) > 0
 
 
 @pytest.mark.parametrize(

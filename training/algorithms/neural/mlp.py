@@ -25,11 +25,40 @@ MIN_VALIDATION_ROWS = 10  # the loss of fewer is mostly luck
 # A small table has few steps to an epoch, so the defaults count both.
 EPOCHS, STEPS = 50, 10_000
 PATIENCE_EPOCHS, PATIENCE_STEPS = 5, 300
+GATE_PACE = 4  # how many times as fast as the other weights its factors move
+
+
+class Gate(nn.Module):
+    """A learned factor for each feature (Holzmüller, Grinsztajn and Steinwart, 2024)."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.full([features], 1 / GATE_PACE))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * (GATE_PACE * self.weight)
+
+
+@torch.no_grad()
+def _without_gate(network: nn.Sequential) -> nn.Sequential:
+    """The same function, with the gate's factors in the weights of the first dense layer."""
+    gate, *layers = network
+    if not isinstance(gate, Gate):
+        return network
+    assert isinstance(layers[0], nn.Linear)
+    layers[0].weight.copy_(gate(layers[0].weight))
+    return nn.Sequential(*layers).eval()
 
 
 def train(params: Mlp, data: TrainingSet) -> Fit:
-    objective, scaling = objective_of(data, params.class_weight), _scaling(data.x)
-    x = _scaled(data.x, scaling)
+    scaling = _scaling(data.x)
+    x, target = _scaled(data.x, scaling), data.target
+    if data.validation:
+        x, target = (
+            torch.cat([x, _scaled(data.validation.x, scaling)]),
+            target.followed_by(data.validation.target),
+        )
+    objective = objective_of(replace(data, target=target), params.class_weight)
     rows, validation_rows = _split(data, params.validation_size)
     schedule = _schedule(params, len(rows), x.shape[1])
     with seeded(data.seed, data.device):
@@ -39,7 +68,8 @@ def train(params: Mlp, data: TrainingSet) -> Fit:
             network = fit_network(network, x, rows, objective, schedule, data, stopping=stopping)
             if stopping.last_improved == schedule.epochs:
                 warn_not_converged(data, "Its loss was still falling: raise `params.epochs`.")
-            if validation_rows is not None and data.splitter.ordered and not data.monitor.out_of_time():
+            holds_the_newest = data.splitter.ordered and validation_rows is not None and not data.validation
+            if holds_the_newest and not data.monitor.out_of_time():
                 # The validation rows are the newest, and say most about what comes next: learn them too.
                 further, rows = replace(schedule, epochs=stopping.best_epoch), torch.arange(len(x))
                 aside = replace(data, monitor=data.monitor.aside())  # the history stays that of validation
@@ -47,6 +77,7 @@ def train(params: Mlp, data: TrainingSet) -> Fit:
                 network = fit_network(network, x, rows, objective, further, aside, stopping=on_all)
                 if aside.monitor.was_cut_short:
                     data.monitor.warn_of_time()
+    network = _without_gate(network)
 
     def build(graph: Graph, x: Value) -> Tensors:
         return objective.build(graph, translate(graph, network, scaling.apply(graph, x)))
@@ -83,6 +114,8 @@ def _scaled(x: Array, scaling: Scaling) -> Tensor:
 
 def _split(data: TrainingSet, share: float) -> tuple[Tensor, Tensor | None]:
     """Return the training rows, and the validation rows if there are enough."""
+    if data.validation:  # they follow the training rows
+        return torch.arange(len(data.x)), len(data.x) + torch.arange(len(data.validation.x))
     kept, held = map(torch.from_numpy, data.splitter.hold_out(data.target.strata, share, data.seed))
     return (kept, held) if len(held) >= MIN_VALIDATION_ROWS else (torch.arange(len(data.x)), None)
 
@@ -105,6 +138,8 @@ def _patience(params: Mlp, rows: int, schedule: Schedule) -> int:
 
 def _network(widths: list[int], params: Mlp) -> nn.Sequential:
     activation, network = ACTIVATIONS[params.activation], nn.Sequential()
+    if params.gated:
+        network.append(Gate(widths[0]))
     for inputs, units in pairwise(widths[:-1]):
         dense = nn.Linear(inputs, units)
         nn.init.normal_(dense.weight, std=activation.gain / math.sqrt(inputs))
