@@ -19,7 +19,7 @@ from modelkiln.models.catalog.base import SUPERVISED
 from support.service import Service, npz, ok, version_path
 
 ROWS, ASKED, SEED = 120, 12, 7
-QUICK = {"epochs": 3, "steps": 20}
+QUICK = {"epochs": 3, "steps": 20, "trees": 30}
 """For every algorithm that has a parameter of the name."""
 FIELDS = {"predictions": "prediction", "probabilities": "probabilities", "projections": "projection"}
 """An answer's fields, and the graph's outputs that they hold."""
