@@ -14,7 +14,7 @@ from modelkiln.models.data.formats.detect import read_file
 from modelkiln.models.data.infer.column_types import ColumnFormat
 from modelkiln.models.data.inputs.tables import conform, file_to_batch, require_columns
 from modelkiln.models.data.raw.table import Faults, RawData, ReadContext, cap_warnings, no_rows
-from modelkiln.models.dataset.storage import json_values, load_dataset
+from modelkiln.models.dataset.storage import json_values, load_in_chunks
 from modelkiln.models.dataset.table import Column
 
 
@@ -116,15 +116,13 @@ def read_dataset_in_chunks(
     path: Path, signature: Signature, consumer: Consumer, *, chunk_rows: int, keep: Sequence[str], skip: bool
 ) -> None:
     """Give a consumer the rows of a stored dataset."""
-    dataset = load_dataset(path)
-    require_columns(keep, [column.name for column in dataset.columns], "`keep` or `id` names")
-    for start in range(0, dataset.rows, chunk_rows):
-        rows = dataset.take(slice(start, start + chunk_rows))
+    for number, rows in enumerate(load_in_chunks(path, chunk_rows)):
+        require_columns(keep, [column.name for column in rows.columns], "`keep` or `id` names")
         faults: Faults = {}
         try:
             batch = conform(rows, signature, faults if skip else None)
         except Invalid as error:
-            raise renumbered(error, range(start, dataset.rows)) from None
+            raise renumbered(error, range(number * chunk_rows, (number + 1) * chunk_rows)) from None
         consumer.add(Chunk(batch, {name: _written(rows.column(name), rows.reading) for name in keep}, faults))
 
 

@@ -8,6 +8,7 @@ Stored datasets outlive releases, so a change to this layout takes a new version
 import math
 import mmap
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -73,6 +74,27 @@ def save_dataset(dataset: Dataset, path: Path) -> None:
 
 def load_dataset(path: Path) -> Dataset:
     """Open a stored dataset. Its arrays are mapped copy-on-write, so writing to them changes no file."""
+    dataset, strings, _ = _open(path)
+    return _with_strings(dataset, strings)
+
+
+def load_in_chunks(path: Path, rows: int) -> Iterator[Dataset]:
+    """A stored dataset, so many rows at a time. Only its distinct strings are in memory all along."""
+    dataset, strings, mapped = _open(path)
+    for start in range(0, dataset.rows, rows):
+        yield _with_strings(dataset.take(slice(start, start + rows)), strings)
+        mapped.madvise(mmap.MADV_DONTNEED)  # else every page that was read stays resident
+
+
+def _with_strings(dataset: Dataset, strings: dict[str, Array]) -> Dataset:
+    for column in dataset.columns:
+        if column.name in strings:
+            column.values = strings[column.name][column.values]
+    return dataset
+
+
+def _open(path: Path) -> tuple[Dataset, dict[str, Array], mmap.mmap]:
+    """The dataset with positions in place of its strings; each such column's strings; and its file."""
     with path.open("rb") as file:
         if file.readline(64) != FIRST_LINE or not (line := file.readline()).endswith(b"\n"):
             raise Unavailable("The stored dataset is damaged, or is from a later release. Upload it again.")
@@ -81,7 +103,10 @@ def load_dataset(path: Path) -> Dataset:
         mapped.seek(file.tell())
     columns = [_load_column(mapped, entry, header["rows"]) for entry in header["columns"]]
     images = header["images"] and _read(mapped, header["images"]["dtype"], header["images"]["shape"])
-    return Dataset(
+    strings = {
+        each["name"]: np.array(each["strings"], object) for each in header["columns"] if "strings" in each
+    }
+    dataset = Dataset(
         columns,
         images,
         header["pixel_range"] and tuple(header["pixel_range"]),
@@ -91,6 +116,7 @@ def load_dataset(path: Path) -> Dataset:
         HeldOutFolder(**header["test_folder"]) if "test_folder" in header else None,
         header.get("marked_totals", []),
     )
+    return dataset, strings, mapped
 
 
 def summarise(dataset: Dataset) -> DatasetSummary:
@@ -115,10 +141,7 @@ def named_as_identifier(name: str) -> bool:
 
 
 def _load_column(file: mmap.mmap, entry: dict[str, Any], rows: int) -> Column:
-    if "strings" in entry:
-        values = np.array(entry["strings"], object)[_read(file, "<i4", [rows])]
-    else:
-        values = _read(file, "<f8", [rows])
+    values = _read(file, "<i4" if "strings" in entry else "<f8", [rows])
     spellings = entry["spellings"] and tuple(entry["spellings"])
     return Column(entry["name"], entry["type"], values, spellings, entry["unnamed"])
 

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -14,11 +15,12 @@ from modelkiln.models.artifact.runtime import join_batches
 from modelkiln.models.artifact.signature import Input, Signature
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.settings import Limits
-from modelkiln.models.data.chunks import read_file_in_chunks
+from modelkiln.models.data.chunks import read_dataset_in_chunks, read_file_in_chunks
 from modelkiln.models.data.formats import parquet
 from modelkiln.models.data.raw.source import InMemory
-from modelkiln.models.data.read import read_inputs
+from modelkiln.models.data.read import read_dataset, read_inputs
 from modelkiln.models.data.text import csv_rows
+from modelkiln.models.dataset.storage import save_dataset
 
 TYPES = {"size": "number", "day": "datetime", "kind": "category"}
 SIGNATURE = Signature(inputs=[Input(name=name, type=kind) for name, kind in TYPES.items()])
@@ -104,3 +106,21 @@ def test_skipping_loses_the_bad_rows_alone():
     assert (faults["cell"].column, "has 5 cells" in faults["wide"].message, len(faults)) == ("size", True, 2)
     assert ids[11:15] == ["r11", "cell", "wide", "r0"]
     np.testing.assert_equal(batch["numbers"][:12], batch["numbers"][14:])
+
+
+def test_a_stored_dataset_whose_column_holds_words(tmp_path):
+    words = [f"w{row},word {row},2026-01-05,b" for row in range(6)]
+    dataset = read_dataset(
+        InMemory(csv(PLAIN + words)),
+        labels=None,
+        options=ReadOptions(types={"size": "category"}),
+        limits=Limits(),
+    )
+    save_dataset(dataset, tmp_path / "dataset")
+    read = partial(read_dataset_in_chunks, tmp_path / "dataset", SIGNATURE, chunk_rows=5, keep=["id", "day"])
+    with pytest.raises(Invalid, match="In row 12, column 'size'"):
+        read(Chunks(), skip=False)
+    read(chunks := Chunks(), skip=True)
+    assert [list(chunk.faults) for chunk in chunks] == [[], [], [2, 3, 4], [0, 1, 2]]
+    assert chunks[1].batch["numbers"][:, 0].tolist() == [row + 0.125 for row in range(5, 10)]
+    assert (chunks[3].kept["id"][0], chunks[0].kept["day"][0]) == ("w3", "2026-01-05T00:00:00Z")
