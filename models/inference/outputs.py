@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import orjson
 
 from modelkiln.models.artifact import conformal
 from modelkiln.models.artifact.imported_interface import FURTHER
@@ -397,7 +398,8 @@ def writable(values: Array) -> Any:
 def _to_columns(title: str, values: Array, labels: list[Any] | None = None) -> Columns:
     """A vector as one column; a matrix as one for each label, or numbered from 1."""
     if values.dtype == np.float32:  # by way of its shortest digits, which are those that JSON gets
-        values = values.astype(str).astype(float)
+        digits = orjson.dumps(np.ascontiguousarray(values).ravel(), option=orjson.OPT_SERIALIZE_NUMPY)
+        values = np.array(orjson.loads(digits), float).reshape(values.shape)
     if values.ndim == 1:
         return [(title, values.tolist())]
     width = math.prod(values.shape[1:])

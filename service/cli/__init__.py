@@ -26,6 +26,7 @@ for command in serving.serve, serving.demo, serving.worker, admin.backup, admin.
 for call in (
     publish.train,
     inference.predict,
+    inference.score,
     inference.evaluate,
     inference.project,
     inference.sample,

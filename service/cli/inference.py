@@ -1,4 +1,4 @@
-"""`modelkiln predict`, `evaluate`, `project` and `sample`."""
+"""`modelkiln predict`, `score`, `evaluate`, `project` and `sample`."""
 
 import csv
 import io
@@ -6,14 +6,13 @@ import json
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from modelkiln.service.cli import streams, terminal
-from modelkiln.service.cli.jobs import print_scores
+from modelkiln.service.cli import jobs, streams, terminal
 from modelkiln.service.cli.options import parse_pairs, with_read_options, without_none
-from modelkiln.service.cli.remote import AsJson
+from modelkiln.service.cli.remote import AsJson, Exit, fail
 
 if TYPE_CHECKING:
     import httpx
@@ -26,12 +25,13 @@ WHOLE_BYTES = 8 * 1024**2
 SHOWN_ROWS = 40
 COMPUTED = "probability_", "projection_", "score", "interval_", "reconstruction_", "effect_"
 FOR_LONGER_FILES = "`modelkiln score --id` records the answers for a file of any length."
-OTHER_FORMATS = ".xlsx .xls .ods .parquet .npy .npz .gz .zip .jpg .jpeg .jsonl .png .tsv"
 
 Files = Annotated[list[Path], typer.Argument(help="Tables, arrays or pictures. - is standard input.")]
 Model = Annotated[str, typer.Option("--model", "-m", help="name (its live version), name:3 or name@staging.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="A .csv or .json file to write.")]
 Keep = Annotated[list[str] | None, typer.Option(help="Input columns to copy in front, as id,name.")]
+Scores = Annotated[bool, typer.Option("--scores", help="Add the raw values.")]
+Coverage = Annotated[float | None, typer.Option(help="Add intervals or sets, such as for 0.9.")]
 Id = Annotated[str | None, typer.Option("--id", help="The column of ids under which to record the answers.")]
 Monitor = Annotated[bool, typer.Option(help="Whether the rows count for drift, and are recorded with --id.")]
 Costs = Annotated[
@@ -52,8 +52,8 @@ def predict(
     model: Model,
     output: Output = None,
     keep: Keep = None,
-    scores: Annotated[bool, typer.Option("--scores", help="Add the raw values.")] = False,
-    coverage: Annotated[float | None, typer.Option(help="Add intervals or sets, such as for 0.9.")] = None,
+    scores: Scores = False,
+    coverage: Coverage = None,
     costs: Costs = None,
     explain: Explain = None,
     id_column: Id = None,
@@ -61,10 +61,60 @@ def predict(
     chunk_rows: ChunkRows = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score files of any length, in order."""
+    """Answer the rows of files, in order."""
     options = without_none(keep=keep, scores=scores or None, coverage=coverage, id=id_column, monitor=monitor)
     options |= without_none(costs=parse_pairs(costs, "--cost"), explain=explain)
     _run_on_files(client, "predict", model, files, reading, options, chunk_rows, output, as_json)
+
+
+@with_read_options
+def score(
+    client: "Client",
+    reading: dict[str, Any],
+    model: Model,
+    file: Annotated[Path | None, typer.Argument(help="A table, arrays or a zip of pictures.")] = None,
+    dataset: Annotated[str | None, typer.Option(help="A stored dataset, in place of FILE.")] = None,
+    output: jobs.ResultFile = None,
+    keep: Keep = None,
+    scores: Scores = False,
+    coverage: Coverage = None,
+    costs: Costs = None,
+    explain: Explain = None,
+    id_column: Id = None,
+    monitor: Monitor = True,
+    on_error: Annotated[
+        Literal["fail", "skip"], typer.Option(help="With skip, a bad row gets a blank answer and its cause.")
+    ] = "fail",
+    wait: Annotated[bool, typer.Option(help="Follow the job to its end, and write its result.")] = True,
+    idempotency_key: Annotated[str | None, typer.Option(help="The same key gives the same job.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a file or a dataset in a job on the service, which goes on if this command ends."""
+    if (file is None) == (dataset is None):
+        fail("Name the data once: a FILE or a --dataset.", Exit.USAGE)
+    if output and not wait:
+        fail("With --no-wait, `modelkiln jobs result` writes the --output later.", Exit.USAGE)
+    if as_json and wait and output in (None, streams.STANDARD):
+        fail("--json prints the job, so name an --output file for its result.", Exit.USAGE)
+    jobs.result_format(output)  # a wrong name is refused before the work
+    fields = reading | without_none(
+        dataset=dataset,
+        keep=keep,
+        scores=scores or None,
+        coverage=coverage,
+        costs=parse_pairs(costs, "--cost"),
+        explain=explain,
+        id=id_column,
+        monitor=monitor,
+        on_error=on_error,
+    )
+    with streams.on_disk([file] if file else []) as paths:
+        job = client.score(model, *paths, wait=False, idempotency_key=idempotency_key, **fields)
+    if not wait:
+        jobs.print_job(job, as_json)
+        return
+    jobs.follow(client, job["id"], as_json, quiet=output in (None, streams.STANDARD))
+    jobs.result(client, job["id"], output)
 
 
 @with_read_options
@@ -90,7 +140,7 @@ def evaluate(
         return
     terminal.warn(answer["warnings"])
     terminal.say(f"{answer['model']}:{answer['version']}, on {answer['metrics']['rows']:,} rows.")
-    print_scores({"model": answer["metrics"], "baseline": answer["baseline"]})
+    jobs.print_scores({"model": answer["metrics"], "baseline": answer["baseline"]})
 
 
 @with_read_options
@@ -133,7 +183,7 @@ def sample(
 def _media_type(output: Path | None, as_json: bool, others: dict[str, str]) -> str:
     """The media type to ask for, by the output's suffix."""
     suffix, known = output.suffix.lower() if output else "", {".csv": CSV, ".json": JSON} | others
-    if suffix not in known and suffix in OTHER_FORMATS.split():
+    if suffix not in known and suffix in streams.OTHER_FORMATS.split():
         raise ValueError(f"No {suffix} file can be written. Name one that ends in {' or '.join(known)}.")
     if as_json and known.get(suffix, JSON) != JSON:
         raise ValueError(f"--json would put JSON in a {suffix} file. Leave out one or the other.")

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from modelkiln.service.cli import streams, terminal
-from modelkiln.service.cli.inference import OTHER_FORMATS
 from modelkiln.service.cli.options import Limit, ListsByDefault
 from modelkiln.service.cli.remote import AsJson, Exit, fail, remote_command
 
@@ -61,7 +60,7 @@ def result(client: "Client", job: JobId, output: ResultFile = None) -> None:
 
 def result_format(output: Path | None) -> "ResultFormat":
     suffix = output.suffix.lower() if output else ""
-    if suffix != ".parquet" and suffix in [".json", *OTHER_FORMATS.split()]:
+    if suffix != ".parquet" and suffix in [".json", *streams.OTHER_FORMATS.split()]:
         raise ValueError(f"No {suffix} file can be written. Name one that ends in .csv or .parquet.")
     return "parquet" if suffix == ".parquet" else "csv"
 

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import IO
 
 STANDARD = Path("-")
+OTHER_FORMATS = ".xlsx .xls .ods .parquet .npy .npz .gz .zip .jpg .jpeg .jsonl .png .tsv"
+"""An output with such an ending has to be in that format, and must not quietly be CSV."""
 
 
 @contextlib.contextmanager
