@@ -19,7 +19,8 @@ def find_weight(recipe: Recipe, data: DatasetSummary) -> ColumnSummary | None:
         raise Invalid(f"`weight`: {quote(column.name)} is empty.", code="invalid_weight")
     if column.type not in NUMERIC:
         raise Invalid(
-            f"`weight`: {quote(column.name)} is of type {column.type}, and weights are numbers of 0 or more.",
+            f"`weight`: {quote(column.name)} is of type {column.type}, and weights are numbers of 0 or more. "
+            "Correct the cells that are not numbers, or name another column.",
             code="invalid_weight",
         )
     return column
