@@ -127,6 +127,7 @@ def _several_targets(test: Scores, dependence: str | None) -> list[str]:
     sentences = [f"On {tested}, kept out of its training, its typical error (RMSE) is {listed}."]
     if test["r2"] is not None:
         sentences.append(f"The mean R² is {test['r2']:.3f}, where always answering the means gives about 0.")
+    sentences.append("The overall errors below are in the targets' standard deviations.")
     return [*sentences, dependence] if dependence else sentences
 
 

@@ -163,12 +163,14 @@ def _calibration(run: Predictions) -> Panel:
 def _residuals(y: Array, predicted: Array, rows: str, suffix: str) -> Iterator[Panel]:
     axes = new_axes("Predicted", "True")
     axes.scatter(predicted, y, 10, alpha=0.5, linewidths=0)
+    axes.locator_params("x", nbins=5)  # long numbers would run into each other
     axes.axline((predicted[0], predicted[0]), slope=1, linestyle=":", color=GREY)
     yield to_panel(
         axes, f"True against predicted{suffix}", f"For {rows}. A perfect model is on the dotted line."
     )
     axes = new_axes("Predicted", "True − predicted")
     axes.scatter(predicted, y - predicted, 10, alpha=0.5, linewidths=0)
+    axes.locator_params("x", nbins=5)
     axes.axhline(0, linestyle=":", color=GREY)
     caption = "A curve means that the model misses a pattern; a funnel, that its errors grow."
     yield to_panel(axes, f"Residuals{suffix}", caption)
