@@ -192,7 +192,7 @@ def _shrunk_means(factor: Factor, residuals: Array, weights: Array) -> Array:
     noise_shares = factor.members @ (weights * weights) / divisors**2
     freedom = totals @ (1 - noise_shares)
     if freedom < 1:
-        return np.zeros_like(means)
+        return np.zeros(means.shape)
     within = (weights @ (residuals * residuals) - totals @ means**2).clip(0) / freedom
     noise = np.outer(noise_shares, within)
     between = (totals @ (means**2 - noise) / totals.sum()).clip(0)

@@ -112,9 +112,9 @@ def fit_error_scale(
     if len(rows) < MIN_ROWS or not np.all(typical > 0):
         return None
     errors += SMALL * typical
-    by_target = (values.reshape(len(rows), -1).T for values in (predictions, errors))
-    each_target = zip(*by_target, never_negative.ravel(), strict=True)
-    scale = ErrorScale([_fit_curve(*each, target.weights) for each in each_target])
+    predicted, missed = (values.reshape(len(rows), -1).T for values in (predictions, errors))
+    flags = enumerate(never_negative.ravel().tolist())
+    scale = ErrorScale([_fit_curve(predicted[i], missed[i], flag, target.weights) for i, flag in flags])
     ratios = np.minimum(errors / scale.apply(rows.inputs, predictions), MAX_RATIO)
     scale.trees = _fit_trees(fitter, replace(rows, target=replace(target, y=ratios)))
     return scale if scale.trees or any(curve.slopes.any() for curve in scale.curves) else None
