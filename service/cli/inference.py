@@ -140,7 +140,7 @@ def evaluate(
         return
     terminal.warn(answer["warnings"])
     terminal.say(f"{answer['model']}:{answer['version']}, on {answer['metrics']['rows']:,} rows.")
-    jobs.print_scores({"model": answer["metrics"], "baseline": answer["baseline"]})
+    terminal.print_scores({"model": answer["metrics"], "baseline": answer["baseline"]})
 
 
 @with_read_options

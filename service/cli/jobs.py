@@ -128,26 +128,7 @@ def print_job(job: "Job", as_json: bool) -> None:
 
 
 def print_metrics(metrics: dict[str, Any] | None) -> None:
-    print_scores({split: metrics[split] for split in SPLITS if metrics and metrics.get(split)})
-
-
-def print_scores(columns: dict[str, dict[str, Any]]) -> None:
-    """Print a row for each metric, and a column for each set of scores."""
-    splits = {title: _flat(scores) for title, scores in columns.items()}
-    names = {
-        name: None for scores in splits.values() for name, value in scores.items() if isinstance(value, float)
-    }
-    if names:
-        rows = ([name, *(scores.get(name) for scores in splits.values())] for name in names)
-        terminal.print_table(["metric", *splits], rows)
-
-
-def _flat(scores: dict[str, Any]) -> dict[str, Any]:
-    """The scores, with those of each of several targets beside the others."""
-    per_target = scores.get("per_target", {}).items()
-    return scores | {
-        f"{name} of {target}": value for target, own in per_target for name, value in own.items()
-    }
+    terminal.print_scores({split: metrics[split] for split in SPLITS if metrics and metrics.get(split)})
 
 
 def _reference(job: "Job") -> str:

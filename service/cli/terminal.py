@@ -69,6 +69,25 @@ def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     console().print(table)
 
 
+def print_scores(columns: dict[str, dict[str, Any]]) -> None:
+    """Print a row for each metric, and a column for each set of scores."""
+    splits = {title: _flat(scores) for title, scores in columns.items()}
+    names = {
+        name: None for scores in splits.values() for name, value in scores.items() if isinstance(value, float)
+    }
+    if names:
+        rows = ([name, *(scores.get(name) for scores in splits.values())] for name in names)
+        print_table(["metric", *splits], rows)
+
+
+def _flat(scores: dict[str, Any]) -> dict[str, Any]:
+    """The scores, with those of each of several targets beside the others."""
+    per_target = scores.get("per_target", {}).items()
+    return scores | {
+        f"{name} of {target}": value for target, own in per_target for name, value in own.items()
+    }
+
+
 def print_items(items: Iterable[Any], as_json: bool, cells: Callable[[Any], dict[str, object]]) -> None:
     if as_json:
         print_json({"items": list(items)})

@@ -39,6 +39,9 @@ def test_an_earlier_store_answers_as_it_did_and_goes_on_training(archive, tmp_pa
         assert service.http.delete("/models/waiting").status_code == 204
         for request, answer in kept["calls"]:
             assert_holds(ok(service.http.request(**request)), answer)
+        row = service.get("/models/kinds/versions/2")["example"]
+        (why,) = service.call("/predict", "kinds:2", inputs=row, explain=100)["explanations"]
+        assert (len(why["reasons"]) > 1, why["other"]) == (True, pytest.approx(0, abs=1e-6))
         for dataset in service.get("/datasets")["items"]:
             target = dataset["label"] or "kind"
             assert service.train(dataset=dataset["id"], algorithm="logistic", target=target)["version"] == 1

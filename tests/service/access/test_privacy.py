@@ -94,6 +94,7 @@ def every_answer(service, name, number, headers):
     ]
     for inputs in [ROW], odd, [ROW | {"age": "ZQSTRAY"}], [{}]:
         bodies += [("/predict", {"inputs": inputs}), ("/project", {"inputs": inputs, "reconstruct": True})]
+    bodies.append(("/predict", {"inputs": [dict.fromkeys(ROW)], "explain": 9}))
     for path, body in bodies:
         for accept in "application/json", "text/csv":
             replies.append(
