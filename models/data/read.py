@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from modelkiln.models.artifact.read_options import ReadOptions
-from modelkiln.models.artifact.signature import Input, Signature
+from modelkiln.models.artifact.signature import NUMBERS, Input, Signature
 from modelkiln.models.common.errors import Invalid, KilnError, Notice, quote
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Batch
@@ -114,10 +114,9 @@ def read_labelled(
     raws = {column.name: column for column in data.columns}
     columns = []
     for part in signature, Signature(inputs=[c for c in truth if c.name in raws], reading=signature.reading):
-        values = part.table.to_columns(file_to_batch(data, part, context), lambda _, cells: cells)
-        columns += [
-            Column(column.name, column.type, np.asarray(values[column.name])) for column in part.inputs
-        ]
+        for name, values in file_to_batch(data, part, context).items():
+            inputs = part.numbers if name == NUMBERS else part.strings
+            columns += [Column(column.name, column.type, values[:, i]) for i, column in enumerate(inputs)]
     # A row of totals is often named in a column that the model leaves out.
     others = [raw for name, raw in raws.items() if raw.cells and name not in (*context.inputs, *context.keep)]
     columns[:0] = [

@@ -68,7 +68,7 @@ def _categories(
         others = (column.categories or [""])[:1]
     counts |= dict.fromkeys(others, (total - sum(counts.values())) / max(len(others), 1))
     reached = np.cumsum(list(counts.values()))
-    return np.array(list(counts), object)[np.searchsorted(reached, levels * reached[-1])]
+    return np.asarray(np.array(list(counts), object)[np.searchsorted(reached, levels * reached[-1])])
 
 
 def _numbers(column: Input, summary: ColumnProfile, total: int, levels: Array, unknown: float) -> Array:

@@ -115,7 +115,7 @@ class Explainer:
 
         `cells` has the rows' values as users see them, and `outputs` the answers that are to be explained.
         """
-        explanations = []
+        explanations: list[list[Explanation]] = []
         for index, row in enumerate(self._players(table)):
             own = take_rows(outputs, slice(index, index + 1))
             names, measure = self._explained(own, costs)
@@ -140,7 +140,8 @@ class Explainer:
         answer = own[PREDICTION]
         if classes or answer.dtype.hasobject:  # a label without a probability counts 1 where it is given
             return answer.tolist(), lambda outputs: (outputs[PREDICTION] == answer[0]).astype(float)[:, None]
-        names = self._manifest.target_names or [None] * answer.size
+        names: list[Any] = self._manifest.target_names
+        names = names or [None] * answer.size
         return names, lambda outputs: outputs[PREDICTION].reshape(-1, answer.size).astype(float)
 
     def _game(self, row: RowPlayers, measure: Callable[[Batch], Array]) -> Game:

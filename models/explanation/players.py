@@ -49,7 +49,7 @@ class Text:
         """The text for each coalition of its words, (m, words). Without any, it is blank."""
         pieces = np.tile(self._pieces, (len(members), 1))
         pieces[:, 1::2][~members[:, self._owners]] = ""
-        rows = zip(pieces.tolist(), members.any(axis=1).tolist(), strict=True)
+        rows = zip(pieces.tolist(), np.count_nonzero(members, axis=1).tolist(), strict=True)
         return ["".join(row) if has_words else "" for row, has_words in rows]
 
 

@@ -42,7 +42,7 @@ def labelled_dataset(
         warnings += respelled + _unknown_labels(columns[0], y == len(task.classes))
     else:
         y = np.column_stack(list(map(_numbers, columns)))
-        usable, y = ~np.isnan(y).any(axis=1), y if task.targets else y[:, 0]
+        usable, y = np.asarray(~np.isnan(y).any(axis=1)), y if task.targets else y[:, 0]
     if not usable.any():
         raise Invalid(f"No row of {source} has a value in {listing(names)}.", code="no_rows")
     if blank := int((~usable).sum()) - len(totals):

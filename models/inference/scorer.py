@@ -238,7 +238,12 @@ class Scorer:
 
     def _explain(self, request: DecodedRequest, tensors: Batch) -> list[list[Explanation]]:
         table = self.reader.to_table(request.batch)
-        cells = cells_as_sent(self.manifest.signature, table, request.booleans or {})
+        # By way of its shortest digits, an imported graph's float32 shows as the 1.1 that was sent.
+        sent = {
+            name: v.astype(str).astype(float) if v.dtype == np.float32 else v
+            for name, v in request.batch.items()
+        }
+        cells = cells_as_sent(self.manifest.signature, self.reader.to_table(sent), request.booleans or {})
         costs = request.costs or self.manifest.class_costs
         return self.explainer.explain(table, cells, tensors, request.reasons, costs)
 
