@@ -138,8 +138,12 @@ class Explainer:
             at = 1 if len(classes) == 2 else int(choose_classes(own[PROBABILITIES], costs)[0])
             return [classes[at]], lambda outputs: outputs[PROBABILITIES][:, [at]].astype(float)
         answer = own[PREDICTION]
-        if classes or answer.dtype.hasobject:  # a label without a probability counts 1 where it is given
-            return answer.tolist(), lambda outputs: (outputs[PREDICTION] == answer[0]).astype(float)[:, None]
+        if classes or answer.dtype.kind != "f":  # a label without a probability counts 1 where it is given
+            labels = answer.ravel()
+            return (
+                labels.tolist(),
+                lambda outputs: 1.0 * (outputs[PREDICTION].reshape(-1, labels.size) == labels),
+            )
         names: list[Any] = self._manifest.target_names
         names = names or [None] * answer.size
         return names, lambda outputs: outputs[PREDICTION].reshape(-1, answer.size).astype(float)

@@ -6,15 +6,17 @@ from typing import Any, Self
 import orjson
 from pydantic import Field, model_validator
 
-from modelkiln.models.artifact.manifest import Manifest, Scores
+from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, Manifest, Scores
 from modelkiln.models.artifact.read_options import ReadOptions, read_options
 from modelkiln.models.artifact.signature import Input
 from modelkiln.models.common.errors import Invalid, Notice, quote
 from modelkiln.models.common.settings import Limits, Settings
+from modelkiln.models.common.types import Batch
 from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.models.data.raw.table import no_rows
 from modelkiln.models.inference.options import ClassCosts, RequestOptions
 from modelkiln.models.inference.scorer import load_scorer
+from modelkiln.models.jobs.task import Target
 from modelkiln.models.store.records.registry import Version
 from modelkiln.service.http.openapi_examples import FRUITS, example
 from modelkiln.service.inference.schemas import Answer
@@ -99,10 +101,27 @@ def evaluate(
     return EvaluateAnswer(
         model=version.model,
         version=version.number,
-        metrics=target.evaluate(outputs, costs),
+        metrics=target.evaluate(_comparable(outputs, target, request), costs),
         baseline=target.task.baseline(target, target),
         warnings=warnings + about_labels + scorer.reader.checker.check(scorer.reader.from_table(inputs)),
     )
+
+
+def _comparable(outputs: Batch, target: Target, request: EvaluateRequest) -> Batch:
+    """The outputs in the shape of the true values. An imported graph may give what cannot be measured."""
+    if target.task.classes:
+        if request.costs and PROBABILITIES not in outputs:
+            raise Invalid(
+                "`costs` needs probabilities, and the model gives none.", code="unsupported_operation"
+            )
+        return outputs
+    predictions = outputs[PREDICTION]
+    if predictions.dtype.kind != "f" or predictions.size != target.y.size:
+        raise Invalid(
+            "The model gives neither a class nor one number for each row, so it cannot be measured.",
+            code="unsupported_operation",
+        )
+    return {PREDICTION: predictions.reshape(target.y.shape)}
 
 
 def _with_target(manifest: Manifest, target: str | None) -> Manifest:
