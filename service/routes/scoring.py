@@ -47,7 +47,7 @@ async def score(request: Request, context: Shared, wait: Wait = 0, idempotency_k
         if (file is None) == (options.dataset is None):
             raise Invalid("Give the data in exactly one way: `file` or `dataset`.", code="invalid_request")
         idempotency = await asyncio.to_thread(idempotency_of, idempotency_key, options, file)
-        job = idempotency and await asyncio.to_thread(context.store.jobs.find_by_key, idempotency)
+        job = await asyncio.to_thread(context.store.jobs.find_by_key, idempotency) if idempotency else None
         if not job:
             scorer = (await context.cache.get(options.model)).scorer
 

@@ -46,7 +46,7 @@ async def train(request: Request, context: Shared, wait: Wait = 0, idempotency_k
             idempotency_of, idempotency_key, fields, file if uploaded else None
         )
         # An earlier request's job is found even if its dataset has gone since.
-        job = idempotency and await asyncio.to_thread(context.store.jobs.find_by_key, idempotency)
+        job = await asyncio.to_thread(context.store.jobs.find_by_key, idempotency) if idempotency else None
         if not job:
             stored = await asyncio.to_thread(_stored_datasets, fields, context)
             if len(stored) > 1:

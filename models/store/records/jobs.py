@@ -68,7 +68,9 @@ def _explain_waiting(connection: Connection, found: list[Job]) -> None:
     workers = read_states(connection).values()
     working = [worker for worker in workers if worker.working]
     cuda_is_away = any(worker.cuda for worker in workers) and not any(worker.cuda for worker in working)
-    unfinished = select(jobs.c["id", "kind", "model", "status"]).where(jobs.c.status.in_(UNFINISHED))
+    unfinished = select(jobs.c.id, jobs.c.kind, jobs.c.model, jobs.c.status).where(
+        jobs.c.status.in_(UNFINISHED)
+    )
     rows = connection.execute(unfinished.order_by(jobs.c.position)).all()
     oldest = {row.model: row.id for row in reversed(rows) if row.kind == "train"}
     started = [row for row in rows if row.status == "running"]
