@@ -33,7 +33,7 @@ class Skill(NamedTuple):
 
 def counted_rows(scores: Scores) -> float:
     """The number of rows that sets how certain these metrics are. Unequal weights lower it."""
-    return float(scores.get("effective_rows", scores["rows"]))
+    return float(scores["effective_rows" if "effective_rows" in scores else "rows"])
 
 
 @dataclass(frozen=True)

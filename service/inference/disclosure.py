@@ -18,6 +18,7 @@ from modelkiln.models.artifact.read_options import Reading
 from modelkiln.models.artifact.signature import Input, Signature
 from modelkiln.models.common.errors import Notice
 from modelkiln.models.jobs.job import Promotion
+from modelkiln.models.jobs.task import counted_rows
 
 READING_FIELDS = {
     *("options", "columns", "target", "delimiter", "code_page", "decimal", "decimals", "day_first", "times"),
@@ -259,7 +260,7 @@ def _coarse(low: float, high: float) -> tuple[float, float] | None:
 
 def _scores(scores: Scores) -> Scores:
     """The metrics that rest on enough rows. On one, the baseline's error gives its target away."""
-    if scores.get("effective_rows", scores.get("rows", MIN_ROWS)) < MIN_ROWS:
+    if "rows" in scores and counted_rows(scores) < MIN_ROWS:
         return {"rows": scores["rows"]}
     shown: Scores = {name: value for name, value in scores.items() if isinstance(value, int | float | None)}
     if "per_target" in scores:

@@ -26,6 +26,7 @@ BOTH = ["small", "large"]
         ("kernel_ridge", {}),
         ("svm", {}),
         ("rvm", {}),
+        ("auto", {}),
         ("mlp", {"epochs": 40}),
     ],
 )
