@@ -117,7 +117,7 @@ def _read(
         actual, blank = _classes(data.columns[0], alike, context)
     else:
         values = _numbers(data, context)
-        actual, blank = dict.fromkeys(alike, values), np.isnan(values).any(axis=1)
+        actual, blank = dict.fromkeys(alike, values), np.asarray(np.isnan(values).any(axis=1))
     name, warnings, cells = data.columns[0].name, cap_warnings(data.warnings), ids.written()
     if blank.any() and (blank.all() or not skip_blanks):
         message = "The outcome is blank. Leave a row out until its outcome is known."

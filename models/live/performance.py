@@ -115,8 +115,15 @@ def measure_performance(manifest: Manifest, blocks: list[Block], length: PeriodL
     matrix = matrix[np.isfinite(matrix).all(axis=1)]  # an answer that was null has no error
     if not len(matrix):
         summary = "No recorded answer has an outcome yet. Call /predict with `id`, then send the outcomes."
-        nothing = {"rows": 0, "metrics": None, "degraded": False, "periods": []}
-        return Performance(metric=metric.name, summary=summary, period=length or "day", **nothing)
+        return Performance(
+            rows=0,
+            metrics=None,
+            metric=metric.name,
+            degraded=False,
+            summary=summary,
+            period=length or "day",
+            periods=[],
+        )
     days, judged = (matrix[:, 0] // DAY_SECONDS).astype(int), JudgedAnswers.of(manifest, matrix[:, 1:])
     length = length or ("day" if np.ptp(days) < MAX_DAYS else "week")
     scores = judged.scores()

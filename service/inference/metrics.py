@@ -114,7 +114,7 @@ class Metrics:
 
     def versions(self) -> set[Reference]:
         """The versions that have counts."""
-        counted = {version for version, *_ in (*self._failures, *self._seconds)}
+        counted = {key[0] for key in self._failures} | {key[0] for key in self._seconds}
         return {*counted, *dict(self.recorded_answers), *self.dropped_answers} - {UNKNOWN_VERSION}
 
     def keep_only(self, counted: set[Reference], existing: set[Reference]) -> None:
