@@ -49,6 +49,8 @@ class Mlp(Classifier):
     """Of the hidden layers. `prelu` learns one slope for each."""
     gated: bool = False
     """Learn a factor for each feature first, which soon mutes those that say nothing."""
+    waves: int = Field(0, ge=0, le=32)
+    """Also feed it this many cosines of each number of a table, with learned frequencies."""
     epochs: Count | None = None
     """The most passes over the rows. Default: 50, or as many as make 10,000 steps."""
     batch_size: Annotated[int, Field(ge=1, le=65_536)] | None = None
@@ -66,7 +68,8 @@ class Mlp(Classifier):
     class_weight: ClassWeight = None
 
     def _weights(self, size: Size) -> int:
-        return sum(a * b for a, b in pairwise([size.features, *self.hidden, max(size.classes, size.targets)]))
+        inputs = size.features * (1 + self.waves)  # at most
+        return sum(a * b for a, b in pairwise([inputs, *self.hidden, max(size.classes, size.targets)]))
 
     def memory(self, size: Size) -> int:
         activations = size.features + 4 * sum(self.hidden)

@@ -103,7 +103,7 @@ class MemberOutputs(Features):
     def _each(
         self, preprocess: Callable[[Features], Matrix], run: Callable[[Model, Matrix], Matrix]
     ) -> list[Matrix]:
-        outputs = {}
+        outputs: dict[int, Matrix] = {}
         for features in dict.fromkeys(model.features for model in self.models):
             x = preprocess(features)
             outputs |= {i: run(model, x) for i, model in enumerate(self.models) if model.features is features}

@@ -10,15 +10,17 @@ import numpy as np
 
 from modelkiln.models.catalog.base import Algorithm
 from modelkiln.models.catalog.kernels import KernelMethod
+from modelkiln.models.catalog.networks import Mlp
 from modelkiln.models.catalog.trees import GradientBoosting
 from modelkiln.models.jobs.recipe import AUTO_SECONDS, Candidate
 from modelkiln.training.model_selection.budget import Choice, Search
 from modelkiln.training.model_selection.cross_validation import Trial
-from modelkiln.training.model_selection.portfolio import Portfolio, Shape
+from modelkiln.training.model_selection.portfolio import ENCODED, LOGGED, PLAIN, Portfolio
 from modelkiln.training.model_selection.standings import LINEAR, Standings, leaderboard_row
 
 MIN_REFINED_ROWS = 30  # on fewer, a further trial that wins does so by luck
 MIN_VARIED_ROWS = 300  # and likewise further boosted models
+QUICK_KERNEL_ROWS = 5000  # on more, a kernel method is tried only if the smooth models do well
 CURVED = 0.93  # trees' loss, as a share of the linear model's, below which interactions matter
 IN_REACH = 1.1  # a loss within this of the best model's is worth tuning
 VARIATIONS = 4  # in a round
@@ -38,7 +40,8 @@ def choose_algorithm(portfolio: Portfolio, search: Search, *, images: bool, seco
         standings.run([portfolio.convolution()])
         return standings.choice()
     # However short the time or busy the machine, a table gets one model that is not linear.
-    standings.run([portfolio.quick_boosting()], always=True, beside=portfolio.linear_shapes())
+    shapes = [*portfolio.linear_shapes(), portfolio.quick_boosting(ENCODED)]
+    standings.run([portfolio.quick_boosting()], always=True, beside=shapes)
     for candidates in _Rounds(portfolio, standings, seconds):
         if not standings.run(candidates) or standings.is_settled:
             break
@@ -55,35 +58,42 @@ class _Rounds:
 
     def __iter__(self) -> Iterator[list[Candidate]]:
         portfolio, standings, rows = self._portfolio, self._standings, self._portfolio.size.rows
-        smooth, logged, plain = standings.best_shape(*LINEAR), portfolio.shapes & {"log_target"}, Shape()
+        smooth, encoded = standings.best_shape(*LINEAR), standings.best_shape(GradientBoosting) & ENCODED
+        logged = LOGGED if standings.shape_is_in_reach(LOGGED, IN_REACH, *LINEAR) else PLAIN
         curved = standings.loss_of(GradientBoosting) < CURVED * standings.loss_of(*LINEAR)
         first = portfolio.deep_boosting if curved else portfolio.additive_boosting
-        yield [first(logged & smooth), *self._neighbours(), *portfolio.kernel(smooth)]
+        kernel, kernel_is_quick = portfolio.kernel(smooth), rows <= QUICK_KERNEL_ROWS
+        yield [first(encoded | (logged & smooth)), *self._neighbours(), *(kernel if kernel_is_quick else [])]
 
         if standings.linear_model_suffices:
             while neighbours := self._neighbours():
                 yield neighbours
             return
+        networks = [portfolio.network(smooth), portfolio.wavy_network(smooth)]
+        if curved and networks[1]:
+            networks.reverse()
         if rows >= MIN_VARIED_ROWS:
             # The scale of the target that is behind gets a model too, since it errs on other rows.
             ahead = standings.best_shape(GradientBoosting) & logged
             yield [
-                portfolio.random_boosting(ahead),
-                *portfolio.network(smooth),
-                first(logged - smooth),
-                portfolio.shallow_boosting(logged - ahead),
+                portfolio.random_boosting(encoded | ahead),
+                *networks[0],
+                first(encoded | (logged - smooth)),
+                portfolio.shallow_boosting(encoded | (logged - ahead)),
                 *self._neighbours(),
             ]
         may_pay = rows >= MIN_VARIED_ROWS or standings.is_in_reach(KernelMethod, IN_REACH)
         yield [
+            *networks[1],
             *(portfolio.learned_kernel(smooth) if may_pay else []),
-            *(portfolio.forest(plain) if rows >= MIN_VARIED_ROWS else []),
+            *(portfolio.forest(encoded) if rows >= MIN_VARIED_ROWS else []),
+            *(kernel if standings.loss_of(Mlp) <= IN_REACH * standings.loss_of(Algorithm) else []),
             *self._neighbours(),
         ]
 
         rng, idle = np.random.default_rng(standings.seed), 0
         while idle < self._patience:
-            before, boosted = standings.blend_loss, standings.members_of(GradientBoosting)
+            before, boosted = standings.blend_loss, standings.members_of(GradientBoosting)[:2]
             if rows < MIN_VARIED_ROWS:
                 boosted = []
             varied = [
@@ -96,11 +106,13 @@ class _Rounds:
     def _neighbours(self) -> list[Candidate]:
         """The untried steps along each parameter, from the best linear model and the best kernel method."""
         standings, found = self._standings, []
-        if self._portfolio.size.rows < MIN_REFINED_ROWS:
+        rows = self._portfolio.size.rows
+        if rows < MIN_REFINED_ROWS:
             return []
+        reach = IN_REACH if rows >= MIN_VARIED_ROWS else math.inf  # on few rows a trial costs next to nothing
         families: list[tuple[type[Algorithm], ...]] = [LINEAR, (KernelMethod,)]
         for kinds in families:
-            if not any(standings.is_in_reach(kind, IN_REACH) for kind in kinds):
+            if not any(standings.is_in_reach(kind, reach) for kind in kinds):
                 continue
             best = standings.best(*kinds).candidate
             for name, values in standings.space(best).items():

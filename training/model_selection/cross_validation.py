@@ -80,24 +80,27 @@ class Attempt:
 class _Run:
     """An attempt under way. Its folds may run in different threads."""
 
-    def __init__(self, attempt: Attempt, folds: int, workers: int) -> None:
-        self.candidate, self._attempt, self._folds = attempt.candidate, attempt, folds
-        self._workers = 1 if attempt.candidate.entry.is_network else workers
-        self._deadline: float | None = None
+    def __init__(self, attempt: Attempt, waves: int) -> None:
+        """`waves` is how many folds follow one another in a thread."""
+        self.candidate, self._attempt, self._waves = attempt.candidate, attempt, waves
+        self._fold_seconds: float | None = None
         self.results: dict[int, _FoldResult] = {}
         self.error: Invalid | None = None
         self.was_cut_short = False
 
-    def fold_deadline(self, fold: int) -> float | None:
-        """An even share of the time left, so that fits which can stop all end. None if it is too late."""
+    def fold_deadline(self) -> float | None:
+        """That of a fold which begins now; None if it is too late.
+
+        All folds get the same time, so that fits which can stop early all end, and are alike.
+        """
         attempt, now = self._attempt, time.monotonic()
         left = attempt.deadline - now
-        if self._deadline is None:
-            self._deadline = now + attempt.share * left if left > attempt.least_seconds else -math.inf
-        if left < 0 or self._deadline == -math.inf:
+        if self._fold_seconds is None:
+            self._fold_seconds = attempt.share * left / self._waves if left > attempt.least_seconds else 0
+        if left < 0 or not self._fold_seconds:
             self.was_cut_short = True
             return None
-        return now + (self._deadline - now) / math.ceil((self._folds - fold) / self._workers)
+        return now + self._fold_seconds
 
 
 class CrossValidator:
@@ -127,8 +130,13 @@ class CrossValidator:
         """A trial for each attempt. They begin in their order, and all their folds share the workers."""
         needed = {_preparation(attempt.candidate) for attempt in attempts}
         self._prepared = {key: each for key, each in self._prepared.items() if key[0] in needed}
-        runs, folds = [_Run(attempt, len(self), workers) for attempt in attempts], range(len(self))
         # torch has one random state, so the folds of all networks are one task. It is the longest: first.
+        is_network, folds = [attempt.candidate.entry.is_network for attempt in attempts], range(len(self))
+        waves = math.ceil(len(self) / max(workers - any(is_network), 1))
+        runs = [
+            _Run(each, len(self) if alone else waves)
+            for each, alone in zip(attempts, is_network, strict=True)
+        ]
         networks = [(run, fold) for run in runs if run.candidate.entry.is_network for fold in folds]
         others = [[(run, fold)] for run in runs if not run.candidate.entry.is_network for fold in folds]
         if others:
@@ -180,7 +188,7 @@ class CrossValidator:
 
     def _run_folds(self, folds: list[tuple[_Run, int]]) -> None:
         for run, fold in folds:
-            deadline = None if run.error else run.fold_deadline(fold)
+            deadline = None if run.error else run.fold_deadline()
             if deadline is None:
                 continue
             monitor = Monitor(deadline=deadline)

@@ -13,16 +13,18 @@ from modelkiln.models.catalog.networks import LeNet, Mlp
 from modelkiln.models.catalog.trees import GradientBoosting, RandomForest
 from modelkiln.models.jobs.recipe import PREPROCESS, Candidate
 
-QUICK_ROUNDS, MOST_ROUNDS = 200, 2000
-MIN_NETWORK_ROWS = 300
+QUICK_ROUNDS, MOST_TREES = 200, 3000
+WAVES, MAX_WAVY_COLUMNS = 6, 100
+MIN_NETWORK_ROWS, PATIENCE_STEPS = 300, 200
 EXACT_KERNEL_ROWS, LANDMARKS = 2000, 700
 MAX_KERNEL_CLASSES = 50  # an SVM has a machine for each pair of classes
 MAX_ARD_FEATURES, ARD_COMPONENTS = 50, 20
 MAX_FOREST_ROWS, FOREST_LEAVES = 3000, 100_000
-MIN_STEP = 0.02  # of the learning rate, below which more trees gain nothing
+MIN_STEP, MAX_STEP = 0.02, 0.2  # learning rates
 
 Shape = frozenset[str]
 """The fields of `Preprocess` that are switched on."""
+PLAIN, ENCODED, LOGGED = Shape(), Shape({"target_encoding"}), Shape({"log_target"})
 
 
 @dataclass
@@ -32,15 +34,18 @@ class Portfolio:
     asked: Candidate
     size: Size
     """Of the final fit."""
+    columns: int
+    """The features that trees get, to which a category is one."""
     shapes: Shape
     """Those that are worth a trial on these rows."""
 
-    def candidate(self, entry: Algorithm, shape: Shape = frozenset()) -> Candidate:
-        plain = Candidate(entry, self.asked.preprocess)
-        shaped = with_shape(plain, (shape | {"target_encoding"}) & self.shapes)
+    def candidate(self, entry: Algorithm, shape: Shape = PLAIN) -> Candidate:
+        if not entry.feature_spec.trees:  # trees also have a way of their own with many categories
+            shape |= ENCODED
+        shaped = with_shape(Candidate(entry, self.asked.preprocess), shape & self.shapes)
         return shaped.changed(self.asked.entry.model_dump(exclude_defaults=True))
 
-    def linear(self, shape: Shape = frozenset()) -> Candidate:
+    def linear(self, shape: Shape = PLAIN) -> Candidate:
         if self.size.classes:
             return self.candidate(Logistic(), shape)
         is_wide = 10 * self.size.features > self.size.rows
@@ -73,15 +78,21 @@ class Portfolio:
         rows = self.size.rows
         if rows < MIN_NETWORK_ROWS:
             return []
-        params = {
-            "activation": "elu",
-            "gated": True,
-            "batch_size": 128 if rows < 4000 else 256 if rows < 20_000 else 512,
-            "learning_rate": 0.005,
-            "weight_decay": 0.3 if rows < 20_000 else 0.1,
-        } | params
-        patience = max(math.ceil(150 * params["batch_size"] / rows), 4)
-        return [self.candidate(Mlp(patience=patience, **params), shape | {"log_skewed"})]
+        batch_size = 128 if rows < 4000 else 256 if rows < 20_000 else 512
+        entry = Mlp(
+            gated=True,
+            batch_size=batch_size,
+            learning_rate=0.005,
+            weight_decay=0.3 if rows < 8000 else 0.1,
+            patience=max(math.ceil(PATIENCE_STEPS * batch_size / rows), 4),
+            **{"activation": "elu"} | params,
+        )
+        return [self.candidate(entry, shape | {"log_skewed"})]
+
+    def wavy_network(self, shape: Shape) -> list[Candidate]:
+        if self.columns > MAX_WAVY_COLUMNS:
+            return []
+        return self.network(shape, waves=WAVES, activation="elu" if self.size.classes else "relu")
 
     def convolution(self) -> Candidate:
         return self.candidate(LeNet())
@@ -93,21 +104,27 @@ class Portfolio:
         entry = RandomForest(trees=trees, extra_trees=True, column_share=0.5, min_leaf_rows=2)
         return [self.candidate(entry, shape)]
 
-    def quick_boosting(self, shape: Shape = frozenset()) -> Candidate:
+    def quick_boosting(self, shape: Shape = PLAIN) -> Candidate:
         """Few and large steps: it is cheap enough to be finished however short the time."""
         return self._boosting(shape, trees=QUICK_ROUNDS, learning_rate=0.15, leaves=self._leaves // 2)
 
     def deep_boosting(self, shape: Shape) -> Candidate:
-        return self._boosting(shape, leaves=self._leaves, column_share=0.6, min_leaf_rows=self._leaf_rows(10))
+        params = {"column_share": self._share(0.6), "learning_rate": 0.05}
+        return self._boosting(shape, leaves=self._leaves, min_leaf_rows=self._leaf_rows(10), **params)
 
     def random_boosting(self, shape: Shape) -> Candidate:
         """Random thresholds make a smoother function, which errs elsewhere than the others do."""
-        params = {"extra_trees": True, "row_share": 1, "column_share": 0.7, "learning_rate": 0.08}
+        params = {
+            "extra_trees": True,
+            "row_share": 1,
+            "column_share": self._share(0.7),
+            "learning_rate": 0.08,
+        }
         return self._boosting(shape, leaves=self._leaves, min_leaf_rows=3, **params)
 
     def shallow_boosting(self, shape: Shape) -> Candidate:
-        leaves = self._leaves // 5
-        return self._boosting(shape, leaves=leaves, column_share=0.4, min_leaf_rows=5, learning_rate=0.07)
+        params = {"column_share": self._share(0.45), "learning_rate": 0.07}
+        return self._boosting(shape, leaves=self._leaves // 5, min_leaf_rows=5, **params)
 
     def additive_boosting(self, shape: Shape) -> Candidate:
         """Trees of two splits, which suit a noisy target that has few interactions."""
@@ -124,19 +141,31 @@ class Portfolio:
 
         return candidate.changed(
             {
-                "trees": MOST_ROUNDS,
-                "learning_rate": near(0.7 * entry.learning_rate, 1.3, MIN_STEP, 0.1),
-                "leaves": round(near(entry.leaves, 2.5, 2, 250)),
-                "min_leaf_rows": round(near(entry.leaf_rows(self.size), 4, 1, 200)),
-                "column_share": near(entry.column_share, 2, 0.1, 1),
-                "row_share": near(entry.row_share, 1.4, 0.4, 1),
-                "l2": near(1, 10, 0, 10),
-                "extra_trees": entry.extra_trees != (rng.random() < 0.2),
+                "trees": self._most_rounds,
+                "learning_rate": near(0.7 * entry.learning_rate, 1.3, MIN_STEP, MAX_STEP),
+                "leaves": round(near(entry.leaves, 2, 2, 250)),
+                "min_leaf_rows": round(near(0.7 * entry.leaf_rows(self.size), 3, 1, 200)),
+                "column_share": near(entry.column_share, 1.6, 0.1, 1),
+                "row_share": near(entry.row_share, 1.3, 0.4, 1),
+                "l2": near(entry.l2, 8, 0.01, 30),
             }
         )
 
     def _boosting(self, shape: Shape, **params: Any) -> Candidate:
-        return self.candidate(GradientBoosting(**{"trees": MOST_ROUNDS} | params), shape)
+        """A round has a tree for each of many classes, which therefore get fewer and larger steps."""
+        haste = math.sqrt(max(self.size.classes / 4, 1))
+        params["trees"] = min(params.get("trees", MOST_TREES), self._most_rounds)
+        params["learning_rate"] = round(min(haste * params["learning_rate"], MAX_STEP), 3)
+        return self.candidate(GradientBoosting(**params), shape)
+
+    def _share(self, usual: float) -> float:
+        """The share of the columns for a tree: `usual` of twenty, and more of fewer."""
+        return round(float(np.clip(usual * math.sqrt(20 / self.columns), usual / 2, 1)), 2)
+
+    @property
+    def _most_rounds(self) -> int:
+        trees = self.size.classes if self.size.classes > 2 else self.size.targets
+        return max(MOST_TREES // trees, 100)
 
     @property
     def _leaves(self) -> int:

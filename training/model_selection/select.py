@@ -139,7 +139,9 @@ def _choose(spec: JobSpec, fitter: Fitter, train: Rows, monitor: Monitor, final_
         tree_features=tree_features,
     )
     if recipe.is_automatic:
-        return choose_algorithm(Portfolio(asked, size, shapes), search, images=images, seconds=recipe.seconds)
+        return choose_algorithm(
+            Portfolio(asked, size, tree_features, shapes), search, images=images, seconds=recipe.seconds
+        )
     return tune(asked, wanted.grid, search)
 
 

@@ -16,18 +16,17 @@ from modelkiln.models.jobs.recipe import Candidate
 from modelkiln.models.monitoring.metrics import METRICS, Metric
 from modelkiln.models.monitoring.significance import jackknife
 from modelkiln.training.model_selection.blending import Blend, Blender
-from modelkiln.training.model_selection.budget import MARGIN, Choice, Search, best_of
+from modelkiln.training.model_selection.budget import MARGIN, Choice, Search, beats, best_of
 from modelkiln.training.model_selection.cross_validation import Attempt, Trial
 from modelkiln.training.model_selection.members import ROUNDS_POWER, Member
 from modelkiln.training.model_selection.portfolio import Shape, shape_of
 
 LINEAR = Logistic, LeastSquares
-SOLVED_R2 = 0.9999
+SOLVED_R2, TRUSTED_ROWS = 0.9999, 300
 MIN_RESERVED_SHARE, MAX_RESERVED_SHARE = 0.1, 0.7  # of the time, for the final fits
 TRIAL_SHARE = 0.7  # of the time that is left, for one candidate
 UNSTOPPABLE_SHARE = 0.2  # of all the cores' time, for a trial that cannot stop early
-MAX_TREES = 8000  # ONNX Runtime takes about a millisecond to send one row through them
-MAX_BLENDED = 12  # models, besides those in the blend already
+MAX_TREES = 3000  # ONNX Runtime takes about a millisecond to send one row through them
 CONFIDENCE = 0.8
 
 
@@ -61,7 +60,8 @@ class Standings:
             attempts, candidates = [Attempt(candidate) for candidate in first], beside or []
         else:
             attempts = []
-        for candidate in self._affordable(self.untried(candidates)):
+        untried = [each for each in self.untried(candidates) if all(each != a.candidate for a in attempts)]
+        for candidate in self._affordable(untried):
             attempts.append(Attempt(candidate, deadline, self._least_seconds(candidate), TRIAL_SHARE))
         if not attempts:
             return True
@@ -141,13 +141,14 @@ class Standings:
                 trial.models = []  # should it return to the blend, it is fitted once more
 
     def _best_alone(self) -> Trial:
-        """The best trial by the metric. A linear model wins unless another is better by more than luck."""
-        by_loss = sorted(self._finished, key=self._loss_of_trial)
-        best = best_of(by_loss)
-        if self.has(*LINEAR) and self._loss.name in (self._folds.metric.name, "rmse"):
-            linear, loss = self.best(*LINEAR), self._loss_of_trial(best)
-            if self._loss_of_trial(linear) <= loss + self._blender.price(loss):
-                return linear
+        """The best trial by the metric. A linear model, or else a kernel, wins unless it is really behind."""
+        best = best_of(sorted(self._finished, key=self._loss_of_trial))
+        loss, metric = self._loss_of_trial(best), self._folds.metric
+        goes_by_loss = metric is self._loss or metric.name == "r2"
+        for kinds in LINEAR, (KernelMethod,):
+            is_close = self.loss_of(*kinds) <= loss + self._blender.price(loss)
+            if is_close and (goes_by_loss or not beats(best, self.best(*kinds))):
+                return self.best(*kinds)
         return best
 
     def _loss_of_trial(self, trial: Trial) -> float:
@@ -164,6 +165,11 @@ class Standings:
 
     def best_shape(self, *kinds: type[Algorithm]) -> Shape:
         return shape_of(self.best(*kinds).candidate) if self.has(*kinds) else Shape()
+
+    def shape_is_in_reach(self, shape: Shape, factor: float, *kinds: type[Algorithm]) -> bool:
+        """Whether a model of these kinds with this shape has a loss within that factor of their best."""
+        shaped = (trial for trial in self._of(*kinds) if shape <= shape_of(trial.candidate))
+        return any(self._loss_of_trial(trial) <= factor * self.loss_of(*kinds) for trial in shaped)
 
     def loss_of(self, *kinds: type[Algorithm]) -> float:
         return min(map(self._loss_of_trial, self._of(*kinds)), default=math.inf)
@@ -195,11 +201,17 @@ class Standings:
 
     @property
     def is_settled(self) -> bool:
-        """Whether nothing is left to gain: some model makes no error out of fold."""
+        """Whether nothing is left to gain: the best model makes no error out of fold."""
         if self._insists and len(self._finished) < 2:
             return False
-        scores = [trial.validation for trial in self._finished if trial.validation]
-        return any(each.get("accuracy") == 1 or (each.get("r2") or 0) >= SOLVED_R2 for each in scores)
+        if not self._finished:
+            return False
+        best = self.best(Algorithm)
+        # Trees can be right on a few rows by a hair, where a smooth model would leave a margin.
+        if best.candidate.entry.feature_spec.trees and len(self._folds.held) < TRUSTED_ROWS:
+            return False
+        scores = best.validation or {}
+        return scores.get("accuracy") == 1 or (scores.get("r2") or 0) >= SOLVED_R2
 
     def space(self, candidate: Candidate) -> Grid:
         """The parameters along which a candidate is tuned."""

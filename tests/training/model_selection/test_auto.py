@@ -125,7 +125,7 @@ def test_an_ensemble_takes_weights_and_several_targets_and_is_refitted_in_time_o
 
 def test_a_network_stops_by_its_fold_and_joins_as_the_mean_of_its_folds(without_kernels, monkeypatch):
     problems, x = record_problems(monkeypatch), np.random.default_rng(0).normal(size=(150, 2))
-    network = portfolio.Mlp(gated=True, hidden=[16], epochs=30, learning_rate=0.03)
+    network = portfolio.Mlp(gated=True, waves=2, hidden=[16], epochs=30, learning_rate=0.03)
     monkeypatch.setattr(portfolio.Portfolio, "kernel", lambda self, _, **__: [self.candidate(network)])
     model = train(dataset(x, x[:, 0] * x[:, 1]))
     assert model.details["members"][0]["algorithm"] == "mlp"

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from modelkiln.models.catalog.networks import Mlp
 from modelkiln.models.common.types import Array, row_chunks
 from modelkiln.training.algorithms.neural.activations import ACTIVATIONS, hidden_steps
+from modelkiln.training.algorithms.neural.embeddings import Gate, Waves, without_gate
 from modelkiln.training.algorithms.neural.export import translate
 from modelkiln.training.algorithms.neural.loop import EarlyStopping, Schedule, fit_network
 from modelkiln.training.algorithms.neural.objectives import objective_of
@@ -25,29 +26,6 @@ MIN_VALIDATION_ROWS = 10  # the loss of fewer is mostly luck
 # A small table has few steps to an epoch, so the defaults count both.
 EPOCHS, STEPS = 50, 10_000
 PATIENCE_EPOCHS, PATIENCE_STEPS = 5, 300
-GATE_PACE = 4  # how many times as fast as the other weights its factors move
-
-
-class Gate(nn.Module):
-    """A learned factor for each feature (Holzmüller, Grinsztajn and Steinwart, 2024)."""
-
-    def __init__(self, features: int) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.full([features], 1 / GATE_PACE))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x * (GATE_PACE * self.weight)
-
-
-@torch.no_grad()
-def _without_gate(network: nn.Sequential) -> nn.Sequential:
-    """The same function, with the gate's factors in the weights of the first dense layer."""
-    gate, *layers = network
-    if not isinstance(gate, Gate):
-        return network
-    assert isinstance(layers[0], nn.Linear)
-    layers[0].weight.copy_(gate(layers[0].weight))
-    return nn.Sequential(*layers).eval()
 
 
 def train(params: Mlp, data: TrainingSet) -> Fit:
@@ -62,7 +40,7 @@ def train(params: Mlp, data: TrainingSet) -> Fit:
     rows, validation_rows = _split(data, params.validation_size)
     schedule = _schedule(params, len(rows), x.shape[1])
     with seeded(data.seed, data.device):
-        network = _network([x.shape[1], *params.hidden, objective.outputs], params)
+        network = _network(params, data, objective.outputs)
         stopping = EarlyStopping(network, validation_rows, _patience(params, len(rows), schedule))
         with threads_for(schedule.batch_size * count_parameters(network)):
             network = fit_network(network, x, rows, objective, schedule, data, stopping=stopping)
@@ -77,13 +55,18 @@ def train(params: Mlp, data: TrainingSet) -> Fit:
                 network = fit_network(network, x, rows, objective, further, aside, stopping=on_all)
                 if aside.monitor.was_cut_short:
                     data.monitor.warn_of_time()
-    network = _without_gate(network)
+    network = without_gate(network)
 
     def build(graph: Graph, x: Value) -> Tensors:
         return objective.build(graph, translate(graph, network, scaling.apply(graph, x)))
 
     layers, weights, biases = hidden_steps(network, params.activation)
-    steps = [("centre", scaling.scaler()), *((f"hidden_{i}", step) for i, step in enumerate(layers, start=1))]
+    waves = [("waves", layer.portable()) for layer in network if isinstance(layer, Waves)]
+    steps = [
+        ("centre", scaling.scaler()),
+        *waves,
+        *((f"hidden_{i}", step) for i, step in enumerate(layers, start=1)),
+    ]
     return Fit(
         reference=lambda x: objective.predict(infer(network, _scaled(x, scaling))),
         builders=[build],
@@ -136,10 +119,15 @@ def _patience(params: Mlp, rows: int, schedule: Schedule) -> int:
     return params.patience or max(PATIENCE_EPOCHS, math.ceil(PATIENCE_STEPS / (rows // schedule.batch_size)))
 
 
-def _network(widths: list[int], params: Mlp) -> nn.Sequential:
+def _network(params: Mlp, data: TrainingSet, outputs: int) -> nn.Sequential:
     activation, network = ACTIVATIONS[params.activation], nn.Sequential()
+    numbers = [i for i, feature in enumerate(data.features.layout) if feature.kind == "number"]
+    features, sources = data.x.shape[1], numbers * params.waves
+    if sources:
+        network.append(Waves(sources))
     if params.gated:
-        network.append(Gate(widths[0]))
+        network.append(Gate(features, sources))
+    widths = [features + len(sources), *params.hidden, outputs]
     for inputs, units in pairwise(widths[:-1]):
         dense = nn.Linear(inputs, units)
         nn.init.normal_(dense.weight, std=activation.gain / math.sqrt(inputs))
