@@ -70,6 +70,21 @@ def test_a_handful_of_rows_is_enough_to_fit(kind, y):
 
 
 @each_kind
+def test_a_column_that_is_constant_in_a_fold_does_no_harm(kind):
+    model = train(dataset(y=np.sqrt(np.arange(40)), size=np.arange(40) == 0), **kind, test_size=0)
+    assert model.predict(size=[False]) == pytest.approx(4.2, abs=0.2)
+
+
+def test_a_forest_takes_a_category_that_only_unlabelled_rows_have():
+    town = ["a"] * 30 + ["b"] * 25 + ["z"]
+    data = dataset(y=["yes"] * 20 + [""] * 10 + ["no"] * 15 + [""] * 11, town=town)
+    model = train(data, **with_params(FOREST, self_training=True), test_size=0)
+    assert model.details["self_training"]["adopted"] < 21
+    found = model.run(data)["probabilities"]
+    np.testing.assert_allclose(found, model.pipeline.predict_proba(np.array(town, object)[:, None]))
+
+
+@each_kind
 def test_mixed_features_have_their_gaps_filled_first(kind):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(300, 2))
@@ -155,7 +170,8 @@ def test_several_targets_by_a_hundred_categories(kind):
     rng = np.random.default_rng(0)
     street = rng.integers(100, size=1000)
     a, b = rng.normal(size=(2, 100))[:, street]
-    model = train(dataset(a=a, b=1000 * b, street=street.astype(str)), **kind, target=["a", "b"])
+    data = dataset(a=a, b=1000 * b, street=street.astype(str))
+    model = train(data, **with_params(kind, trees=20), target=["a", "b"])
     assert model.metrics.test["r2"] > 0.9
     assert model.predict(street=["7", "new"]).shape == (2, 2)
 

@@ -58,8 +58,9 @@ class Ranks:
         if not self._orders:
             return x
         codes, tables = list(self._orders), list(self._orders.values())
-        starts = np.cumsum([0, *map(len, tables[:-1])])
-        places = graph.op.Add(graph.cast(graph.columns(x, codes), np.int64), graph.indexes(starts))
+        sizes = np.array([len(table) for table in tables])
+        listed = graph.op.Min(graph.cast(graph.columns(x, codes), np.int64), graph.indexes(sizes - 1))
+        places = graph.op.Add(listed, graph.indexes(np.cumsum(sizes) - sizes))
         both = graph.side_by_side([x, graph.op.Gather(graph.constant(np.concatenate(tables)), places)])
         width = len(self._steps)
         return graph.columns(both, [width + codes.index(i) if i in codes else i for i in range(width)])
@@ -98,10 +99,11 @@ def _order_of_codes(codes: Array, data: TrainingSet) -> Array:
     """Each code's rank by its rows' mean target, so that one threshold parts the categories well.
 
     With classes, it is the rank along the first principal component of their shares (Coppersmith, Hong and
-    Hosking, 1999). Each code also gets one average row, which puts an unseen category in the middle.
+    Hosking, 1999). Each code also gets one average row, which puts an unseen category in the middle. The
+    last rank is for all higher codes, which only rows without a target may have.
     """
     weights = data.target.row_weights / data.target.row_weights.mean()
-    totals = np.bincount(codes, weights)
+    totals = np.r_[np.bincount(codes, weights), 0]
     if data.classes:
         counts = np.zeros((len(totals), len(data.classes)))
         np.add.at(counts, (codes, data.y), weights)
@@ -109,7 +111,7 @@ def _order_of_codes(codes: Array, data: TrainingSet) -> Array:
         direction = np.linalg.svd(surplus / np.sqrt(totals + 1)[:, None], full_matrices=False)[2][0]
         effects = surplus @ direction
     else:
-        effects = np.bincount(codes, weights * (data.y - data.target.mean))
+        effects = np.bincount(codes, weights * (data.y - data.target.mean), len(totals))
     return np.argsort(np.argsort(effects / (totals + 1), kind="stable"))
 
 
