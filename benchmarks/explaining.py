@@ -1,6 +1,6 @@
 """How long reasons take over HTTP, what they cost plain predictions, and how near the exact values they are.
 
-python benchmarks/explaining.py [--rows 10000] [--time-limit 30] [--algorithms auto logistic ...]
+python benchmarks/explaining.py [--rows 10000] [--time-limit 15] [--algorithms auto logistic ...]
 """
 
 import argparse
@@ -74,7 +74,7 @@ def agreement(client, model, rows, x):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000)
-    parser.add_argument("--time-limit", type=float, default=30)
+    parser.add_argument("--time-limit", type=float, default=15)
     parser.add_argument("--algorithms", nargs="+", default=["auto", "logistic"])
     arguments = parser.parse_args()
     x, y = make_friedman1(arguments.rows + CALLS, COLUMNS, noise=1, random_state=0)

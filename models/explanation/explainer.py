@@ -15,7 +15,7 @@ from modelkiln.models.explanation.players import RowPlayers
 from modelkiln.models.explanation.shapley import Game, coalitions, shapley_values
 
 # What one explanation may use, by estimate. The least that gives a fair one is used whatever it costs.
-NANOSECONDS, MAX_GRAPH_ROWS = 10e6, 2048
+NANOSECONDS, MAX_GRAPH_ROWS = 8e6, 2048
 MIN_PAIRS, MAX_BACKGROUND_ROWS = 3, 32
 # The nanoseconds to make one graph row and hand it over, and those that any explanation takes.
 PER_NUMBER, PER_STRING, PER_CHARACTER, PER_EXPLANATION = 20, 200, 200, 200_000
