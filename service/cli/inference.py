@@ -114,7 +114,7 @@ def score(
         jobs.print_job(job, as_json)
         return
     jobs.follow(client, job["id"], as_json, quiet=output in (None, streams.STANDARD))
-    jobs.result(client, job["id"], output)
+    jobs.write_result(client, job["id"], output)
 
 
 @with_read_options

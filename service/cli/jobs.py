@@ -53,7 +53,11 @@ def watch(client: "Client", job: JobId, as_json: AsJson = False) -> None:
 @remote_command(app)
 def result(client: "Client", job: JobId, output: ResultFile = None) -> None:
     """Write the answers of a job that scored."""
-    pieces = client.stream_result(job, result_format(output))
+    write_result(client, job, output)
+
+
+def write_result(client: "Client", job_id: str, output: Path | None) -> None:
+    pieces = client.stream_result(job_id, result_format(output))
     with streams.written(output) as file:
         file.writelines(pieces)
 
