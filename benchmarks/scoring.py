@@ -1,6 +1,6 @@
 """A million rows through /score, beside reading and running them in this process.
 
-python benchmarks/scoring.py [--rows 1000000] [--algorithm gradient_boosting]
+python benchmarks/scoring.py [--rows 1000000] [--algorithm gradient_boosting] [--memory]
 """
 
 import argparse
@@ -23,7 +23,7 @@ from modelkiln.models.common.resources import cpu_quota
 from modelkiln.models.common.settings import MIB, Limits
 from modelkiln.models.data.read import read_inputs
 
-NUMBERS, CATEGORIES, TRAINING_ROWS = 14, 6, 10_000
+NUMBERS, CATEGORIES, TRAINING_ROWS, TREES = 14, 6, 10_000, 100
 
 
 def make_table(rows):
@@ -91,10 +91,14 @@ def main():
     with tempfile.TemporaryDirectory() as folder, running_service() as client:
         table.write_csv(file := Path(folder, "rows.csv"))
         fields = {"model": "churn", "target": "churn", "algorithm": options.algorithm}
+        if options.algorithm == "gradient_boosting":  # a slower model would hide what the job adds
+            fields["params"] = f'{{"trees": {TREES}}}'
         train(client, files={"file": table.head(TRAINING_ROWS).write_csv()}, data=fields)
         direct, job = directly(client, file), through_the_service(client, file, options.rows)
         print(f"{options.rows:,} rows, {file.stat().st_size / MIB:.0f} MiB, {options.algorithm}")
-        print(f"directly {direct:.1f} s; /score {job:.1f} s, which is {job / direct:.2f} times that")
+        print(
+            f"directly {direct:.1f} s; /score {job:.1f} s, which is {job / direct:.2f} times that", flush=True
+        )
         if options.memory:
             peak = peak_memory(client, lambda: through_the_service(client, file, options.rows))
             print(f"its largest process had {peak:.0f} MiB to itself")

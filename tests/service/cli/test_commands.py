@@ -218,3 +218,18 @@ def test_a_second_version_is_tried_and_judged(run, api):
     assert "on 40 outcomes" in run("models performance cli-live --period month").stdout
     assert "Version 2 is better" in run("models compare cli-live:2").stdout
     assert json.loads(run("models trial cli-live --json").stdout)["trials"] == {}
+
+
+def test_score_writes_its_result_at_once_or_later(run):
+    write_line("line.csv", 2)
+    run("train line.csv -m scored-line -t y -a least_squares")
+    Path("new.csv").write_text("x\n1\nsoon\n3\n")
+    assert "In row 1, column 'x'" in run("score new.csv -m scored-line", code=5).stderr
+    header, *rows = rows_of(run("score new.csv -m scored-line --on-error skip"))
+    assert header == ["prediction", "error"]
+    assert [(bool(answer), bool(error)) for answer, error in rows] == [(1, 0), (0, 1), (1, 0)]
+    job = json.loads(run("score line.csv -m scored-line --no-wait --json").stdout)["id"]
+    run(f"jobs watch {job}")
+    run(f"jobs result {job} -o scored.xlsx", code=2)
+    run(f"jobs result {job} -o scored.parquet")
+    assert Path("scored.parquet").read_bytes().startswith(b"PAR1")
