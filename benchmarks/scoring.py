@@ -1,6 +1,6 @@
 """A million rows through /score, beside reading and running them in this process.
 
-python benchmarks/scoring.py [--rows 1000000] [--algorithm gradient_boosting] [--memory]
+python benchmarks/scoring.py [--rows 1000000] [--algorithm gradient_boosting] [--trees 100] [--memory]
 """
 
 import argparse
@@ -23,7 +23,7 @@ from modelkiln.models.common.resources import cpu_quota
 from modelkiln.models.common.settings import MIB, Limits
 from modelkiln.models.data.read import read_inputs
 
-NUMBERS, CATEGORIES, TRAINING_ROWS, TREES = 14, 6, 10_000, 100
+NUMBERS, CATEGORIES, TRAINING_ROWS = 14, 6, 10_000
 
 
 def make_table(rows):
@@ -85,14 +85,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--algorithm", default="gradient_boosting")
+    parser.add_argument("--trees", type=int, default=100, help="the most that gradient_boosting grows")
     parser.add_argument("--memory", action="store_true", help="also watch the memory, in one more run")
     options = parser.parse_args()
     table = make_table(options.rows)
     with tempfile.TemporaryDirectory() as folder, running_service() as client:
         table.write_csv(file := Path(folder, "rows.csv"))
         fields = {"model": "churn", "target": "churn", "algorithm": options.algorithm}
-        if options.algorithm == "gradient_boosting":  # a slower model would hide what the job adds
-            fields["params"] = f'{{"trees": {TREES}}}'
+        if options.algorithm == "gradient_boosting":
+            fields["params"] = f'{{"trees": {options.trees}}}'
         train(client, files={"file": table.head(TRAINING_ROWS).write_csv()}, data=fields)
         direct, job = directly(client, file), through_the_service(client, file, options.rows)
         print(f"{options.rows:,} rows, {file.stat().st_size / MIB:.0f} MiB, {options.algorithm}")

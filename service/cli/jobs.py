@@ -29,11 +29,11 @@ def list_jobs(client: "Client", limit: Limit = 20, as_json: AsJson = False) -> N
         as_json,
         lambda job: {
             "id": job["id"],
-            "kind": job["kind"],
             "status": job["status"],
             "model": _reference(job),
             "algorithm": job["algorithm"],
             "created": terminal.local_time(job["created_at"]),
+            "kind": job["kind"],
         },
     )
 
