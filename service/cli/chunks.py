@@ -74,7 +74,8 @@ class ChunkedInput:
         # What the model cannot do is refused now, not after minutes of reading.
         example = self._version["example"]
         if example is not None:  # a large tensor has none
-            self._client.ask(self._operation, self._model, [example], **self._options | {"monitor": False})
+            unmonitored: dict[str, Any] = self._options | {"monitor": False}
+            self._client.ask(self._operation, self._model, [example], **unmonitored)
         memory = psutil.virtual_memory().total
         limits = Limits(max_unpacked_bytes=memory, max_archive_members=memory)
         try:
