@@ -38,14 +38,17 @@ def test_sound_data_gets_no_warning(x, y):
     ids=["rescaled", "monotonic", "with gaps", "thresholded", "renamed", "coded", "blank for one class"],
 )
 def test_a_column_that_gives_the_target_away_is_named(x, y, target, leak):
-    model = train(dataset(x, target(y), oops=leak(y)))
+    values = target(y)
+    algorithm = "logistic" if values.dtype == bool else "least_squares"
+    model = train(dataset(x, values, oops=leak(y)), algorithm=algorithm)
     assert [warning.column for warning in model.warnings if warning.code == "target_leak"] == ["oops"]
 
 
 def test_columns_that_add_up_to_the_target_are_named(rng, x):
     casual, registered, refunds = rng.poisson([[50], [300], [20]], (3, len(x)))
     model = train(
-        dataset(x, casual + registered - refunds, casual=casual, registered=registered, refunds=refunds)
+        dataset(x, casual + registered - refunds, casual=casual, registered=registered, refunds=refunds),
+        algorithm="least_squares",
     )
     assert "of 'casual', 'registered', 'refunds'." in model.warning("target_leak").message
 
@@ -66,7 +69,7 @@ def test_repeated_images_are_found(rng):
 
 
 def test_rows_that_repeat_because_few_are_possible_are_no_duplicates(x, y):
-    assert "repeated_rows" not in train(dataset(x > 0, y)).codes
+    assert "repeated_rows" not in train(dataset(x > 0, y), algorithm="least_squares").codes
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "logistic", "svm"])
