@@ -83,7 +83,8 @@ class Calibration(Record):
     def intervals(self, predictions: Array, half_widths: float | Array) -> Array:
         """[low, high] for each prediction."""
         floors = [0 if each.never_negative else -np.inf for each in (self, *self.further)]
-        return np.stack([np.maximum(predictions - half_widths, floors), predictions + half_widths], axis=-1)
+        ends = predictions - half_widths, predictions + half_widths
+        return np.stack([np.maximum(end, floors) for end in ends], axis=-1)
 
     def limit(self, coverage: float) -> float | Array:
         """The largest miss to allow for that coverage; with several targets, for each."""

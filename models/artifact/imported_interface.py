@@ -12,6 +12,8 @@ from modelkiln.models.common.types import Array, Label, Record
 
 COLUMNS_KEY, CLASSES_KEY = "modelkiln.columns", "modelkiln.classes"
 """JSON lists in a file's metadata, for what a graph cannot say."""
+COSTS_KEY = "modelkiln.costs"
+"""A JSON object there, for a classifier whose label is the class with the largest probability × cost."""
 
 FURTHER = "prediction:"
 """Before its own name, the role of an output that has no other. It is run whenever `prediction` is."""
@@ -71,4 +73,5 @@ class ImportedGraph(Record):
     def interface(self) -> list[Any]:
         """The name, kind and shape of each tensor, on which its callers rely."""
         tensors = *self.inputs, *self.outputs
-        return [(tensor.name, np.dtype(tensor.dtype).kind, tensor.row_shape) for tensor in tensors]
+        shapes = [(tensor.name, np.dtype(tensor.dtype).kind, tensor.row_shape) for tensor in tensors]
+        return [*shapes, self.outputs[0].flattened]

@@ -95,7 +95,7 @@ class Manifest(Record, serialize_by_alias=True):
     do without. A change that would make them answer wrongly needs a new `format_version`."""
 
     format_version: int = 1
-    """2 where there are several `targets`."""
+    """2 where there are several `targets`, or a foreign graph has a `profile`."""
     algorithm: str
     task: TaskName | None
     """None for an imported graph that is not plainly a classifier."""
@@ -162,10 +162,8 @@ class Manifest(Record, serialize_by_alias=True):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        if self.profile and (
-            self.imported or len(self.profile.columns) != len(monitored_columns(self.signature))
-        ):
+        if self.profile and len(self.profile.columns) != len(monitored_columns(self.signature)):
             raise ValueError("the `profile` is not that of the `signature`")
-        if self.calibration and (self.imported or self.task not in ("classification", "regression")):
-            raise ValueError("only a supervised model of modelkiln's has a `calibration`")
+        if self.calibration and self.task not in ("classification", "regression"):
+            raise ValueError("only a supervised model has a `calibration`")
         return self

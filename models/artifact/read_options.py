@@ -57,6 +57,8 @@ class Notation(Record):
     """What 27:30 means, in a column of durations."""
     bounds: bool = False
     """Whether `<0.5` and `>100` stand among its numbers."""
+    truths: bool = Field(False, exclude_if=lambda truths: not truths)
+    """Whether true and false may stand for 1 and 0, as an imported model's column may have been boolean."""
     composed: bool = False
     """Whether its free text is read with accents joined to their letters (NFC), and with plain spaces."""
 

@@ -47,6 +47,11 @@ NOTES = {
     "task_guessed",
     "text_used",
     "time_limit",
+    # Of an import
+    "best_round",
+    "classes_named",
+    "raw_scores",
+    "scaled_probabilities",
     # Of a call
     "ignored_params",
     "unseen_category",

@@ -1,14 +1,18 @@
-"""The two changes that skl2onnx's graphs need, and the labels that a graph holds."""
+"""The changes that other people's graphs need, and the labels that a graph holds."""
 
+import copy
 import json
 from typing import Any
 
 import onnx
 from onnx import helper, numpy_helper
+from pydantic import PositiveFloat, TypeAdapter, ValidationError
 
-from modelkiln.models.artifact.imported_interface import CLASSES_KEY
+from modelkiln.models.artifact.imported_interface import CLASSES_KEY, COSTS_KEY
 from modelkiln.models.artifact.onnx_walk import walk
 from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.labels import check_class_names, label_array
+from modelkiln.models.imported.nodes import Nodes
 
 
 def attribute_values(node: onnx.NodeProto, *prefixes: str) -> list[Any]:
@@ -34,6 +38,33 @@ def metadata_list(model: onnx.ModelProto, key: str, kinds: tuple[type, ...]) -> 
                 )
             return list(values)
     return None
+
+
+def metadata_costs(model: onnx.ModelProto, classes: list[Any]) -> dict[str, float] | None:
+    """The costs by which the file's metadata says that the graph chooses its label."""
+    for entry in model.metadata_props:
+        if entry.key == COSTS_KEY:
+            try:
+                costs = TypeAdapter(dict[str, PositiveFloat]).validate_json(entry.value)
+            except ValidationError:
+                message = f"The metadata `{COSTS_KEY}` must be a JSON object of positive numbers."
+                raise Invalid(message, code="invalid_manifest") from None
+            check_class_names(costs, classes, COSTS_KEY)
+            return costs
+    return None
+
+
+def add_label(model: onnx.ModelProto, classes: list[Any], *, softmax: bool) -> None:
+    """Make a classifier of a graph whose first output has a score for each class, as a network's has."""
+    nodes, others = Nodes(model), [copy.copy(output) for output in model.graph.output]
+    values = nodes.add("Cast", others[0].name, to=onnx.TensorProto.FLOAT)
+    values, labels = nodes.add("Softmax", values, axis=1) if softmax else values, label_array(classes)
+    label = nodes.add("Gather", labels, nodes.add("ArgMax", values, axis=1, keepdims=0))
+    del model.graph.output[:]
+    nodes.output(label, "modelkiln.label", helper.np_dtype_to_tensor_dtype(labels.dtype))
+    nodes.output(values, "modelkiln.probabilities", onnx.TensorProto.FLOAT, len(classes))
+    model.graph.output.extend(others)
+    model.metadata_props.add(key=CLASSES_KEY, value=json.dumps(classes))
 
 
 def class_labels(model: onnx.ModelProto) -> list[Any] | None:

@@ -11,8 +11,8 @@ from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, SCORES
 from modelkiln.models.artifact.signature import Input, Signature
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.settings import Limits
-from modelkiln.models.common.types import Batch
-from modelkiln.models.imported.adapting import class_labels, metadata_list
+from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.imported.adapting import class_labels, metadata_costs, metadata_list
 from modelkiln.models.imported.categories import Categories
 from modelkiln.models.imported.probing import Probe
 from modelkiln.models.imported.rows import column_type
@@ -39,6 +39,7 @@ def describe(model: onnx.ModelProto, session: Any, limits: Limits) -> Manifest:
         foreign=graph.model_copy(update={"outputs": outputs}),
         target=None,
         classes=classes,
+        costs=metadata_costs(model, classes or []),
         sampler=None,
         row_bytes=4 * INNER_TENSORS * max(sizes),
         example=_example(graph.inputs, signature),
@@ -70,12 +71,25 @@ def _with_roles(
     if rest[0].row_shape != (len(classes),) or not set(results[first.name].ravel().tolist()) <= set(classes):
         return [first, *rest], None
     # skl2onnx calls an SVM's margins "probabilities" too.
-    values = results[rest[0].name]
-    are_probabilities = (
-        values.dtype.kind == "f" and values.min() >= -1e-6 and np.allclose(values.sum(-1), 1, atol=1e-3)
-    )
-    second = rest[0].model_copy(update={"role": PROBABILITIES if are_probabilities else SCORES})
-    return [first, second, *rest[1:]], classes
+    role = PROBABILITIES if _are_probabilities(results[rest[0].name]) else SCORES
+    return [first, rest[0].model_copy(update={"role": role}), *rest[1:]], classes
+
+
+def _are_probabilities(values: Array) -> bool:
+    return values.dtype.kind == "f" and values.min() >= -1e-6 and np.allclose(values.sum(-1), 1, atol=1e-3)
+
+
+def unlabelled_classes(manifest: Manifest) -> int:
+    """The width of the graph's first output, if that may be a score for each class and no label; else 0."""
+    assert manifest.imported is not None
+    first = manifest.imported.outputs[0]
+    fits = not manifest.classes and first.stacked and first.dtype.startswith("float")
+    return first.width if fits and first.width and first.width > 1 else 0
+
+
+def gives_probabilities(model: onnx.ModelProto, session: Any) -> bool:
+    """Whether the graph's first output holds probabilities, and not logits."""
+    return _are_probabilities(next(iter(Probe(model, session).results.values())))
 
 
 def _signature(

@@ -13,6 +13,7 @@ from modelkiln.models.common.errors import Fault, Invalid, Notice, did_you_mean,
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Array, Batch, ColumnType
 from modelkiln.models.data.formats.npy_idx import load_npy
+from modelkiln.models.data.raw.column_names import folded
 from modelkiln.models.data.raw.source import Source
 from modelkiln.models.imported.casting import cast_input, from_lists
 
@@ -45,6 +46,9 @@ class ImportedRows:
     def _split_row(self, index: int, row: Any) -> list[Any]:
         """A row's value for each input."""
         if isinstance(row, dict):
+            if not row.keys() >= set(self._columns) and not row.keys() >= self.names:
+                retyped = {folded(key): value for key, value in row.items()}
+                row = {name: retyped[folded(name)] for name in self._columns if folded(name) in retyped} | row
             by_column = self._columns and row.keys() >= set(self._columns)
             if not by_column and row.keys() >= set(self._names):
                 return [row[name] for name in self._names]

@@ -9,7 +9,8 @@ from modelkiln.models.common.errors import Invalid, UnsupportedMedia, listing, q
 STANDARD_DOMAINS = {"": "", "ai.onnx": "", "ai.onnx.ml": "ai.onnx.ml"}
 # Built into ONNX Runtime, and the only way that it has to split text into words.
 TOKENIZER = ("com.microsoft", "Tokenizer")
-_PICKLE = b"\x80"
+_PICKLE, _OLD_XGBOOST = b"\x80", b"binf"
+_TREE_DUMPS = b"booster[0]:", b'[\n  { "nodeid"', b'{"name": "tree"', b'{"name":"tree"'
 
 
 def parse_safely(data: bytes) -> onnx.ModelProto:
@@ -36,8 +37,15 @@ def _not_onnx(data: bytes) -> UnsupportedMedia:
             f"Convert a scikit-learn model on your own machine with `{command}`.",
             code="pickle_refused",
         )
+    if data.startswith(_OLD_XGBOOST) or data.lstrip().startswith(_TREE_DUMPS):
+        return UnsupportedMedia(
+            "The file looks like a dump of boosted trees, or XGBoost's old binary format, which cannot be "
+            "imported. Use `save_model`: as model.txt in LightGBM, or as model.json in XGBoost.",
+            code="not_onnx",
+        )
     return UnsupportedMedia(
-        "The file is not an ONNX model, or was cut off. Export a PyTorch model with torch.onnx.export. "
+        "The file is not an ONNX model, nor LightGBM's or XGBoost's, or was cut off. Export a PyTorch model "
+        "with torch.onnx.export. "
         f"Convert a scikit-learn pickle or joblib file on your own machine with `{command}`.",
         code="not_onnx",
     )

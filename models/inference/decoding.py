@@ -181,9 +181,14 @@ class Reader:
     def _calibration(self) -> Calibration:
         if calibration := self.manifest.calibration:
             return calibration
+        if not self.manifest.lineage and not self.manifest.metrics.test:
+            raise Invalid(
+                "`coverage` needs test rows. Import the model with a `reference` dataset and its `target`.",
+                code="unsupported_operation",
+            )
         if self.manifest.imported or self.manifest.task not in ("classification", "regression"):
             raise Invalid(
-                "`coverage` is for the classifiers and regressions that modelkiln trained. Leave it out.",
+                "`coverage` is for regressions, and classifiers that give probabilities. Leave it out.",
                 code="unsupported_operation",
             )
         raise Invalid(

@@ -196,10 +196,10 @@ class Scorer:
                     )
             if self.recent:
                 if all(map(_is_monitored, requests)):
-                    self.recent.add(batch)
+                    self.recent.add(self.reader.to_table(batch))
                 else:
                     for request in filter(_is_monitored, requests):
-                        self.recent.add(request.batch)
+                        self.recent.add(self.reader.to_table(request.batch))
         if alone:
             return [tensors]
         shares, start = [], 0

@@ -10,6 +10,7 @@ from modelkiln.models.jobs.task import make_task
 
 MIN_COMPARED_ROWS = 30
 MIN_SHARE_OF_ROWS = 0.25
+WIDER_TYPES = {"boolean": "number", "category": "text"}
 Z_999 = 3.1  # standard errors: chance stays below this 999 times in 1,000
 
 
@@ -49,7 +50,7 @@ def _decide(
     if comparison is None and not new.metrics.baseline:
         return False, "It has no test rows with a target, on which to compare it with the live version."
     if comparison is None or comparison.live_version != live[0]:
-        return False, "`live` moved while the job ran, so it was not compared with the version there now."
+        return False, "`live` moved in the meantime, so it was not compared with the version there now."
     return comparison.better, _describe(comparison)
 
 
@@ -101,15 +102,40 @@ def what_would_break(new: Manifest, live: Manifest) -> str | None:
     """Why the new version is not compatible with the live one, if it is not."""
     if (new.imported and new.imported.interface()) != (live.imported and live.imported.interface()):
         return "its graph's inputs or outputs have other names, types or shapes"
-    if new.task != live.task:
+    # An import knows its target, and a foreign regression its task, only from a `reference`.
+    imported = not (new.lineage and live.lineage)
+    if new.task != live.task and not (imported and None in (new.task, live.task)):
         return f"its task is {new.task}, not {live.task}"
     # `auto` promises predictions, whatever else its winner does.
     automatic = live.lineage and live.lineage.request.get("algorithm") == "auto"
     promised: list[Operation] = ["predict"] if automatic else live.operations
     if lost := [operation for operation in promised if operation not in new.operations]:
         return f"it cannot {' or '.join(lost)}"
-    if new.target_names != live.target_names:
+    if new.target_names != live.target_names and not (
+        imported and [] in (new.target_names, live.target_names)
+    ):
         return f"its target is {new.targets or new.target!r}, not {live.targets or live.target!r}"
     if repr(new.classes) != repr(live.classes):  # unlike ==, this tells True from 1
         return f"its classes are {listing(new.classes or ())}, not {listing(live.classes or ())}"
+    if imported and _takes_same_columns(new, live):
+        return None
     return new.signature.kind.breaking_change(live.signature.kind)
+
+
+def _takes_same_columns(new: Manifest, live: Manifest) -> bool:
+    """Whether two versions' columns differ by no more than a `reference` tells of an import's.
+
+    It respells LightGBM's names, gives names where there were none, and narrows the types.
+    """
+    by_position = new.signature.unnamed and live.signature.unnamed and not (new.profile and live.profile)
+
+    if not new.signature.inputs:
+        return False
+
+    def columns(manifest: Manifest) -> list[tuple[str, str]]:
+        return [
+            ("" if by_position else each.name.replace("_", " "), WIDER_TYPES.get(each.type, each.type))
+            for each in manifest.signature.inputs
+        ]
+
+    return columns(new) == columns(live)

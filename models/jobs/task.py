@@ -82,6 +82,10 @@ class Classification(Task):
     outputs: ClassVar = [PROBABILITIES]
 
     def evaluate(self, target: "Target", outputs: Batch, costs: Costs = None) -> Scores:
+        if PROBABILITIES not in outputs:  # an imported classifier may give labels alone
+            indexes = {label: index for index, label in enumerate(self.classes)}
+            predicted = np.array([indexes[label] for label in outputs[PREDICTION].ravel().tolist()])
+            return self.evaluate_labels(target, predicted, None)
         probabilities = outputs[PROBABILITIES]
         return self.evaluate_labels(target, choose_classes(probabilities, costs), probabilities)
 
@@ -119,6 +123,8 @@ class Classification(Task):
         return Skill(2 * test["roc_auc"] - 1, 2 * math.sqrt(variance) / len(compared))
 
     def calibrate(self, target: "Target", outputs: Batch) -> Calibration | None:
+        if PROBABILITIES not in outputs:
+            return None
         return Calibration.of(outputs[PROBABILITIES], target.y, target.weights)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from contextlib import nullcontext
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -83,10 +84,23 @@ class Store:
         self.scratch.close()
         self.database.engine.dispose()
 
-    def add_version(self, model: str, manifest: Manifest, onnx: Path, promote: Promote) -> Version:
+    def add_version(
+        self,
+        model: str,
+        manifest: Manifest,
+        onnx: Path,
+        promote: Promote,
+        comparison: Comparison | None = None,
+        report_data: Path | None = None,
+    ) -> Version:
         """Publish an imported version."""
-        with self.blobs.putting(onnx) as blob, self.database.write() as connection:
-            number, _ = add_version(connection, model, manifest, Files(blob, onnx.stat().st_size), promote)
+        with (
+            self.blobs.putting(onnx) as onnx_blob,
+            self.blobs.putting(report_data) if report_data else nullcontext() as report_blob,
+            self.database.write() as connection,
+        ):
+            files = Files(onnx_blob, onnx.stat().st_size, evidence_blob=report_blob)
+            number, _ = add_version(connection, model, manifest, files, promote, comparison)
             return get_version(connection, Reference(model, number))
 
     def publish(

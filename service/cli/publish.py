@@ -25,7 +25,8 @@ from modelkiln.service.processes.programs import training_program
 if TYPE_CHECKING:
     from modelkiln.client import Client
 
-ONNX_START = b"\x08"  # the tag of a model's first field, which no pickle starts with
+# How ONNX, LightGBM's text and JSON start, and no pickle does.
+SERVED_START = re.compile(rb"\x08|(\xef\xbb\xbf)?\s*(tree\s|[{\[])")
 _data, _choosing, _publishing = in_panel("Data"), in_panel("Choosing"), in_panel("Publishing")
 
 
@@ -89,7 +90,7 @@ def train(
         fail("--require-live needs the job's outcome, so leave out --no-wait.", Exit.USAGE)
     with streams.on_disk([path for path in (file, labels) if path]) as paths:
         search = without_none(
-            grid=parse_pairs(grid, "--grid", _parse_grid_values), folds=folds and parse_value(folds)
+            grid=parse_pairs(grid, "--grid", _parse_values), folds=folds and parse_value(folds)
         )
         preprocess = without_none(scale=scale, polynomial=polynomial, pca=pca)
         preprocess |= without_none(
@@ -132,8 +133,8 @@ def train(
         raise typer.Exit(Exit.HELD_BACK)
 
 
-def _parse_grid_values(text: str) -> list[Any]:
-    """Parse the values of one `--grid`: 1,10 and [1,10] are two values, and so is [8],[8,8]."""
+def _parse_values(text: str) -> list[Any]:
+    """Parse a list of values: 1,10 and [1,10] are two values, and so is [8],[8,8]."""
     for value in parse_value(text), parse_value(f"[{text}]"):
         if isinstance(value, list):
             return value
@@ -148,8 +149,25 @@ def _parse_shape(text: str) -> list[int]:
 
 def import_model(
     client: "Client",
-    file: Annotated[Path, typer.Argument(help="An ONNX file, or a scikit-learn pickle or joblib file.")],
+    file: Annotated[
+        Path,
+        typer.Argument(help="ONNX, LightGBM's or XGBoost's file, or a scikit-learn pickle or joblib file."),
+    ],
     model: Annotated[str, typer.Option("--model", "-m", help="The name to publish under.")],
+    reference: Annotated[
+        str | None,
+        typer.Option(help="Rows that it did not learn from, to measure it: a file or a stored dataset."),
+    ] = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option("--target", "-t", help="The reference's column to predict. May repeat."),
+    ] = None,
+    classes: Annotated[
+        list[str] | None, typer.Option(help="The labels of numbered classes, as No,Yes.")
+    ] = None,
+    categories: Annotated[
+        list[str] | None, typer.Option(help="A column's categories by code, as size=S,M,L. May repeat.")
+    ] = None,
     trust: Annotated[
         bool, typer.Option("--trust", help="Load a pickle here, which runs any code that is in it.")
     ] = False,
@@ -160,20 +178,29 @@ def import_model(
     promote: Annotated[Promote | None, typer.Option(help="When the version goes live.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Publish an ONNX file, or convert a scikit-learn pickle on this machine and publish that."""
+    """Publish a model's file, or convert a scikit-learn pickle on this machine and publish that."""
+    fields = without_none(
+        target=target or None,
+        classes=_parse_values(",".join(classes)) if classes else None,
+        categories=parse_pairs(categories, "--categories", _parse_values),
+    )
     with streams.on_disk([file]) as (path,), TemporaryDirectory() as folder:
         with path.open("rb") as start:
-            is_onnx = start.read(1) == ONNX_START
-        if not is_onnx and not trust:
+            is_served = SERVED_START.match(start.read(100))
+        if not is_served and not trust:
             fail(
-                f"{file} is not an ONNX file. For a scikit-learn pickle, add --trust to convert it here. "
-                "Loading a pickle runs any code that is in it, so do that only for a file that you trust.",
+                f"{file} is not an ONNX file, nor LightGBM's or XGBoost's. For a scikit-learn pickle, add "
+                "--trust to convert it here. Loading a pickle runs any code that is in it, so do that only "
+                "for a file that you trust.",
                 Exit.REFUSED,
             )
-        if is_onnx and rows:
-            fail("--rows checks a pickle's conversion, and this file is ONNX already.", Exit.USAGE)
-        onnx = path if is_onnx else _convert(path, rows, Path(folder))
-        version = client.import_model(model, onnx, promote=promote)
+        if is_served and rows:
+            fail("--rows checks a pickle's conversion, and this file is no pickle.", Exit.USAGE)
+        upload = path if is_served else _convert(path, rows, Path(folder))
+        if reference and Path(reference).is_file():
+            reference = client.upload(Path(reference))["id"]
+        version = client.import_model(model, upload, reference=reference, promote=promote, **fields)
+    terminal.warn(version["warnings"])
     promotion = version["promotion"]
     state = "is live" if promotion["promoted"] else "is not live"
     sentence = f"{version['model']}:{version['version']} {state}. {promotion['reason']}"

@@ -282,9 +282,20 @@ class Client:
         return self._api.send("GET", route, params={"format": format}).content
 
     def import_model(
-        self, name: str, onnx: File, *, promote: shapes.Promote | None = None, **fields: Any
+        self,
+        name: str,
+        onnx: File,
+        *,
+        reference: str | None = None,
+        target: str | list[str] | None = None,
+        promote: shapes.Promote | None = None,
+        **fields: Any,
     ) -> Version:
-        """Publish an ONNX file, ours or anyone's, as a new version."""
+        """Publish an ONNX file, or LightGBM's or XGBoost's own, as a new version.
+
+        With `reference`, the id or name of a dataset, and its `target`, the model is measured on those rows.
+        """
+        fields |= {"reference": reference, "target": target}
         route = path("models", name, "versions")
         return cast(Version, self._post_data(route, onnx, None, {"promote": promote, **fields}))
 

@@ -1,4 +1,4 @@
-"""Checks an uploaded ONNX file in a child process, which is killed if it takes too much memory or time."""
+"""Checks an uploaded model in a child process, which is killed if it takes too much memory or time."""
 
 import asyncio
 import multiprocessing
@@ -6,19 +6,19 @@ from pathlib import Path
 
 import orjson
 
-from modelkiln.models.artifact.manifest import Manifest
 from modelkiln.models.common import errors
 from modelkiln.models.common.errors import Invalid, KilnError
 from modelkiln.models.common.settings import MIB, Settings
 from modelkiln.models.common.watchdog import Limit, become_background_child, watch
+from modelkiln.service.imports.spec import ImportSpec, Verdict
 
 WATCH_SECONDS = 0.02
 
 
-async def check_model_file(path: Path, settings: Settings) -> Manifest:
-    """The file's manifest. The file is left as it is to be stored."""
+async def check_model_file(path: Path, settings: Settings, spec: ImportSpec) -> Verdict:
+    """Check and measure the model. Its file is left as the ONNX file that is to be stored."""
     verdict = path.with_name("verdict.json")
-    child = multiprocessing.get_context("spawn").Process(target=_check, args=(path, settings, verdict))
+    child = multiprocessing.get_context("spawn").Process(target=_check, args=(path, settings, spec, verdict))
     child.start()
     try:
         await asyncio.to_thread(_watch, child, settings)
@@ -34,7 +34,7 @@ async def check_model_file(path: Path, settings: Settings) -> Manifest:
     found = orjson.loads(verdict.read_bytes())
     if "error" in found:
         raise getattr(errors, found["error"])(found["detail"], code=found["code"])
-    return await asyncio.to_thread(Manifest.model_validate, found)
+    return await asyncio.to_thread(Verdict.model_validate, found)
 
 
 def _watch(child: multiprocessing.process.BaseProcess, settings: Settings) -> None:
@@ -50,12 +50,12 @@ def _watch(child: multiprocessing.process.BaseProcess, settings: Settings) -> No
     )
 
 
-def _check(path: Path, settings: Settings, verdict: Path) -> None:
+def _check(path: Path, settings: Settings, spec: ImportSpec, verdict: Path) -> None:
     become_background_child(niceness=5)
     from modelkiln.service.imports.onnx_trial import examine  # the serving process never imports `onnx`
 
     try:
-        verdict.write_text(examine(path, settings).model_dump_json(), encoding="utf-8")
+        verdict.write_text(examine(path, settings, spec).model_dump_json(), encoding="utf-8")
     except KilnError as error:
         refusal = {"error": type(error).__name__, "detail": error.detail, "code": error.code}
         verdict.write_bytes(orjson.dumps(refusal))

@@ -97,7 +97,8 @@ def evaluate(
         warnings, weight = [*warnings, Notice(code="unweighted", message=message)], None
 
     inputs, target, about_labels = labelled_dataset(dataset, manifest, "the data", weight)
-    outputs = scorer.run_table(inputs, target.task.outputs)
+    tensors = [name for name in target.task.outputs if name in scorer.trial_outputs] or [PREDICTION]
+    outputs = scorer.run_table(inputs, tensors)
     return EvaluateAnswer(
         model=version.model,
         version=version.number,

@@ -30,7 +30,7 @@ TEMPLATE = jinja2.Environment(
 
 
 def render(version: Version, onnx: Path, data_file: Path | None, live: Performance | None) -> str:
-    """The report as HTML. An imported version has no report data, and gets what its manifest shows."""
+    """The report as HTML. An import without a reference gets only what its manifest shows."""
     manifest, notes, panels = version.manifest, None, list[Panel]()
     clusters = []
     if data_file:
@@ -66,12 +66,13 @@ def _scores(manifest: Manifest) -> Iterator[list[Any]]:
     metrics = manifest.metrics
     parts = {"Test": metrics.test, "Baseline": metrics.baseline, "Training": metrics.train}
     present = {title: scores for title, scores in parts.items() if scores}
-    names = [name for name in metrics.train if name not in ("per_class", "per_target")]
+    listed = metrics.train or metrics.test or {}
+    names = [name for name in listed if name not in ("per_class", "per_target")]
     if names:
         yield ["", *present]
     for name in names:
         yield [name, *(scores.get(name) for scores in present.values())]
-    for target, own in metrics.train.get("per_target", {}).items():
+    for target, own in listed.get("per_target", {}).items():
         for name in own:
             yield [f"{name} of {target}", *(each["per_target"][target][name] for each in present.values())]
 

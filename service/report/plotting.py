@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -92,8 +93,9 @@ class Predictions:
 
     def __init__(self, manifest: Manifest, onnx: Path, data: ReportData) -> None:
         self.manifest, self.inputs, self.y = manifest, data.inputs, data.y
-        self.runtime = Runtime(onnx.read_bytes(), row_bytes=manifest.row_bytes)
-        self.published = {} if manifest.operations == ["sample"] else self.runtime.run(self.inputs)
+        self._onnx, self.published = onnx, data.outputs  # a foreign graph's outputs were stored
+        if not manifest.imported and manifest.operations != ["sample"]:
+            self.published = self.runtime.run(self.inputs)
         self.outputs = data.outputs or self.published
         """After a refit, the answers of the fit before it, which had not learned these rows."""
         self.classes = [short_label(label) for label in manifest.classes or ()]
@@ -103,6 +105,10 @@ class Predictions:
             some = f"{len(self.y):,} draws, by weight, from "
         self.rows = f"{some}the {counted(total, 'test row' if manifest.metrics.test else 'training row')}"
         """Which rows these are, in words."""
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        return Runtime(self._onnx.read_bytes(), row_bytes=self.manifest.row_bytes)
 
     def predicted_classes(self) -> Array:
         """The position of each row's label among the classes."""

@@ -13,13 +13,17 @@ GROUPED = (
     "They are whole groups, whose rows resemble each other, so other groups may give quite another figure."
 )
 LATEST = "They are the latest rows, all from one period, so another period may give quite another figure."
+IMPORTED = (
+    "It was trained elsewhere, and the test rows are those of its reference dataset. If it did learn from "
+    "them, these figures flatter it."
+)
 REFITTED = "It was then fitted again on all rows, the test rows too. These figures come from before that."
 
 
 def summarise(manifest: Manifest) -> list[str]:
-    if manifest.imported:
-        return ["This graph was made elsewhere. modelkiln checked that it runs, but has not measured it."]
     test, baseline = manifest.metrics.test, manifest.metrics.baseline
+    if not (manifest.lineage or test):
+        return ["This graph was made elsewhere. modelkiln checked that it runs, but has not measured it."]
     if manifest.task not in ("classification", "regression"):
         return _unsupervised(manifest)
     if not (test and baseline):
@@ -43,6 +47,8 @@ def summarise(manifest: Manifest) -> list[str]:
         )
     if manifest.refit:
         sentences.append(REFITTED)
+    if not manifest.lineage:
+        sentences.append(IMPORTED)
     return sentences
 
 
@@ -82,7 +88,7 @@ def _classification(test: Scores, baseline: Scores, dependence: str | None) -> l
         f"It is right on {accuracy:.1%} of {counted(rows, 'test row')}, kept out of its training.",
         dependence or f"On new rows like them, expect {low:.1%} to {high:.1%}, with 95% confidence.",
     ]
-    always = f"Always answering the training rows' commonest class is right on {usual:.1%}"
+    always = f"Always answering the commonest class is right on {usual:.1%}"
     balanced, usual_balanced = test["balanced_accuracy"], baseline["balanced_accuracy"]
     if low <= usual and balanced > usual_balanced + BALANCED_LEAD:
         alike = (

@@ -4,21 +4,16 @@ import asyncio
 from collections.abc import Callable
 from typing import Annotated, TypeVar
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import APIRouter, Path, Request
 
-from modelkiln.models.common.errors import Conflict, Invalid, Unavailable
+from modelkiln.models.common.errors import Conflict, Unavailable
 from modelkiln.models.common.names import NAME, Reference
-from modelkiln.models.common.types import Strict
-from modelkiln.models.jobs.recipe import Promote
 from modelkiln.models.live.trials import Trials, VersionNumber
 from modelkiln.models.store.blobs import DAMAGED
 from modelkiln.models.store.records.registry import RegisteredModel
 from modelkiln.service.context import Context, Shared
 from modelkiln.service.http.bodies import read_small_json
-from modelkiln.service.http.forms import field_values
-from modelkiln.service.imports.onnx_check import check_model_file
-from modelkiln.service.routes.datasets import receive_form, required_file
-from modelkiln.service.routes.models import Number, VersionView, view
+from modelkiln.service.routes.models import Number
 from modelkiln.service.routes.openapi import Body
 
 NewName = Annotated[str, Path(pattern=f"^{NAME}$")]
@@ -31,12 +26,7 @@ class AliasTarget(Trials):
     version: VersionNumber
 
 
-class ImportFields(Strict):
-    promote: Promote = "unless_worse"
-    """When `live` moves to the new version: `unless_worse`, `if_compatible`, `always` or `never`."""
-
-
-BODIES = {"set_alias": Body(json=AliasTarget), "import_version": Body(form=ImportFields)}
+BODIES = {"set_alias": Body(json=AliasTarget)}
 
 
 async def _apply(context: Context, change: Callable[..., Result], *arguments: object) -> Result:
@@ -102,23 +92,3 @@ async def delete_version(name: str, number: Number, context: Shared) -> None:
 async def delete_model(name: str, context: Shared) -> None:
     """Delete a model's versions, aliases, answers and jobs, unfinished ones too. Its numbers stay taken."""
     await _apply(context, context.store.changes.delete, name)
-
-
-@router.post("/{name}/versions", status_code=201)
-async def import_version(name: NewName, request: Request, response: Response, context: Shared) -> VersionView:
-    """Publish an ONNX file, ours or anyone's. It is first loaded and run in a process of its own."""
-    with context.store.scratch.folder() as folder:
-        form = await receive_form(request, context, folder, "file", example="model.onnx")
-        promote = ImportFields.parse(field_values(ImportFields, form.fields)).promote
-        if promote == "if_better":
-            raise Invalid(
-                "`promote`: if_better compares versions on test rows, and an imported file comes with none. "
-                "Use unless_worse, if_compatible, always or never.",
-                code="invalid_request",
-            )
-        file = required_file(form, "model.onnx")
-        async with context.importing:
-            manifest = await check_model_file(file, context.settings)
-        version = await _apply(context, context.store.add_version, name, manifest, file, promote)
-    response.headers["Location"] = f"/models/{name}/versions/{version.number}"
-    return view(version, context)

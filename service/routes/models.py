@@ -187,7 +187,8 @@ async def get_drift(name: str, number: Number, context: Shared) -> Drift:
     manifest = (await asyncio.to_thread(context.store.registry.version, Reference(name, number))).manifest
     if not manifest.profile:
         cause = "it takes no rows" if manifest.operations == ["sample"] else "its training rows are not known"
-        raise Invalid(f"This version has no drift, since {cause}.", code="unsupported_operation")
+        cure = "" if manifest.lineage else " Import it with a `reference` dataset."
+        raise Invalid(f"This version has no drift, since {cause}.{cure}", code="unsupported_operation")
     await context.siblings.ask_all("traffic")
     drift = await asyncio.to_thread(context.store.traffic.drift, name, number)
     return drift or await asyncio.to_thread(detect_drift, manifest.signature, manifest.profile, [])

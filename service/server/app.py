@@ -28,6 +28,7 @@ from modelkiln.service.routes import (
     console,
     datasets,
     evaluation,
+    imports,
     inference,
     jobs,
     lifecycle,
@@ -125,7 +126,7 @@ def create_api(settings: Settings, sockets: Path | None) -> FastAPI:
     known_query = [Depends(_refuse_unknown_query)]
     api.include_router(training.router, dependencies=known_query)
     api.include_router(inference.router)
-    for module in scoring, evaluation, jobs, datasets, models, lifecycle, outcomes:
+    for module in scoring, evaluation, jobs, datasets, models, lifecycle, imports, outcomes:
         api.include_router(module.router, dependencies=known_query)
     for router in protocols.v2_router, protocols.mlflow_router, operations.router, console.router:
         api.include_router(router)
@@ -137,6 +138,7 @@ def create_api(settings: Settings, sockets: Path | None) -> FastAPI:
         | evaluation.BODIES
         | datasets.BODIES
         | lifecycle.BODIES
+        | imports.BODIES
         | outcomes.BODIES
         | protocols.BODIES
         | {str(name): body for name, body in inference.BODIES.items()}

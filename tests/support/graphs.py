@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper, parser
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.store import Store
 from modelkiln.service.imports.onnx_trial import examine
+from modelkiln.service.imports.spec import ImportSpec
 
 
 def graph(text, **weights):
@@ -23,12 +24,12 @@ def with_metadata(model, **entries):
     return model
 
 
-def examined(model, folder):
+def examined(model, folder, **spec):
     """The manifest and the file to store. No child process is started, which saves a second or two."""
     (path := folder / "model.onnx").write_bytes(
         model if isinstance(model, bytes) else model.SerializeToString()
     )
-    return examine(path, Settings()), path
+    return examine(path, Settings(), ImportSpec(**spec)).manifest, path
 
 
 def publish(api, name, model):

@@ -25,8 +25,9 @@ from modelkiln.models.data.read import read_inputs
 from modelkiln.models.imported.describing import describe
 from modelkiln.models.imported.rows import ImportedRows
 from modelkiln.models.imported.runtime import ImportedRuntime
-from modelkiln.training.conversion.columns import Column, columns_of, made_up_rows, with_gaps
+from modelkiln.training.conversion.columns import Column, as_given, columns_of, made_up_rows, with_gaps
 from modelkiln.training.conversion.graph import to_onnx
+from modelkiln.training.conversion.wrappers import add_wrapper, unwrapped
 
 MADE_UP_ROWS = 1000
 TOLERANCE = 1e-3
@@ -48,12 +49,13 @@ def convert_and_report(pickle: str, onnx: str, report: str, rows: str | None = N
 def convert(pickle: Path, to: Path, rows: Path | None) -> dict[str, Any]:
     """Write the ONNX file, and return how it was checked."""
     estimator, notes = _load(pickle)
-    columns = columns_of(estimator)
+    core, wrappers = unwrapped(estimator)
+    columns = columns_of(core)
     frame = made_up_rows(columns, MADE_UP_ROWS)
     if rows:
         frame = _with_real_rows(frame, columns, rows)
     try:
-        cases = [(frame, _original_answers(estimator, frame, columns))]
+        cases = [(frame, _original_answers(estimator, as_given(core, frame, columns)))]
     except Exception as error:  # the pickle's own code
         raise Invalid(
             f"The original model fails on {'these' if rows else 'made-up'} rows ({_one_line(error)}), so no "
@@ -61,16 +63,18 @@ def convert(pickle: Path, to: Path, rows: Path | None) -> dict[str, Any]:
         ) from None
     for gapped in [] if rows else with_gaps(frame, columns):
         with contextlib.suppress(ValueError, TypeError):  # it takes no missing value in that column
-            cases.append((gapped, _original_answers(estimator, gapped, columns)))
+            cases.append((gapped, _original_answers(estimator, as_given(core, gapped, columns))))
     frame = pd.concat([frame for frame, _ in cases])[[column.name for column in columns if column.used]]
     expected = {name: np.concatenate([answer[name] for _, answer in cases]) for name in cases[0][1]}
     failures = []
     for number_type in DoubleTensorType, FloatTensorType:
         try:
-            model = to_onnx(estimator, columns, number_type)
+            model = to_onnx(core, columns, number_type)
+            for wrapper in wrappers:
+                add_wrapper(model, wrapper)
             found = _served_answers(model, frame)
         except Exception as error:  # skl2onnx's errors share no narrower base
-            failures.append(f"skl2onnx cannot convert this model: {_one_line(error)}.")
+            failures.append(f"The model cannot be converted: {_one_line(error)}.")
             continue
         differs = _differing_rows(found, expected)
         if differs.mean() <= ALLOWED_FLIPS:
@@ -105,7 +109,7 @@ def _load(pickle: Path) -> tuple[Any, list[str]]:
         for found in (each.message for each in caught)
         if isinstance(found, InconsistentVersionWarning)
     }
-    return getattr(estimator, "best_estimator_", estimator), sorted(notes)
+    return estimator, sorted(notes)
 
 
 def _with_real_rows(made_up: pd.DataFrame, columns: list[Column], file: Path) -> pd.DataFrame:
@@ -123,14 +127,19 @@ def _with_real_rows(made_up: pd.DataFrame, columns: list[Column], file: Path) ->
     return frame
 
 
-def _original_answers(estimator: Any, frame: pd.DataFrame, columns: list[Column]) -> Batch:
-    rows: Any = frame if hasattr(estimator, "feature_names_in_") else frame.to_numpy()
-    if not hasattr(estimator, "feature_names_in_") and len(columns) == 1 and columns[0].words:
-        rows = rows[:, 0]
+def _original_answers(estimator: Any, rows: Any) -> Batch:
+    try:
+        return _answers(estimator, rows)
+    except TypeError:  # an encoder that was fitted on objects, as beside a boolean column, takes no floats
+        return _answers(estimator, rows.astype(object))
+
+
+def _answers(estimator: Any, rows: Any) -> Batch:
     main = estimator.predict(rows) if hasattr(estimator, "predict") else estimator.transform(rows)
     answers = {PREDICTION: np.asarray(main.toarray() if hasattr(main, "toarray") else main)}
     if hasattr(estimator, "predict_proba") and hasattr(estimator, "classes_") and main.ndim == 1:
-        answers[PROBABILITIES] = np.asarray(estimator.predict_proba(rows))
+        probabilities = np.asarray(estimator.predict_proba(rows))
+        answers[PROBABILITIES] = probabilities / probabilities.sum(axis=1, keepdims=True)  # one-vs-rest
     return answers
 
 

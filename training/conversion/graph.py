@@ -7,23 +7,32 @@ midway between two values, so it is often a value that a real row has, where the
 import copy
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx
 import pandas as pd
 from onnx import TensorProto, helper, numpy_helper
+from scipy.sparse import issparse
 from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import DoubleTensorType, StringTensorType
 from sklearn.base import BaseEstimator
+from sklearn.ensemble import IsolationForest
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import SGDClassifier
+from sklearn.pipeline import Pipeline
 from sklearn.svm import LinearSVC
 
-from modelkiln.models.artifact.imported_interface import COLUMNS_KEY
+from modelkiln.models.artifact.imported_interface import CLASSES_KEY, COLUMNS_KEY
 from modelkiln.models.imported.adapting import adapt
-from modelkiln.training.conversion.columns import Column
+from modelkiln.models.imported.booster_graph import add_answers, add_margins, feature_matrix
+from modelkiln.models.imported.boosters import Booster
+from modelkiln.models.imported.nodes import Nodes
+from modelkiln.training.conversion.boosting import add_outlier_answers, as_booster
+from modelkiln.training.conversion.columns import Column, as_given, made_up_rows
+from modelkiln.training.conversion.exact_steps import Slot, Steps, slots_of
 from modelkiln.training.graph import ML_OPSET, OPSET
 
 # skl2onnx's own rendering of scikit-learn's default pattern loses every word with an accent.
@@ -40,7 +49,64 @@ def _steps(value: Any) -> Iterator[BaseEstimator]:
 
 
 def to_onnx(estimator: Any, columns: list[Column], number_type: Any) -> onnx.ModelProto:
-    """Convert a copy of the estimator, with numbers of skl2onnx's tensor type `number_type`."""
+    """Convert an `unwrapped` estimator, with numbers of skl2onnx's tensor type `number_type`."""
+    steps, used = list(_steps(estimator)), [column for column in columns if column.used]
+    named = hasattr(estimator, "feature_names_in_")
+    selects_columns = any(hasattr(step, "transformers_") for step in steps)
+    if any(column.is_string for column in columns) or (named and selects_columns):
+        inputs = [(c.name, (StringTensorType if c.is_string else number_type)([None, 1])) for c in used]
+    else:
+        inputs = [("X", number_type([None, len(columns)]))]
+    if booster := as_booster(steps[-1]):
+        model = _with_booster(estimator, booster, columns, inputs)
+    else:
+        model = _by_skl2onnx(estimator, inputs, number_type)
+    if named:
+        model.metadata_props.add(key=COLUMNS_KEY, value=json.dumps([column.name for column in used]))
+    return model
+
+
+def _with_booster(
+    estimator: Any, booster: Booster, columns: list[Column], inputs: list[tuple[str, Any]]
+) -> onnx.ModelProto:
+    """The graph of an estimator that is, or ends in, these trees. It is in float64 throughout."""
+    nodes, slots = Nodes(), []
+    for name, kind in inputs:
+        is_string = isinstance(kind, StringTensorType)
+        nodes.input(name, TensorProto.STRING if is_string else TensorProto.DOUBLE, kind.shape[1])
+        slots += slots_of(name, kind.shape[1], is_string)
+    if len(slots) < len(columns):  # no step reads the others
+        taken = iter(slots)
+        slots = [next(taken) if column.used else Slot("", 0, 0) for column in columns]
+    steps, last = Steps(nodes, _one_step), estimator
+    if isinstance(estimator, Pipeline):
+        slots, last = steps.apply(estimator[:-1], slots), estimator[-1]
+        # XGBoost takes what a sparse matrix leaves out for missing, and LightGBM takes it for zero.
+        row = as_given(estimator, made_up_rows(columns, 1), columns)
+        if booster.library == "xgboost" and issparse(estimator[:-1].transform(row)):
+            booster = replace(booster, features=[replace(f, zero_is_missing=True) for f in booster.features])
+    features = list(enumerate(zip(booster.features, slots, strict=True)))
+    encoded = {i: (steps.matrix([slot]), f.categories) for i, (f, slot) in features if f.categories}
+    plain = [slot for i, (_, slot) in features if i not in encoded]
+    x = feature_matrix(nodes, steps.matrix(plain) if plain else None, encoded, len(slots))
+    if booster.library == "xgboost" and not pd.isna(last.missing):
+        x = nodes.add("Where", nodes.add("Equal", x, float(last.missing)), np.nan, x)
+    margins = add_margins(nodes, booster, x)
+    if isinstance(last, IsolationForest):
+        add_outlier_answers(nodes, margins, last.offset_)
+    else:
+        add_answers(nodes, booster, margins)
+    if booster.classes:
+        nodes.model.metadata_props.add(key=CLASSES_KEY, value=json.dumps(booster.classes))
+    return nodes.finish()
+
+
+def _one_step(step: Any, is_string: bool, width: int) -> onnx.ModelProto:
+    kind = StringTensorType if is_string else DoubleTensorType
+    return _by_skl2onnx(step, [("X", kind([None, width]))], DoubleTensorType)
+
+
+def _by_skl2onnx(estimator: Any, inputs: list[tuple[str, Any]], number_type: Any) -> onnx.ModelProto:
     estimator, options = copy.deepcopy(estimator), {}
     steps = list(_steps(estimator))
     _round_thresholds_down(steps[-1])
@@ -56,16 +122,8 @@ def to_onnx(estimator: Any, columns: list[Column], number_type: Any) -> onnx.Mod
         for categories in getattr(step, "categories_", ()):
             if isinstance(categories[0], str):
                 categories[pd.isna(categories)] = ""
-    used, named = [column for column in columns if column.used], hasattr(estimator, "feature_names_in_")
-    selects_columns = any(hasattr(step, "transformers_") for step in steps)
-    if any(column.is_string for column in columns) or (named and selects_columns):
-        inputs = [(c.name, (StringTensorType if c.is_string else number_type)([None, 1])) for c in used]
-    else:
-        inputs = [("X", number_type([None, len(columns)]))]
     opsets = {"": OPSET, "ai.onnx.ml": ML_OPSET}
     model: onnx.ModelProto = convert_sklearn(estimator, None, inputs, target_opset=opsets, options=options)
-    if named:
-        model.metadata_props.add(key=COLUMNS_KEY, value=json.dumps([column.name for column in used]))
     _route_missing_values(model, steps[-1])
     if number_type is DoubleTensorType:
         _fix_float64(model, steps)

@@ -8,8 +8,8 @@ from modelkiln.models.data.raw.table import ReadContext
 
 
 def folded(name: str) -> str:
-    """A name without what retyping or resaving changes."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """A name without what retyping or resaving changes. LightGBM, for one, writes `_` for a space."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split()) or name.strip()
 
 
 def header_names(header: Sequence[str], context: ReadContext) -> tuple[list[str], list[Notice]]:

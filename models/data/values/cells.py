@@ -203,6 +203,8 @@ class CellReader:
             seconds = parse_duration(value, self.notation.duration) if self.notation.duration else None
             if seconds is not None:
                 return seconds
+            if self.notation.truths and text.lower() in TRUTH:
+                return float(TRUTH[text.lower()])
             shown = text if isinstance(value, bool) else quote(text)
             raise BadCell(
                 f"{shown} is not a number. Correct it, leave it empty, or list it in `missing` if it "

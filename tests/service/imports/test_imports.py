@@ -13,6 +13,7 @@ from onnx import TensorProto, helper
 from modelkiln.models.common.errors import KilnError
 from modelkiln.models.common.settings import MIB, Settings
 from modelkiln.service.imports.onnx_check import check_model_file
+from modelkiln.service.imports.spec import ImportSpec
 from support.graphs import examined, graph, publish, with_metadata
 from support.service import ok, refused
 
@@ -184,5 +185,5 @@ def test_the_check_is_capped(body, limit, code, tmp_path):
     model = graph(f"(float[n, 2] x) => (float[?, ?] y) {{ {body} }}", many=2**62, shape=[1024, 200 * 1024])
     onnx.save(model, path := tmp_path / "model.onnx")
     with pytest.raises(KilnError) as caught:
-        asyncio.run(check_model_file(path, Settings(**limit)))
+        asyncio.run(check_model_file(path, Settings(**limit), ImportSpec()))
     assert caught.value.code == code
