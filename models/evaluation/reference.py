@@ -39,12 +39,11 @@ class Measurement:
         """The rows for the report's plots, which a classifier without probabilities does not have."""
         if self.target is None or not self.outputs.keys() >= set(self.target.task.outputs):
             return None
-        drawn, outputs = draw_report_rows(self.inputs), self.target.task.outputs
+        drawn = draw_report_rows(self.inputs)
         return ReportData(
             notes=Notes(warnings=self.manifest.warnings, history=[], treatments={}),
             inputs=take_rows(self.inputs, drawn),
             y=self.target.y[drawn],
-            outputs={name: self.outputs[name][drawn] for name in outputs},
         )
 
     def compare(self, live: Scorer, seen: Array | None) -> Comparison | None:

@@ -4,7 +4,6 @@ import base64
 import io
 import warnings
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +19,9 @@ from modelkiln.models.artifact.manifest import PROBABILITIES, Manifest
 from modelkiln.models.artifact.report_data import ReportData
 from modelkiln.models.artifact.runtime import Runtime
 from modelkiln.models.common.labels import choose_classes
-from modelkiln.models.common.types import Array, Label
+from modelkiln.models.common.types import Array, Batch, Label
+from modelkiln.models.imported.rows import ImportedRows
+from modelkiln.models.imported.runtime import ImportedRuntime
 from modelkiln.models.inference.decoding import spell
 from modelkiln.service.report.summary import counted
 
@@ -93,9 +94,14 @@ class Predictions:
 
     def __init__(self, manifest: Manifest, onnx: Path, data: ReportData) -> None:
         self.manifest, self.inputs, self.y = manifest, data.inputs, data.y
-        self._onnx, self.published = onnx, data.outputs  # a foreign graph's outputs were stored
-        if not manifest.imported and manifest.operations != ["sample"]:
-            self.published = self.runtime.run(self.inputs)
+        model, graph, row_bytes = onnx.read_bytes(), manifest.imported, manifest.row_bytes
+        self._foreign_rows = ImportedRows(graph, manifest.signature) if graph else None
+        self._runtime: Runtime | ImportedRuntime = (
+            ImportedRuntime(model, graph, row_bytes=row_bytes)
+            if graph
+            else Runtime(model, row_bytes=row_bytes)
+        )
+        self.published = {} if manifest.operations == ["sample"] else self.run(self.inputs)
         self.outputs = data.outputs or self.published
         """After a refit, the answers of the fit before it, which had not learned these rows."""
         self.classes = [short_label(label) for label in manifest.classes or ()]
@@ -106,9 +112,9 @@ class Predictions:
         self.rows = f"{some}the {counted(total, 'test row' if manifest.metrics.test else 'training row')}"
         """Which rows these are, in words."""
 
-    @cached_property
-    def runtime(self) -> Runtime:
-        return Runtime(self._onnx.read_bytes(), row_bytes=self.manifest.row_bytes)
+    def run(self, batch: Batch, outputs: list[str] | None = None) -> Batch:
+        """Run the model on rows that are laid out as its signature says."""
+        return self._runtime.run(self._foreign_rows.table(batch) if self._foreign_rows else batch, outputs)
 
     def predicted_classes(self) -> Array:
         """The position of each row's label among the classes."""

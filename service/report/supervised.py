@@ -198,7 +198,7 @@ def importances(run: Predictions) -> dict[str, float]:
             if rises and time.monotonic() > deadline:
                 return rises
             batch[part][:, i] = run.inputs[part][others, i]
-            rises[column.name] = float(_losses(run.runtime.run(batch), y).mean() - usual)
+            rises[column.name] = float(_losses(run.run(batch), y).mean() - usual)
             batch[part][:, i] = run.inputs[part][rows, i]
     return rises
 

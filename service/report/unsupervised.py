@@ -130,7 +130,7 @@ def _samples(run: Predictions) -> Iterator[Panel]:
         asked[LABEL] = run.y[rows].clip(max=len(run.classes) - 1)
         labels = [run.classes[i] for i in asked[LABEL]]
     wanted = {part: restored(SAMPLE, part) for part in run.inputs}
-    outputs = run.runtime.run(asked, list(wanted.values()))
+    outputs = run.run(asked, list(wanted.values()))
     real, drawn = take_rows(run.inputs, rows), {part: outputs[name] for part, name in wanted.items()}
     if image:
         for title, batch, source in ("Real images", real, run.rows), ("Samples", drawn, "the model"):
