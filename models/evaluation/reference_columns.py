@@ -67,14 +67,19 @@ def fitted_to_reference(manifest: Manifest, dataset: Dataset, targets: list[str]
         return manifest, replace(
             dataset, columns=[replace(c, name=renamed.get(c.name, c.name)) for c in others]
         )
+    manifest = _with_targets(manifest, targets)
     signature, warnings = _named_inputs(manifest.signature, dataset, targets)
     example = manifest.example
     if isinstance(example, dict) and list(example) == manifest.signature.table.column_names:
         example = dict(zip(signature.table.column_names, example.values(), strict=True))
-    changes = {"signature": signature, "example": example, "warnings": manifest.warnings + warnings}
+    changes: dict[str, Any] = {
+        "signature": signature,
+        "example": example,
+        "warnings": manifest.warnings + warnings,
+    }
     if manifest.imported:  # a server that reads only the first format refuses a profile for such a graph
         changes["format_version"] = 2
-    return _with_targets(manifest.model_copy(update=changes), targets), dataset
+    return manifest.model_copy(update=changes), dataset
 
 
 def _require_targets(manifest: Manifest, targets: list[str], count: int) -> None:

@@ -71,18 +71,18 @@ def test_a_booster_gets_all_that_a_trained_model_has(api, tmp_path):
 
 def test_a_foreign_graph_gets_it_too(api):
     dataset = api.upload(LINE_ROWS.to_csv(index=False).encode())["id"]
-    refused(upload(api, "line", b"x", target="y"), 422, "`reference`")
-    refused(upload(api, "line", b"x", reference="nowhere", target="y"), 404, "no dataset")
-    version = ok(upload(api, "line", LINE.SerializeToString(), reference=dataset, target="y"), 201)
+    refused(upload(api, "sloped", b"x", target="y"), 422, "`reference`")
+    refused(upload(api, "sloped", b"x", reference="nowhere", target="y"), 404, "no dataset")
+    version = ok(upload(api, "sloped", LINE.SerializeToString(), reference=dataset, target="y"), 201)
     assert (version["task"], version["metrics"]["test"]["rmse"]) == ("regression", pytest.approx(0.5))
-    answer = api.call("/predict", "line", inputs=[[1, 0]], coverage=0.9, explain=1)
+    answer = api.call("/predict", "sloped", inputs=[[1, 0]], coverage=0.9, explain=1)
     assert answer["intervals"] == [pytest.approx([2.5, 3.5], abs=0.01)]
     (reason,) = answer["explanations"][0]["reasons"]
     assert (reason["column"], reason["effect"]) == ("a", pytest.approx(3, abs=0.6))
-    api.predict("line", np.add(X, [0, 3]).tolist())
-    drift = api.get("/models/line/versions/1/drift")
+    api.predict("sloped", np.add(X, [0, 3]).tolist())
+    drift = api.get("/models/sloped/versions/1/drift")
     assert [column["name"] for column in drift["columns"] if column["drifted"]] == ["b"]
-    assert "<svg" in api.http.get("/models/line/versions/1/report").text
+    assert "<svg" in api.http.get("/models/sloped/versions/1/report").text
 
 
 @pytest.mark.parametrize(
