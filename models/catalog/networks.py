@@ -47,6 +47,8 @@ class Mlp(Classifier):
     """The widths of the hidden layers."""
     activation: Literal["identity", "logistic", "tanh", "arctan", "relu", "prelu", "elu", "softplus"] = "relu"
     """Of the hidden layers. `prelu` learns one slope for each."""
+    clipped: bool = False
+    """Hold each number of a table within the range of all but the outer 0.1% of the training rows."""
     gated: bool = False
     """Learn a factor for each feature first, which soon mutes those that say nothing."""
     waves: int = Field(0, ge=0, le=32)

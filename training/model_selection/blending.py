@@ -24,7 +24,7 @@ class Blender:
     """Finds the weighted mean of some models' predictions that has the least loss on these rows."""
 
     def __init__(self, target: Target, loss: Metric, predictions: list[Array]) -> None:
-        """`predictions` has those of the simplest model first, which wins a tie."""
+        """Of equal `predictions`, the first wins."""
         rows = slice(None, None, math.ceil(predictions[0].size / MAX_VALUES))
         self._target, self._metric = target.take(rows), loss
         self._predictions = [each[rows] for each in predictions]
@@ -34,22 +34,23 @@ class Blender:
         loss = self._metric.function(self._target.y, predictions, self._target.weights)
         return math.inf if loss is None or math.isnan(loss) else loss
 
-    def price(self, loss: float) -> float:
+    def price(self, loss: float, luck: float = 1) -> float:
         """How far a further member has to lower this loss to be worth having.
 
         On few rows that is what a further parameter gains by luck: a unit of log-likelihood (Akaike).
         """
-        by_luck = (1 if self._metric.needs_probabilities else loss) / len(self._target)
+        by_luck = luck * (1 if self._metric.needs_probabilities else loss) / len(self._target)
         return max(MIN_GAIN * loss, by_luck)
 
-    def fewest(self, allowed: list[int], least: int = 1) -> Blend:
-        """The best blend of these models, less each member that is not worth its price, down to `least`."""
-        blend = self.greedy(allowed)
+    def pruned(self, blend: Blend, least: int = 1) -> Blend:
+        """The blend without each member that is not worth its price, down to `least` members."""
         while len(blend.weights) > least:
             options = [self.greedy(sorted(blend.weights.keys() - {member})) for member in blend.weights]
             smaller = min(options, key=lambda option: option.loss)
             saved = len(blend.weights) - len(smaller.weights)
-            if smaller.loss > blend.loss + saved * self.price(blend.loss):
+            # Once there is an ensemble anyway, a member is likelier to help than to fit noise.
+            price = self.price(blend.loss, luck=1 if len(smaller.weights) == 1 else 0.5)
+            if len(smaller.weights) < least or smaller.loss > blend.loss + saved * price:
                 break
             blend = smaller
         return blend

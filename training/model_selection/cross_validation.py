@@ -196,6 +196,8 @@ class CrossValidator:
                 run.results[fold] = self._fit_fold(run.candidate, fold, monitor)
             except Invalid as error:
                 run.error = error
+            except np.linalg.LinAlgError as error:
+                run.error = Invalid(f"The fit failed on these rows: {error}.", code="diverged")
             if monitor.was_cut_short:
                 run.was_cut_short = True
 
@@ -252,7 +254,8 @@ def _preparation(candidate: Candidate) -> Hashable:
 
 
 def _rounds(fit: Fit) -> int:
-    return int(max(each["trees"] for each in fit.details.get("per_target", {"": fit.details}).values()))
+    by_target = fit.details.get("per_target", {"": fit.details})
+    return int(max(1, *(each["trees"] for each in by_target.values())))
 
 
 def _recalibrated(outputs: Batch, recalibration: Recalibration | None) -> Batch:

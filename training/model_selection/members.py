@@ -1,4 +1,4 @@
-"""The members of what `auto` publishes: each is the mean of its folds' models, or is fitted once more."""
+"""The members of what `auto` publishes: each is the mean of its folds' models, a fit on all rows, or both."""
 
 import math
 import time
@@ -26,7 +26,7 @@ MAX_SIDE_BY_SIDE_CELLS = 2_000_000  # larger fits take turns, each with all the 
 CHECKED_ROWS = 4000
 
 
-@dataclass
+@dataclass(eq=False)
 class Member:
     """A validated candidate, and its part in the published model."""
 
@@ -35,7 +35,9 @@ class Member:
     fold_sizes: list[int]
     """How many rows each of the trial's models learned from."""
     bagged: bool = False
-    """Whether it is the mean of those models. If not, it is fitted on all the rows."""
+    """Whether it has the mean of those models."""
+    refitted: bool = True
+    """Whether it has a fit on all the rows. With both, each has half of its weight."""
 
     def fold_models(self, rows: Rows) -> list[Model]:
         """Those that know all the classes of these rows. Of ordered rows, only the one that saw most."""
@@ -52,6 +54,15 @@ class Member:
         rounds = np.median([count * (rows / size) ** ROUNDS_POWER for count, size in pairs])
         most = 2 * (candidate.entry.trees or 1)
         return candidate.changed({"trees": min(math.ceil(rounds), most), "early_stopping": False})
+
+    def more_rounds(self, rows: int) -> float:
+        """How many times as many rounds as a fold's a boosted fit on so many rows has; otherwise 1."""
+        entry = self.candidate(rows).entry
+        return (
+            (entry.trees or 1) / float(np.median(self.trial.rounds))
+            if isinstance(entry, GradientBoosting)
+            else 1
+        )
 
     def recalibration(self, rows: Rows) -> Recalibration | None:
         """The folds' correction, as a fit on these rows needs it.
@@ -76,38 +87,43 @@ class MemberFitter:
     def fit(self, members: list[Member], published: Candidate, monitor: Monitor) -> Model:
         """The ensemble, or the only member itself. `monitor` gets the warnings and the history."""
         if not isinstance(published.entry, Ensemble):
-            return self._fit_member(members[0], monitor)[0]
+            return self._fit_member(members[0], monitor)[0][0]
         monitors = [Monitor(deadline=monitor.deadline) for _ in members]
         cells = sum(values.size for values in self.rows.inputs.values())
         tasks = [partial(self._fit_member, *pair) for pair in zip(members, monitors, strict=True)]
-        networks = sum(member.trial.candidate.entry.is_network and not member.bagged for member in members)
+        networks = sum(member.trial.candidate.entry.is_network and member.refitted for member in members)
         if cells <= MAX_SIDE_BY_SIDE_CELLS and networks < 2:  # torch has one random state
             groups = run_in_threads(tasks, self.threads)
         else:
-            groups, costs = [], [member.trial.seconds * (not member.bagged) + 1e-9 for member in members]
+            groups, costs = [], [member.trial.seconds if member.refitted else 1e-9 for member in members]
             for done, (task, own) in enumerate(zip(tasks, monitors, strict=True)):
                 monitor.progress(done / len(tasks), "fitting")
                 own.deadline = time.monotonic() + monitor.seconds_left * costs[done] / sum(costs[done:])
                 groups.append(task())
         if any(each.was_cut_short for each in monitors):
             monitor.warn_of_time()
-        weights = [m.weight / len(group) for m, group in zip(members, groups, strict=True) for _ in group]
-        models = [model for group in groups for model in group]
-        return weighted_mean(published.entry, models, weights, self.rows.target)
+        models, weights = zip(*(pair for group in groups for pair in group), strict=True)
+        return weighted_mean(published.entry, list(models), list(weights), self.rows.target)
 
-    def _fit_member(self, member: Member, monitor: Monitor) -> list[Model]:
-        """The member's models. A fit that is cut short before it is as good as the folds' gives way."""
-        rows, fold_models = self.rows, member.fold_models(self.rows)
-        if member.bagged:
-            return fold_models
-        candidate = member.candidate(len(rows))
+    def _fit_member(self, member: Member, monitor: Monitor) -> list[tuple[Model, float]]:
+        """The member's models, with their weights."""
+        fold_models = member.fold_models(self.rows)
+        model = self._refit(member, monitor, is_needed=not fold_models) if member.refitted else None
+        groups = [[model]] if model else []
+        if member.bagged or not model:
+            groups.append(fold_models)
+        return [(each, member.weight / len(groups) / len(group)) for group in groups for each in group]
+
+    def _refit(self, member: Member, monitor: Monitor, *, is_needed: bool) -> Model | None:
+        """A fit on all the rows. Unless it is needed, None if it is cut short behind the folds' models."""
+        rows, candidate = self.rows, member.candidate(len(self.rows))
         if isinstance(candidate.entry, Logistic | LeastSquares):
             monitor.deadline = math.inf  # it is quick, and useless until it has converged
         model = self.fitter.fit(candidate, rows, monitor)
         model.recalibration = member.recalibration(rows)
-        if monitor.was_cut_short and fold_models:
+        if monitor.was_cut_short and not is_needed:
             sample = rows.sample(CHECKED_ROWS, self.fitter.seed)
             reached = sample.target.evaluate(model.answer(sample.inputs), member.trial.costs)
             if self.metric.signed(reached) < member.trial.objective:
-                return fold_models
-        return [model]
+                return None
+        return model

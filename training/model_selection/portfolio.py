@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from modelkiln.models.catalog.base import Algorithm, Size
+from modelkiln.models.catalog.base import Algorithm, Grid, Size
 from modelkiln.models.catalog.kernels import KernelRidge, Svm
 from modelkiln.models.catalog.linear import LeastSquares, Logistic
 from modelkiln.models.catalog.networks import LeNet, Mlp
 from modelkiln.models.catalog.trees import GradientBoosting, RandomForest
 from modelkiln.models.jobs.recipe import PREPROCESS, Candidate
 
+SMALL_ROWS = 300  # on fewer, a network or a further boosted model that wins does so by luck
 QUICK_ROUNDS, MOST_TREES = 200, 3000
 WAVES, MAX_WAVY_COLUMNS = 6, 100
-MIN_NETWORK_ROWS, PATIENCE_STEPS = 300, 200
+PATIENCE_STEPS = 200
 EXACT_KERNEL_ROWS, LANDMARKS = 2000, 700
 MAX_KERNEL_CLASSES = 50  # an SVM has a machine for each pair of classes
-MAX_ARD_FEATURES, ARD_COMPONENTS = 50, 20
-MAX_FOREST_ROWS, FOREST_LEAVES = 3000, 100_000
+MIN_ARD_ROWS, MAX_ARD_FEATURES, ARD_COMPONENTS = 120, 50, 20
+MAX_FOREST_ROWS, FOREST_TREES = 3000, 80
 MIN_STEP, MAX_STEP = 0.02, 0.2  # learning rates
 
 Shape = frozenset[str]
@@ -56,43 +57,50 @@ class Portfolio:
         shapes = {"log_skewed"}, {"log_target"}, {"log_skewed", "log_target"}
         return [self.linear(frozenset(shape)) for shape in shapes if shape <= self.shapes]
 
-    def kernel(self, shape: Shape, **params: Any) -> list[Candidate]:
-        size = self.size
-        if size.classes > MAX_KERNEL_CLASSES:
+    def kernels(self, shape: Shape) -> list[Candidate]:
+        """A wide `rbf` kernel and, where few rows make a trial cheap, a narrow one."""
+        if self.size.classes > MAX_KERNEL_CLASSES:
             return []
-        if size.rows > EXACT_KERNEL_ROWS:
-            params |= {"exact": False, "landmarks": LANDMARKS}
-        if "kernel" not in params:
-            params["gamma"] = Svm().search_space(size)["gamma"][1]
-        return [self.candidate(Svm(**params) if size.classes else KernelRidge(**params), shape)]
+        _, wide, _, narrow, _ = Svm().search_space(self.size)["gamma"]
+        gammas = [wide, narrow] if self.size.rows < SMALL_ROWS else [wide]
+        params: dict[str, Any] = {}
+        if self.size.rows > EXACT_KERNEL_ROWS:
+            params = {"exact": False, "landmarks": LANDMARKS}
+        method = Svm if self.size.classes else KernelRidge
+        return [self.candidate(method(gamma=gamma, **params), shape) for gamma in gammas]
 
     def learned_kernel(self, shape: Shape) -> list[Candidate]:
         """A kernel with a length scale for each feature or, if there are many, for each leading component."""
-        size = self.size
-        if size.classes or size.features < 2 or not 2 * ARD_COMPONENTS < size.rows <= EXACT_KERNEL_ROWS:
+        size, asked = self.size, self.asked.preprocess
+        if size.classes or size.features < 2 or not MIN_ARD_ROWS <= size.rows <= EXACT_KERNEL_ROWS:
             return []
-        steps = {"preprocess.pca": ARD_COMPONENTS} if size.features > MAX_ARD_FEATURES else {}
-        return [candidate.changed(steps) for candidate in self.kernel(shape, kernel="ard")]
+        is_wide = size.features > MAX_ARD_FEATURES
+        if is_wide and (asked.pca or asked.polynomial):
+            return []
+        steps = {"preprocess.pca": ARD_COMPONENTS} if is_wide else {}
+        return [self.candidate(KernelRidge(kernel="ard"), shape).changed(steps)]
 
-    def network(self, shape: Shape, **params: Any) -> list[Candidate]:
+    def networks(self, shape: Shape, *, wavy_first: bool) -> list[Candidate]:
+        """A network on the features alone, and one that also gets waves of them."""
+        plain = self._network(shape, activation="elu")
+        if self.columns > MAX_WAVY_COLUMNS:
+            return [plain]
+        wavy = self._network(shape, waves=WAVES, activation="elu" if self.size.classes else "relu")
+        return [wavy, plain] if wavy_first else [plain, wavy]
+
+    def _network(self, shape: Shape, **params: Any) -> Candidate:
         rows = self.size.rows
-        if rows < MIN_NETWORK_ROWS:
-            return []
         batch_size = 128 if rows < 4000 else 256 if rows < 20_000 else 512
         entry = Mlp(
+            clipped=True,
             gated=True,
             batch_size=batch_size,
             learning_rate=0.005,
             weight_decay=0.3 if rows < 8000 else 0.1,
             patience=max(math.ceil(PATIENCE_STEPS * batch_size / rows), 4),
-            **{"activation": "elu"} | params,
+            **params,
         )
-        return [self.candidate(entry, shape | {"log_skewed"})]
-
-    def wavy_network(self, shape: Shape) -> list[Candidate]:
-        if self.columns > MAX_WAVY_COLUMNS:
-            return []
-        return self.network(shape, waves=WAVES, activation="elu" if self.size.classes else "relu")
+        return self.candidate(entry, shape | {"log_skewed"})
 
     def convolution(self) -> Candidate:
         return self.candidate(LeNet())
@@ -100,8 +108,7 @@ class Portfolio:
     def forest(self, shape: Shape) -> list[Candidate]:
         if self.size.rows > MAX_FOREST_ROWS:
             return []
-        trees = min(FOREST_LEAVES // self.size.rows, 60) + 40
-        entry = RandomForest(trees=trees, extra_trees=True, column_share=0.5, min_leaf_rows=2)
+        entry = RandomForest(trees=FOREST_TREES, extra_trees=True, column_share=0.5, min_leaf_rows=2)
         return [self.candidate(entry, shape)]
 
     def quick_boosting(self, shape: Shape = PLAIN) -> Candidate:
@@ -151,6 +158,19 @@ class Portfolio:
             }
         )
 
+    def neighbours(self, candidate: Candidate) -> list[Candidate]:
+        """The candidates that are one step away, along each parameter by which it is tuned."""
+        found = []
+        for name, values in tuning_space(candidate.entry, self.size).items():
+            now = candidate.value(name)
+            # A default that is not in the list, or is left to the data, lies about its middle.
+            place = values.index(now) if now in values else (len(values) - 1) / 2
+            steps = [math.ceil(place) - 1, math.floor(place) + 1]
+            if name == "ridge" and not now:  # the next ones would be too slight to matter
+                steps = [values.index(10)]
+            found += [candidate.changed({name: values[i]}) for i in steps if 0 <= i < len(values)]
+        return found
+
     def _boosting(self, shape: Shape, **params: Any) -> Candidate:
         """A round has a tree for each of many classes, which therefore get fewer and larger steps."""
         haste = math.sqrt(max(self.size.classes / 4, 1))
@@ -173,6 +193,12 @@ class Portfolio:
 
     def _leaf_rows(self, usual: int) -> int:
         return min(usual, max(self.size.rows // 30, 2))
+
+
+def tuning_space(entry: Algorithm, size: Size) -> Grid:
+    """The parameters along which `auto` tunes a linear model, or a method with the `rbf` kernel."""
+    is_tuned = isinstance(entry, Logistic | LeastSquares) or getattr(entry, "kernel", None) == "rbf"
+    return entry.search_space(size) if is_tuned else {}
 
 
 def with_shape(candidate: Candidate, shape: Shape) -> Candidate:

@@ -59,7 +59,9 @@ def refit_on_all_rows(
 ) -> FinalFit:
     """Fit the same choice on the test rows too. If time runs out while it is behind `first`, return that."""
     rows, metric = split.all_rows(), spec.metric
-    choice = replace(first.choice, members=[replace(each, bagged=False) for each in first.choice.members])
+    choice = replace(
+        first.choice, members=[replace(each, bagged=False, refitted=True) for each in first.choice.members]
+    )
     has_late_classes = rows.target.task != split.task
     if has_late_classes:
         choice = _with_late_classes(choice, split)

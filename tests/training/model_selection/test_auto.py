@@ -10,7 +10,7 @@ from modelkiln.models.common.errors import Invalid
 from modelkiln.models.jobs.task import Target, make_task
 from modelkiln.models.monitoring.metrics import METRICS
 from modelkiln.training.algorithms.kernel import svm
-from modelkiln.training.model_selection import portfolio, select, standings
+from modelkiln.training.model_selection import portfolio, schedule, select
 from modelkiln.training.model_selection.blending import Blender
 from support.fits import dataset, record_problems, train
 
@@ -31,7 +31,7 @@ def slope_and_step(rows=200, seed=0):
 
 @pytest.fixture
 def without_kernels(monkeypatch):
-    monkeypatch.setattr(portfolio.Portfolio, "kernel", lambda *_, **__: [])
+    monkeypatch.setattr(portfolio.Portfolio, "kernels", lambda *_, **__: [])
 
 
 def test_easy_data_stops_at_the_linear_model():
@@ -96,8 +96,9 @@ def test_members_are_fitted_once_where_their_folds_have_too_many_trees(without_k
         boosted = [each for each in model.details["members"] if each["algorithm"] == "gradient_boosting"]
         return sum(node.op_type == "TreeEnsemble" for node in nodes) / len(boosted)
 
-    assert count(train(dataset(*slope_and_step()))) == 5
-    monkeypatch.setattr(standings, "MAX_TREES", 10)
+    monkeypatch.setattr(schedule, "MAX_TREES", 10**6)
+    assert count(train(dataset(*slope_and_step()))) == 5 + 1
+    monkeypatch.setattr(schedule, "MAX_TREES", 10)
     assert count(train(dataset(*slope_and_step()))) == 1
 
 
@@ -125,12 +126,13 @@ def test_an_ensemble_takes_weights_and_several_targets_and_is_refitted_in_time_o
 
 def test_a_network_stops_by_its_fold_and_joins_as_the_mean_of_its_folds(without_kernels, monkeypatch):
     problems, x = record_problems(monkeypatch), np.random.default_rng(0).normal(size=(150, 2))
-    network = portfolio.Mlp(gated=True, waves=2, hidden=[16], epochs=30, learning_rate=0.03)
-    monkeypatch.setattr(portfolio.Portfolio, "kernel", lambda self, _, **__: [self.candidate(network)])
+    network = portfolio.Mlp(clipped=True, gated=True, waves=2, hidden=[16], epochs=30, learning_rate=0.03)
+    monkeypatch.setattr(portfolio.Portfolio, "kernels", lambda self, _: [self.candidate(network)])
     model = train(dataset(x, x[:, 0] * x[:, 1]))
     assert model.details["members"][0]["algorithm"] == "mlp"
     assert all(len(problem.validation.x) == 24 for problem in problems)
     assert model.pipeline.predict(x) == pytest.approx(model.predict(x), abs=1e-4)
+    assert abs(model.predict([[1e4, 1]])[0]) < 10  # a mistyped number
 
 
 def test_however_short_the_time_a_linear_and_a_boosted_model_finish():
@@ -157,7 +159,7 @@ def test_a_candidate_that_is_too_slow_is_skipped_and_one_that_fails_loses(monkey
     monkeypatch.setattr(Svm, "seconds", lambda self, size: 31)
     model = train(data)
     assert "svm" not in tried(model)
-    assert [row["algorithm"] for row in model.details["skipped"]] == ["svm"]
+    assert [row["algorithm"] for row in model.details["skipped"]] == ["svm", "svm"]
 
 
 def test_a_large_table_is_compared_on_a_sample_and_fitted_whole(monkeypatch):
@@ -204,6 +206,7 @@ def test_a_final_fit_that_is_cut_short_behind_its_folds_gives_way_to_one_of_them
 def test_a_blend_weighs_by_precision_and_leaves_out_copies_and_noise(seed):
     y, first, second, noise = np.random.default_rng(seed).normal(size=(4, 5000))
     predictions = [y + first, y + 2 * second, y + first + 0.01 * noise, 10 * noise]
-    blend = Blender(Target(make_task("regression"), y), METRICS["rmse"], predictions).fewest([0, 1, 2, 3])
+    blender = Blender(Target(make_task("regression"), y), METRICS["rmse"], predictions)
+    blend = blender.pruned(blender.greedy([0, 1, 2, 3]))
     assert list(blend.weights) in ([0, 1], [2, 1])
     assert list(blend.weights.values()) == pytest.approx([0.8, 0.2], abs=0.04)

@@ -1,4 +1,4 @@
-"""First layers that suit a table's features: a learned factor for each, and learned waves of the numbers."""
+"""First layers that suit a table's features: limits, a learned factor for each, and learned waves."""
 
 import math
 from functools import partial
@@ -15,6 +15,32 @@ from modelkiln.training.graph import Graph, Value
 
 PACE = 4  # how many times as fast as the other weights a factor or a frequency moves
 FIRST_FREQUENCY = 1.2  # their deviation at the start, in radians for each deviation of a number
+TAIL, SAMPLE_ROWS = 0.001, 100_000
+
+
+class Limits(nn.Module):
+    """Holds some features within the range of all but the rarest rows.
+
+    A network goes on in a straight line, so one mistyped number would otherwise give an absurd answer.
+    """
+
+    def __init__(self, x: Tensor, limited: list[int]) -> None:
+        super().__init__()
+        low, high = torch.full([x.shape[1]], -math.inf), torch.full([x.shape[1]], math.inf)
+        sample = x[:: math.ceil(len(x) / SAMPLE_ROWS), limited].numpy()
+        low[limited], high[limited] = torch.tensor(np.quantile(sample, [TAIL, 1 - TAIL], axis=0)).float()
+        self.low, self.high = nn.Buffer(low), nn.Buffer(high)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.clamp(self.low, self.high)
+
+    def build(self, graph: Graph, x: Value) -> Value:
+        low, high = (graph.constant(each.numpy(), np.float32) for each in (self.low, self.high))
+        return graph.op.Min(graph.op.Max(x, low), high)
+
+    def portable(self) -> Any:
+        """The same as a stock transformer."""
+        return FunctionTransformer(np.clip, kw_args={"min": self.low.numpy(), "max": self.high.numpy()})
 
 
 class Waves(nn.Module):

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 from modelkiln.training.algorithms.neural.activations import Arctan
-from modelkiln.training.algorithms.neural.embeddings import Waves
+from modelkiln.training.algorithms.neural.embeddings import Limits, Waves
 from modelkiln.training.graph import Graph, Value
 
 ELEMENTWISE: dict[type, str] = {nn.ReLU: "Relu", nn.Tanh: "Tanh", nn.Sigmoid: "Sigmoid", Arctan: "Atan"}
@@ -84,7 +84,7 @@ def _translate_layer(graph: Graph, layer: nn.Module, x: Value) -> Any:
     match layer:
         case nn.Linear():
             return op.Gemm(x, *_constants(graph, layer.weight, layer.bias), transB=1)
-        case Waves():
+        case Limits() | Waves():
             return layer.build(graph, x)
         case nn.Conv2d() | nn.ConvTranspose2d():
             convolve = op.ConvTranspose if layer.transposed else op.Conv

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from modelkiln.models.catalog.networks import Mlp
 from modelkiln.models.common.types import Array, row_chunks
 from modelkiln.training.algorithms.neural.activations import ACTIVATIONS, hidden_steps
-from modelkiln.training.algorithms.neural.embeddings import Gate, Waves, without_gate
+from modelkiln.training.algorithms.neural.embeddings import Gate, Limits, Waves, without_gate
 from modelkiln.training.algorithms.neural.export import translate
 from modelkiln.training.algorithms.neural.loop import EarlyStopping, Schedule, fit_network
 from modelkiln.training.algorithms.neural.objectives import objective_of
@@ -40,7 +40,7 @@ def train(params: Mlp, data: TrainingSet) -> Fit:
     rows, validation_rows = _split(data, params.validation_size)
     schedule = _schedule(params, len(rows), x.shape[1])
     with seeded(data.seed, data.device):
-        network = _network(params, data, objective.outputs)
+        network = _network(params, data, x[: len(data.x)], objective.outputs)
         stopping = EarlyStopping(network, validation_rows, _patience(params, len(rows), schedule))
         with threads_for(schedule.batch_size * count_parameters(network)):
             network = fit_network(network, x, rows, objective, schedule, data, stopping=stopping)
@@ -61,10 +61,10 @@ def train(params: Mlp, data: TrainingSet) -> Fit:
         return objective.build(graph, translate(graph, network, scaling.apply(graph, x)))
 
     layers, weights, biases = hidden_steps(network, params.activation)
-    waves = [("waves", layer.portable()) for layer in network if isinstance(layer, Waves)]
+    first = [(type(e).__name__.lower(), e.portable()) for e in network if isinstance(e, Limits | Waves)]
     steps = [
         ("centre", scaling.scaler()),
-        *waves,
+        *first,
         *((f"hidden_{i}", step) for i, step in enumerate(layers, start=1)),
     ]
     return Fit(
@@ -119,10 +119,12 @@ def _patience(params: Mlp, rows: int, schedule: Schedule) -> int:
     return params.patience or max(PATIENCE_EPOCHS, math.ceil(PATIENCE_STEPS / (rows // schedule.batch_size)))
 
 
-def _network(params: Mlp, data: TrainingSet, outputs: int) -> nn.Sequential:
+def _network(params: Mlp, data: TrainingSet, x: Tensor, outputs: int) -> nn.Sequential:
     activation, network = ACTIVATIONS[params.activation], nn.Sequential()
     numbers = [i for i, feature in enumerate(data.features.layout) if feature.kind == "number"]
     features, sources = data.x.shape[1], numbers * params.waves
+    if params.clipped and numbers:
+        network.append(Limits(x, numbers))
     if sources:
         network.append(Waves(sources))
     if params.gated:
