@@ -9,6 +9,7 @@ import numpy as np
 import onnxruntime
 
 from modelkiln.models.artifact.manifest import Lineage, Manifest, Sampler
+from modelkiln.models.artifact.onnx_walk import has_trees
 from modelkiln.models.artifact.report_data import ReportData
 from modelkiln.models.common.labels import label_text
 from modelkiln.models.common.types import Array
@@ -131,6 +132,7 @@ def _manifest(
         classes=model.classes or None,
         sampler=Sampler(noise=generator.noise, class_shares=shares) if generator else None,
         row_bytes=export.row_bytes,
+        has_trees=has_trees(export.proto),
         example=make_example(split.signature, rows.inputs),
         metrics=evaluation.metrics,
         details=details,

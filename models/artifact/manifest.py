@@ -112,6 +112,8 @@ class Manifest(Record, serialize_by_alias=True):
     sampler: Sampler | None
     row_bytes: PositiveInt
     """The largest tensor that one row causes, which sets how many rows are run at once."""
+    has_trees: bool = False
+    """Whether the graph has a tree operator, which runs on the CPU alone."""
     example: Any
     metrics: Metrics
     details: dict[str, Any]

@@ -19,3 +19,7 @@ def walk(message: Message, kind: type[Part]) -> Iterator[Part]:
         if field.message_type is not None:
             for part in [value] if isinstance(value, Message) else value:
                 yield from walk(part, kind)
+
+
+def has_trees(model: onnx.ModelProto) -> bool:
+    return any(node.op_type.startswith("TreeEnsemble") for node in model.graph.node)

@@ -8,6 +8,7 @@ import onnx
 
 from modelkiln.models.artifact.imported_interface import COLUMNS_KEY, GraphInput, GraphOutput, ImportedGraph
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, SCORES, Manifest, Metrics
+from modelkiln.models.artifact.onnx_walk import has_trees
 from modelkiln.models.artifact.signature import Input, Signature
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.settings import Limits
@@ -42,6 +43,7 @@ def describe(model: onnx.ModelProto, session: Any, limits: Limits) -> Manifest:
         costs=metadata_costs(model, classes or []),
         sampler=None,
         row_bytes=4 * INNER_TENSORS * max(sizes),
+        has_trees=has_trees(model),
         example=_example(graph.inputs, signature),
         metrics=Metrics(train={}, test=None, baseline=None),
         details={

@@ -162,3 +162,12 @@ def test_auto_puts_a_small_model_on_the_gpu_only_if_it_convolves(algorithm, prov
     scorer = load_scorer(version_of(made.manifest, len(made.onnx)), made.onnx, Settings())
     assert provider_of(scorer.version, Settings(), []) == provider
     assert scorer.on_gpu == (provider == CUDA)
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize(("algorithm", "provider"), [("least_squares", CUDA), ("random_forest", CPU)])
+def test_auto_puts_a_large_model_on_the_gpu_unless_it_has_trees(algorithm, provider):
+    x = np.random.default_rng(0).random((8, 2))
+    params = {"trees": 2} if algorithm == "random_forest" else {}
+    made = train(dataset(x, x[:, 0]), algorithm=algorithm, params=params).artifacts
+    assert provider_of(version_of(made.manifest, 2 * MIB), Settings(), []) == provider
