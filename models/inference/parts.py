@@ -17,6 +17,7 @@ from modelkiln.models.common.errors import Fault, Invalid, Notice, quote, renumb
 from modelkiln.models.common.types import Array, Batch, take_rows
 from modelkiln.models.data.chunks import Chunk, read_dataset_in_chunks, read_file_in_chunks
 from modelkiln.models.data.raw.table import Faults
+from modelkiln.models.data.values.ids import bad_ids
 from modelkiln.models.inference.decoding import DecodedRequest, Reader
 from modelkiln.models.inference.options import ScoreOptions
 from modelkiln.models.inference.outputs import Columns, Result
@@ -139,6 +140,8 @@ class ScoredPart(NamedTuple):
 def score_part(part: Chunk, first_row: int, scorer: Scorer, options: ScoreOptions) -> ScoredPart:
     """Answer a part's rows. With `skip`, one that cannot be read or run gets blanks, and its cause."""
     skip, faults = options.on_error == "skip", dict(part.faults)
+    if skip and options.id:
+        faults = bad_ids(part.kept[options.id], options.id) | faults
 
     def run(request: DecodedRequest) -> Result:
         output_set = scorer.output_set("predict", request)
@@ -180,7 +183,7 @@ def _take(part: Chunk, rows: Array) -> Chunk:
 
 
 def _refused_rows(rows: Array, attempt: Callable[[Array], object]) -> Faults:
-    """Find by halving the rows that fail alone, such as one with a blank id, or that a graph refuses."""
+    """Find by halving the rows that an imported graph refuses."""
     try:
         attempt(rows)
     except Invalid as error:

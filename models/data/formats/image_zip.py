@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from modelkiln.models.artifact.signature import Signature
-from modelkiln.models.common.errors import Invalid, Notice, TooLarge, Unreadable, listing, quote
+from modelkiln.models.common.errors import Fault, Invalid, Notice, TooLarge, Unreadable, listing, quote
 from modelkiln.models.common.settings import MIB
 from modelkiln.models.common.types import Array
 from modelkiln.models.data.formats.archives import open_member
@@ -44,7 +44,8 @@ class PictureZip:
     ) -> None:
         self._archive, self._files, self._context = archive, files, context
         self._sizes: dict[str, tuple[int, int]] = {}
-        self._damaged: list[str] = []
+        self._damaged: dict[str, str] = {}
+        """What is wrong with each."""
         self.others: list[str] = []
         for name in files:
             with self._picture(name) as stream:
@@ -55,15 +56,17 @@ class PictureZip:
 
     def for_scoring(self, signature: Signature) -> RawData:
         """The pictures in the archive's order, fitted to the model."""
-        shape, limits = (len(self._sizes), *require_image(signature).shape), self._context.limits
+        names = [name for name in self._files if name in self._sizes or name in self._damaged]
+        shape, limits = (len(names), *require_image(signature).shape), self._context.limits
         check_decoded_size(4 * math.prod(shape), limits)
-        images = np.empty(shape, np.float32)
-        for row, name in enumerate(self._sizes):
+        images, faults = np.zeros(shape, np.float32), {}
+        for row, name in enumerate(names):
             with self._picture(name) as stream:
                 images[row] = picture_files.picture_for(stream, signature, limits)
-        names = list(self._sizes)
+            if name in self._damaged:
+                faults[row] = Fault(message=self._damaged[name])
         labels = [place.label for place in places(names)]
-        return RawData([RawColumn.of(FILE_NAME, names), RawColumn.of(LABEL, labels)], images)
+        return RawData([RawColumn.of(FILE_NAME, names), RawColumn.of(LABEL, labels)], images, faults=faults)
 
     def for_training(self, read_table: Callable[[zipfile.ZipInfo], RawData]) -> RawData:
         # Sorted, so that the same pictures give the same model whatever zipped them.
@@ -96,7 +99,7 @@ class PictureZip:
             "stray_files", "These files are not pictures, and were left out", not_pictures
         )
         damaged = "These pictures are damaged, and were left out"
-        data.warnings += _files_warning("damaged_pictures", damaged, self._damaged)
+        data.warnings += _files_warning("damaged_pictures", damaged, list(self._damaged))
         if len(set(self._sizes.values())) > 1 or images.shape[1:3] not in self._sizes.values():
             message = (
                 f"The pictures were resized to {images.shape[2]} pixels wide and {images.shape[1]} high."
@@ -131,7 +134,7 @@ class PictureZip:
     @contextmanager
     def _picture(self, name: str) -> Iterator[IO[bytes]]:
         """Open a member, and record it in place of raising if it is no picture or a damaged one."""
-        member = self._files[name]
+        member, sink = self._files[name], self._context.sink
         with open_member(self._archive, member) as stream:
             # Seeking backwards in a member unpacks it again.
             buffered = io.BytesIO(stream.read()) if member.file_size < 64 * MIB else stream
@@ -143,8 +146,8 @@ class PictureZip:
                 named_as_picture = name.lower().endswith(picture_files.EXTENSIONS)
                 if isinstance(error, picture_files.NotAPicture) and not named_as_picture:
                     self.others.append(name)
-                elif self._context.signature is None:
-                    self._damaged.append(name)
+                elif self._context.signature is None or (sink and sink.skips_bad_rows):
+                    self._damaged[name] = f"At {quote(name)}: {error.detail}"
                 else:
                     raise Unreadable(f"At {quote(name)}: {error.detail}") from None
 

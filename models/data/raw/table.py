@@ -30,7 +30,7 @@ class ChunkSink(Protocol):
     """
 
     skips_bad_rows: bool
-    """Whether a line with too many or too few cells is one of a chunk's `faults`, and no error."""
+    """Whether a line with too many or too few cells, or a damaged picture, is one of a chunk's `faults`."""
 
     def restart(self) -> None:
         """Forget the chunks so far, since the file is read from its start."""
@@ -208,7 +208,7 @@ class RawData:
     test_folder: HeldOutFolder | None = None
     read_as: ReadAs = field(default_factory=ReadAs)
     faults: Faults = field(default_factory=dict)
-    """The lines that are no rows of the table, for a sink that skips them."""
+    """The lines that are no rows of the table, or the damaged pictures, for a sink that skips them."""
 
     @property
     def rows(self) -> int:

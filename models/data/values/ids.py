@@ -9,6 +9,7 @@ from modelkiln.models.data.values.numbers import EXACT_INTEGERS
 
 MAX_ID_LENGTH = 256
 _WHOLE_AS_FLOAT = re.compile(r"(-?[0-9]+)\.0+")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def read_id(cell: object) -> str:
@@ -19,6 +20,8 @@ def read_id(cell: object) -> str:
             text = whole[1]
         elif not text.isascii():
             text = canonical(text)
+            if _SURROGATE.search(text):
+                raise BadCell("The id holds half of a character, which cannot be stored.")
     elif type(cell) is int:
         text = str(cell)
     elif isinstance(cell, bool | list | dict):
@@ -42,3 +45,14 @@ def read_ids(cells: Sequence[object], column: str) -> list[str]:
     except BadCell as error:  # `ids` holds those before the bad one
         raise invalid_rows([Fault(row=len(ids), column=column, message=str(error))]) from None
     return ids
+
+
+def bad_ids(cells: Sequence[object], column: str) -> dict[int, Fault]:
+    """The cells of a column that are no ids, by their positions."""
+    faults = {}
+    for row, cell in enumerate(cells):
+        try:
+            read_id(cell)
+        except BadCell as error:
+            faults[row] = Fault(column=column, message=str(error))
+    return faults

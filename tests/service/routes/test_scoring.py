@@ -3,12 +3,15 @@
 import csv
 import io
 
+import numpy as np
 import polars as pl
 import pytest
 
 from modelkiln.client import Client
 from modelkiln.models.common.types import PARQUET
-from support.service import ENDLESS, codes, form, ok, reach, reference, refused, version_path
+from support.files import picture, zipped
+from support.graphs import graph, publish
+from support.service import ENDLESS, codes, form, npy, ok, reach, reference, refused, version_path
 
 HEADER = "who,size,kind,label\n"
 LINES = [
@@ -73,6 +76,54 @@ def test_a_file_of_bad_rows_alone_has_the_usual_columns(api, model):
     table = pl.read_parquet(result(api, job, PARQUET).content)
     assert table.columns == ["prediction", "probability_no way", "probability_yes", "error"]
     assert table.row(0)[:3] == (None, None, None)
+
+
+def test_a_report_with_bad_rows_in_several_parts(api, model):
+    """It has a title, semicolons and decimal commas. With `explain`, a part has 2,000 rows."""
+    lines = [
+        f"c{row};{row % 17},5;a\r\n" if row % 100 == 0 else f";{row % 17},5;a\r\n" for row in range(4100)
+    ]
+    lines[1000], lines[2000], lines[4000] = "c1000;soon;a\r\n", "c2000;1,5;a;b\r\n", "c4000;later;a\r\n"
+    file = "".join(["Customers in March\r\n\r\nwho;size;kind\r\n", *lines]).encode()
+    job = ok(submit(api, model, file, on_error="skip", keep="who", id="who", explain=1), 201)
+    table = pl.read_parquet(result(api, job, PARQUET).content)
+    assert table.equals(pl.read_csv(result(api, job).content, schema=table.schema).with_columns(table["who"]))
+    answered = table.filter(pl.col("error").is_null())
+    rows = [row for row in range(0, 4100, 100) if row not in (1000, 2000, 4000)]
+    assert (len(table), answered["who"].to_list()) == (4100, [f"c{row}" for row in rows])
+    expected = api.call("/predict", model, inputs=[[row % 17 + 0.5, "a"] for row in rows])["probabilities"]
+    assert answered["probability_yes"].to_list() == pytest.approx([yes for _, yes in expected])
+    assert ["'later'" in table["error"][4000], "4 cells" in table["error"][2000]] == [True, True]
+
+
+def test_a_damaged_picture_loses_its_row(api):
+    pictures = {f"{'ab'[n % 2]}/{n}.png": picture(np.full((4, 4), 200 * (n % 2) + n)) for n in range(12)}
+    model = api.train(zipped(pictures), algorithm="logistic")
+    file = zipped({"0.png": pictures["a/0.png"], "empty.png": b"", "1.png": pictures["b/1.png"]})
+    refused(submit(api, model, file), 422, "'empty.png'")
+    job = ok(submit(api, model, file, on_error="skip", keep="file", id="file"), 201)
+    table = pl.read_csv(result(api, job).content)
+    assert table.select("file", "prediction").rows() == [("0.png", "a"), ("empty.png", None), ("1.png", "b")]
+    assert "'empty.png'" in table["error"][1]
+    job = ok(submit(api, model, dataset=api.upload(zipped(pictures))["id"], keep=["label"]), 201)
+    assert set(pl.read_csv(result(api, job).content).select("label", "prediction").rows()) == {
+        ("a", "a"),
+        ("b", "b"),
+    }
+
+
+def test_an_imported_graph_loses_the_rows_that_it_refuses(api):
+    lookup = graph("(int64[n] x) => (float[n] y) { y = Gather(w, x) }", w=np.float32([1.5, 2.5, 3.5]))
+    model, file = publish(api, "scored-lookup", lookup), b"who,x\na,2\nb,7\nc,0.5\nd,0\n"
+    refused(submit(api, model, file), 422, "row 2")
+    job = ok(submit(api, model, file, on_error="skip", keep="who"), 201)
+    table = pl.read_csv(result(api, job).content)
+    assert table["prediction"].to_list() == [3.5, None, None, 1.5]
+    assert table["error"].is_null().to_list() == [True, False, False, True]
+
+    sums = graph("(float[n, 2, 2] x) => (float[n] y) { y = ReduceSum<keepdims=0>(x, a) }", a=[1, 2])
+    job = ok(submit(api, publish(api, "scored-sums", sums), npy(np.arange(8.0).reshape(2, 2, 2))), 201)
+    assert result(api, job).text.split() == ["prediction", "6.0", "22.0"]
 
 
 def test_a_wrong_request_makes_no_job(api, model):
