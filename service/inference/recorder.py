@@ -1,6 +1,7 @@
 """Collects the answers to calls with `id`, and writes them to the store off the requests' path."""
 
 import asyncio
+import logging
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
@@ -8,15 +9,19 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES
+from modelkiln.models.common.errors import Unavailable
 from modelkiln.models.common.names import Reference
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.models.inference.scorer import Scorer
 from modelkiln.models.live.answers import Answers, Block
+from modelkiln.models.store.outage import outage_of
 from modelkiln.models.store.records.answers import RecordedAnswers
 from modelkiln.service.inference.metrics import Metrics
 
 # What Python's objects take beside the values: a call's arrays, and a row's id and time.
 CALL_BYTES, ROW_BYTES = 256, 72
+
+log = logging.getLogger("modelkiln")
 
 
 class Unsaved:
@@ -28,7 +33,7 @@ class Unsaved:
     def __init__(self, scorer: Scorer) -> None:
         self.version, self.manifest = Reference(scorer.version.model, scorer.version.number), scorer.manifest
         self.row_bytes = ROW_BYTES + 8 * (1 + len(self.manifest.classes or self.manifest.target_names))
-        self.size = 0
+        self.rows = self.size = 0
         self.ids: list[str] = []
         self.times: list[float] = []
         self.predictions: list[Array] = []
@@ -87,6 +92,7 @@ class Recorder:
             size = self._max_bytes // 4 + 1
         self._bytes_added += size
         unsaved.size += size
+        unsaved.rows += rows
         return True
 
     async def save(self) -> None:
@@ -98,13 +104,17 @@ class Recorder:
 
     def _write_queue(self) -> None:
         while self._queue:
-            unsaved = self._queue[0]
+            unsaved, counter = self._queue[0], self._metrics.recorded_answers
             try:
                 unsaved.pack()
-            except ValueError:  # an imported graph's odd outputs must not hold up the other models' answers
-                self._metrics.dropped_answers[unsaved.version] += len(unsaved.ids)
-                unsaved.ids = []
-            self._store.add(unsaved.version, unsaved.blocks)
+                self._store.add(unsaved.version, unsaved.blocks)
+            except Exception as error:
+                if outage_of(error) or isinstance(error, Unavailable):
+                    raise
+                # Waiting would not cure it, and all later answers would wait behind these.
+                about = {"model": unsaved.version.model, "cause": type(error).__name__}
+                log.warning("Some answers cannot be stored, and are dropped.", extra=about)
+                counter = self._metrics.dropped_answers
             self._queue.popleft()
             self._bytes_saved += unsaved.size
-            self._metrics.recorded_answers[unsaved.version] += sum(block.rows for block in unsaved.blocks)
+            counter[unsaved.version] += unsaved.rows

@@ -21,18 +21,6 @@ from support.stores import open_store, unpack_released_store
 FIRST, DAY = Reference("kinds", 1), 86_400
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def store(request, tmp_path):
-    with open_store(unpack_released_store(tmp_path)) as released:
-        if request.param == "sqlite":
-            yield released
-            return
-        back_up(released, tmp_path / "released.zip")
-    with open_store(tmp_path / "moved", **request.getfixturevalue("postgres").settings()) as moved:
-        restore(moved, tmp_path / "released.zip")
-        yield moved
-
-
 def answer(store, ids, label, days_ago=0):
     values = np.tile([label, 1 - label, label], (len(ids), 1))
     store.answers.add(FIRST, Answers(ids, np.full(len(ids), time.time() - days_ago * DAY), values).blocks())
@@ -95,6 +83,8 @@ def test_answers_wait_out_an_outage_within_a_bound(tmp_path, monkeypatch):
                 with pytest.raises(Outage):
                     await recorder.save()
         await recorder.save()
+        recorder.add(scorer, ["odd"], outputs | {"prediction": np.array([["a"]], object)})
+        await recorder.save()  # it can never be stored, and holds up no other
         recorder.add(scorer, ["later"], outputs)
         await recorder.save()
 
@@ -103,5 +93,5 @@ def test_answers_wait_out_an_outage_within_a_bound(tmp_path, monkeypatch):
         scorer = Loaded(version=version, manifest=version.manifest)
         asyncio.run(record(store, Recorder(store.answers, 10_000, metrics), scorer))
         recorded = metrics.recorded_answers[FIRST]
-        assert 10 < recorded == 101 - metrics.dropped_answers[FIRST] < 50
+        assert 10 < recorded == 102 - metrics.dropped_answers[FIRST] < 50
         assert judge(store, [*map(str, range(100)), "later"], 0) == recorded
