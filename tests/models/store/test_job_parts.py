@@ -1,4 +1,4 @@
-"""The records of a job that scores."""
+"""The records of a job that scores, in both databases."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from modelkiln.models.common.errors import Conflict, Invalid, NotFound
 from modelkiln.models.common.names import Reference
 from modelkiln.models.jobs.job import JobError, ScoringPlan
 from modelkiln.models.store.backup import back_up, restore
-from support.stores import open_store, unpack_released_store
+from support.stores import open_store
 
 
 def file(store, content):
@@ -20,19 +20,18 @@ def complete(store, job, number):
 
 
 @pytest.fixture
-def store(tmp_path):
+def store(store):
     """With `job`, of whose two parts the second has been scored."""
-    with open_store(unpack_released_store(tmp_path)) as store:
-        folder = tmp_path / "store/blobs"
-        before = set(folder.iterdir())
-        store.new_blobs = lambda: sorted(blob.read_text() for blob in set(folder.iterdir()) - before)
-        plan = ScoringPlan(from_dataset=False, part_rows=3, monitored=True)
-        version = store.registry.version(Reference("kinds", 1))
-        store.job = store.jobs.add_scoring(version, {}, plan, file(store, "upload")).id
-        store.parts.add(store.jobs.claim(store.job), [(file(store, "a"), 3), (file(store, "b"), 1)], [])
-        complete(store, store.job, 1)
-        assert store.jobs.get(store.job).progress.fraction == 0.25
-        yield store
+    folder = store.scratch.root.parents[1] / "blobs"
+    before = set(folder.iterdir())
+    store.new_blobs = lambda: sorted(blob.read_text() for blob in set(folder.iterdir()) - before)
+    plan = ScoringPlan(from_dataset=False, part_rows=3, monitored=True)
+    version = store.registry.version(Reference("kinds", 1))
+    store.job = store.jobs.add_scoring(version, {}, plan, file(store, "upload")).id
+    store.parts.add(store.jobs.claim(store.job), [(file(store, "a"), 3), (file(store, "b"), 1)], [])
+    complete(store, store.job, 1)
+    assert store.jobs.get(store.job).progress.fraction == 0.25
+    return store
 
 
 def test_a_restored_job_goes_on_where_it_was(store, tmp_path):
