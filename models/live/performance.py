@@ -23,6 +23,8 @@ MAX_DAYS = 62
 """The longest span that is shown by the day, unless that is asked for."""
 FIRST_MONDAY = 4  # 1970 began on a Thursday
 SURE = 0.95
+LARGEST = 1e60
+"""A value counts as no larger, so that one wild row cannot make a sum of squares infinite."""
 
 
 class Period(BaseModel):
@@ -70,6 +72,7 @@ class JudgedAnswers:
         task = make_task(manifest.task, manifest.classes, manifest.targets)
         if task.classes:
             return cls(Target(task, values[:, -1].astype(int)), values[:, 0].astype(int), values[:, 1:-1])
+        values = values.clip(-LARGEST, LARGEST)
         predicted, actual = np.hsplit(values, 2) if task.targets else values.T
         return cls(Target(task, actual), predicted, values[:, :0])
 
@@ -208,7 +211,10 @@ def compare_versions(
         comparison.summary = f"{found}. It takes {MIN_COMPARED_ROWS} to tell which is better."
         return comparison
     lead = metric.signed(scores[0]) - metric.signed(scores[1])
-    error = jackknife(lambda some: ours.signed(metric, some) - theirs.signed(metric, some), rows)
+    # On all rows: a sample could miss the few on which the versions differ, and then find no luck in them.
+    error = jackknife(
+        lambda some: ours.signed(metric, some) - theirs.signed(metric, some), rows, most_rows=rows
+    )
     comparison.confidence = 1 - error.p_value(lead) if abs(lead) > ROUNDING * abs(values[0]) else 0.0
     confidence = f"a confidence of {math.floor(1000 * min(comparison.confidence, 0.999)) / 10:g}%"
     if comparison.confidence >= SURE:

@@ -42,13 +42,18 @@ class SamplingError(NamedTuple):
 UNKNOWN = SamplingError(math.inf, 1)
 
 
-def jackknife(statistic: Callable[[Array], float], rows: int, units: Array | None = None) -> SamplingError:
+def jackknife(
+    statistic: Callable[[Array], float],
+    rows: int,
+    units: Array | None = None,
+    most_rows: int = JACKKNIFE_ROWS,
+) -> SamplingError:
     """The sampling error of a statistic of so many rows. For a paired test, the statistic is a difference.
 
     The jackknife suits any metric: `statistic(positions)` is computed without each block in turn. Rows of one
     of the `units`, such as a group or a time, err alike, so they share a block.
     """
-    order = np.random.default_rng(0).permutation(rows)[:JACKKNIFE_ROWS]
+    order = np.random.default_rng(0).permutation(rows)[:most_rows]
     if units is not None:
         order = order[np.argsort(units[order], kind="stable")]
     count = min(JACKKNIFE_BLOCKS, len(order))

@@ -63,6 +63,22 @@ def test_versions_are_compared_on_the_ids_that_they_share():
     assert (apart.rows, apart.better, "`shadow`" in apart.summary) == (0, None, True)
 
 
+def test_one_row_among_very_many_makes_no_winner():
+    errors, manifests = np.ones(100_000), (regression(),) * 2
+    for row in range(3):
+        found = compare_versions(
+            (2, 1), manifests, (blocks(errors + (np.arange(100_000) == row)), blocks(errors))
+        )
+        assert (found.better, found.confidence) == (None, pytest.approx(0.67, abs=0.02))
+
+
+def test_errors_too_large_to_square_are_still_judged():
+    manifest = regression({"rows": 50, "rmse": 1.0})
+    wild = blocks(np.full(40, 1e300))
+    assert measure_performance(manifest, wild, None).degraded
+    assert compare_versions((2, 1), (manifest,) * 2, (wild, blocks(np.ones(40)))).better == 1
+
+
 @pytest.mark.parametrize(
     ("length", "expected"),
     [
