@@ -113,10 +113,14 @@ def _read(
     first = next(iter(versions.values()))
     # The model's name may once have stood for another target, of which these outcomes say nothing.
     alike = {number: each for number, each in versions.items() if _predicts(each) == _predicts(first)}
+    # As in training, -999 may stand for no value, and 1.250 for more than a thousand.
+    inputs = [Input(name=column.name, type="number") for column in data.columns]
+    signature = Signature(inputs=inputs, reading=first.signature.reading)
+    context = replace(context, signature=signature, keep=())
     if first.classes:
         actual, blank = _classes(data.columns[0], alike, context)
     else:
-        values = _numbers(data, context)
+        values = file_to_batch(data, signature, context)[NUMBERS]
         actual, blank = dict.fromkeys(alike, values), np.asarray(np.isnan(values).any(axis=1))
     name, warnings, cells = data.columns[0].name, cap_warnings(data.warnings), ids.written()
     if blank.any() and (blank.all() or not skip_blanks):
@@ -137,12 +141,6 @@ def _predicts(manifest: Manifest) -> tuple[str | None, list[str]]:
     return manifest.task, manifest.target_names
 
 
-def _numbers(data: RawData, context: ReadContext) -> Array:
-    inputs = [Input(name=column.name, type="number") for column in data.columns]
-    signature = Signature(inputs=inputs)
-    return file_to_batch(data, signature, replace(context, signature=signature, keep=()))[NUMBERS]
-
-
 def _classes(
     column: RawColumn, versions: dict[int, Manifest], context: ReadContext
 ) -> tuple[dict[int, Array], Array]:
@@ -151,7 +149,7 @@ def _classes(
     A class has to be known to one version at least. For any other, it is a class that it failed to name.
     """
     cells, positions = column.distinct()
-    texts = ["" if text in context.options.missing else text for text in map(as_text, cells)]
+    texts = ["" if text in context.missing else text for text in map(as_text, cells)]
     indexes = {}
     for number, manifest in versions.items():
         indexes[number] = _class_indexes(texts, manifest.classes or [], column.name)

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from modelkiln.models.artifact.manifest import Manifest
-from modelkiln.models.artifact.read_options import ReadOptions
+from modelkiln.models.artifact.read_options import Reading, ReadOptions
+from modelkiln.models.artifact.signature import Input, Signature
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.data.raw.source import InMemory
 from modelkiln.models.data.values.ids import read_id, read_ids
@@ -13,9 +14,14 @@ from modelkiln.models.live.outcomes import OutcomeColumns, read_outcome_file, re
 from support.files import parquet, refusal, xlsx
 
 
-def model(classes=None, target="Churn", targets=None):
-    task = "classification" if classes else "regression"
-    return Manifest.model_construct(task=task, classes=classes, target=target, targets=targets)
+def model(classes=None, target="Churn", targets=None, **reading):
+    return Manifest.model_construct(
+        task="classification" if classes else "regression",
+        classes=classes,
+        target=target,
+        targets=targets,
+        signature=Signature(inputs=[Input(name="x", type="number")], reading=Reading(**reading)),
+    )
 
 
 CHURN = model(["No", "Yes"])
@@ -41,7 +47,15 @@ def test_other_ids_keep_their_spelling():
 
 @pytest.mark.parametrize(
     ("cell", "words"),
-    [(None, "blank"), (" ", "blank"), (True, "neither"), (1e17, "exact"), ("x" * 257, "256")],
+    [
+        (None, "blank"),
+        (" ", "blank"),
+        (True, "neither"),
+        (1e17, "exact"),
+        ("x" * 257, "256"),
+        ("a\ud83d", "half of a character"),
+    ],
+    ids=range(6),
 )
 def test_a_bad_id_is_refused_by_its_row(cell, words):
     with refusal("row 1", "'who'", words):
@@ -74,6 +88,14 @@ def test_numbers_and_numbered_classes():
     both = model(target=None, targets=["low", "high"])
     assert read(b"high,id,low\n2,a,1\n4,b,3\n", both) == (["a", "b"], [[1, 2], [3, 4]])
     assert read_outcome_lists(["a"], [[1, 2]], Limits(), {1: both}).actual[1].tolist() == [[1, 2]]
+
+
+def test_outcomes_are_read_as_the_training_file_was():
+    gaps = ReadOptions(missing=["-999", "pending"])
+    assert read(b"id,actual\na,2.5\nb,-999\n", model(options=gaps)) == (["a"], [2.5])
+    assert read(b"id,actual\na,No\nb,pending\n", model(["No", "Yes"], options=gaps)) == (["a"], [0])
+    german = model(target="price", delimiter=";", decimal=",", decimals={"price": ","})
+    assert read(b"id;price\na;1.250\nb;980\n", german) == (["a", "b"], [1250, 980])
 
 
 def test_columns_that_cannot_be_told_are_asked_for():
