@@ -11,7 +11,7 @@ from modelkiln.models.common.errors import Invalid, TooLarge
 from modelkiln.models.common.labels import Costs, choose_classes
 from modelkiln.models.common.types import Array, Batch, Label, count_rows, take_rows
 from modelkiln.models.explanation.background import make_background
-from modelkiln.models.explanation.players import RowPlayers
+from modelkiln.models.explanation.players import RowPlayers, most_players
 from modelkiln.models.explanation.shapley import Game, coalitions, shapley_values
 
 # What one explanation may use, by estimate. The least that gives a fair one is used whatever it costs.
@@ -61,6 +61,11 @@ def check_explainable(manifest: Manifest) -> None:
     else:
         return
     raise Invalid(f"`explain` {cause}.", code="unsupported_operation")
+
+
+def values_per_row(manifest: Manifest, reasons: int) -> int:
+    """The cells that so many reasons add to a row of a table: a name and an effect each, for each target."""
+    return 2 * min(reasons, most_players(manifest.signature)) * len(manifest.targets or [manifest.target])
 
 
 class Explainer:

@@ -2,6 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from modelkiln.models.common.errors import TooLarge
 from modelkiln.models.common.settings import Limits, Settings
 from modelkiln.models.common.types import count_rows
 from modelkiln.models.data.raw.limits import DecodedTooLarge, check_decoded_size
+from modelkiln.models.explanation.explainer import values_per_row
 from modelkiln.models.inference.decoding import DecodedRequest, Reader, make_reader
 from modelkiln.models.inference.encoding import encode_answer
 from modelkiln.models.inference.options import Route
@@ -157,6 +159,8 @@ def answer(task: BulkTask, version: Version, onnx: Path, settings: Settings, pat
     output_set, rows = scorer.output_set(task.route, request), count_rows(request.batch)
     output_set.check_rows(rows)
     if task.explains:
+        values = output_set.row_values + values_per_row(version.manifest, request.reasons)
+        replace(output_set, max_rows=settings.max_answer_values // values).check_rows(rows)
         scorer.explainer.check_work(scorer.reader.to_table(request.batch), settings.max_explain_seconds)
     if task.restricted:
         restrict_request(scorer, request)

@@ -11,6 +11,7 @@ from fastapi.responses import FileResponse, StreamingResponse
 
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import CSV, JSON, PARQUET
+from modelkiln.models.explanation.explainer import values_per_row
 from modelkiln.models.inference.encoding import preferred
 from modelkiln.models.inference.options import ScoreOptions
 from modelkiln.models.inference.scorer import Scorer
@@ -83,7 +84,9 @@ def _rows_per_part(scorer: Scorer, options: ScoreOptions, most: int) -> int | No
         return None
     inputs = sum(values.size for values in request.batch.values())
     values = inputs + output_set.row_values + len(scorer.reader.written_columns(options))
-    most = min(most, EXPLAINED_PART_ROWS) if options.explain else most
+    if options.explain:
+        most = min(most, EXPLAINED_PART_ROWS)
+        values += values_per_row(scorer.manifest, options.explain)
     return max(1, min(most, output_set.max_rows, PART_VALUES // values))
 
 

@@ -13,6 +13,7 @@ from modelkiln.models.explanation.players import MAX_WORDS, Text
 from modelkiln.models.inference.options import PredictOptions
 from modelkiln.models.inference.scorer import load_scorer
 from modelkiln.models.store.records.registry import Files, Version
+from modelkiln.service.inference import offloaded
 from support.fits import dataset, train
 
 RANDOM = np.random.default_rng(0)
@@ -62,6 +63,21 @@ def test_a_small_models_effects_are_the_shapley_values_of_its_graph():
         dict(zip(["x0", "x1", "x2", "town"], expected, strict=True)), abs=1e-6
     )
     assert (found["of"], found["other"]) == ("yes", pytest.approx(0, abs=1e-6))
+
+
+def test_reasons_count_towards_the_size_of_an_answer(wide, tmp_path):
+    (onnx := tmp_path / "model").write_bytes(wide._onnx)
+
+    def answer(reasons):
+        request = wide.reader.rows(PredictOptions(model="m", explain=reasons), X[:10].tolist())
+        task = offloaded.BulkTask(request, "predict", "text/csv", False, False, None, explains=True)
+        return offloaded.answer(
+            task, wide.version, onnx, Settings(max_answer_values=100), tmp_path / "answer"
+        )
+
+    assert answer(3).rows == 10
+    with pytest.raises(TooLarge, match="at most 3 rows"):  # a label, 3 probabilities and 12 reasons each
+        answer(1000)
 
 
 def test_the_predicted_class_is_explained_alike_alone_and_in_a_batch(wide):
