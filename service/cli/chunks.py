@@ -38,7 +38,7 @@ CHUNK_VALUES = 250_000
 MAX_STRAYS = 100  # as many as a version remembers of one column
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 TENSOR = "tensor"
-SHARED_FIELDS = ("model", "version", "classes", "warnings")
+SHARED_FIELDS = ("model", "version", "targets", "classes", "warnings")
 
 
 class ChunkedInput:

@@ -215,7 +215,7 @@ class Exposition:
                 family.add_sample(name, dict(labels), value)
             yield family
         if self._jobs is not None:
-            jobs = GaugeMetricFamily("modelkiln_jobs", "Training jobs.", labels=["status"])
+            jobs = GaugeMetricFamily("modelkiln_jobs", "Jobs that train or score.", labels=["status"])
             for status in get_args(Status):
                 jobs.add_metric([status], self._jobs.get(status, 0))
             yield jobs

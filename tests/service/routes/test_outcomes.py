@@ -1,13 +1,14 @@
 """Recorded answers, outcomes, canaries and shadows, through the API."""
 
 import itertools
+import json
 
 import numpy as np
 import pytest
 from sklearn import metrics
 
 from support.load import metric
-from support.service import npy, ok, refused, table
+from support.service import command, npy, ok, refused, table
 
 CSV = {"Content-Type": "text/csv"}
 
@@ -77,6 +78,22 @@ def test_a_classifier_is_judged_on_what_it_answered(api):
     assert "Live accuracy" in page
     api.http.delete(f"/models/{name}").raise_for_status()
     assert f'model="{name}"' not in api.http.get("/metrics").text
+
+
+def test_several_targets_are_answered_in_pieces_recorded_by_a_job_and_judged(api, tmp_path):
+    rows = [{"x": x, "a": 2 * x, "b": -x} for x in range(50)]
+    name = api.train(rows=rows, algorithm="least_squares", target=["a", "b"])["model"]
+    lines = (f"c{x},{x},{2 * x + 1},{-x - 3}\n" for x in range(40))
+    (file := tmp_path / "later.csv").write_text("who,x,a,b\n" + "".join(lines))
+    printed = command("predict", file, "-m", name, "--piece-rows", 30, "--json", url=api.url).stdout
+    assert json.loads(printed)["targets"] == ["a", "b"]
+
+    upload = {"files": {"file": file.read_bytes()}}
+    ok(api.http.post("/score?wait=240", **upload, data={"model": name, "id": "who", "explain": 1}), 201)
+    assert ok(api.http.post(f"/models/{name}/outcomes", **upload, data={"id": "who"}))["matched"] == 40
+    found = api.get(f"/models/{name}/versions/1/performance")
+    errors = {target: scores["mae"] for target, scores in found["metrics"]["per_target"].items()}
+    assert (errors, found["degraded"]) == (pytest.approx({"a": 1, "b": 3}), True)
 
 
 def tensor(name, datatype, value):
