@@ -49,11 +49,12 @@ def examine(path: Path, settings: Settings, spec: ImportSpec) -> Verdict:
     onnxruntime.set_default_logger_severity(4)
     dataset = load_dataset(spec.reference) if spec.reference else None
     labels = _Labels(spec, dataset)
+    model: onnx.ModelProto | None = None  # that of a booster
     if is_booster_file(path):
         model, manifest = _booster(path, settings, spec, labels)
         data = model.SerializeToString()
     else:
-        model, (data, manifest) = None, _onnx_file(path, settings, spec, labels)
+        data, manifest = _onnx_file(path, settings, spec, labels)
     verdict = Verdict(manifest=manifest)
     if dataset:
         verdict = _measured(path, data, manifest, dataset, settings, spec, labels.assumed)
