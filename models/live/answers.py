@@ -34,6 +34,12 @@ def require_recordable(manifest: Manifest, asked: str) -> None:
         )
 
 
+def share_target(one: Manifest, other: Manifest) -> bool:
+    """Whether one outcome can judge both. A classifier imported without a `reference` names no target."""
+    names = one.target_names, other.target_names
+    return one.task == other.task and (names[0] == names[1] or not all(names))
+
+
 class Outcomes(NamedTuple):
     """What came true for some ids."""
 

@@ -31,7 +31,7 @@ from modelkiln.models.data.raw.table import RawColumn, RawData, ReadContext, cap
 from modelkiln.models.data.values.cells import NO_VALUE, as_text
 from modelkiln.models.data.values.ids import read_ids
 from modelkiln.models.dataset.table import Column
-from modelkiln.models.live.answers import Outcomes
+from modelkiln.models.live.answers import Outcomes, share_target
 
 ID, ACTUAL = "id", "actual"
 BLANK, UNKNOWN = -1, -2
@@ -112,7 +112,7 @@ def _read(
     """`data` has a column for each target."""
     first = next(iter(versions.values()))
     # The model's name may once have stood for another target, of which these outcomes say nothing.
-    alike = {number: each for number, each in versions.items() if _predicts(each) == _predicts(first)}
+    alike = {number: each for number, each in versions.items() if share_target(each, first)}
     # As in training, -999 may stand for no value, and 1.250 for more than a thousand.
     inputs = [Input(name=column.name, type="number") for column in data.columns]
     signature = Signature(inputs=inputs, reading=first.signature.reading)
@@ -135,10 +135,6 @@ def _read(
     )
     kept = np.flatnonzero(~blank)
     return Outcomes([texts[row] for row in kept.tolist()], {n: y[kept] for n, y in actual.items()}, warnings)
-
-
-def _predicts(manifest: Manifest) -> tuple[str | None, list[str]]:
-    return manifest.task, manifest.target_names
 
 
 def _classes(

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from modelkiln.models.artifact.manifest import Manifest
 from modelkiln.models.common.errors import Invalid, NotFound, Notice, listing
 from modelkiln.models.common.names import LIVE, Reference
-from modelkiln.models.live.answers import Answers, Outcomes, is_recordable, require_recordable
+from modelkiln.models.live.answers import Answers, Outcomes, is_recordable, require_recordable, share_target
 from modelkiln.models.live.performance import (
     LiveComparison,
     Performance,
@@ -103,8 +103,7 @@ class Performances:
         if version.number == against.number:
             raise Invalid(f"Both are version {version.number}. Name another version in `against`.")
         manifests = version.manifest, against.manifest
-        ours, theirs = ((each.task, each.target_names, each.classes) for each in manifests)
-        if repr(ours) != repr(theirs):
+        if not share_target(*manifests) or repr(version.manifest.classes) != repr(against.manifest.classes):
             raise Invalid(
                 f"Versions {version.number} and {against.number} differ in their task, target or classes, so "
                 "their answers cannot be compared.",

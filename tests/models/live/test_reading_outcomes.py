@@ -129,3 +129,8 @@ def test_a_class_that_only_a_later_version_has_is_a_miss_for_the_earlier():
     versions = {3: model(["a", "b", "c"]), 2: model(["a", "c"]), 1: model(target="price")}
     actual = read_outcome_lists([1, 2], ["b", "c"], Limits(), versions).actual
     assert {number: y.ravel().tolist() for number, y in actual.items()} == {3: [1, 2], 2: [2, 1]}
+
+
+def test_an_import_that_names_no_target_is_judged_beside_the_others():
+    versions = {1: CHURN, 2: model(["No", "Yes"], target=None), 3: model(["No", "Yes"], target="Paid")}
+    assert list(read_outcome_lists([1], ["Yes"], Limits(), versions).actual) == [1, 2]
