@@ -12,10 +12,9 @@ A canary answers through the same steps in place of the alias's version, and a s
 the answer has gone.
 """
 
-import contextlib
 from time import perf_counter
 
-from modelkiln.models.common.errors import Busy, NotFound
+from modelkiln.models.common.errors import Busy, Invalid, NotFound
 from modelkiln.models.common.names import Reference
 from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Settings
@@ -106,14 +105,25 @@ class Pipeline:
             reply = await self._answer(call, loaded, trials.canary)
         except ForCanary:
             assert trials.canary is not None
-            with contextlib.suppress(NotFound):  # the trial has just ended, and its version was deleted
-                canary = await self._load(call, Reference(loaded.name, trials.canary.version))
-                if call.route in canary.scorer.manifest.operations:
-                    call.version, loaded = canary.reference, canary
-            reply = await self._answer(call, loaded, None)
-        if trials.shadow and trials.shadow != loaded.reference.version:
+            reply = await self._answer_by_canary(call, loaded, Reference(loaded.name, trials.canary.version))
+        if trials.shadow and trials.shadow != call.version.version:
             call.shadow = Reference(loaded.name, trials.shadow)
         return reply
+
+    async def _answer_by_canary(self, call: Call, loaded: LoadedVersion, canary: Reference) -> Reply:
+        """A call that asks for what the canary lacks, such as intervals, stays with the alias's version."""
+        call.version = canary
+        try:
+            tried = await self._load(call, canary)
+            tried.scorer.require(call.route)
+            return await self._answer(call, tried, None)
+        except NotFound:  # the trial has just ended, and its version was deleted
+            pass
+        except Invalid as error:
+            if error.code not in ("unsupported_operation", "too_few_test_rows"):
+                raise
+        call.version = loaded.reference
+        return await self._answer(call, loaded, None)
 
     async def _run_shadow(self, work: Work) -> None:
         await self._answer(work, await self._load(work, work.version), None)

@@ -153,6 +153,16 @@ def test_a_large_file_is_recorded_for_the_canary_and_the_shadow(api, tried):
     assert (found["better"], found["confidence"]) == (3, pytest.approx(1))
 
 
+def test_a_call_that_the_canary_cannot_meet_stays_with_the_alias(api, slopes):
+    x = np.linspace(0, 1, 50)[:, None]
+    ok(api.http.post("/models/untested/versions", files={"file": slopes[0]}), 201)
+    fit = {"algorithm": "least_squares", "target": "y", "test_size": 0, "promote": "never"}
+    api.train(model="untested", rows=table(x, x[:, 0]), **fit)
+    ok(point(api, 1, "untested", canary={"version": 2, "share": 1}))
+    answers = [api.call("/predict", "untested", inputs=[[1]], coverage=each) for each in (None, 0.5)]
+    assert [answer["version"] for answer in answers] == [2, 1]
+
+
 def test_a_call_can_stay_out_of_drift_and_of_the_record(api, tried):
     ok(point(api, shadow=3))
     (path, request), drift = calls("unseen")["json"], "/models/tried/versions/1/drift"
