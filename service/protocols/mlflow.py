@@ -68,7 +68,9 @@ class ScoringAnswer(BaseModel):
 class MlflowRequest(BodyRequest):
     """A body of JSON, CSV or Parquet."""
 
-    def __init__(self, route: Route, body: bytes | Path, headers: Headers, id_column: str | None) -> None:
+    def __init__(
+        self, route: Route, body: bytes | Path, headers: Headers, id_column: str | None = None
+    ) -> None:
         if route == "sample":
             raise Invalid("The model generates rows, and scores none. Use /sample.")
         self.route, self.body, self._media = route, body, bodies.media_type(headers)

@@ -31,7 +31,9 @@ UNSUPPORTED = ("classification", "shared_memory_region")
 class V2Request(BodyRequest):
     """A body of JSON, which binary tensors may follow."""
 
-    def __init__(self, route: Route, body: bytes | Path, headers: Headers, id_column: str | None) -> None:
+    def __init__(
+        self, route: Route, body: bytes | Path, headers: Headers, id_column: str | None = None
+    ) -> None:
         self.route, self.body, self._json_length = route, body, headers.get(LENGTH_HEADER)
         self._id_column = id_column
 

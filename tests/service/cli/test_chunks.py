@@ -126,7 +126,7 @@ def test_images_and_reconstructions(run, api, digits):
     [
         (
             "(float[n, 2] x) => (float[n, 2] y, float[n, 2] z) { y = Neg(x) z = Abs(x) }",
-            "a,b\n1,2\n3,-4\n5,6",
+            "1,2\n3,-4\n5,6",
         ),
         (
             "(int64[n] age, string[n] town) => (int64[n] y, string[n] z) { y = Neg(age) z = Identity(town) }",
