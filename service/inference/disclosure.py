@@ -40,7 +40,6 @@ SUMMARIES = {
         "self_training",
         "channels",
         "hidden",
-        "importances",
     ),
     *("producer", "outputs"),
 }
@@ -153,6 +152,11 @@ class Disclosure:
             shown["loadings"] = [self._by_feature(each) for each in whole["loadings"]]
         if "length_scales" in whole:
             shown["length_scales"] = self._by_feature(whole["length_scales"])
+        if shares := whole.get("importances"):  # by column, except that a product of two has its own name
+            columns = {column.name for column in self._manifest.signature.inputs}
+            shown["importances"] = {
+                name: share for name, share in shares.items() if name in columns or self._shows_feature(name)
+            }
         if "per_target" in whole:
             shown["per_target"] = {name: self._details(each) for name, each in whole["per_target"].items()}
         if "priors" in whole:

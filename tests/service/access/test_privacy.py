@@ -12,7 +12,8 @@ from modelkiln.models.common.names import Reference
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.store import Store
 from modelkiln.service.access.scopes import ROUTES
-from modelkiln.service.inference.disclosure import READING_FIELDS
+from modelkiln.service.inference.disclosure import READING_FIELDS, Disclosure
+from support.fits import dataset, train
 from support.service import Service, codes, command, ok, refused
 
 MARK, LEAST_PAY, LARGEST_PAY, LONERS_PAY, ONLY_BONUS = "zq", "30123.4", "987654.3", "71234.5", "4321.75"
@@ -179,3 +180,13 @@ def test_the_command_line_scores_in_pieces_without_the_hidden_values(locked, tmp
 def test_each_field_of_a_signature_is_shown_or_hidden_on_purpose():
     assert Reading.model_fields.keys() - READING_FIELDS == {"strays"}
     assert Input.model_fields.keys() == {"name", "type", "categories", "range", "unused"}
+
+
+def test_the_importances_of_products_name_no_rare_category():
+    rng = np.random.default_rng(0)
+    towns = [f"{MARK}town", *["Bonn", "Ulm"] * 15]
+    data = dataset(y=rng.normal(size=31), pay=rng.normal(size=31), town=towns)
+    fields = {"algorithm": "random_forest", "params": {"trees": 2}, "preprocess": {"polynomial": 2}}
+    model = train(data, test_size=0, **fields)
+    assert secrets_in(str(model.details["importances"]))
+    assert Disclosure(model.artifacts.manifest).details()["importances"].keys() == {"pay", "town"}
