@@ -21,7 +21,7 @@ from modelkiln.training.model_selection.budget import Choice, Search
 from modelkiln.training.model_selection.cross_validation import CrossValidator, Trial
 from modelkiln.training.model_selection.grid import tune
 from modelkiln.training.model_selection.members import MemberFitter
-from modelkiln.training.model_selection.portfolio import Portfolio, with_shape
+from modelkiln.training.model_selection.portfolio import LOGGED, Portfolio, Shape, with_shape
 
 COMPARED_ROWS = 4000  # by `auto` in its default time, at the least
 USUAL_ROUNDS, ROW_SECONDS, CELL_SECONDS = 600, 2.5e-8, 2.5e-9  # of boosting; the seconds are one tree's
@@ -48,7 +48,10 @@ def select_and_fit(spec: JobSpec, fitter: Fitter, split: Split, monitor: Monitor
     """Choose a model and fit it on the training rows. With `refit`, leave time to fit on all rows too."""
     train = split.train
     final_fits = 1 + len(split.full_target) / len(train) if refit else 1
-    choice = _choose(spec, fitter, train, monitor, final_fits)
+    shapes = frozenset(applicable(fitter.signature, train) if spec.recipe.is_automatic else ())
+    if refit and split.full_target.y.min() < 0:  # the refit could not take that row's logarithm
+        shapes -= LOGGED
+    choice = _choose(spec, fitter, train, shapes, monitor, final_fits)
     now = time.monotonic()
     deadline = now + ((choice.deadline or monitor.deadline) - now) / final_fits
     return _fit(choice, spec, fitter, train, monitor, deadline, "fitting")
@@ -115,13 +118,14 @@ def _objective(model: Model, rows: Rows, metric: Metric) -> float:
     return metric.signed(rows.target.evaluate(model.answer(rows.inputs), model.costs))
 
 
-def _choose(spec: JobSpec, fitter: Fitter, train: Rows, monitor: Monitor, final_fits: float) -> Choice:
+def _choose(
+    spec: JobSpec, fitter: Fitter, train: Rows, shapes: Shape, monitor: Monitor, final_fits: float
+) -> Choice:
     """What `auto` or `tune` finds best, or else what the request names."""
     recipe, metric, steps = spec.recipe, spec.metric, spec.recipe.preprocess
     asked = Candidate(recipe.entry(), steps)
     if not (metric and (recipe.is_automatic or recipe.tune)):
         return Choice(asked)
-    shapes = frozenset(applicable(fitter.signature, train) if recipe.is_automatic else ())
     size, tree_features = _measure(with_shape(asked, shapes & {"target_encoding"}), fitter, train, monitor)
     images = fitter.signature.kind.is_image and not steps.pca and (steps.polynomial or 1) == 1
     compared, most_folds = train, None
