@@ -64,6 +64,8 @@ def check_size(entry: Algorithm, preprocess: Preprocess, size: Size, memory: int
             )
     if preprocess.log_target and (size.classes or not entry.supervised()):
         raise Invalid("`preprocess.log_target` is for a regression. Leave it out.")
+    if preprocess.log_target and getattr(entry, "loss", None) == "poisson":
+        raise Invalid("`params.loss` poisson fits a logarithm itself. Leave out `preprocess.log_target`.")
     if preprocess.pca:
         if entry.feature_spec.origin == "fixed":
             raise Invalid("`preprocess.pca` centres the rows, which needs `params.intercept`.")

@@ -110,12 +110,24 @@ def test_only_what_the_rows_call_for_is_applicable():
     assert applicable(SIGNATURE, as_rows(columns, y - y.mean())) == set()
 
 
+def test_a_refund_among_the_latest_rows_does_not_fail_the_refit():
+    x = np.random.default_rng(0).normal(size=(60, 1))
+    data = dataset(x, np.r_[np.exp(x[:-1, 0]), -1], day=np.datetime64("2020-01-01") + np.arange(60))
+    assert "log_target" in train(data, refit=False).details
+    refitted = train(data)
+    assert refitted.refit
+    assert "log_target" not in refitted.details
+
+
 def test_options_that_cannot_apply_are_refused():
     columns, y = sales(60, 5)
     with pytest.raises(Invalid, match="never below zero"):
         train(dataset(y=y - y.mean(), **columns), algorithm="least_squares", preprocess={"log_target": True})
     with pytest.raises(Invalid, match="is for a regression"):
         plan(dataset(y=y > y.mean(), **columns), algorithm="logistic", preprocess={"log_target": True})
+    poisson = {"algorithm": "gradient_boosting", "params": {"loss": "poisson"}}
+    with pytest.raises(Invalid, match="fits a logarithm itself"):
+        plan(dataset(y=y, **columns), preprocess={"log_target": True}, **poisson)
     with pytest.raises(Invalid, match=r"takes no `preprocess\.log_skewed`"):
         plan(dataset(**columns), algorithm="pca", preprocess={"log_skewed": True})
 
