@@ -113,6 +113,8 @@ def main():
     print_row(*header)
     print_row(*["---"] * len(header))
     with running_service() as client:
+        rows = [{"x": x, "y": x / 3} for x in range(40)]  # the first job waits for the worker to start
+        train(client, json={"model": "first", "rows": rows, "target": "y", "algorithm": "least_squares"})
         for name in options.tables:
             with tempfile.TemporaryDirectory() as path:
                 folder = Path(path)

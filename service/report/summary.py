@@ -45,6 +45,9 @@ def summarise(manifest: Manifest) -> list[str]:
             f"Each row counts by its “{manifest.lineage.request['weight']}”, so these figures are as certain "
             f"as those of {test['effective_rows']:,.0f} rows that count alike."
         )
+    if members := manifest.details.get("members"):
+        shares = ", ".join(f"{member['algorithm']} ({member['weight']:.0%})" for member in members)
+        sentences.append(f"It is a weighted mean of models: {shares}.")
     if manifest.refit:
         sentences.append(REFITTED)
     if not manifest.lineage:

@@ -97,7 +97,9 @@ class Search:
         if self.trials and time.monotonic() + self.trial_seconds(candidate) > deadline:
             self.monitor.warn_of_time()
             return None
-        return self.run([Attempt(candidate, deadline)])[0]
+        (trial,) = self.run([Attempt(candidate, deadline)])
+        trial.outputs = {}  # a grid can have hundreds of trials, and blends none
+        return trial
 
     def size_for(self, entry: Algorithm, size: Size) -> Size:
         return size._replace(features=self._tree_features) if entry.feature_spec.trees else size

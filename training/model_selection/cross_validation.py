@@ -233,7 +233,8 @@ class CrossValidator:
             train, held = self.rows.partition(*self._parts[fold])
             data = self._fitter.prepare(candidate, train, Monitor())
             prepared = data, data.features.transform(held.inputs)
-            if data.x.nbytes * len(self) <= CACHE_BYTES:
+            cached = sum(each.x.nbytes for each, _ in self._prepared.copy().values())
+            if cached + data.x.nbytes <= CACHE_BYTES:
                 self._prepared[key] = prepared
             return prepared
 

@@ -24,7 +24,7 @@ from modelkiln.training.model_selection.members import MemberFitter
 from modelkiln.training.model_selection.portfolio import LOGGED, Portfolio, Shape, with_shape
 
 COMPARED_ROWS = 4000  # by `auto` in its default time, at the least
-USUAL_ROUNDS, ROW_SECONDS, CELL_SECONDS = 600, 2.5e-8, 2.5e-9  # of boosting; the seconds are one tree's
+USUAL_ROUNDS, ROW_SECONDS, CELL_SECONDS = 600, 1.3e-7, 1e-8  # of boosting; the seconds are one tree's
 TRIAL_SHARE = 0.12
 COSTLY_CELLS = 2_000_000
 COSTLY_VALIDATED_ROWS = 500
@@ -173,5 +173,6 @@ def _validation_plan(spec: JobSpec, size: Size, *, images: bool) -> tuple[int, i
     affordable = TRIAL_SHARE * seconds * spec.threads / a_row
     if 4 * size.rows <= affordable or (size.rows <= least and size.rows * size.features <= COSTLY_CELLS):
         return size.rows, None
-    # A sample leaves most of the time to the final fits.
-    return size.rows if 1.6 * size.rows <= affordable else max(round(affordable / 4), least), 2
+    # Two folds may take twice that share, as their models are nearly as good as the final ones. Past that,
+    # a sample leaves most of the time to the final fits.
+    return size.rows if 1.6 * size.rows <= 2 * affordable else max(round(affordable / 2), least), 2
