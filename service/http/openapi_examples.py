@@ -104,6 +104,7 @@ ALGORITHM = {
     "description": "Principal component analysis.",
     "tasks": ["projection"],
     "operations": ["project", "reconstruct"],
+    "weighs_rows": True,
     "params": {"type": "object", "properties": {"whiten": {"type": "boolean", "default": False}}},
 }
 BY_SCHEMA: dict[str, Any] = {

@@ -40,7 +40,6 @@ def fill(service):
     paths = (
         "/models",
         "/models/kinds/versions",
-        "/models/kinds/versions/2/performance",
         f"/datasets/{table}",
         f"/datasets/{images}",
         f"/jobs/{job['id']}",
@@ -60,6 +59,7 @@ def fill(service):
                 ("/sample", {"model": "mixture", "n": 2, "seed": 1}),
             ]
         ),
+        {"method": "GET", "url": "/models/kinds/versions/2/performance"},
     ]
 
 

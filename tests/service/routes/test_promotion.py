@@ -46,6 +46,7 @@ def test_if_better_promotes_the_better_alone_and_records_both_figures(api):
         "new": pytest.approx(worse["metrics"]["test"]["rmse"]),
         "live": pytest.approx(first["metrics"]["test"]["rmse"]),
         "better": False,
+        "worse": True,
         "live_version": 1,
         "rows": 40,
         "rows_left_out": 0,
@@ -68,8 +69,8 @@ def test_if_better_leaves_out_what_the_live_version_was_trained_on(api):
     assert (comparison["rows"], comparison["rows_left_out"], comparison["better"]) == (30, 10, True)
 
 
-def test_if_better_matches_classes_by_name(api):
-    """The new class sorts first, so the live version's classes stand at other positions."""
+def test_if_better_holds_back_a_version_with_a_new_class(api):
+    """The new class sorts first, so the others' probabilities would stand at other positions."""
     rng = np.random.default_rng(0)
 
     def rows(centres):
@@ -77,8 +78,9 @@ def test_if_better_matches_classes_by_name(api):
 
     common = {"model": "grown", "algorithm": "logistic", "target": "y", "promote": "if_better"}
     api.train(rows=rows({"b": 0, "c": 5}), **common)
-    comparison = api.train(rows=rows({"a": -5, "b": 0, "c": 5}), **common)["promotion"]["comparison"]
-    assert (comparison["new"], comparison["live"]) == (1, pytest.approx(2 / 3))
+    promotion = api.train(rows=rows({"a": -5, "b": 0, "c": 5}), **common)["promotion"]
+    assert not promotion["promoted"]
+    assert "its classes are 'a', 'b', 'c', not 'b', 'c'" in promotion["reason"]
 
 
 def test_the_lineage_trains_the_same_model_again(api):
@@ -108,7 +110,9 @@ def test_stored_fingerprints_keep_their_values():
 def test_pixels_in_other_units_would_break_callers():
     def of_pixels(white):
         signature = Signature(image=ImageInput(shape=(2, 2, 1), pixel_range=(0, white)))
-        return Manifest.model_construct(signature=signature, task=None, operations=[], target=None)
+        return Manifest.model_construct(
+            signature=signature, task=None, operations=[], target=None, lineage=None, classes=None
+        )
 
     assert what_would_break(of_pixels(1), of_pixels(255)) == "its pixels run from 0 to 1, not from 0 to 255"
     assert what_would_break(of_pixels(0.9), of_pixels(1)) is None
