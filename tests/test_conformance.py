@@ -101,11 +101,8 @@ class Case:
         if self.algorithm == "mlp":  # it starts more slowly, and its epochs cost next to nothing
             params["epochs"] = 30
         fields = {"algorithm": self.algorithm, "params": params, "target": "label", "seed": SEED}
-        if self.algorithm in (
-            "auto",
-            "ensemble",
-        ):  # or the machine's load would decide what it has time to try
-            fields["time_limit"] = 3600
+        if self.algorithm in ("auto", "ensemble"):
+            fields["time_limit"] = 200  # or the machine's load would decide what it has time to try
         return service.train(
             **self.data.source, **fields, **{"task": self.task} if self.task in SUPERVISED else {}
         )

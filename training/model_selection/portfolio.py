@@ -15,6 +15,7 @@ from modelkiln.models.jobs.recipe import PREPROCESS, Candidate
 
 SMALL_ROWS = 300  # on fewer, a network or a further boosted model that wins does so by luck
 QUICK_ROUNDS, MOST_TREES = 200, 3000
+FEW_FEATURES = 10  # which least squares fits without a penalty, however few the rows
 WAVES, MAX_WAVY_COLUMNS = 6, 100
 PATIENCE_STEPS = 200
 EXACT_KERNEL_ROWS, LANDMARKS = 2000, 700
@@ -49,7 +50,7 @@ class Portfolio:
     def linear(self, shape: Shape = PLAIN) -> Candidate:
         if self.size.classes:
             return self.candidate(Logistic(), shape)
-        is_wide = 10 * self.size.features > self.size.rows
+        is_wide = self.size.features > max(self.size.rows / 10, FEW_FEATURES)
         return self.candidate(LeastSquares(ridge=1) if is_wide else LeastSquares(), shape)
 
     def linear_shapes(self) -> list[Candidate]:
