@@ -125,10 +125,7 @@ def test_the_copies_in_a_doubled_export_stay_on_one_side():
 
 def test_two_months_of_the_same_customers_are_split_by_time_and_still_validated():
     months = np.repeat(DAYS[[0, 31]], 150)
-    model = train(
-        dataset(X, 2 * X[:, 0], month=months, patient_id=np.tile(np.arange(150), 2)),
-        algorithm="least_squares",
-    )
+    model = train(dataset(X, 2 * X[:, 0], month=months, patient_id=np.tile(np.arange(150), 2)))
     assert "patient_id" not in inputs(model)
     assert ("split_by_time" in model.codes, "split_by_group" in model.codes) == (True, False)
     assert model.metrics.test["rows"] == model.metrics.validation["rows"] == 150
