@@ -29,7 +29,7 @@ class LightgbmModel(NamedTuple):
     """The name and then its options, such as `["binary", "sigmoid:1"]`; empty for a user's own function."""
     feature_names: list[str]
     feature_infos: list[str]
-    """For each feature: `[lowest:highest]`, or its category codes joined by `:`, or `none` if it is unused."""
+    """For each feature: `[lowest:highest]`, or its category codes joined by `:`, or `none` if unused."""
     parameters: Fields
     """Those of the training, such as `categorical_feature`."""
     pandas_categorical: list[list[Any]] | None

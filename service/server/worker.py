@@ -44,7 +44,7 @@ def _keep_running(
     command, environment = training_program("worker", "--with-parent"), os.environ | settings.environment()
     failed_starts, pause, reported = 0, RESTART_SECONDS, None
     while True:
-        status, said = subprocess.call(command, stdin=its_input, env=environment), ""
+        status, said = subprocess.call(command, stdin=its_input.fileno(), env=environment), ""
         if stopping.is_set():
             return
         with contextlib.suppress(BlockingIOError):

@@ -85,7 +85,7 @@ def _hist_gradient_boosting(estimator: Any) -> Booster:
                 right=nodes["right"],
                 missing_left=nodes["missing_go_to_left"],
                 values=nodes["value"],
-                sets={node: np.flatnonzero(bits[nodes["bitset_idx"][node]]) for node in by_category},
+                sets={int(node): np.flatnonzero(bits[nodes["bitset_idx"][node]]) for node in by_category},
                 output=output,
             )
             trees.append(tree)
