@@ -61,7 +61,7 @@ def test_a_coverage_that_cannot_be_given_is_refused_with_the_cause(api, line):
     for job, coverage, words in [
         (line, 0.999, "needs 999 test rows, and this version had 200"),
         (line, 90, "less than 1"),
-        (clusters, 0.9, "classifiers and regressions"),
+        (clusters, 0.9, "regressions, and classifiers that give probabilities"),
     ]:
         body = {"model": job["model"], "inputs": [[0, 0, 0]], "coverage": coverage}
         refused(api.http.post("/predict", json=body), 422, words)
