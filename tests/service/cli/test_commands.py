@@ -17,7 +17,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from modelkiln.service.cli.options import parse_list, parse_pairs
-from modelkiln.service.cli.publish import _parse_grid_values
+from modelkiln.service.cli.publish import _parse_values
 from support.service import ENDLESS, MODELKILN, free_port, npz
 
 ESCAPE = "\x1b]0;owned\x07"
@@ -198,7 +198,7 @@ def test_options_are_read_as_they_are_typed():
     }
     assert parse_list(["a, b", "2020", '["c, d"]']) == ["a", "b", "2020", "c, d"]
     grids = ["1,10", "[1,10]", "[8],[8,8]", "rbf, poly", "3"]
-    assert list(map(_parse_grid_values, grids)) == [[1, 10], [1, 10], [[8], [8, 8]], ["rbf", "poly"], [3]]
+    assert list(map(_parse_values, grids)) == [[1, 10], [1, 10], [[8], [8, 8]], ["rbf", "poly"], [3]]
 
 
 def test_a_second_version_is_tried_and_judged(run, api):
