@@ -17,7 +17,7 @@ from modelkiln.models.common.types import Array, Batch
 from modelkiln.training.algorithms.neural import gan_networks, torch_utils
 from modelkiln.training.algorithms.neural.gan_conditioning import Conditioning
 from modelkiln.training.algorithms.neural.gan_networks import Generator
-from modelkiln.training.algorithms.neural.sample_quality import assess_samples
+from modelkiln.training.algorithms.shared.sample_quality import assess_samples
 from modelkiln.training.core.contract import Fit, TrainingSet, diverged
 from modelkiln.training.features.scaling import Scaling
 from modelkiln.training.graph import Graph, Tensors, Value
