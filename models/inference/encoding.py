@@ -14,7 +14,8 @@ import orjson
 
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import CSV, JSON, NPY, PNG
-from modelkiln.models.inference.outputs import Columns, RestoredOutput, Result
+from modelkiln.models.inference.cells import Columns
+from modelkiln.models.inference.outputs import RestoredOutput, Result
 
 MAX_HEADER_BYTES = 3000  # nginx refuses an answer whose headers pass 4 KiB
 JSON_HEADERS = [(b"content-type", JSON.encode())]

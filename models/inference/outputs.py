@@ -5,12 +5,10 @@ A new output is one subclass of `Output`, listed in `OUTPUTS`, beside its fields
 
 import math
 from collections.abc import Collection
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import orjson
 
 from modelkiln.models.artifact import conformal
 from modelkiln.models.artifact.imported_interface import FURTHER
@@ -27,20 +25,16 @@ from modelkiln.models.artifact.manifest import (
     restored,
 )
 from modelkiln.models.artifact.reconstruction import reconstruction_rmse
-from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, Input, Signature
+from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import Array, Batch, Operation
-from modelkiln.models.data.values.cells import TRUTH
 from modelkiln.models.explanation.explainer import Explanation, check_explainable
 from modelkiln.models.explanation.players import most_players
-from modelkiln.models.inference.decoding import DecodedRequest, spell
+from modelkiln.models.inference.cells import Columns, to_cells, to_columns, writable
+from modelkiln.models.inference.decoding import DecodedRequest
 from modelkiln.models.inference.options import Route
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-OTHER_TRUTHS = TRUTH.keys() - {"true", "false"}
-
 Fields = dict[str, Any]
-Columns = list[tuple[str, list[Any]]]
 
 
 class Result(NamedTuple):
@@ -130,7 +124,7 @@ class Output:
         return {self.field: writable(self.array(result))}
 
     def columns(self, result: Result) -> Columns:
-        return _to_columns(self.column, self.array(result))
+        return to_columns(self.column, self.array(result))
 
     def has_cells(self, manifest: Manifest) -> bool:
         """Whether writing it as JSON makes a Python object of every value."""
@@ -145,7 +139,7 @@ class Prediction(Output):
         return {"targets": targets, **super().fields(result)} if targets else super().fields(result)
 
     def columns(self, result: Result) -> Columns:
-        return _to_columns(self.column, self.array(result), result.manifest.targets)
+        return to_columns(self.column, self.array(result), result.manifest.targets)
 
 
 class Probabilities(Output):
@@ -155,7 +149,7 @@ class Probabilities(Output):
         return {"classes": result.manifest.classes, "probabilities": result.tensors[PROBABILITIES]}
 
     def columns(self, result: Result) -> Columns:
-        return _to_columns("probability", self.array(result), result.manifest.classes)
+        return to_columns("probability", self.array(result), result.manifest.classes)
 
 
 class RawScores(Output):
@@ -171,7 +165,7 @@ class RawScores(Output):
         return result.scores()
 
     def columns(self, result: Result) -> Columns:
-        return _to_columns("score", result.scores(), result.manifest.classes or result.manifest.targets)
+        return to_columns("score", result.scores(), result.manifest.classes or result.manifest.targets)
 
 
 class Coverage(Output):
@@ -205,8 +199,8 @@ class Coverage(Output):
         if result.manifest.task == "regression":
             ends, targets = ["low", "high"], result.manifest.targets
             titles = [f"{end}_{target}" for target in targets for end in ends] if targets else ends
-            return _to_columns("interval", self.array(result), titles)
-        return _to_columns("in_set", self.array(result), result.manifest.classes)
+            return to_columns("interval", self.array(result), titles)
+        return to_columns("in_set", self.array(result), result.manifest.classes)
 
     def has_cells(self, manifest: Manifest) -> bool:
         return manifest.task == "classification"
@@ -262,7 +256,7 @@ class FurtherOutputs(Output):
         return {"outputs": {name: writable(values) for name, values in self._by_name(result).items()}}
 
     def columns(self, result: Result) -> Columns:
-        return [each for name, values in self._by_name(result).items() for each in _to_columns(name, values)]
+        return [each for name, values in self._by_name(result).items() for each in to_columns(name, values)]
 
 
 class Projection(Output):
@@ -279,7 +273,7 @@ class RestoredOutput(Output):
     def rows(self, result: Result) -> Any:
         """Objects, lists or images, in the form of the caller's own rows unless those had another size."""
         signature, sent_shape = result.manifest.signature, result.request.row_shape
-        rows = signature.kind.to_rows(self._batch(result), partial(_cells, signature))
+        rows = signature.kind.to_rows(self._batch(result), partial(to_cells, signature))
         if sent_shape is None or math.prod(sent_shape) != signature.kind.row_size:
             return rows
         return (
@@ -289,8 +283,8 @@ class RestoredOutput(Output):
     def row_columns(self, result: Result) -> Columns:
         signature, batch = result.manifest.signature, self._batch(result)
         if IMAGES not in batch:
-            return list(signature.table.to_columns(batch, partial(_cells, signature)).items())
-        columns = _to_columns("pixel", batch[IMAGES])
+            return list(signature.table.to_columns(batch, partial(to_cells, signature)).items())
+        columns = to_columns("pixel", batch[IMAGES])
         titles = signature.kind.column_names or [title for title, _ in columns]
         return [(title, values) for title, (_, values) in zip(titles, columns, strict=True)]
 
@@ -319,7 +313,7 @@ class Reconstruction(RestoredOutput):
 
     def columns(self, result: Result) -> Columns:
         columns = [(f"reconstruction_{title}", values) for title, values in self.row_columns(result)]
-        return columns + _to_columns("reconstruction_rmse", self._rmse(result))
+        return columns + to_columns("reconstruction_rmse", self._rmse(result))
 
 
 class Samples(RestoredOutput):
@@ -358,51 +352,3 @@ def options_for(route: Route, graph_outputs: Collection[str]) -> frozenset[str]:
     outputs = [output for output in OUTPUTS if output.route == route and output.is_in(graph_outputs)]
     anyway = {output.tensor for output in outputs if not output.option}
     return frozenset(output.option for output in outputs if output.option and output.tensor not in anyway)
-
-
-def cells_as_sent(signature: Signature, table: Batch, booleans: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    """A request's columns as they were read, but with its own words for true and false, such as `Yes`."""
-    columns = signature.table.to_columns(table, partial(_cells, signature))
-    for name, written in booleans.items():
-        pairs = zip(written, columns[name], strict=True)
-        columns[name] = [cell if str(cell).lower() in OTHER_TRUTHS else read for cell, read in pairs]
-    return columns
-
-
-def _cells(signature: Signature, column: Input, values: Array) -> list[Any]:
-    """A graph's numbers or strings as the values that a user would send."""
-    if values.dtype.hasobject:
-        return [text or None for text in values.tolist()]
-    if column.type == "datetime":
-        return [_iso_format(seconds, not signature.is_date(column)) for seconds in values.tolist()]
-    if column.type == "boolean":
-        return [None if math.isnan(value) else value > 0.5 for value in values.tolist()]
-    if (np.abs(values) < 2**53).all() and (values == values.round()).all():
-        values = values.astype(np.int64)
-    return list(values.tolist())
-
-
-def _iso_format(seconds: float, time_of_day: bool) -> str | None:
-    try:
-        moment = EPOCH + timedelta(seconds=round(seconds))
-    except (OverflowError, ValueError):
-        return None
-    return moment.time().isoformat() if time_of_day else moment.isoformat().replace("+00:00", "Z")
-
-
-def writable(values: Array) -> Any:
-    """The array in a form that orjson writes: it takes arrays of numbers, but not of strings."""
-    return values.tolist() if values.dtype.hasobject else values
-
-
-def _to_columns(title: str, values: Array, labels: list[Any] | None = None) -> Columns:
-    """A vector as one column; a matrix as one for each label, or numbered from 1."""
-    if values.dtype == np.float32:  # by way of its shortest digits, which are those that JSON gets
-        digits = orjson.dumps(np.ascontiguousarray(values).ravel(), option=orjson.OPT_SERIALIZE_NUMPY)
-        values = np.array(orjson.loads(digits), float).reshape(values.shape)
-    if values.ndim == 1:
-        return [(title, values.tolist())]
-    width = math.prod(values.shape[1:])
-    suffixes = labels if labels and len(labels) == width else range(1, width + 1)
-    columns = values.reshape(len(values), width).T.tolist()
-    return [(f"{title}_{spell(suffix)}", cells) for suffix, cells in zip(suffixes, columns, strict=True)]

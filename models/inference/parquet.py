@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from modelkiln.models.inference.outputs import Columns
+from modelkiln.models.inference.cells import Columns
 
 
 def write_parquet(columns: Columns, path: Path) -> None:

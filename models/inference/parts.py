@@ -18,9 +18,10 @@ from modelkiln.models.common.types import Array, Batch, take_rows
 from modelkiln.models.data.chunks import Chunk, read_dataset_in_chunks, read_file_in_chunks
 from modelkiln.models.data.raw.table import Faults
 from modelkiln.models.data.values.ids import bad_ids
+from modelkiln.models.inference.cells import Columns
 from modelkiln.models.inference.decoding import DecodedRequest, Reader
 from modelkiln.models.inference.options import ScoreOptions
-from modelkiln.models.inference.outputs import Columns, Result
+from modelkiln.models.inference.outputs import Result
 from modelkiln.models.inference.scorer import Scorer
 from modelkiln.models.jobs.job import ScoringPlan
 

@@ -23,9 +23,10 @@ from modelkiln.models.common.types import Array, Batch, count_rows, take_rows
 from modelkiln.models.explanation.explainer import Explainer, Explanation
 from modelkiln.models.explanation.graph_cost import nanoseconds_per_row
 from modelkiln.models.imported.runtime import ImportedRuntime
+from modelkiln.models.inference.cells import cells_as_sent
 from modelkiln.models.inference.decoding import DecodedRequest, make_reader
 from modelkiln.models.inference.options import ROUTES, PredictOptions, Route
-from modelkiln.models.inference.outputs import OUTPUTS, Output, Result, cells_as_sent
+from modelkiln.models.inference.outputs import OUTPUTS, Output, Result
 from modelkiln.models.live.answers import require_recordable
 from modelkiln.models.monitoring.drift_window import RecentRows
 from modelkiln.models.store.records.registry import Version

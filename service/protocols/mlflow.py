@@ -15,10 +15,11 @@ from modelkiln.models.common.errors import Fault, Invalid, Notice, invalid_rows,
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import CSV, JSON, PARQUET, invalid_fields
 from modelkiln.models.data.raw.limits import DecodedTooLarge, check_decoded_size
+from modelkiln.models.inference.cells import writable
 from modelkiln.models.inference.decoding import DecodedRequest, Reader
 from modelkiln.models.inference.encoding import headers_of
 from modelkiln.models.inference.options import Route
-from modelkiln.models.inference.outputs import Result, writable
+from modelkiln.models.inference.outputs import Result
 from modelkiln.service.http import bodies
 from modelkiln.service.http.bodies import SMALL_BYTES, Headers
 from modelkiln.service.http.openapi_examples import FRUIT, example

@@ -9,10 +9,11 @@ import orjson
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, PROJECTION, SCORES
 from modelkiln.models.common.errors import Invalid, Unreadable, listing, quote
 from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.inference.cells import writable
 from modelkiln.models.inference.decoding import DecodedRequest, Reader
 from modelkiln.models.inference.encoding import JSON_HEADERS
 from modelkiln.models.inference.options import Route
-from modelkiln.models.inference.outputs import Result, options_for, writable
+from modelkiln.models.inference.outputs import Result, options_for
 from modelkiln.service.http.bodies import SMALL_BYTES, Headers
 from modelkiln.service.inference.offloaded import NeedsHelper
 from modelkiln.service.inference.parsing import ARRAY_BYTES
