@@ -137,7 +137,7 @@ class Gan(Algorithm):
     name = "gan"
     tasks = ("generation",)
     operations = ("sample",)
-    trainer = "modelkiln.training.algorithms.neural.gan:train"
+    trainer = "modelkiln.training.algorithms.neural.adversarial.gan:train"
     default_features = FeatureSpec(convolves=True)
     is_network = True
 

@@ -8,7 +8,7 @@ from torch import nn
 from modelkiln.models.artifact.manifest import LABEL, NOISE, SAMPLE, restored
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS
 from modelkiln.models.common.errors import Invalid
-from modelkiln.training.algorithms.neural import gan as trainer
+from modelkiln.training.algorithms.neural.adversarial import gan as trainer
 from modelkiln.training.algorithms.shared.sample_quality import MEASURES, measure, warn_about_samples
 from modelkiln.training.core.monitor import Monitor
 from support.fits import dataset, train

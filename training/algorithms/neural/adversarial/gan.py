@@ -14,9 +14,10 @@ from torch.optim.swa_utils import update_bn
 from modelkiln.models.artifact.manifest import SAMPLE
 from modelkiln.models.catalog.networks import Gan
 from modelkiln.models.common.types import Array, Batch
-from modelkiln.training.algorithms.neural import gan_networks, torch_utils
-from modelkiln.training.algorithms.neural.gan_conditioning import Conditioning
-from modelkiln.training.algorithms.neural.gan_networks import Generator
+from modelkiln.training.algorithms.neural import torch_utils
+from modelkiln.training.algorithms.neural.adversarial import networks
+from modelkiln.training.algorithms.neural.adversarial.conditioning import Conditioning
+from modelkiln.training.algorithms.neural.adversarial.networks import Generator
 from modelkiln.training.algorithms.shared.sample_quality import assess_samples
 from modelkiln.training.core.contract import Fit, TrainingSet, diverged
 from modelkiln.training.features.scaling import Scaling
@@ -43,9 +44,9 @@ def train(params: Gan, data: TrainingSet) -> Fit:
     generator: Generator
     with torch_utils.seeded(data.seed, data.device):
         if x.ndim == 4:
-            generator = gan_networks.ImageGenerator(x.shape[1:], conditioning.width, params)
+            generator = networks.ImageGenerator(x.shape[1:], conditioning.width, params)
         else:
-            generator = gan_networks.TableGenerator(rows, one_hot, conditioning.centres(rows), params)
+            generator = networks.TableGenerator(rows, one_hot, conditioning.centres(rows), params)
         generator, schedule = _fit(generator, params, torch.from_numpy(rows), conditioning, data)
     del rows
 
@@ -119,7 +120,7 @@ def _fit(
     """Train against a discriminator. Return the generator's moving average, on the CPU, and the schedule."""
     steps, batch_size = (4000, 256) if x.ndim == 2 else (1500, 64 if math.prod(x.shape[1:3]) <= 1024 else 32)
     steps, batch_size, device = params.steps or steps, params.batch_size or batch_size, data.device
-    discriminator = gan_networks.Discriminator(tuple(x.shape[1:]), conditioning.width, params.width)
+    discriminator = networks.Discriminator(tuple(x.shape[1:]), conditioning.width, params.width)
     min_noise = generator.min_noise.to(device)
     for network in generator, discriminator:
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
