@@ -50,7 +50,8 @@ class Artifacts:
 
 def train_model(spec: JobSpec, monitor: Monitor) -> Artifacts:
     """Run a job's steps on the device that it asks for."""
-    return on_device(spec.recipe, monitor, partial(_run_steps, spec, monitor))
+    steps = partial(_run_steps, spec, monitor)
+    return on_device(spec.recipe.device, monitor, steps, networks=spec.plan.may_fit_network)
 
 
 def _run_steps(spec: JobSpec, monitor: Monitor, device: str) -> Artifacts:

@@ -10,7 +10,7 @@ from modelkiln.models.common.errors import Invalid, Notice, listing, quote
 from modelkiln.models.common.types import ColumnType, TaskName, as_names
 from modelkiln.models.dataset.table import ColumnSummary, DatasetSummary
 from modelkiln.models.jobs.columns import choose_columns, find_columns, left_out
-from modelkiln.models.jobs.recipe import Candidate, Recipe
+from modelkiln.models.jobs.recipe import SMALL_ROWS, Candidate, Recipe
 from modelkiln.models.jobs.sizing import check_size, table_width
 from modelkiln.models.jobs.targets import check_target, choose_task, find_targets, find_weight
 from modelkiln.models.jobs.task import make_task
@@ -46,6 +46,8 @@ class Plan(BaseModel):
     metric: MetricName | None
     memory: int
     """The bytes that the fits may use together."""
+    may_fit_network: bool = True
+    """Only then does the worker load PyTorch, and look for a GPU."""
     warnings: list[Notice]
 
     @property
@@ -108,6 +110,7 @@ def plan_training(recipe: Recipe, data: DatasetSummary, test: DatasetSummary | N
         reason = f"it is free text, and with it the job would be refused. {error.detail.rstrip('.')}"
         warnings += [left_out(column.name, reason) for column in texts]
         texts = []
+    auto_tries_networks = image_shape is not None or rows >= SMALL_ROWS
     return Plan(
         task=task,
         target=names[0] if len(names) == 1 else None,
@@ -123,6 +126,7 @@ def plan_training(recipe: Recipe, data: DatasetSummary, test: DatasetSummary | N
         identifier=columns.identifier and columns.identifier.name,
         metric=_metric(recipe, task),
         memory=memory,
+        may_fit_network=entry.is_network or (recipe.is_automatic and auto_tries_networks),
         warnings=warnings,
     )
 

@@ -18,6 +18,7 @@ Promote = Literal["unless_worse", "if_compatible", "if_better", "always", "never
 Scale = Literal["auto", "standard", "minmax", "symmetric", "none"]
 
 AUTO_SECONDS = 60
+SMALL_ROWS = 300  # on fewer, a network or a further boosted model that wins under `auto` does so by luck
 MAX_TARGETS = 256
 PREPROCESS = "preprocess."
 

@@ -24,7 +24,6 @@ from modelkiln.models.common.settings import MIB, Settings
 from modelkiln.models.common.watchdog import on_parent_exit
 from modelkiln.models.store import Store
 from modelkiln.service.access.locality import check_exposure
-from modelkiln.service.server.app import create_app
 from modelkiln.service.server.uvicorn_protocol import Connection
 from modelkiln.service.server.worker import supervised_worker
 
@@ -98,6 +97,8 @@ def _shut_down(sockets: Path) -> None:
 
 def tuned_app(settings: Settings, sockets: Path | None) -> ASGIApp:
     """Set up a serving process, and make its application."""
+    from modelkiln.service.server.app import create_app  # only now, so that the worker starts meanwhile
+
     configure_logging(settings.log_level)
     if sockets:
         on_parent_exit(partial(_shut_down, sockets))

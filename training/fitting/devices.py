@@ -7,27 +7,32 @@ from types import ModuleType
 from typing import TypeVar
 
 from modelkiln.models.common.errors import Invalid, Unavailable
-from modelkiln.models.jobs.recipe import Recipe
+from modelkiln.models.common.types import Device
 from modelkiln.training.core.monitor import Monitor
 
 # cuDNN and cuBLAS raise a plain RuntimeError, so only its text tells them from a fault of ours.
 _GPU_ERROR = re.compile("cuda|cudnn|cublas|unable to find an engine", re.IGNORECASE)
+
+TORCH_BACKEND = "modelkiln.training.algorithms.neural.backend"
 
 Result = TypeVar("Result")
 
 
 def torch_backend() -> ModuleType:
     """Return the module that speaks to torch. Like a trainer, it is imported by name."""
-    return importlib.import_module("modelkiln.training.algorithms.neural.backend")
+    try:
+        return importlib.import_module(TORCH_BACKEND)
+    except (ImportError, OSError) as error:  # the second is for a shared library that cannot be loaded
+        raise Unavailable(f"PyTorch cannot be imported on the worker: {error}.", code="fit_failed") from None
 
 
-def on_device(recipe: Recipe, monitor: Monitor, train: Callable[[str], Result]) -> Result:
-    """Call `train("cuda")` or `train("cpu")`, as the recipe's `device` asks.
+def on_device(device: Device, monitor: Monitor, train: Callable[[str], Result], *, networks: bool) -> Result:
+    """Call `train("cuda")` or `train("cpu")`, as `device` asks.
 
-    Under `auto`, a fit that the GPU fails starts again on the CPU.
+    Under `auto`, only a job with `networks` takes the GPU, and starts again on the CPU if that fails.
     """
-    required = recipe.device == "cuda"
-    useful = recipe.device == "auto" and (recipe.is_automatic or recipe.entry().is_network)
+    required = device == "cuda"
+    useful = device == "auto" and networks
     if not (required or useful):
         return train("cpu")
     if not torch_backend().cuda_trains():

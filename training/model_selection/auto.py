@@ -13,9 +13,9 @@ from modelkiln.models.catalog.base import Algorithm
 from modelkiln.models.catalog.kernels import KernelMethod
 from modelkiln.models.catalog.networks import Mlp
 from modelkiln.models.catalog.trees import GradientBoosting
-from modelkiln.models.jobs.recipe import AUTO_SECONDS, Candidate
+from modelkiln.models.jobs.recipe import AUTO_SECONDS, SMALL_ROWS, Candidate
 from modelkiln.training.model_selection.budget import Choice, Search
-from modelkiln.training.model_selection.portfolio import ENCODED, LOGGED, PLAIN, SMALL_ROWS, Portfolio
+from modelkiln.training.model_selection.portfolio import ENCODED, LOGGED, PLAIN, Portfolio
 from modelkiln.training.model_selection.schedule import Schedule
 from modelkiln.training.model_selection.standings import LINEAR, Kind, Standings
 from modelkiln.training.model_selection.verdict import untested, verdict

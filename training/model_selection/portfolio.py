@@ -11,9 +11,8 @@ from modelkiln.models.catalog.kernels import KernelRidge, Svm
 from modelkiln.models.catalog.linear import LeastSquares, Logistic
 from modelkiln.models.catalog.networks import LeNet, Mlp
 from modelkiln.models.catalog.trees import GradientBoosting, RandomForest
-from modelkiln.models.jobs.recipe import PREPROCESS, Candidate
+from modelkiln.models.jobs.recipe import PREPROCESS, SMALL_ROWS, Candidate
 
-SMALL_ROWS = 300  # on fewer, a network or a further boosted model that wins does so by luck
 QUICK_ROUNDS, MOST_TREES = 200, 3000
 FEW_FEATURES = 10  # which least squares fits without a penalty, however few the rows
 WAVES, MAX_WAVY_COLUMNS = 6, 100

@@ -8,8 +8,9 @@ from modelkiln.models.common.resources import thread_count
 from modelkiln.models.store.blobs import DAMAGED, sha256_of
 from modelkiln.models.store.records.job_claims import TrainingClaim
 from modelkiln.training.core.job_spec import ARTIFACT_FILES, JobSpec, LiveVersion, LocalDataset, Outcome
+from modelkiln.training.fitting.devices import TORCH_BACKEND
 from modelkiln.training.worker.attempt import Attempt
-from modelkiln.training.worker.forking import FIT_MODULE
+from modelkiln.training.worker.forking import FIT_MODULE, preload
 
 
 class FitAttempt(Attempt[TrainingClaim]):
@@ -19,6 +20,8 @@ class FitAttempt(Attempt[TrainingClaim]):
 
     def _work(self, folder: Path) -> str:
         claim, store = self._claim, self._store
+        if claim.plan.may_fit_network:
+            preload(TORCH_BACKEND)
         # `auto` keeps to its limit by choosing what to fit, and promises a model however small the limit is.
         time_limit = None if claim.recipe.is_automatic else claim.recipe.time_limit
         outcome = self._in_child(self._retry(lambda: self._fetch(folder)), folder, Outcome, time_limit)

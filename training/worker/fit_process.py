@@ -1,9 +1,4 @@
-"""The process that runs one fit. The fork server imports this module once, and all that a fit needs."""
-
-# ruff: noqa: E402
-import gc
-
-gc.disable()  # collections would take a fifth of the time of these imports, and free next to nothing
+"""The process that runs one fit. The fork server imports this module, and so all but torch."""
 
 import io
 import pkgutil
@@ -26,17 +21,19 @@ from modelkiln.training.worker.forking import CUDA
 from modelkiln.training.worker.limits import job_error
 
 for entry in CATALOG.values():
-    if not issubclass(entry, Auto):
+    if not (issubclass(entry, Auto) or entry.is_network):
         pkgutil.resolve_name(entry.trainer)
-torch_backend().preload()
 library_versions()
 THREAD_POOLS = ThreadpoolController()
-gc.freeze()  # a collection in a child would otherwise copy every page that holds an imported object
-gc.enable()
+
+
+def check_imports(_pipe: Connection) -> None:
+    """Do nothing: a child that has come this far has imported what a fit needs."""
 
 
 def probe_cuda(pipe: Connection) -> None:
-    pipe.send_bytes(CUDA if torch_backend().cuda_trains() else b"")
+    if torch_backend().cuda_trains():
+        pipe.send_bytes(CUDA)
 
 
 def run(pipe: Connection, spec_json: str) -> None:
@@ -44,13 +41,14 @@ def run(pipe: Connection, spec_json: str) -> None:
     become_background_child(niceness=0)  # it has the worker's
     spec = JobSpec.model_validate_json(spec_json)
     THREAD_POOLS.limit(limits=spec.threads)
-    torch_backend().set_threads(spec.threads)
     monitor = Monitor(
         report=lambda progress: pipe.send_bytes(orjson.dumps(progress, option=orjson.OPT_SERIALIZE_NUMPY)),
         deadline=time.monotonic() + spec.recipe.seconds,
     )
     outcome, files = Outcome(), {}
     try:
+        if spec.plan.may_fit_network:
+            torch_backend().set_threads(spec.threads)
         artifacts = train_model(spec, monitor)
         seen = io.BytesIO()
         np.save(seen, artifacts.seen)

@@ -1,9 +1,11 @@
-"""Child processes that have torch, scikit-learn and polars loaded, which the worker itself never imports.
+"""Child processes that have scikit-learn, torch or polars loaded, which the worker itself never imports.
 
-Importing them takes seconds; forking from a process that has done so does not.
+Importing them takes seconds; forking from a process that has done so does not. That fork server starts with
+what every fit needs, and imports the rest when a job first needs it.
 """
 
 import contextlib
+import ctypes
 import multiprocessing
 import multiprocessing.forkserver
 import os
@@ -15,13 +17,16 @@ from multiprocessing.process import BaseProcess
 
 from modelkiln.models.common.errors import Unavailable
 
+SERVER_MODULE = "modelkiln.training.worker.fork_server"
 FIT_MODULE, SCORE_MODULE = "modelkiln.training.worker.fit_process", "modelkiln.training.worker.score_process"
 CUDA = b"cuda"
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload([FIT_MODULE, SCORE_MODULE, __name__])
+_preloaded = [SERVER_MODULE]
+_CONTEXT.set_forkserver_preload(_preloaded)
 # Starting a process reads the exit status of every other that has ended, and a status can be read only once.
 _STATUS_LOCK = threading.Lock()
+_PRELOAD_LOCK = threading.Lock()
 
 
 def start_fork_server() -> None:
@@ -29,6 +34,16 @@ def start_fork_server() -> None:
     # takes the core from the very thread that it waits for.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     multiprocessing.forkserver.ensure_running()
+
+
+def preload(module: str) -> None:
+    """Make the fork server import a module, unless it has. It starts and reaps no child meanwhile."""
+    if module in _preloaded:
+        return
+    with _PRELOAD_LOCK, forked(f"{SERVER_MODULE}:request_import", module) as (child, _):
+        exit_status(child)
+        _preloaded.append(module)
+        _CONTEXT.set_forkserver_preload(_preloaded)  # for its successor, should it die
 
 
 @contextlib.contextmanager
@@ -59,17 +74,28 @@ def _call(name: str, pipe: Connection, *arguments: object) -> None:
     os._exit(0)  # freeing what a fit built would only delay publishing
 
 
-def has_cuda() -> bool:
-    """Whether a fit can use CUDA. Raises `Unavailable` if what a fit needs cannot be imported.
+def check_libraries() -> None:
+    """Wait for the fork server to start. Raises `Unavailable` if what a fit needs cannot be imported."""
+    if fault := _ask("check_imports"):
+        raise Unavailable(f"The libraries for training cannot be imported: {fault.decode()}.")
 
-    A child finds out, since a process that has touched CUDA cannot fork one that uses it.
-    """
-    answer = b""
-    with (
-        forked(f"{FIT_MODULE}:probe_cuda") as (_, pipe),
-        contextlib.suppress(EOFError),
-    ):  # a broken driver may crash it
-        answer = pipe.recv_bytes()
-    if answer not in (CUDA, b""):
-        raise Unavailable(f"The libraries for training cannot be imported: {answer.decode()}.")
-    return answer == CUDA
+
+def has_cuda() -> bool:
+    """Whether a fit can use CUDA. A child finds out: a process that has used it cannot fork one that does."""
+    return _has_gpu_driver() and _ask("probe_cuda") == CUDA
+
+
+def _has_gpu_driver() -> bool:
+    """Whether NVIDIA's or AMD's driver is there. Asking torch would mean importing it."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return os.path.exists("/dev/kfd")
+    return True
+
+
+def _ask(function: str) -> bytes:
+    """Run a function of the fit's module in a child. Return its message, if it lives to send one."""
+    with forked(f"{FIT_MODULE}:{function}") as (_, pipe), contextlib.suppress(EOFError):
+        return pipe.recv_bytes()
+    return b""

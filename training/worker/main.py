@@ -23,7 +23,7 @@ from modelkiln.models.store.outage import Outage, retry_on_outage
 from modelkiln.models.store.records.job_claims import Claim, PartClaim, ScoringClaim, TrainingClaim
 from modelkiln.training.worker.attempt import Attempt
 from modelkiln.training.worker.fit_attempt import FitAttempt
-from modelkiln.training.worker.forking import has_cuda, start_fork_server
+from modelkiln.training.worker.forking import check_libraries, has_cuda
 from modelkiln.training.worker.heartbeat import Heartbeat
 from modelkiln.training.worker.launch import launch_dbos
 from modelkiln.training.worker.limits import MemoryBudget
@@ -162,6 +162,7 @@ class Worker:
         store, settings, heartbeat = self._store, self._settings, self._heartbeat
         try:
             store.check()
+            check_libraries()
             heartbeat.cuda = has_cuda()
             heartbeat.beat()  # a workflow whose worker is unknown would be taken from it
             launch_dbos(store.database, settings, self._id, cuda=heartbeat.cuda)
@@ -189,5 +190,4 @@ class Worker:
 
 def run_worker(settings: Settings, *, supervised: bool) -> NoReturn:
     """Run a worker. A `supervised` one that cannot start waits for the cause to be mended."""
-    start_fork_server()
     os._exit(Worker(settings).run(supervised=supervised))  # running fits end with this process

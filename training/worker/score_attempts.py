@@ -14,7 +14,7 @@ from modelkiln.models.store import Store
 from modelkiln.models.store.records.job_claims import PartClaim, ScoringClaim
 from modelkiln.models.store.records.registry import Version
 from modelkiln.training.worker.attempt import Attempt
-from modelkiln.training.worker.forking import SCORE_MODULE
+from modelkiln.training.worker.forking import SCORE_MODULE, preload
 from modelkiln.training.worker.limits import MemoryBudget
 from modelkiln.training.worker.queue import part_workflow_id
 from modelkiln.training.worker.score_spec import (
@@ -48,6 +48,7 @@ class ReadingAttempt(Attempt[ScoringClaim]):
                 version=version, request=claim.request, plan=claim.plan, data=data, folder=folder
             )
 
+        preload(SCORE_MODULE)
         outcome = self._in_child(self._retry(fetch), folder, ReadingOutcome)
         if outcome.error:
             return self._fail(outcome.error)
@@ -79,6 +80,7 @@ class PartAttempt(Attempt[PartClaim]):
     def _work(self, folder: Path) -> str:
         claim, store = self._claim, self._store
         spec = self._retry(lambda: self._fetch(folder))
+        preload(SCORE_MODULE)
         outcome = self._in_child(spec, folder, PartOutcome)
         if outcome.error:
             return self._fail(outcome.error)

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from modelkiln.models.common.errors import Invalid, Unavailable
-from modelkiln.models.jobs.recipe import Recipe
 from modelkiln.training.algorithms.neural import backend
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.fitting.devices import on_device
@@ -25,20 +24,22 @@ def gpu(monkeypatch):
     monkeypatch.setattr(backend, "_convolve", lambda _: convolve("cpu"))
 
 
-def trained_on(device, failure=None, algorithm="mlp"):
+def trained_on(device, failure=None, networks=True):
     def train(chosen):
         if failure and chosen == "cuda":
             raise failure
         return chosen
 
-    recipe, monitor = Recipe.parse({"model": "m", "algorithm": algorithm, "device": device}), Monitor()
-    return on_device(recipe, monitor, train), [warning.code for warning in monitor.warnings]
+    monitor = Monitor()
+    return on_device(device, monitor, train, networks=networks), [
+        warning.code for warning in monitor.warnings
+    ]
 
 
 @pytest.mark.usefixtures("gpu")
 def test_a_working_gpu_is_taken_for_networks():
-    assert trained_on("auto") == trained_on("cuda") == trained_on("auto", algorithm="auto") == ("cuda", [])
-    assert trained_on("cpu") == trained_on("auto", algorithm="logistic") == ("cpu", [])
+    assert trained_on("auto") == trained_on("cuda") == ("cuda", [])
+    assert trained_on("cpu") == trained_on("auto", networks=False) == ("cpu", [])
 
 
 @pytest.mark.usefixtures("gpu")

@@ -164,6 +164,14 @@ def test_the_serving_process_loads_neither_torch_nor_scikit_learn(own):
     assert "/sklearn/" not in libraries
 
 
+def test_a_worker_that_fits_no_network_does_not_load_torch(own):
+    own.train(**LINE | {"algorithm": "auto"})
+    family = psutil.Process(own.process.pid).children(recursive=True)
+    libraries = " ".join(part.path for process in family if alive(process) for part in process.memory_maps())
+    assert "/sklearn/" in libraries
+    assert "/torch/" not in libraries
+
+
 def test_killing_the_server_alone_leaves_no_process_behind(own):
     fitting(own, ok(own.submit(wait=0, **ENDLESS), 202))
     family = psutil.Process(own.process.pid).children(recursive=True)

@@ -60,12 +60,12 @@ def test_a_restart_forgets_why_the_last_worker_could_not_start(tmp_path):
 
 
 def test_a_worker_without_its_libraries_names_the_one_that_is_missing(tmp_path, monkeypatch):
-    (tmp_path / "torch.py").write_text("raise ModuleNotFoundError('No module named torch')")
+    (tmp_path / "lightgbm.py").write_text("raise ModuleNotFoundError('No module named lightgbm')")
     monkeypatch.setenv("PYTHONPATH", with_hooks(tmp_path)["PYTHONPATH"])
     ended = command("worker", data_dir=tmp_path / "store")
     (line,) = ended.stderr.splitlines()
     assert ended.returncode == 1
-    assert "cannot be imported: No module named torch" in line
+    assert "cannot be imported: No module named lightgbm" in line
 
 
 @pytest.mark.parametrize(

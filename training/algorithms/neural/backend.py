@@ -6,10 +6,8 @@ import torch
 
 log = logging.getLogger("modelkiln")
 
-
-def preload() -> None:
-    """Import what torch's optimisers would on first use, which takes over a second. It is safe to fork."""
-    torch.optim.AdamW([torch.zeros(1)])
+# The first optimiser imports much more of torch, for over a second. The fork server does so for all its fits.
+torch.optim.AdamW([torch.zeros(1)])
 
 
 def set_threads(count: int) -> None:
