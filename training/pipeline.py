@@ -21,6 +21,7 @@ from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Split
 from modelkiln.training.diagnostics.data_warnings import warn_of_split
 from modelkiln.training.diagnostics.fit_warnings import warn_of_fit
+from modelkiln.training.diagnostics.sample_quality import assess_samples
 from modelkiln.training.export.compare_live import compare_with_live
 from modelkiln.training.export.evaluation import Evaluation, evaluate, export_and_check, sample_report_data
 from modelkiln.training.export.onnx_and_pickle import Export, portable_pickle
@@ -88,6 +89,8 @@ def _run_steps(spec: JobSpec, monitor: Monitor, device: str) -> Artifacts:
     if published is not tested:
         export = export_and_check(published.model, split, spec)
         evaluation = evaluation.after_refit(split)
+    quality = assess_samples(published.model, export.runtime, published.rows, recipe.seed, monitor)
+    published.model.fit.details |= quality
     warn_of_training_rows(published.model, published.rows, monitor)
 
     # Describe it, and compare it with the live version.

@@ -9,8 +9,7 @@ from modelkiln.models.artifact.manifest import LABEL, NOISE, SAMPLE, restored
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS
 from modelkiln.models.common.errors import Invalid
 from modelkiln.training.algorithms.neural.adversarial import gan as trainer
-from modelkiln.training.algorithms.shared.sample_quality import MEASURES, measure, warn_about_samples
-from modelkiln.training.core.monitor import Monitor
+from modelkiln.training.diagnostics.sample_quality import MEASURES
 from support.fits import dataset, train
 
 ANGLES = np.arange(8) * np.pi / 4
@@ -155,34 +154,6 @@ def test_a_time_limit_publishes_what_there_is():
     model = gan(dataset(gaussians(100)), params={"steps": 1_000_000}, time_limit=1e-9)
     assert "time_limit" in model.codes
     assert model.details["steps"] == model.history[-1]["step"] < 1_000_000
-
-
-def assess(samples, rows):
-    labels, monitor = np.zeros(len(rows), int), Monitor()
-    found = measure(samples, labels, rows, labels, np.arange(len(rows)), discrete=False)
-    warn_about_samples(found, monitor)
-    return found, [warning.code for warning in monitor.warnings]
-
-
-def test_fresh_real_rows_measure_as_perfect():
-    found, codes = assess(gaussians(1000, seed=1), gaussians(1000))
-    assert [found[name] for name in ("precision", "coverage", "spread", "novelty")] == pytest.approx(
-        [1, 1, 1, 1], abs=0.08
-    )
-    assert codes == []
-
-
-@pytest.mark.parametrize(
-    ("samples", "code"),
-    [
-        (np.tile(MODES[0] + 0.5, (1000, 1)), "mode_collapse"),
-        (gaussians(1000, modes=3, seed=1), "mode_collapse"),
-        (np.random.default_rng(0).normal(0, 1.4, (1000, 2)), "poor_samples"),
-        (gaussians(1000) + 1e-5, "copies_training_rows"),
-    ],
-)
-def test_each_fault_gets_its_own_warning(samples, code):
-    assert assess(samples, gaussians(1000))[1] == [code]
 
 
 def test_missing_numbers_are_learned_from_similar_rows_and_not_as_the_mean(monkeypatch):

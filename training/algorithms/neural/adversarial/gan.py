@@ -18,7 +18,6 @@ from modelkiln.training.algorithms.neural import torch_utils
 from modelkiln.training.algorithms.neural.adversarial import networks
 from modelkiln.training.algorithms.neural.adversarial.conditioning import Conditioning
 from modelkiln.training.algorithms.neural.adversarial.networks import Generator
-from modelkiln.training.algorithms.shared.sample_quality import assess_samples
 from modelkiln.training.core.contract import Fit, TrainingSet, diverged
 from modelkiln.training.features.scaling import Scaling
 from modelkiln.training.graph import Graph, Tensors, Value
@@ -66,14 +65,13 @@ def train(params: Gan, data: TrainingSet) -> Fit:
         return {SAMPLE: scaling.undo(graph, graph.cast(drawn, x.dtype))}
 
     noise_width = generator.noise_width + 1  # the last number picks the cluster
-    quality = assess_samples(draw, noise_width, data)
     return Fit(
         reference=draw,
         builders=[build],
         portable=torch_utils.portable(generator.layers)
         | {name: values.numpy() for name, values in generator.named_buffers(recurse=False)}
         | {"latent_dim": params.latent_dim, "bounds": conditioning.bounds, "shift": shift, "scale": scale},
-        details={**quality, "n_parameters": torch_utils.count_parameters(generator), **schedule},
+        details={"n_parameters": torch_utils.count_parameters(generator), **schedule},
         noise=noise_width,
         tolerance=1e-3,
         allowed_flips=0 if x.ndim == 4 else 0.01,
