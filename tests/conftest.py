@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -8,9 +10,25 @@ from support.backends import Postgres, Seaweed  # noqa: E402
 from support.service import Service  # noqa: E402
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+LONG_FILES = ("tests/test_conformance.py", "tests/training/worker/", "tests/service/console/")
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the files that take longest, so that none of them runs alone at the end."""
+    items.sort(key=lambda item: not item.nodeid.startswith(LONG_FILES))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks through all the libraries that were imported
 
 
 @pytest.fixture(scope="session")

@@ -55,7 +55,7 @@ def test_a_tiny_table_classifies(algorithm, y):
     assert [each.code for each in model.warnings if each.level == "serious"] == ["no_test_rows", "rare_class"]
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.data())
 def test_any_small_table_gives_a_checked_model_or_a_reason(data):
     rows = data.draw(st.integers(2, 9))

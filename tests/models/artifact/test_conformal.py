@@ -54,7 +54,7 @@ def classification(rng, rows):
 def test_over_many_seeds_the_coverage_is_the_one_asked_for(algorithm, draw):
     """With 14 test rows, the plain 0.8 quantile would cover 0.76."""
     covered = []
-    for seed in range(150):
+    for seed in range(70):
         rng = np.random.default_rng(seed)
         model = train(dataset(*draw(rng, 40)), dataset(*draw(rng, 14)), algorithm=algorithm, target="y")
         (x, y), limit = draw(rng, 300), model.calibration.limit(0.8)

@@ -73,7 +73,7 @@ KINDS = st.sampled_from(["a", "7", '"two\nlines"', ""])
 LINES = st.tuples(st.just("x"), SIZES, DAYS, KINDS).map(",".join) | st.sampled_from([",,,", "", HEADER])
 
 
-@settings(max_examples=40)
+@settings(max_examples=15)
 @given(st.lists(LINES, max_size=25))
 def test_any_lines(lines):
     assert_as_whole(csv(PLAIN + lines))

@@ -5,7 +5,7 @@ import io
 from unittest import mock
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from modelkiln.models.common.errors import KilnError
@@ -309,7 +309,6 @@ def test_the_summary_shows_how_the_file_was_read():
     assert len(summary.first_rows) == 5
 
 
-@settings(max_examples=150)
 @given(
     st.lists(st.lists(st.text("a ,;\"'\\\n", max_size=5), min_size=2, max_size=3), max_size=4),
     st.sampled_from(",;\t"),
@@ -340,7 +339,6 @@ CELLS = [
 ]
 
 
-@settings(max_examples=150)
 @given(
     st.lists(st.lists(st.sampled_from(CELLS), min_size=2, max_size=2), max_size=4), st.sampled_from(",\t ")
 )

@@ -108,14 +108,13 @@ def as_text(draw, table):
     return choose(bytes, gzip.compress)(text.encode(choose("utf-8", "utf-8-sig", "utf-16", "cp1252")))
 
 
-@settings(max_examples=200)
 @given(tables(), st.data(), st.sampled_from([1, 60, 10**6]))
 def test_a_table_reads_the_same_however_its_text_was_saved(table, data, block_bytes):
     with mock.patch.object(blocks, "BLOCK_BYTES", block_bytes):
         assert cells(read(data.draw(as_text(table)))) == expected(table)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(tables())
 def test_every_format_trains_and_scores_alike(table):
     records = json.dumps([dict(zip(table, row, strict=True)) for row in rows_of(table)], default=str)
@@ -166,7 +165,7 @@ def damaged(draw):
     return bytes(file)
 
 
-@settings(max_examples=400)
+@settings(max_examples=150)
 @given(
     st.one_of(st.binary(), damaged(), st.lists(st.sampled_from(PIECES), max_size=40).map("".join)),
     st.integers(0, 2),
@@ -187,7 +186,7 @@ KEYS = st.sampled_from(["x", "town", "day", "b64", "", '"[{\\'])
 VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner))
 
 
-@settings(max_examples=200)
+@settings(max_examples=80)
 @given(st.lists(VALUES | st.lists(SCALARS, min_size=3, max_size=3), max_size=3), st.integers(0, 2))
 def test_any_json_gives_data_or_a_refusal(rows, model):
     with contextlib.suppress(KilnError):

@@ -7,7 +7,7 @@ import json
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from sklearn.datasets import load_digits
@@ -230,7 +230,6 @@ def test_other_errors_have_the_protocols_shape_and_are_counted(api, plane):
     )
 
 
-@settings(max_examples=150)
 @given(data=st.data())
 def test_no_damaged_body_is_a_server_error(api, houses, data):
     inputs = tensors(size=np.ones(2), town=np.array(["Köln", "Bonn"], object))

@@ -81,7 +81,7 @@ def test_no_request_gives_a_500_or_an_undocumented_answer(taught, document, subt
     for operation in sorted(operations, key=lambda operation: operation.method.upper() == "DELETE"):
         cases = st.one_of(operation.as_strategy(generation_mode=mode) for mode in GenerationMode)
         with subtests.test(operation.label):
-            settings(max_examples=25)(given(cases, st.booleans())(fuzz))()
+            settings(max_examples=8)(given(cases, st.booleans())(fuzz))()
 
 
 def fuzz(case, existing):

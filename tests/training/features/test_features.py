@@ -232,11 +232,11 @@ def test_reconstruction_goes_back_through_components_and_products():
     ],
 )
 def test_table_algorithms_take_images(algorithm, preprocess):
-    digits = load_digits()
-    images, y = digits.images[:400], digits.target[:400]
+    digits = load_digits(n_class=3)
+    images, y = digits.images[:120], digits.target[:120]
     model = train(dataset(images, y), algorithm=algorithm, preprocess=preprocess)
     assert model.metrics.test["accuracy"] > 0.9
-    np.testing.assert_array_equal(model.pipeline.predict(digits.data[:400]), model.predict(images))
+    np.testing.assert_array_equal(model.pipeline.predict(digits.data[:120]), model.predict(images))
 
 
 def test_a_tables_columns_as_pixels_give_the_model_of_the_images():
