@@ -11,6 +11,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from modelkiln.models.common.settings import Settings
+from modelkiln.models.pretrained.listing import listed_encoders
 from modelkiln.models.store import Store
 from modelkiln.models.store.outage import Outage, outage_of
 from modelkiln.models.store.records.keys import POLL_SECONDS
@@ -48,6 +49,7 @@ class Context:
 
     def __init__(self, settings: Settings, sockets: Path | None) -> None:
         self.settings, self.store, self.metrics = settings, Store(settings), Metrics()
+        self.encoders = listed_encoders(settings)
         self.cache = ModelCache(self.store, settings, self.metrics)
         self.authenticator = Authenticator(self.store.keys, settings)
         self.pipeline = Pipeline(settings, self.store, self.cache, self.metrics)

@@ -1,7 +1,7 @@
 """A job's steps, from its dataset to a checked artifact."""
 
 import platform
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import version
 
@@ -31,8 +31,9 @@ from modelkiln.training.fitting.ensemble import parts_of
 from modelkiln.training.fitting.error_scale import ModelWithErrorScale
 from modelkiln.training.fitting.fitter import Fitter
 from modelkiln.training.fitting.shapes import TargetShape
-from modelkiln.training.model_selection.free_text import select_text_columns
+from modelkiln.training.model_selection.free_text import select_text
 from modelkiln.training.model_selection.select import FinalFit, refit_on_all_rows, select_and_fit
+from modelkiln.training.preparation.encoder import encode_rows, open_encoder
 from modelkiln.training.preparation.holdout import split_dataset
 
 
@@ -63,8 +64,11 @@ def _run_steps(spec: JobSpec, monitor: Monitor, device: str) -> Artifacts:
     split = split_dataset(spec, monitor)
     recalibrates = automatic and spec.plan.task == "classification"
     fitter = Fitter(split.signature, recipe.seed, device, recipe.costs, recalibrates)
-    split = select_text_columns(spec, fitter, split, monitor)
-    fitter = replace(fitter, signature=split.signature)
+    fitter.embedder = open_encoder(spec, split, monitor)
+    fitter, split = select_text(spec, fitter, split, monitor)
+    if fitter.embedder:
+        encode_rows(fitter.embedder, split.signature, [split.train, split.test], spec, monitor)
+        fitter.embedder.release()
     warn_of_split(split, spec.live, monitor)
 
     # Choose a model and fit it. A refit also learns from the test rows, so the first fit is the one tested.
@@ -123,12 +127,12 @@ def _manifest(
         }
     shares = rows.target.class_shares.tolist() if split.task.classes else model.fit.clusters
     signature = describe_inputs(split.signature, rows.inputs, model.features.target_encoded, monitor.warnings)
-    latest = rows.splitter.latest
+    latest, encoder = rows.splitter.latest, model.embedder.entry.used() if model.embedder else None
     return Manifest(
-        format_version=2 if isinstance(model, ModelWithErrorScale) or spec.plan.targets else 1,
+        format_version=2 if isinstance(model, ModelWithErrorScale) or spec.plan.targets or encoder else 1,
         algorithm=entry.name,
         task=spec.plan.task,
-        operations=[operation for operation in entry.operations if generator or operation != "sample"],
+        operations=model.operations,
         params=entry.model_dump(),
         signature=signature,
         target=spec.plan.target,
@@ -137,6 +141,7 @@ def _manifest(
         sampler=Sampler(noise=generator.noise, class_shares=shares) if generator else None,
         row_bytes=export.row_bytes,
         has_trees=has_trees(export.proto),
+        encoder=encoder,
         example=make_example(split.signature, rows.inputs),
         metrics=evaluation.metrics,
         details=details,

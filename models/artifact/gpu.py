@@ -51,6 +51,9 @@ class GpuSession:
     def get_inputs(self) -> Any:
         return (self._gpu or self._cpu).get_inputs()
 
+    def get_modelmeta(self) -> Any:
+        return (self._gpu or self._cpu).get_modelmeta()
+
     def get_outputs(self) -> Any:
         return [node for node in (self._gpu or self._cpu).get_outputs() if node.name not in self._checks]
 

@@ -12,6 +12,7 @@ from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.common.errors import Conflict, Notice, quote
 from modelkiln.models.common.labels import in_class_order
 from modelkiln.models.common.types import Label, Operation, Record, TaskName
+from modelkiln.models.pretrained.listing import UsedEncoder
 
 METADATA_KEY = "modelkiln"
 FORMAT_VERSIONS = 1, 2
@@ -95,7 +96,7 @@ class Manifest(Record, serialize_by_alias=True):
     do without. A change that would make them answer wrongly needs a new `format_version`."""
 
     format_version: int = 1
-    """2 where there are several `targets`, or a foreign graph has a `profile`."""
+    """2 where there are several `targets` or an `encoder`, or a foreign graph has a `profile`."""
     algorithm: str
     task: TaskName | None
     """None for an imported graph that is not plainly a classifier."""
@@ -114,6 +115,7 @@ class Manifest(Record, serialize_by_alias=True):
     """The largest tensor that one row causes, which sets how many rows are run at once."""
     has_trees: bool = False
     """Whether the graph has a tree operator, which runs on the CPU alone."""
+    encoder: UsedEncoder | None = Field(None, exclude_if=lambda encoder: encoder is None)
     example: Any
     metrics: Metrics
     details: dict[str, Any]

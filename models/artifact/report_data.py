@@ -43,10 +43,10 @@ class ReportData(BaseModel, arbitrary_types_allowed=True):
         return file.getvalue()
 
 
-def draw_report_rows(inputs: Batch, weights: Weights = None) -> Array:
+def draw_report_rows(inputs: Batch, weights: Weights = None, most: int | None = None) -> Array:
     """The positions of the rows that are kept for the report."""
     rows, width = count_rows(inputs), sum(part[0].size for part in inputs.values())
-    count = min(rows, MAX_ROWS, max(MIN_ROWS, MAX_VALUES // width))
+    count = min(rows, most or MAX_ROWS, max(MIN_ROWS, MAX_VALUES // width))
     return draw_rows(rows, count, weights)
 
 

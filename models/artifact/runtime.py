@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from modelkiln.models.artifact.signature import STRINGS
 from modelkiln.models.common.errors import Unavailable
 from modelkiln.models.common.settings import MIB
 from modelkiln.models.common.types import Batch, Device, count_rows, take_rows
+from modelkiln.models.pretrained.tokens import PREFIX, TokenInputs
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 CHUNK_BYTES = 2 * MIB  # the tensors of a chunk stay in the processor's cache
@@ -93,11 +95,13 @@ class Runtime:
         self._session = session or open_session(model, CPU, threads)
         self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
         self.chunk_rows = chunk_rows(row_bytes, threads)
+        self.token_inputs = TokenInputs.of(self._session)
         self._no_rows = self.blank(0)
 
     def blank(self, rows: int) -> Batch:
-        """Zeros and empty strings for every input."""
-        types = {node.name: (ELEMENTS[node.type], node.shape[1:]) for node in self._session.get_inputs()}
+        """Zeros and empty strings for every input that a caller gives."""
+        nodes = (node for node in self._session.get_inputs() if not node.name.startswith(PREFIX))
+        types = {node.name: (ELEMENTS[node.type], node.shape[1:]) for node in nodes}
         return {
             name: np.full((rows, *shape), "" if dtype is object else 0, dtype)
             for name, (dtype, shape) in types.items()
@@ -112,7 +116,11 @@ class Runtime:
         if count_rows(batch) > self.chunk_rows:
             return join_batches([self.run(chunk, outputs) for chunk in self.chunks(batch)])
         outputs = outputs or self.outputs
-        return dict(zip(outputs, self._session.run(outputs, self._no_rows | batch), strict=True))
+        return dict(zip(outputs, self._session.run(outputs, self._feeds(batch)), strict=True))
+
+    def _feeds(self, batch: Batch) -> Batch:
+        feeds = self._no_rows | batch
+        return feeds | self.token_inputs.made_from(feeds[STRINGS]) if self.token_inputs else feeds
 
 
 def join_batches(batches: Sequence[Batch]) -> Batch:

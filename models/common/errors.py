@@ -35,6 +35,9 @@ NOTES = {
     "class_never_predicted",
     "column_left_out",
     "dependent_columns",
+    "encoder_dropped",
+    "encoder_skipped",
+    "encoder_unavailable",
     "gpu_failed",
     "holds_training_rows",
     "identifier_as_category",
@@ -54,6 +57,7 @@ NOTES = {
     "scaled_probabilities",
     # Of a call
     "ignored_params",
+    "text_cut",
     "unseen_category",
     "unweighted",
     "values_withheld",

@@ -102,6 +102,12 @@ class Settings(Limits, BaseSettings):
     """The memory of a worker's fits together; 0 is three quarters of the machine's or the container's."""
     fit_seconds: PositiveFloat = 24 * 3600
     """The time after which a fit is killed, and its job fails."""
+    encoders: Names = ()
+    """The encoders that jobs may use: built-in names, JSON files, or `none`. Left out, all built in."""
+    encoder_dir: Path | None = None
+    """A folder with their files, in place of `encoders/` in the data folder."""
+    fetch_encoders: bool | None = None
+    """Whether a worker fetches missing files from Hugging Face. Left out, unless `encoder_dir` is set."""
     worker_timeout: PositiveFloat = 30
     """The seconds without a heartbeat after which a worker's job moves to another."""
     import_memory_bytes: PositiveInt = 4 * GIB

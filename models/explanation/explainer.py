@@ -20,6 +20,7 @@ MIN_PAIRS, MAX_BACKGROUND_ROWS = 3, 32
 # The nanoseconds to make one graph row and hand it over, and those that any explanation takes.
 PER_NUMBER, PER_STRING, PER_CHARACTER, PER_EXPLANATION = 20, 200, 200, 200_000
 USUAL_WORDS = 20
+TOKENS_PER_CHARACTER = 1 / 8  # a token has four, and a mixture has half of the words
 ALWAYS_EXACT = 4  # players
 
 
@@ -76,6 +77,9 @@ class Explainer:
         self._manifest, self._signature, self._run = manifest, manifest.signature, run
         numbers, strings = len(self._signature.numbers), len(self._signature.strings)
         self._row_nanoseconds = graph_nanoseconds + PER_NUMBER * numbers + PER_STRING * strings
+        self._character_nanoseconds: float = PER_CHARACTER
+        if manifest.encoder:
+            self._character_nanoseconds += 1e9 * manifest.encoder.token_seconds * TOKENS_PER_CHARACTER
         types = [column.type for column in self._signature.inputs if not column.unused]
         texts = types.count("text")
         if texts == len(types):
@@ -90,7 +94,10 @@ class Explainer:
         self._background_outputs = run(self.background)
 
     def _affordable_rows(self, characters: int) -> int:
-        return min(int(NANOSECONDS / (self._row_nanoseconds + PER_CHARACTER * characters)), MAX_GRAPH_ROWS)
+        return min(
+            int(NANOSECONDS / (self._row_nanoseconds + self._character_nanoseconds * characters)),
+            MAX_GRAPH_ROWS,
+        )
 
     def _pairs(self, row: RowPlayers) -> int:
         """How many pairs of orders are tried on each background row."""
@@ -108,7 +115,9 @@ class Explainer:
         left = 1e9 * seconds
         for index, row in enumerate(self._players(table)):
             graph_rows = self._rows * coalitions(len(row.players), self._pairs(row))
-            left -= PER_EXPLANATION + graph_rows * (self._row_nanoseconds + PER_CHARACTER * row.characters)
+            left -= PER_EXPLANATION + graph_rows * (
+                self._row_nanoseconds + self._character_nanoseconds * row.characters
+            )
             if left < 0:
                 cure = f"Send at most {index:,} rows at a time, or use /score." if index else "Raise it."
                 raise TooLarge(f"`explain` would take longer than the `max_explain_seconds` setting. {cure}")

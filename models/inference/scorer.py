@@ -29,13 +29,16 @@ from modelkiln.models.inference.options import ROUTES, PredictOptions, Route
 from modelkiln.models.inference.outputs import OUTPUTS, Output, Result
 from modelkiln.models.live.answers import require_recordable
 from modelkiln.models.monitoring.drift_window import RecentRows
+from modelkiln.models.monitoring.input_warnings import check_text_lengths
 from modelkiln.models.store.records.registry import Version
 
 _is_monitored = attrgetter("monitored")
 
 TRIAL_ROWS = 16
 # More than may pass on the event loop: a run can wait for other users of the GPU, or fall back to the CPU.
-MIN_GPU_SECONDS = 0.005
+OFF_LOOP_SECONDS = 0.005
+TEXT_TOKENS, PICTURE_TOKENS = 16, 128  # of a usual row
+MIN_ENCODED_ROWS = 4  # they share one reading of the weights
 
 
 class Cost(NamedTuple):
@@ -43,6 +46,8 @@ class Cost(NamedTuple):
 
     fixed: float
     per_row: float
+    least_rows: int = 1
+    """How many rows are worth running together, however long that takes."""
 
     def rows_within(self, seconds: float) -> int:
         return max(0, int((seconds - self.fixed) / self.per_row))
@@ -91,6 +96,7 @@ class Scorer:
             fall_back = settings.provider == "auto"
             self._gpu = GpuSession(onnx, threads, fall_back=fall_back, imported=self.imported)
         self._runtime = self._open(onnx, threads)
+        self._token_inputs = self._runtime.token_inputs if isinstance(self._runtime, Runtime) else None
         self.trial_outputs = self._runtime.run(self._runtime.blank(1))
         """Every output of the graph, for one made-up row."""
         self._output_sets: dict[tuple[Route, frozenset[str]], OutputSet] = {}
@@ -157,9 +163,14 @@ class Scorer:
             output_set.cost = costs[tensors]
 
     def _measure(self, output_set: OutputSet) -> Cost:
+        if (encoder := self.manifest.encoder) and (self._token_inputs or not self.on_gpu):
+            # Trials on pictures would take seconds, and those on blank texts would say nothing. Any text may
+            # be a long one, so none runs on the event loop.
+            tokens = TEXT_TOKENS * len(self._token_inputs.positions) if self._token_inputs else PICTURE_TOKENS
+            return Cost(OFF_LOOP_SECONDS, tokens * encoder.token_seconds, MIN_ENCODED_ROWS)
         one, many = self._best_seconds(output_set, 1), self._best_seconds(output_set, TRIAL_ROWS)
         per_row = max((many - one) / (TRIAL_ROWS - 1), one / 1000)
-        return Cost(max(one, MIN_GPU_SECONDS) if self.on_gpu else one, per_row)
+        return Cost(max(one, OFF_LOOP_SECONDS) if self.on_gpu else one, per_row)
 
     def _best_seconds(self, output_set: OutputSet, rows: int) -> float:
         """The quickest of a few runs, since other work can only add to one."""
@@ -194,6 +205,11 @@ class Scorer:
                 for request in requests:
                     request.warnings += check(
                         request.batch, quote_ranges=not request.restricted, numbering=request.row_numbers
+                    )
+            if self._token_inputs:
+                for request in requests:
+                    request.warnings += check_text_lengths(
+                        self._token_inputs, self.manifest.signature, request.batch, request.row_numbers
                     )
             if self.recent:
                 if all(map(_is_monitored, requests)):

@@ -115,7 +115,8 @@ def _useful_features(
         elif values < 2 and not (recipe.image_shape or telling_gaps):
             reasons[column.name] = "it has one value only" if column.distinct else "it is empty"
     texts = [column for column in columns if column.type == "text" and column.name not in reasons]
-    beside_others = len(texts) + len(reasons) < len(columns)
+    # Whoever names an encoder wants the text read, whatever stands beside it.
+    beside_others = len(texts) + len(reasons) < len(columns) and not recipe.preprocess.encoder_name
     optional_texts = []
     if "generation" in entry.tasks:
         reasons |= {column.name: "it is free text" for column in texts}

@@ -1,6 +1,7 @@
 """Checks a recipe against a dataset's summary before anything is queued, and fills in what it left open."""
 
 import math
+from collections.abc import Sequence
 
 from pydantic import BaseModel, Field
 
@@ -10,11 +11,13 @@ from modelkiln.models.common.errors import Invalid, Notice, listing, quote
 from modelkiln.models.common.types import ColumnType, TaskName, as_names
 from modelkiln.models.dataset.table import ColumnSummary, DatasetSummary
 from modelkiln.models.jobs.columns import choose_columns, find_columns, left_out
+from modelkiln.models.jobs.encoders import choose_encoders, shape_for_encoder
 from modelkiln.models.jobs.recipe import SMALL_ROWS, Candidate, Recipe
 from modelkiln.models.jobs.sizing import check_size, table_width
 from modelkiln.models.jobs.targets import check_target, choose_task, find_targets, find_weight
 from modelkiln.models.jobs.task import make_task
 from modelkiln.models.monitoring.metrics import METRICS, MetricName
+from modelkiln.models.pretrained.listing import EncoderEntry
 
 MIN_ROWS_FOR_A_TEST = 30
 MAX_IMAGE_SIDE = 128
@@ -38,6 +41,8 @@ class Plan(BaseModel):
     optional_texts: list[str] = Field(default_factory=list)
     """Those of `features` that are free text, and stay only if they improve validation."""
     image_shape: tuple[int, int, int] | None
+    encoders: list[str] = Field(default_factory=list)
+    """The pretrained encoder that the request names, or those of which `auto` may try one."""
     test_size: float
     group_by: str | None
     order_by: str | None
@@ -56,8 +61,18 @@ class Plan(BaseModel):
         return self.targets or as_names(self.target)
 
 
-def plan_training(recipe: Recipe, data: DatasetSummary, test: DatasetSummary | None, *, memory: int) -> Plan:
-    """The plan for a recipe. Raises `Invalid` where the summaries show that it cannot work."""
+def plan_training(
+    recipe: Recipe,
+    data: DatasetSummary,
+    test: DatasetSummary | None,
+    *,
+    memory: int,
+    encoders: Sequence[EncoderEntry] = (),
+) -> Plan:
+    """The plan for a recipe. Raises `Invalid` where the summaries show that it cannot work.
+
+    `encoders` are those that the operator allows.
+    """
     entry = recipe.entry()
     warnings = list(data.warnings)
     weight = find_weight(recipe, data)
@@ -82,6 +97,8 @@ def plan_training(recipe: Recipe, data: DatasetSummary, test: DatasetSummary | N
     columns = choose_columns(recipe, data, named, weight, group)
     warnings += columns.warnings
     image_shape = _image_shape(recipe, entry, data, columns.features)
+    encoders = choose_encoders(recipe, data, columns.features, encoders)
+    embedding = encoders[0].features if recipe.preprocess.encoder_name else 0
     test_size = _test_size(recipe, entry, rows, test)
     fitted_rows = data.rows if entry.feature_spec.unlabelled_rows else rows
     if not _may_refit(recipe, data):
@@ -91,8 +108,15 @@ def plan_training(recipe: Recipe, data: DatasetSummary, test: DatasetSummary | N
         classes = targets[0].distinct if targets and task != "regression" else 0
         trees = entry.feature_spec.trees and not recipe.preprocess.mixes_columns
         effects = (classes or len(targets)) if trees or recipe.preprocess.target_encoding else 0
-        width = table_width(features, data.rows, supervised=entry.supervised(), effects=effects, trees=trees)
-        size = Size(fitted_rows, math.prod(image_shape) if image_shape else width, classes)
+        width = table_width(
+            features,
+            data.rows,
+            supervised=entry.supervised(),
+            effects=effects,
+            trees=trees,
+            embedding=embedding,
+        )
+        size = Size(fitted_rows, (embedding or math.prod(image_shape)) if image_shape else width, classes)
         size = size._replace(targets=len(targets) or 1, weighted=weight is not None)
         types = {} if image_shape else {column.name: column.type for column in features}
         _check_size_and_tune(recipe, size, types, group or order, memory)
@@ -110,6 +134,10 @@ def plan_training(recipe: Recipe, data: DatasetSummary, test: DatasetSummary | N
         reason = f"it is free text, and with it the job would be refused. {error.detail.rstrip('.')}"
         warnings += [left_out(column.name, reason) for column in texts]
         texts = []
+    if image_shape and encoders:
+        image_shape = shape_for_encoder(recipe, data, image_shape, encoders[0], memory)
+    elif not any(column.type == "text" for column in features):
+        encoders = []
     auto_tries_networks = image_shape is not None or rows >= SMALL_ROWS
     return Plan(
         task=task,
@@ -120,6 +148,7 @@ def plan_training(recipe: Recipe, data: DatasetSummary, test: DatasetSummary | N
         categories=[column.name for column in features if column.type == "category"],
         optional_texts=[column.name for column in texts],
         image_shape=image_shape,
+        encoders=[encoder.name for encoder in encoders],
         test_size=test_size,
         group_by=group and group.name,
         order_by=order and order.name,

@@ -13,6 +13,7 @@ from modelkiln.models.common.errors import Invalid, did_you_mean, listing, quote
 from modelkiln.models.common.names import Name
 from modelkiln.models.common.types import Device, Strict
 from modelkiln.models.monitoring.metrics import MetricName
+from modelkiln.models.pretrained.listing import NO_ENCODER
 
 Promote = Literal["unless_worse", "if_compatible", "if_better", "always", "never"]
 Scale = Literal["auto", "standard", "minmax", "symmetric", "none"]
@@ -57,6 +58,9 @@ Params = Annotated[
 
 
 class Preprocess(Strict):
+    encoder: Name | None = None
+    """A pretrained network, by a name from `/encoders`, that turns each picture or free text into features.
+    Left out, `auto` tries one; `none` keeps it from that."""
     scale: Scale = "auto"
     """`minmax` maps to [0, 1] and `symmetric` to [-1, 1]. `auto` standardises columns (for `pca`, only
     centres them) and divides pixels by their range."""
@@ -70,6 +74,10 @@ class Preprocess(Strict):
     """Put the skewed numbers on a logarithmic scale."""
     log_target: bool = False
     """Fit the logarithm of a target that is never below zero. Predictions are in the target's own units."""
+
+    @property
+    def encoder_name(self) -> str | None:
+        return None if self.encoder == NO_ENCODER else self.encoder
 
     @property
     def mixes_columns(self) -> bool:

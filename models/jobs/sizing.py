@@ -31,9 +31,16 @@ def gaps_matter(gaps: float, rows: float) -> bool:
 
 
 def table_width(
-    columns: list[ColumnSummary], rows: int, *, supervised: bool, effects: int = 0, trees: bool = False
+    columns: list[ColumnSummary],
+    rows: int,
+    *,
+    supervised: bool,
+    effects: int = 0,
+    trees: bool = False,
+    embedding: int = 0,
 ) -> int:
-    """At most how many features these columns become. `effects` is how many a target-encoded one does."""
+    """At most how many features these columns become. `effects` is how many a target-encoded one does,
+    and `embedding` how many an encoder makes of a text."""
 
     def width(column: ColumnSummary) -> int:
         if column.type == "category":
@@ -42,7 +49,7 @@ def table_width(
                 return encoded + trees  # they also get its code
             return min(column.distinct + 1 if column.missing else column.distinct, category_limit(rows))
         if column.type == "text":
-            return min(word_limit(rows), WORDS_OF_A_TEXT * column.distinct)
+            return embedding or min(word_limit(rows), WORDS_OF_A_TEXT * column.distinct)
         if not supervised:
             return 1
         features = MAX_DATE_FEATURES if column.type == "datetime" else 1

@@ -7,6 +7,7 @@ import numpy as np
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, ImageInput, Signature
 from modelkiln.models.common.errors import Notice, listing, quote
 from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.pretrained.tokens import TokenInputs
 
 MAX_WARNINGS = 20
 _DIM = 0.07
@@ -127,6 +128,25 @@ class InputChecker:
                 message = f"The training images are {trained}, but {rows} is {sent}. Invert the picture."
                 warnings.append(Notice(code="inverted_image", message=message))
         return warnings
+
+
+def check_text_lengths(
+    inputs: TokenInputs, signature: Signature, batch: Batch, numbering: Array | None
+) -> list[Notice]:
+    """The warnings for texts that are longer than the model's encoder reads."""
+    warnings, tokenizer = [], inputs.tokenizer
+    for position in inputs.positions:
+        cut, name = (
+            np.array(list(map(tokenizer.cuts, batch[STRINGS][:, position]))),
+            signature.strings[position].name,
+        )
+        if cut.any():
+            message = (
+                f"{quote(name)} is too long in {_rows(cut, numbering)}, so the encoder read only its first "
+                f"{tokenizer.length} tokens, which are words or parts of words."
+            )
+            warnings.append(Notice(code="text_cut", message=message, column=name))
+    return warnings
 
 
 def _check_empty_rows(batch: Batch, numbering: Array | None) -> list[Notice]:

@@ -21,7 +21,7 @@ SQLITE_FILE, QUEUE_FILE = "modelkiln.sqlite", "queue.sqlite"
 PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 MAX_RESERVE_BYTES = 64 * MIB
 GROUP_AND_OTHERS = stat.S_IRWXG | stat.S_IRWXO
-OUR_NAMES = {"blobs", "locks", "scratch", "reserve"} | {
+OUR_NAMES = {"blobs", "encoders", "locks", "scratch", "reserve"} | {
     name + suffix for name in (SQLITE_FILE, QUEUE_FILE) for suffix in ("", "-journal", "-wal", "-shm")
 }
 

@@ -21,7 +21,15 @@ ROUTES: dict[Needed, dict[str, list[str]]] = {
     },
     "predict": {
         "GET": [
-            *("/algorithms", "/metrics", "/models", "/models/{name}", "/models/{name}/versions", VERSION),
+            *(
+                "/algorithms",
+                "/encoders",
+                "/metrics",
+                "/models",
+                "/models/{name}",
+                "/models/{name}/versions",
+                VERSION,
+            ),
             *("/v2", V2_MODEL, V2_VERSION, f"{V2_MODEL}/ready", f"{V2_VERSION}/ready"),
             *("/models/{reference}/ping", f"{VERSION}/drift"),
         ],

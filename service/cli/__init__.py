@@ -5,6 +5,7 @@ import typer
 from modelkiln.service.cli import (
     admin,
     datasets,
+    encoders,
     inference,
     jobs,
     models,
@@ -38,5 +39,6 @@ for call in outcomes.outcomes, outcomes.performance, outcomes.compare:
     remote_command(models.app)(call)
 app.add_typer(admin.keys, name="keys", rich_help_panel="Run the service")
 app.add_typer(models.app, name="models")
+app.add_typer(encoders.app, name="encoders")
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(datasets.app, name="datasets")

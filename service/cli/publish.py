@@ -56,6 +56,7 @@ def train(
     ignore: Annotated[list[str] | None, _data("The columns to leave out, as a,b.")] = None,
     weight: Annotated[str | None, _data("The column that says how many rows each row counts as.")] = None,
     image_shape: Annotated[str | None, _data("Height, width and channels, as 28x28 or 32x32x3.")] = None,
+    encoder: Annotated[str | None, _data("A pretrained network for pictures or text, or none.")] = None,
     scale: Annotated[str | None, _data("auto, standard, minmax, symmetric or none.")] = None,
     polynomial: Annotated[int | None, _data("Add products of features, up to this degree.")] = None,
     pca: Annotated[int | None, _data("Keep this many principal components.")] = None,
@@ -92,7 +93,7 @@ def train(
         search = without_none(
             grid=parse_pairs(grid, "--grid", _parse_values), folds=folds and parse_value(folds)
         )
-        preprocess = without_none(scale=scale, polynomial=polynomial, pca=pca)
+        preprocess = without_none(encoder=encoder, scale=scale, polynomial=polynomial, pca=pca)
         preprocess |= without_none(
             target_encoding=target_encoding, log_skewed=log_skewed, log_target=log_target
         )

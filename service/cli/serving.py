@@ -29,6 +29,7 @@ def configured(**flags: object) -> Iterator["Settings"]:
     from modelkiln.models.common.errors import KilnError
     from modelkiln.models.common.settings import Settings
     from modelkiln.models.common.types import invalid_fields
+    from modelkiln.models.pretrained.listing import listed_encoders
     from modelkiln.models.store.outage import outage_of
 
     try:
@@ -37,6 +38,7 @@ def configured(**flags: object) -> Iterator["Settings"]:
         typer.echo(f"A setting is wrong. {invalid_fields(error.errors()).detail}", err=True)
         raise typer.Exit(2) from None
     try:
+        listed_encoders(settings)  # a wrong list stops the start, and not the first job
         yield settings
     except KilnError as error:
         typer.echo(error.detail, err=True)

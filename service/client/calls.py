@@ -57,6 +57,10 @@ class Client:
     def algorithms(self) -> list[dict[str, Any]]:
         return list(self._api.json("GET", "/algorithms")["items"])
 
+    def encoders(self) -> list[dict[str, Any]]:
+        """The pretrained encoders that `preprocess={"encoder": name}` may name."""
+        return list(self._api.json("GET", "/encoders")["items"])
+
     def upload(
         self,
         data: Data,

@@ -169,6 +169,7 @@ class Version(TypedDict):
     task: str | None
     operations: list[str]
     params: dict[str, Any]
+    encoder: dict[str, Any] | None
     target: str | None
     targets: list[str] | None
     inputs: list[dict[str, Any]]

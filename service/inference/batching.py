@@ -33,7 +33,9 @@ class Batcher:
         self._loop = asyncio.get_running_loop()
         cost = output_set.cost
         self._inline = cost.rows_within(INLINE_SECONDS) > 0
-        self._batch_rows = max(1, cost.rows_within(INLINE_SECONDS if self._inline else THREAD_SECONDS))
+        self._batch_rows = max(
+            cost.least_rows, cost.rows_within(INLINE_SECONDS if self._inline else THREAD_SECONDS)
+        )
         self._waiting: deque[tuple[DecodedRequest, int, asyncio.Future[Batch]]] = deque()
         self._scheduled = False
         """Whether a callback is due that will see to the waiting requests."""

@@ -19,6 +19,7 @@ from modelkiln.models.imported.rows import column_type
 from modelkiln.models.inference.scorer import provider_of
 from modelkiln.models.jobs.job import Promotion
 from modelkiln.models.monitoring.drift_test import Drift, detect_drift
+from modelkiln.models.pretrained.listing import UsedEncoder
 from modelkiln.models.store.database import Page
 from modelkiln.models.store.records.registry import RegisteredModel, Version
 from modelkiln.service.access.authentication import is_restricted
@@ -52,6 +53,7 @@ class VersionView(BaseModel):
     task: TaskName | None
     operations: list[Operation]
     params: dict[str, Any]
+    encoder: UsedEncoder | None = Field(description="The pretrained network that its graph holds.")
     target: str | None
     targets: list[str] | None = Field(description="Several targets, in each prediction's order.")
     inputs: list[InputView] = Field(description="In the order of a row that is sent as a list.")
@@ -109,7 +111,7 @@ def restricted_view(version: Version, context: Context) -> VersionView:
     whole, disclosure = view(version, context), Disclosure(version.manifest)
     harmless = (
         *("model", "version", "algorithm", "task", "operations", "params", "target", "inputs", "classes"),
-        *("targets", "costs", "refit", "parity", "provider", "created_at"),
+        *("targets", "encoder", "costs", "refit", "parity", "provider", "created_at"),
     )
     return VersionView(
         **{name: getattr(whole, name) for name in harmless},

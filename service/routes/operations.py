@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 
 from modelkiln.models.catalog import CATALOG
 from modelkiln.models.common.types import Operation, TaskName
+from modelkiln.models.pretrained.listing import EncoderEntry
 from modelkiln.models.store.database import Page
 from modelkiln.models.store.outage import Outage
 from modelkiln.models.store.records.audit import AuditEntry, audit_page
@@ -84,3 +85,9 @@ def list_algorithms() -> Page[AlgorithmView]:
         for name, entry in CATALOG.items()
     ]
     return Page(items=items, next=None)
+
+
+@router.get("/encoders")
+def list_encoders(context: Shared) -> Page[EncoderEntry]:
+    """List the pretrained encoders that `preprocess.encoder` may name."""
+    return Page(items=context.encoders, next=None)

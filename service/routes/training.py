@@ -119,7 +119,9 @@ def _queue(
     """Queue the job on the one stored dataset or, with `own`, on the file that was uploaded or joined."""
     store, recipe = context.store, fields.recipe()
     test = None if fields.test_dataset is None else store.datasets.get(fields.test_dataset)
-    plan = plan_training(recipe, own or stored[0], test, memory=fit_memory(context.settings))
+    plan = plan_training(
+        recipe, own or stored[0], test, memory=fit_memory(context.settings), encoders=context.encoders
+    )
     store.workers.check()
     if own:
         return store.jobs.add(recipe, plan, file, test, idempotency, joined=stored)

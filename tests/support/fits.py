@@ -23,6 +23,7 @@ from modelkiln.training.core.job_spec import JobSpec, LiveVersion, LocalDataset
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.fitting import fitter as fitting
 from modelkiln.training.pipeline import Artifacts, train_model
+from support.encoders import tiny_store
 
 
 def column(name, values):
@@ -46,9 +47,15 @@ def dataset(x=(), y=None, **columns):
     return Dataset([column(*item) for item in columns.items()], label=label)
 
 
-def plan(data, test=None, *, memory=8 * GIB, **fields):
+def plan(data, test=None, *, memory=8 * GIB, encoders=None, **fields):
     recipe = Recipe.parse({"model": "m", **fields})
-    return recipe, plan_training(recipe, summarise(data), test and summarise(test), memory=memory)
+    return recipe, plan_training(
+        recipe,
+        summarise(data),
+        test and summarise(test),
+        memory=memory,
+        encoders=(encoders or tiny_store()).entries,
+    )
 
 
 @dataclass
@@ -95,9 +102,9 @@ def record_problems(monkeypatch):
     return problems
 
 
-def train(data, test=None, *, threads=1, live=None, **fields):
+def train(data, test=None, *, threads=1, live=None, encoders=None, **fields):
     """`live` is an earlier result, which stands as the live version."""
-    recipe, planned = plan(data, test, **fields)
+    recipe, planned = plan(data, test, encoders=encoders, **fields)
     # `auto` plans for its default time, but the machine's load must not decide what it tries.
     monitor = Monitor(deadline=time.monotonic() + (recipe.time_limit or recipe.seconds * 1000))
     with tempfile.TemporaryDirectory() as folder:
@@ -122,6 +129,7 @@ def train(data, test=None, *, threads=1, live=None, **fields):
             plan=planned,
             dataset=stored(data, "train"),
             test_dataset=test and stored(test, "test"),
+            encoders=encoders or tiny_store(),
             threads=threads,
             folder=folder,
         )

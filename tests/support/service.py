@@ -18,6 +18,8 @@ import httpx
 import numpy as np
 import psutil
 
+from support.encoders import tiny_settings
+
 MODELKILN = str(Path(sys.executable).with_name("modelkiln"))
 _names = (f"m{number}" for number in itertools.count())
 ENDLESS = {
@@ -59,7 +61,7 @@ class Program:
         folder.mkdir(exist_ok=True)
         self.data_dir, self.log = folder / "store", folder / "service.log"
         self.command = [MODELKILN, *arguments, "--data-dir", str(self.data_dir)]
-        self.settings = variables(settings)
+        self.settings = variables(tiny_settings() | settings)  # so no test fetches an encoder
 
     def __enter__(self):
         self.start()

@@ -10,6 +10,7 @@ from modelkiln.models.jobs.job import Comparison, JobError
 from modelkiln.models.jobs.plan import Plan
 from modelkiln.models.jobs.recipe import Recipe
 from modelkiln.models.monitoring.metrics import METRICS, Metric
+from modelkiln.models.pretrained.store import EncoderStore
 
 ARTIFACT_FILES = "model.onnx", "model.pickle", "seen.npy", "report_data.npz"
 """In the order in which `Store.publish` takes them."""
@@ -41,6 +42,7 @@ class JobSpec(BaseModel):
     joined_sha256: list[str] = Field(default_factory=list)
     """The hashes of the datasets of which `dataset` was made, if it was given as a list."""
     live: LiveVersion | None = None
+    encoders: EncoderStore = EncoderStore()
     threads: int
     folder: Path
     """Where the child leaves its files, the outcome last."""

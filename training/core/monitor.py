@@ -65,6 +65,15 @@ class Monitor:
         finally:
             self.deadline = whole
 
+    @contextlib.contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        """Put the deadline off by the time that the block takes."""
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self.deadline += time.monotonic() - started
+
     def out_of_time(self) -> bool:
         """Whether to stop and keep the best so far. If so, the user is told."""
         late = time.monotonic() > self.deadline

@@ -45,7 +45,7 @@ def compare_with_live(
         rows = np.flatnonzero(unseen(test.fingerprints(), split.train.fingerprints(), np.load(live.seen)))
         left_out = len(test) - len(rows)
     fresh = test.take(rows)
-    runtime = Runtime(live.onnx.read_bytes(), row_bytes=live.manifest.row_bytes)
+    runtime = Runtime(live.onnx.read_bytes(), row_bytes=live.manifest.row_bytes, threads=spec.threads)
     old = Contender(live.manifest, runtime.run(fresh.inputs, split.task.outputs) if len(rows) else {})
     comparison = compare_answers(metric, fresh.target, new.take(rows), old, live.number, fresh.splitter.units)
     return comparison.model_copy(update={"rows_left_out": left_out})

@@ -19,6 +19,7 @@ from modelkiln.training.fitting.error_scale import ModelWithErrorScale
 from modelkiln.training.fitting.fitter import Model
 
 MAX_PARITY_ROWS, PARITY_SAMPLES = 2000, 200
+MAX_ENCODED_REPORT_ROWS = 400  # the report runs the encoder on them, more than once
 
 
 @dataclass
@@ -63,7 +64,7 @@ def evaluate(model: Model, runtime: Runtime, split: Split) -> Evaluation:
     def run(rows: Rows) -> tuple[Scores, Batch]:
         outputs = runtime.run(rows.inputs, names) if names else {}
         scores = rows.target.evaluate(outputs, model.costs)
-        if task.name == "projection" and "reconstruct" in model.entry.operations:
+        if task.name == "projection" and "reconstruct" in model.operations:
             scores["reconstruction_rmse"] = _reconstruction_rmse(split.signature, runtime, rows)
         return scores, outputs
 
@@ -88,7 +89,9 @@ def sample_report_data(
 ) -> ReportData:
     """The rows that the report is later drawn from, so that publishing waits for no plot."""
     rows = evaluation.rows
-    drawn = draw_report_rows(rows.inputs, rows.target.weights)
+    drawn = draw_report_rows(
+        rows.inputs, rows.target.weights, MAX_ENCODED_REPORT_ROWS if model.embedder else None
+    )
     # A refitted model has seen these rows, so the earlier fit's predictions are kept with them.
     keeps_outputs = evaluation.refit and rows.target.task.supervised
     return ReportData(

@@ -15,11 +15,14 @@ from modelkiln.models.artifact.manifest import METADATA_KEY, Manifest, Parity
 from modelkiln.models.artifact.runtime import Runtime
 from modelkiln.models.common.errors import Invalid, Unavailable
 from modelkiln.models.common.labels import label_array
-from modelkiln.models.common.types import Batch
+from modelkiln.models.common.types import Batch, take_rows
 from modelkiln.training.core.estimators import linear_classifier
 from modelkiln.training.export.parity import check_parity
 from modelkiln.training.fitting.fitter import Model
 from modelkiln.training.graph import Graph
+from modelkiln.training.pretrained.embedder import HeadRuntime
+
+ENCODED_AGAIN_ROWS = 16
 
 
 @dataclass
@@ -29,10 +32,11 @@ class Export:
     proto: onnx.ModelProto
     row_bytes: int
     runtime: Runtime
+    """It runs the graph or, if that has an encoder, the rest of it on the job's embeddings."""
     parity: Parity
 
     def with_manifest(self, manifest: Manifest) -> bytes:
-        onnx.helper.set_model_props(self.proto, {METADATA_KEY: manifest.model_dump_json()})
+        self.proto.metadata_props.add(key=METADATA_KEY, value=manifest.model_dump_json())
         return bytes(self.proto.SerializeToString())
 
 
@@ -46,13 +50,10 @@ def export_checked(model: Model, inputs: Batch, *, threads: int) -> Export:
             code="diverged",
         )
     for variant in range(len(model.fit.builders)):
-        graph = Graph()
-        proto = graph.finish(model.build(graph, model.declare_inputs(graph), variant))
-        row_bytes = graph.row_bytes()
-        runtime = Runtime(proto.SerializeToString(), row_bytes=row_bytes, threads=threads)
-        parity = check_parity(runtime, inputs, expected, model)
-        if parity.passed:
-            return Export(proto, row_bytes, runtime, parity)
+        export = _export(model, variant, inputs, expected, threads)
+        if export.parity.passed:
+            return export
+    parity = export.parity
     raise Unavailable(
         f"The exported graph did not agree with the fitted model (off by {parity.max_error:.2g} of an "
         f"output's spread, with {parity.tolerance:g} allowed), so nothing was published.",
@@ -60,9 +61,42 @@ def export_checked(model: Model, inputs: Batch, *, threads: int) -> Export:
     )
 
 
+def _export(model: Model, variant: int, inputs: Batch, expected: Batch, threads: int) -> Export:
+    head, checked = None, inputs
+    if model.embedder:
+        # All that follows the encoder is checked and measured on the embeddings that the job has made. The
+        # whole graph then has to give that part's answers, on as many rows as are worth encoding again.
+        graph = Graph()
+        model.embedder.declare_inputs(graph, model.signature)
+        proto = graph.finish(model.build(graph, model.declare_inputs(graph), variant))
+        head = HeadRuntime(
+            proto.SerializeToString(),
+            model.embedder,
+            model.signature,
+            row_bytes=graph.row_bytes(),
+            threads=threads,
+        )
+        of_head = check_parity(head, inputs, expected, model)
+        checked = take_rows(inputs, slice(ENCODED_AGAIN_ROWS))
+        expected = head.run(checked)
+    graph = Graph()
+    proto = graph.finish(model.build(graph, model.declare_inputs(graph), variant))
+    row_bytes = graph.row_bytes()
+    del graph  # and its copy of the weights
+    runtime = Runtime(proto.SerializeToString(), row_bytes=row_bytes, threads=threads)
+    parity = check_parity(runtime, checked, expected, model)
+    if head and parity.passed:
+        parity = of_head.model_copy(update={"max_error": max(of_head.max_error, parity.max_error)})
+    return Export(proto, row_bytes, head or runtime, parity)
+
+
 def portable_pickle(model: Model) -> bytes:
     """The model as a pickle of stock scikit-learn and NumPy objects, with no reference to this package."""
     preprocessing, fitted = model.features.portable(), model.fit.portable
+    if model.embedder:  # no pipeline could run the encoder, so these are the parts that follow it
+        fitted = (fitted if isinstance(fitted, dict) else {"model": fitted}) | {
+            "encoder": model.embedder.entry.name
+        }
     if isinstance(fitted, dict):
         extras = {"calibration": model.recalibration and vars(model.recalibration), "costs": model.costs}
         extras = {name: value for name, value in extras.items() if value}

@@ -39,6 +39,6 @@ def _rows_held(model: Model, learned: Rows) -> str | None:
         return "the mean of a class of one row is that row"
     if entry.name == "dictionary" and rows < MIN_ROWS * model.fit.details["atoms"]:
         return "with so few rows for each atom, an atom can be one row"
-    if "reconstruct" in entry.operations and model.fit.details.get("components", 0) >= rows - 1:
+    if "reconstruct" in model.operations and model.fit.details.get("components", 0) >= rows - 1:
         return "its components span them all"
     return None

@@ -18,7 +18,7 @@ from modelkiln.models.jobs.task import Target
 from modelkiln.training.features.scaling import Scaling
 from modelkiln.training.graph import Graph, Tensors, Value
 
-FeatureKind = Literal["number", "boolean", "gap", "category", "code", "word"]
+FeatureKind = Literal["number", "boolean", "gap", "category", "code", "word", "embedding"]
 
 
 class Feature(NamedTuple):
@@ -59,6 +59,8 @@ class Features(ABC):
     scaling: Scaling
     missing: Array | None = None
     """Under `FeatureSpec.sampled`, which numbers of the fitted rows were missing: (rows, numbers)."""
+    restorable = True
+    """Whether `restore` can turn features back into inputs."""
 
     @cached_property
     def names(self) -> list[str]:

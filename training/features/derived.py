@@ -61,6 +61,7 @@ class PrincipalComponents(Features):
 
     def __init__(self, inner: Features, count: int, seed: int) -> None:
         self._inner, self._count, self._seed = inner, count, seed
+        self.restorable = inner.restorable
 
     @property
     def target_encoded(self) -> dict[str, list[str]]:
@@ -107,6 +108,7 @@ class Polynomial(Features):
 
     def __init__(self, inner: Features, degree: int, method: Method, *, keep_origin: bool) -> None:
         self._inner, self._degree, self._method, self._keep_origin = inner, degree, method, keep_origin
+        self.restorable = inner.restorable
 
     @property
     def redundant(self) -> int:

@@ -13,6 +13,7 @@ from modelkiln.models.evaluation.input_summary import commonest
 from modelkiln.models.jobs.recipe import Preprocess
 from modelkiln.models.jobs.sizing import MANY_CATEGORIES, gaps_matter
 from modelkiln.training.features.base import Features, Supervision
+from modelkiln.training.features.embeddings import TextEmbeddings
 from modelkiln.training.features.encoders import Categories, Cycles, Encoder, Gaps, Numbers
 from modelkiln.training.features.for_trees import QUICK_CODES, Calendar, Codes, InFloat32, NumbersWithGaps
 from modelkiln.training.features.logarithms import Logarithms, skewed_columns
@@ -20,6 +21,7 @@ from modelkiln.training.features.scaling import ColumnStats, Method, Scaling
 from modelkiln.training.features.target_encoding import Effects, Factor, encode_by_target
 from modelkiln.training.features.tfidf import Words
 from modelkiln.training.graph import Graph, Tensors, Value
+from modelkiln.training.pretrained.embedder import Embedder
 
 
 def in_use(signature: Signature) -> Signature:
@@ -39,8 +41,15 @@ class TableFeatures(Features):
     """The features of a table's encoders side by side: the numbers first, in order, and categories last."""
 
     def __init__(
-        self, signature: Signature, method: Method, spec: FeatureSpec, preprocess: Preprocess
+        self,
+        signature: Signature,
+        method: Method,
+        spec: FeatureSpec,
+        preprocess: Preprocess,
+        embedder: Embedder | None = None,
     ) -> None:
+        """With an `embedder`, free text becomes its embeddings, and not the weights of its words."""
+        self._embedder, self._scale = embedder, preprocess.scale
         self._inputs, self._used, self._method, self._spec = signature.inputs, in_use(signature), method, spec
         self._places = {
             c.name: i for part in (signature.numbers, signature.strings) for i, c in enumerate(part)
@@ -136,6 +145,12 @@ class TableFeatures(Features):
             if column.name in self.target_encoded and self._preprocess.target_encoding:
                 continue
             values = batch[STRINGS][:, self._places[column.name]]
+            if column.type == "text" and self._embedder:
+                place = self._places[column.name]
+                encoders.append(
+                    TextEmbeddings(column, place, values, weights, self._embedder, self._scale, self._spec)
+                )
+                continue
             if column.type == "text":
                 words = Words(column, values, weights)
                 encoders.append(InFloat32(words) if self._spec.trees else words)
@@ -188,8 +203,11 @@ class TableFeatures(Features):
             for i, each in enumerate(encoders)
         ]
         # A ColumnTransformer only fits clones, so fit it on a made-up row and then put the real steps in.
-        row = ["made up" if column.type in STRING_TYPES else 0.0 for column in inputs]
-        transformer = ColumnTransformer(steps).fit(np.array([row], object))
+        row = np.array([["made up" if column.type in STRING_TYPES else 0.0 for column in inputs]], object)
+        for each in encoders:
+            if isinstance(each, TextEmbeddings):
+                row[0, positions[each.columns[0].name]] = np.zeros(len(each.layout))
+        transformer = ColumnTransformer(steps).fit(row)
         transformer.transformers_ = steps
         return transformer
 

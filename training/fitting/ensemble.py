@@ -40,7 +40,9 @@ def weighted_mean(entry: Ensemble, models: list[Model], weights: list[float], ta
     fit.details = {name: value for name, value in models[0].fit.details.items() if name == "self_training"}
     if not features.has_pipelines:
         fit.portable = {"weights": weights}
-    return Model(entry, models[0].signature, features, fit, classes, 0 if classes else target.deviation)
+    deviation = 0 if classes else target.deviation
+    embedder = next((model.embedder for model in models if model.embedder), None)
+    return Model(entry, models[0].signature, features, fit, classes, deviation, embedder=embedder)
 
 
 def parts_of(model: Model) -> list[Model]:
@@ -98,7 +100,7 @@ class MemberOutputs(Features):
     @property
     def has_pipelines(self) -> bool:
         """Whether every model is a scikit-learn estimator in the pickle."""
-        return not any(isinstance(model.fit.portable, dict) for model in self.models)
+        return not any(isinstance(model.fit.portable, dict) or model.embedder for model in self.models)
 
     def _each(
         self, preprocess: Callable[[Features], Matrix], run: Callable[[Model, Matrix], Matrix]

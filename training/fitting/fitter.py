@@ -22,13 +22,14 @@ from modelkiln.models.artifact.runtime import join_batches
 from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.catalog.base import Algorithm, FeatureSpec
 from modelkiln.models.common.labels import Costs, choose_classes, in_class_order, label_array
-from modelkiln.models.common.types import Array, Batch, Label
+from modelkiln.models.common.types import Array, Batch, Label, Operation
 from modelkiln.models.jobs.recipe import Candidate, Preprocess
 from modelkiln.training.core.contract import Fit, TrainingSet
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows
 from modelkiln.training.features.base import Features, Supervision
 from modelkiln.training.features.derived import Polynomial, PrincipalComponents
+from modelkiln.training.features.embeddings import ImageEmbeddings
 from modelkiln.training.features.images import ImageFeatures
 from modelkiln.training.features.scaling import Method, check_size
 from modelkiln.training.features.table import TableFeatures, in_use
@@ -37,6 +38,7 @@ from modelkiln.training.fitting.per_target import fit_each_target
 from modelkiln.training.fitting.recalibration import Recalibration
 from modelkiln.training.fitting.self_training import self_train
 from modelkiln.training.graph import Graph, Tensors
+from modelkiln.training.pretrained.embedder import Embedder
 
 ENCODING_FOLDS = 8
 
@@ -54,6 +56,14 @@ class Model:
     """The standard deviation of a regression's target, or of each of several; otherwise 0."""
     recalibration: Recalibration | None = None
     costs: Costs = None
+    embedder: Embedder | None = None
+    """The pretrained encoder, if its features come from one."""
+
+    @property
+    def operations(self) -> list[Operation]:
+        """Those of its algorithm that it can do."""
+        able = {"sample": bool(self.fit.generator), "reconstruct": self.features.restorable}
+        return [operation for operation in self.entry.operations if able.get(operation, True)]
 
     def answer(self, inputs: Batch) -> Batch:
         """The model's outputs, with which its graph has to agree."""
@@ -67,8 +77,9 @@ class Model:
             best = choose_classes(outputs[PROBABILITIES], self.costs)
             outputs[PREDICTION] = label_array(self.classes)[best]
         for name in RECONSTRUCTION, SAMPLE:
-            if name in outputs:
-                parts = self.features.restore(outputs.pop(name), snap=name == SAMPLE)
+            made = outputs.pop(name, None)
+            if made is not None and self.features.restorable:
+                parts = self.features.restore(made, snap=name == SAMPLE)
                 outputs |= {restored(name, part): values for part, values in parts.items()}
         return outputs
 
@@ -102,8 +113,9 @@ class Model:
             best = graph.op.ArgMax(weighted, axis=1, keepdims=0)
             outputs = {PREDICTION: graph.op.Gather(graph.constant(labels, labels.dtype), best)} | outputs
         for name in RECONSTRUCTION, SAMPLE:
-            if name in outputs:
-                parts = self.features.build_restore(graph, outputs.pop(name), snap=name == SAMPLE)
+            made = outputs.pop(name, None)
+            if made is not None and self.features.restorable:
+                parts = self.features.build_restore(graph, made, snap=name == SAMPLE)
                 outputs |= {restored(name, part): values for part, values in parts.items()}
         return outputs
 
@@ -119,6 +131,8 @@ class Fitter:
     """The costs of errors that the request gives."""
     recalibrates: bool = False
     """Whether the probabilities are calibrated afterwards, from the folds, so that no trainer needs to."""
+    embedder: Embedder | None = None
+    """For the candidates that name an encoder."""
 
     def fit(self, candidate: Candidate, rows: Rows, monitor: Monitor) -> Model:
         return self.fit_prepared(candidate, self.prepare(candidate, rows, monitor))
@@ -127,10 +141,18 @@ class Fitter:
         """Fit on rows that `prepare` gave, perhaps for another candidate with the same preprocessing."""
         entry = candidate.entry
         fit = run_trainer(entry, data)
+        if not data.features.restorable:
+            fit.sampler = None
         deviation = data.target.deviation if data.task.name == "regression" else 0
         classes: list[Label] = list(range(len(fit.clusters))) if fit.clusters else data.classes
         costs = in_class_order(self.costs, data.classes)
-        return Model(entry, self.signature, data.features, fit, classes, deviation, costs=costs)
+        embedder = self._embedder_of(candidate)
+        return Model(
+            entry, self.signature, data.features, fit, classes, deviation, costs=costs, embedder=embedder
+        )
+
+    def _embedder_of(self, candidate: Candidate) -> Embedder | None:
+        return self.embedder if candidate.preprocess.encoder_name else None
 
     def prepare(self, candidate: Candidate, rows: Rows, monitor: Monitor) -> TrainingSet:
         """Fit the preprocessing. Of the candidate, only `feature_spec` and `preprocess` have a say in it."""
@@ -138,7 +160,9 @@ class Fitter:
         if spec.unlabelled_rows and rows.unlabelled:
             inputs = join_batches([inputs, rows.unlabelled.inputs])
             splitter = splitter.followed_by(rows.unlabelled.splitter)
-        features = make_features(self.signature, spec, candidate.preprocess, self.seed)
+        features = make_features(
+            self.signature, spec, candidate.preprocess, self.seed, self._embedder_of(candidate)
+        )
         target = rows.target
         if candidate.preprocess.log_target:
             target = LogScale.of(target.y).logarithm(target)
@@ -160,19 +184,27 @@ class Fitter:
         )
 
 
-def make_features(signature: Signature, spec: FeatureSpec, preprocess: Preprocess, seed: int) -> Features:
+def make_features(
+    signature: Signature,
+    spec: FeatureSpec,
+    preprocess: Preprocess,
+    seed: int,
+    embedder: Embedder | None = None,
+) -> Features:
     """The preprocessing for this kind of input, algorithm and request, not yet fitted."""
     if spec.trees and preprocess.mixes_columns:
         spec = replace(spec, trees=False, scale="standard")  # gaps and codes cannot be mixed
     method: Method = spec.scale if preprocess.scale == "auto" else preprocess.scale
     features: Features
-    if signature.image:
+    if signature.image and embedder:
+        features = ImageEmbeddings(embedder, preprocess.scale, spec)
+    elif signature.image:
         features = ImageFeatures(signature.image, "minmax" if preprocess.scale == "auto" else method, spec)
     elif method == "none" and spec.origin == "ignored" and not preprocess.polynomial:
         # The same model, without the digits that raw timestamps would cost.
-        features = TableFeatures(signature, "centre_if_far", spec, preprocess)
+        features = TableFeatures(signature, "centre_if_far", spec, preprocess, embedder)
     else:
-        features = TableFeatures(signature, method, spec, preprocess)
+        features = TableFeatures(signature, method, spec, preprocess, embedder)
     if preprocess.pca:
         features = PrincipalComponents(features, preprocess.pca, seed)
     if preprocess.polynomial and preprocess.polynomial > 1:

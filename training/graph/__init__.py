@@ -1,7 +1,7 @@
 """Builds ONNX graphs from standard operators."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,7 +16,7 @@ from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, Signat
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.trees.forest import TREE_OPSET
 
-__all__ = ["IR_VERSION", "OPSET", "Graph", "Tensors", "Value", "placeholder"]
+__all__ = ["IR_VERSION", "OPSET", "Graph", "Operators", "Tensors", "Value", "placeholder"]
 
 # onnx's defaults are newer than what ONNX Runtime accepts.
 OPSET, ML_OPSET, IR_VERSION = 21, 4, 10
@@ -50,6 +50,8 @@ class Graph:
         self._builder = GraphBuilder(self._graph)
         self.op: Operators = self._builder.op
         self._weight_bytes = 0
+        self._shared: dict[Hashable, Value] = {}
+        self.metadata: dict[str, str] = {}
 
     @property
     def ml(self) -> Operators:
@@ -84,6 +86,12 @@ class Graph:
             return self._builder.initializer(ir.tensor(array), name)
         # A tensor built from the protobuf keeps its strings byte for byte.
         return self._builder.initializer(ir.tensor(onnx.numpy_helper.from_array(array, name)), name)
+
+    def once(self, key: Hashable, build: Callable[[], Value]) -> Value:
+        """What `build` adds, the first time that this key is asked for, and the same value after that."""
+        if key not in self._shared:
+            self._shared[key] = build()
+        return self._shared[key]
 
     def indexes(self, values: npt.ArrayLike) -> Value:
         return self.constant(values, np.int64)
@@ -135,7 +143,9 @@ class Graph:
             self._builder.add_output(output, name)
         for node in self._graph:
             node.metadata_props.clear()
-        model = ir.Model(self._graph, ir_version=IR_VERSION, producer_name="modelkiln")
+        model = ir.Model(
+            self._graph, ir_version=IR_VERSION, producer_name="modelkiln", metadata_props=self.metadata
+        )
         proto: onnx.ModelProto = ir.to_proto(model)
         onnx.checker.check_model(proto)
         return proto

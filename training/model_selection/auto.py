@@ -25,6 +25,8 @@ QUICK_KERNEL_ROWS, MAX_KERNEL_ROWS = 5000, 15_000  # between them, only if a net
 CURVED = 0.93  # trees' loss, as a share of the linear model's, below which interactions matter
 IN_REACH = 1.1  # a loss within this factor of the best is worth further trials
 VARIATIONS = 4  # in a round
+EMBEDDING_ROUNDS = 3
+OUT_OF_REACH = 0.95  # an encoder's accuracy or R², past which no network is trained from nothing beside it
 
 
 def choose_algorithm(portfolio: Portfolio, search: Search, *, images: bool, seconds: float) -> Choice:
@@ -37,17 +39,35 @@ def choose_algorithm(portfolio: Portfolio, search: Search, *, images: bool, seco
     schedule.run(always=portfolio.linear())
     if standings.is_settled:
         return verdict(portfolio.asked, schedule)
+    if portfolio.embedding and portfolio.embedding.alone:
+        _search_embeddings(portfolio, schedule)
+        return verdict(portfolio.asked, schedule)
     if images:
         schedule.run([portfolio.convolution()])
         return verdict(portfolio.asked, schedule)
     # However short the time or busy the machine, a table gets one model that is not linear.
     schedule.run(
-        [*portfolio.linear_shapes(), portfolio.quick_boosting(ENCODED)], always=portfolio.quick_boosting()
+        [*portfolio.linear_shapes(), *portfolio.without_encoder(), portfolio.quick_boosting(ENCODED)],
+        always=portfolio.quick_boosting(),
     )
     for candidates in _rounds(portfolio, standings, seconds, search.folds.seed):
         if not schedule.run(candidates + _tuning_steps(portfolio, standings)) or standings.is_settled:
             break
     return verdict(portfolio.asked, schedule)
+
+
+def _search_embeddings(portfolio: Portfolio, schedule: Schedule) -> None:
+    """Tune the smooth models. No single feature of an embedding means much, so trees would be far behind."""
+    standings = schedule.standings
+    schedule.run([*portfolio.linear_shapes(), *_tuning_steps(portfolio, standings)])
+    if portfolio.size.rows <= MAX_KERNEL_ROWS:
+        schedule.run(portfolio.kernels(standings.best_shape(LINEAR)))
+    for _ in range(EMBEDDING_ROUNDS):
+        schedule.run(_tuning_steps(portfolio, standings))
+    scores = (standings.best_alone().validation or {}) if standings.trials else {}
+    is_slow = portfolio.embedding and portfolio.embedding.of_pictures
+    if not (is_slow and (scores.get("accuracy") or scores.get("r2") or 0) >= OUT_OF_REACH):
+        schedule.run(portfolio.without_encoder())
 
 
 def _rounds(

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.catalog.base import Algorithm, Grid, Size
 from modelkiln.models.catalog.kernels import KernelRidge, Svm
 from modelkiln.models.catalog.linear import LeastSquares, Logistic
@@ -28,6 +29,21 @@ Shape = frozenset[str]
 PLAIN, ENCODED, LOGGED = Shape(), Shape({"target_encoding"}), Shape({"log_target"})
 
 
+class Embedding(NamedTuple):
+    """What a pretrained encoder reads in a job."""
+
+    of_pictures: bool
+    alone: bool
+    """Whether there is no other column."""
+    optional: bool
+    """Whether `auto` took it up unasked, and so may publish a model without it."""
+
+    @classmethod
+    def of(cls, signature: Signature, *, optional: bool) -> "Embedding":
+        alone = all(column.type == "text" or column.unused for column in signature.inputs)
+        return cls(signature.kind.is_image, alone, optional)
+
+
 @dataclass
 class Portfolio:
     """Makes candidates with the preprocessing and the parameters that were given to `auto` itself."""
@@ -39,6 +55,8 @@ class Portfolio:
     """The features that trees get, to which a category is one."""
     shapes: Shape
     """Those that are worth a trial on these rows."""
+    embedding: Embedding | None = None
+    """Where `asked` has an encoder."""
 
     def candidate(self, entry: Algorithm, shape: Shape = PLAIN) -> Candidate:
         if not entry.feature_spec.trees:  # trees also have a way of their own with many categories
@@ -104,6 +122,15 @@ class Portfolio:
 
     def convolution(self) -> Candidate:
         return self.candidate(LeNet())
+
+    def without_encoder(self) -> list[Candidate]:
+        """What an encoder that was not asked for has to beat, or is blended with: pixels, or words."""
+        if not (self.embedding and self.embedding.optional):
+            return []
+        if self.embedding.of_pictures and self.asked.preprocess.mixes_columns:
+            return []
+        rival = self.convolution() if self.embedding.of_pictures else self.linear()
+        return [rival.changed({f"{PREPROCESS}encoder": None})]
 
     def forest(self, shape: Shape) -> list[Candidate]:
         if self.size.rows > MAX_FOREST_ROWS:

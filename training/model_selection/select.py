@@ -21,7 +21,7 @@ from modelkiln.training.model_selection.budget import Choice, Search
 from modelkiln.training.model_selection.cross_validation import CrossValidator, Trial
 from modelkiln.training.model_selection.grid import tune
 from modelkiln.training.model_selection.members import MemberFitter
-from modelkiln.training.model_selection.portfolio import LOGGED, Portfolio, Shape, with_shape
+from modelkiln.training.model_selection.portfolio import LOGGED, Embedding, Portfolio, Shape, with_shape
 
 COMPARED_ROWS = 4000  # by `auto` in its default time, at the least
 USUAL_ROUNDS, ROW_SECONDS, CELL_SECONDS = 600, 1.3e-7, 1e-8  # of boosting; the seconds are one tree's
@@ -123,11 +123,15 @@ def _choose(
 ) -> Choice:
     """What `auto` or `tune` finds best, or else what the request names."""
     recipe, metric, steps = spec.recipe, spec.metric, spec.recipe.preprocess
+    embedding = None
+    if fitter.embedder:
+        embedding = Embedding.of(fitter.signature, optional=not steps.encoder)
+        steps = steps.model_copy(update={"encoder": fitter.embedder.entry.name})
     asked = Candidate(recipe.entry(), steps)
     if not (metric and (recipe.is_automatic or recipe.tune)):
         return Choice(asked)
     size, tree_features = _measure(with_shape(asked, shapes & {"target_encoding"}), fitter, train, monitor)
-    images = fitter.signature.kind.is_image and not steps.pca and (steps.polynomial or 1) == 1
+    images = fitter.signature.kind.is_image and not (embedding or steps.mixes_columns)
     compared, most_folds = train, None
     if recipe.is_automatic:
         rows, most_folds = _validation_plan(spec, size._replace(features=tree_features), images=images)
@@ -146,7 +150,10 @@ def _choose(
     )
     if recipe.is_automatic:
         return choose_algorithm(
-            Portfolio(asked, size, tree_features, shapes), search, images=images, seconds=recipe.seconds
+            Portfolio(asked, size, tree_features, shapes, embedding),
+            search,
+            images=images,
+            seconds=recipe.seconds,
         )
     return tune(asked, wanted.grid, search)
 

@@ -8,7 +8,7 @@ from modelkiln.models.common.types import Batch, as_names
 from modelkiln.models.data.read import conform
 from modelkiln.models.dataset.table import Column, Dataset
 from modelkiln.models.jobs.columns import USE_ANYWAY, left_out
-from modelkiln.models.jobs.plan import Plan
+from modelkiln.models.jobs.plan import MAX_IMAGE_SIDE, Plan
 from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.monitor import Monitor
 
@@ -23,7 +23,8 @@ def choose_signature(data: Dataset, spec: JobSpec, monitor: Monitor) -> Signatur
     )
     if plan.image_shape:
         return Signature(
-            image=_image_input(data, plan, [columns[name] for name in plan.features]), reading=reading
+            image=_image_input(data, _image_shape(spec), [columns[name] for name in plan.features]),
+            reading=reading,
         )
     needed = {}
     for name in plan.features:
@@ -95,11 +96,23 @@ def _like_live(
     ]
 
 
-def _image_input(data: Dataset, plan: Plan, pixels: list[Column]) -> ImageInput:
-    assert plan.image_shape
+def _image_shape(spec: JobSpec) -> tuple[int, int, int]:
+    """The plan's, unless it keeps photographs larger for an encoder than the live version takes them."""
+    planned, recipe = spec.plan.image_shape, spec.recipe
+    assert planned
+    live = spec.live.manifest.signature.image if spec.live else None
+    if not (live and spec.plan.encoders) or recipe.image_shape or recipe.promote == "always":
+        return planned
+    was_shrunk = max(live.shape[:2]) == MAX_IMAGE_SIDE < max(planned[:2])
+    return live.shape if was_shrunk and live.shape[2] == planned[2] else planned
+
+
+def _image_input(data: Dataset, shape: tuple[int, int, int], pixels: list[Column]) -> ImageInput:
     black, white = data.pixel_range or (
         min(0, *(column.values.min() for column in pixels)),
         max(column.values.max() for column in pixels),
     )
     pixel_range = (black, white if white > black else black + 1)
-    return ImageInput(shape=plan.image_shape, pixel_range=pixel_range, columns=plan.features or None)
+    return ImageInput(
+        shape=shape, pixel_range=pixel_range, columns=[column.name for column in pixels] or None
+    )

@@ -5,6 +5,7 @@ from typing import Any
 
 from modelkiln.models.common.errors import Unavailable
 from modelkiln.models.common.resources import thread_count
+from modelkiln.models.pretrained.store import EncoderStore
 from modelkiln.models.store.blobs import DAMAGED, sha256_of
 from modelkiln.models.store.records.job_claims import TrainingClaim
 from modelkiln.training.core.job_spec import ARTIFACT_FILES, JobSpec, LiveVersion, LocalDataset, Outcome
@@ -65,6 +66,7 @@ class FitAttempt(Attempt[TrainingClaim]):
             test_dataset=dataset(claim.test_blob) if claim.test_blob else None,
             joined_sha256=claim.joined_sha256,
             live=live,
+            encoders=EncoderStore.of(self._settings),
             threads=thread_count(self._settings),
             folder=folder,
         )

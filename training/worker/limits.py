@@ -14,9 +14,10 @@ from modelkiln.models.common.errors import Invalid, KilnError, Unavailable
 from modelkiln.models.common.settings import GIB
 from modelkiln.models.common.watchdog import Limit
 from modelkiln.models.jobs.job import JobError
+from modelkiln.models.pretrained.store import ENCODING, FETCHING
 
 MIN_GRACE_SECONDS = 15
-UNTIMED_STAGES = ("preparing", "checking")
+UNTIMED_STAGES = ("preparing", FETCHING, ENCODING, "checking")
 """Before and after the algorithm's own work, where stopping early would leave no model."""
 # torch, ONNX Runtime and LightGBM report a failed allocation as a general error, whose text alone tells.
 _FAILED_ALLOCATION = re.compile(

@@ -33,7 +33,7 @@ def one_or_named(values: list[Any], names: list[str]) -> Any:
 
 def as_inputs(data: TrainingSet, points: Array) -> list[Any] | None:
     """Write points of the feature space as rows, with each column's commonest category, or as images."""
-    if points.size > MAX_LISTED:
+    if points.size > MAX_LISTED or not data.features.restorable:
         return None
 
     def cells(column: Input, values: Array) -> list[Any]:
