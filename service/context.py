@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
@@ -29,11 +30,20 @@ SAVE_DRIFT_SECONDS, SAVE_ANSWERS_SECONDS, EXPIRY_SECONDS = 2, 0.5, 60
 log = logging.getLogger("modelkiln")
 
 
-async def _repeat(action: Callable[[], Awaitable[None]], seconds: float, warning: str) -> None:
-    """Run an action for ever, and log the first of each run of failures."""
+async def _repeat(
+    action: Callable[[], Awaitable[None]], seconds: float, warning: str, trigger: asyncio.Event | None = None
+) -> None:
+    """Run an action for ever, and log the first of each run of failures.
+
+    With a `trigger`, it runs when that is set, and by the clock only while it fails.
+    """
     failing = False
     while True:
-        await asyncio.sleep(seconds)
+        if trigger and not failing:
+            await trigger.wait()
+            trigger.clear()
+        else:
+            await asyncio.sleep(seconds)
         try:
             await action()
             failing = False
@@ -42,6 +52,30 @@ async def _repeat(action: Callable[[], Awaitable[None]], seconds: float, warning
                 outage = outage_of(error)
                 log.warning(warning, extra={"cause": outage.cause if outage else type(error).__name__})
             failing = True
+
+
+@contextlib.contextmanager
+def _watching(store: Store, *changed: asyncio.Event) -> Iterator[None]:
+    """Set the events whenever the registry or the keys may have changed.
+
+    A thread of its own looks, so that the event loop sleeps while nothing happens.
+    """
+    loop, stopping = asyncio.get_running_loop(), threading.Event()
+
+    def watch() -> None:
+        known = None
+        while not stopping.wait(POLL_SECONDS):
+            state = store.serving_state()
+            if (state is None or state != known) and not stopping.is_set():
+                for event in changed:
+                    loop.call_soon_threadsafe(event.set)
+            known = state
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        stopping.set()
 
 
 class Context:
@@ -85,26 +119,38 @@ class Context:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Run the background tasks, and close everything afterwards."""
+        registry_changed, keys_changed = asyncio.Event(), asyncio.Event()
         periodic = [
-            (self.cache.catch_up, POLL_SECONDS, "The registry cannot be read; what is loaded stays in use."),
-            (
+            _repeat(
+                self.cache.catch_up,
+                POLL_SECONDS,
+                "The registry cannot be read; what is loaded stays in use.",
+                registry_changed,
+            ),
+            _repeat(
                 self.authenticator.refresh,
                 POLL_SECONDS,
                 "The keys cannot be read; those that are known stay in use.",
+                keys_changed,
             ),
-            (self.cache.save_drift_counts, SAVE_DRIFT_SECONDS, "Recent traffic cannot be counted for drift."),
-            (
+            _repeat(
+                self.cache.save_drift_counts,
+                SAVE_DRIFT_SECONDS,
+                "Recent traffic cannot be counted for drift.",
+            ),
+            _repeat(
                 self.pipeline.recorder.save,
                 SAVE_ANSWERS_SECONDS,
                 "Answers cannot be stored; they wait in memory.",
             ),
-            (self._expire_answers, EXPIRY_SECONDS, "Old answers cannot be deleted."),
+            _repeat(self._expire_answers, EXPIRY_SECONDS, "Old answers cannot be deleted."),
         ]
-        tasks = [asyncio.create_task(_repeat(*each)) for each in periodic]
+        tasks = [asyncio.create_task(each) for each in periodic]
         self.upload_pool.warm()
         try:
-            async with self.siblings.listening():
-                yield
+            with _watching(self.store, registry_changed, keys_changed):
+                async with self.siblings.listening():
+                    yield
         finally:
             for task in tasks:
                 task.cancel()

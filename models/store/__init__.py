@@ -80,9 +80,15 @@ class Store:
         self.registry.revision()
         self.blobs.check()
 
+    def serving_state(self) -> object:
+        """A value that changes whenever the registry or the keys do. None if the database cannot say."""
+        return self.database.poll(
+            "SELECT (SELECT number FROM registry_revision), count(*), count(revoked_at) FROM keys"
+        )
+
     def close(self) -> None:
         self.scratch.close()
-        self.database.engine.dispose()
+        self.database.close()
 
     def add_version(
         self,

@@ -2,13 +2,15 @@
 
 import contextlib
 import logging
+import threading
 import time
 from collections.abc import Iterator
+from typing import Any, ClassVar
 
 from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
 from dbos import error as dbos_errors
 from filelock import FileLock
-from sqlalchemy import Connection, event
+from sqlalchemy import Connection, PoolProxiedConnection, QueuePool, event
 from sqlalchemy.exc import DBAPIError
 
 from modelkiln.models.common.errors import Invalid, Unavailable
@@ -27,6 +29,45 @@ from modelkiln.training.worker.queue import WORKFLOW_VERSION, queue_names
 
 LAUNCH_LOCK = WRITE_LOCK + 1
 POLL_SECONDS = 0.2
+
+
+class QueueConnections(QueuePool):
+    """DBOS's pool of connections, through which an idle worker pauses it.
+
+    DBOS has no setting for this, and its threads would go on with a dozen queries a second. While the pool is
+    paused they wait for a connection, as they would for a slow database.
+    """
+
+    _open = threading.Event()
+    _open.set()
+    _paused_by: ClassVar[int | None] = None
+    _holders: ClassVar[dict[object, int]] = {}
+    """The thread that holds each connection. It is not made to wait for a second one: it may hold a lock."""
+
+    @classmethod
+    def pause(cls) -> None:
+        """Make every thread wait but the caller's."""
+        cls._paused_by = threading.get_ident()
+        cls._open.clear()
+
+    @classmethod
+    def resume(cls) -> None:
+        cls._open.set()
+
+    def connect(self) -> PoolProxiedConnection:
+        if threading.get_ident() not in (self._paused_by, *self._holders.copy().values()):
+            self._open.wait()
+        return super().connect()
+
+
+@event.listens_for(QueueConnections, "checkout")
+def _note_holder(_connection: Any, record: object, _proxy: Any) -> None:
+    QueueConnections._holders[record] = threading.get_ident()
+
+
+@event.listens_for(QueueConnections, "checkin")
+def _forget_holder(_connection: Any, record: object) -> None:
+    QueueConnections._holders.pop(record, None)
 
 
 def launch_dbos(database: Database, settings: Settings, worker_id: str, *, cuda: bool) -> None:
@@ -68,13 +109,17 @@ def _database_config(settings: Settings) -> DBOSConfig:
             raise Invalid("MODELKILN_DATABASE_URL has no database name. Add it, as in host:5432/modelkiln.")
         # DBOS's own engine prepares statements and sets options for a whole session. Behind a pooler, both
         # would reach other clients.
-        engine = postgresql_engine(url)
+        engine = postgresql_engine(url, poolclass=QueueConnections)
         event.listen(engine, "begin", _limit_idling)
         return {"system_database_engine": engine}
     # DBOS leaves the file with SQLite's default rollback journal, which the WAL-reset bug does not touch.
     file = settings.data_dir / QUEUE_FILE
     create_private_file(file)
-    return {"system_database_url": sqlite_url(file).render_as_string(), "sys_db_pool_size": 5}
+    return {
+        "system_database_url": sqlite_url(file).render_as_string(),
+        "sys_db_pool_size": 5,
+        "db_engine_kwargs": {"poolclass": QueueConnections},
+    }
 
 
 def _limit_idling(connection: Connection) -> None:

@@ -25,7 +25,7 @@ from modelkiln.training.worker.attempt import Attempt
 from modelkiln.training.worker.fit_attempt import FitAttempt
 from modelkiln.training.worker.forking import check_libraries, has_cuda
 from modelkiln.training.worker.heartbeat import Heartbeat
-from modelkiln.training.worker.launch import launch_dbos
+from modelkiln.training.worker.launch import QueueConnections, launch_dbos
 from modelkiln.training.worker.limits import MemoryBudget
 from modelkiln.training.worker.queue import POLL_SECONDS, Dispatcher, enqueue_parts, part_workflow_id
 from modelkiln.training.worker.score_attempts import PartAttempt, ReadingAttempt
@@ -127,6 +127,10 @@ class Worker:
 
         def dispatch() -> None:
             dispatcher.dispatch(idle=not self._attempts)
+            if dispatcher.has_work or self._attempts:
+                QueueConnections.resume()
+            else:
+                QueueConnections.pause()
 
         beating = self._repeat(self._heartbeat.beat, self._heartbeat.interval)
         self._repeat(dispatch, POLL_SECONDS)

@@ -66,6 +66,11 @@ class Dispatcher:
         self._due: dict[str, JobKind] = {}
         self._reconcile_at = -math.inf
 
+    @property
+    def has_work(self) -> bool:
+        """Whether there was any job or workflow when `dispatch` last looked."""
+        return bool(self._due) or self._reconcile_at < math.inf
+
     def dispatch(self, *, idle: bool) -> None:
         """Reconcile when the due jobs have changed, and once a second while there is any job or workflow.
 

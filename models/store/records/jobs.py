@@ -210,6 +210,8 @@ class Jobs:
 
         A model's trainings run in turn, since each is compared with the version that is live when it starts.
         """
+        if self._database.poll(f"SELECT count(*) FROM jobs WHERE status IN {UNFINISHED}") == (0,):
+            return {}  # an idle worker asks ten times a second
         unfinished, trains = jobs.c.status.in_(UNFINISHED), jobs.c.kind == "train"
         oldest = select(func.min(jobs.c.position)).where(unfinished, trains).group_by(jobs.c.model)
         query = select(jobs.c.id, jobs.c.kind).where(unfinished, ~trains | jobs.c.position.in_(oldest))
