@@ -8,6 +8,7 @@ Stored datasets outlive releases, so a change to this layout takes a new version
 import math
 import mmap
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -20,11 +21,13 @@ from modelkiln.models.artifact.read_options import Reading
 from modelkiln.models.artifact.signature import STRING_TYPES
 from modelkiln.models.common.errors import Notice, Unavailable
 from modelkiln.models.common.types import Array
+from modelkiln.models.dataset.distribution import numbers_distribution, strings_distribution
 from modelkiln.models.dataset.table import Column, ColumnSummary, Dataset, DatasetSummary, HeldOutFolder
 
 FIRST_LINE = b"modelkiln-dataset 1\n"
 _ROWS_SHOWN = 5
 _LONGEST_SHOWN = 200
+_COLUMNS_WITH_DISTRIBUTIONS = 200
 _ROWS_TO_TELL = 20
 _NEARLY_ALL = 0.95
 _IDENTIFIER = re.compile(
@@ -125,7 +128,10 @@ def summarise(dataset: Dataset) -> DatasetSummary:
     return DatasetSummary(
         kind="table" if shape is None else "images",
         rows=dataset.rows,
-        columns=[_summarise_column(column) for column in dataset.columns],
+        columns=[
+            _summarise_column(column, with_distribution=position < _COLUMNS_WITH_DISTRIBUTIONS)
+            for position, column in enumerate(dataset.columns)
+        ],
         image_shape=shape[:2] if shape and shape[2] == 1 else shape,
         label=dataset.label,
         warnings=dataset.warnings,
@@ -178,17 +184,19 @@ def json_values(column: Column, reading: Reading) -> list[Any]:
     return [shown(value) for value in column.values.tolist()]
 
 
-def _summarise_column(column: Column) -> ColumnSummary:
+def _summarise_column(column: Column, *, with_distribution: bool) -> ColumnSummary:
     rows, whole = len(column.values), False
     if column.type in STRING_TYPES:
-        cells = column.values.tolist()
-        present, distinct = rows - cells.count(""), len(set(cells) - {""})
+        counts = Counter(column.values.tolist())
+        present, distinct = rows - counts.pop("", 0), len(counts)
+        distribution = strings_distribution(counts) if with_distribution else []
     else:
         ordered = np.sort(column.values)  # NaN sorts last
         present = int(np.searchsorted(ordered, np.nan))
         ordered = ordered[:present]
         distinct = int(np.count_nonzero(ordered[1:] != ordered[:-1])) + 1 if present else 0
         whole = column.type == "number" and present > 0 and bool((np.floor(ordered) == ordered).all())
+        distribution = numbers_distribution(ordered, distinct) if with_distribution else []
     named_so = column.unnamed or named_as_identifier(column.name)
     if column.type == "category":
         identifier = distinct >= _NEARLY_ALL * present and present >= (2 if named_so else _ROWS_TO_TELL)
@@ -201,4 +209,5 @@ def _summarise_column(column: Column) -> ColumnSummary:
         distinct=distinct,
         whole=whole,
         identifier=identifier,
+        distribution=distribution,
     )

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from modelkiln.models.artifact.read_options import Mark, Reading
 from modelkiln.models.common.errors import Invalid, Notice, listing, quote
 from modelkiln.models.common.types import Array, ColumnType
+from modelkiln.models.dataset.distribution import CountedBin
 
 
 @dataclass
@@ -92,6 +93,8 @@ class ColumnSummary(BaseModel):
     """Whether it is a number column of whole numbers alone."""
     identifier: bool = False
     """Whether it names the rows and says nothing about them."""
+    distribution: list[CountedBin] = Field(default_factory=list, exclude_if=lambda bins: not bins)
+    """Of the values that are not missing, for a dataset's first 200 columns."""
 
 
 class DatasetSummary(BaseModel):

@@ -14,7 +14,7 @@ V2_MODEL, V2_VERSION = "/v2/models/{name}", "/v2/models/{name}/versions/{version
 ROUTES: dict[Needed, dict[str, list[str]]] = {
     PUBLIC: {
         "GET": [
-            *("/", "/console/{file}"),
+            *("/", "/console/{file:path}"),
             *("/docs", "/docs/oauth2-redirect", "/openapi.json", "/static-offline-docs/{file:path}"),
             *("/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready"),
         ]
@@ -43,10 +43,10 @@ ROUTES: dict[Needed, dict[str, list[str]]] = {
         "GET": [
             *("/datasets", "/datasets/{dataset}", "/jobs", "/jobs/{job}", "/jobs/{job}/events"),
             *(f"{VERSION}/artifact", f"{VERSION}/report", f"{VERSION}/performance", f"{VERSION}/comparison"),
-            "/jobs/{job}/result",
+            *("/jobs/{job}/result", "/jobs/{job}/request", f"{VERSION}/test-rows", f"{VERSION}/drift/bins"),
         ],
         "POST": [
-            *("/datasets", "/train", "/score", "/evaluate"),
+            *("/datasets", "/train", "/train/plan", "/score", "/evaluate"),
             *("/jobs/{job}/cancel", "/models/{name}/outcomes"),
         ],
     },

@@ -51,6 +51,16 @@ def watch(client: "Client", job: JobId, as_json: AsJson = False) -> None:
 
 
 @remote_command(app)
+def retry(client: "Client", job: JobId, as_json: AsJson = False) -> None:
+    """Send a job on a stored dataset again, and follow it."""
+    fields = client.job_request(job)
+    if "dataset" not in fields:
+        raise ValueError(f"The data of job {job} is not stored. Send its file again.")
+    send = client.score if client.job(job)["kind"] == "score" else client.train
+    follow(client, send(fields.pop("model"), wait=False, **fields)["id"], as_json)
+
+
+@remote_command(app)
 def result(client: "Client", job: JobId, output: ResultFile = None) -> None:
     """Write the answers of a job that scored."""
     write_result(client, job, output)

@@ -146,9 +146,14 @@ def unalias(client: "Client", name: Name, alias: Alias, as_json: AsJson = False)
 
 
 @remote_command(app)
-def rollback(client: "Client", name: Name, as_json: AsJson = False) -> None:
+def rollback(
+    client: "Client",
+    name: Name,
+    from_version: Annotated[int | None, typer.Option("--from", help="Only if this version is live.")] = None,
+    as_json: AsJson = False,
+) -> None:
     """Move `live` back to where it last pointed."""
-    _print_model(client.rollback(name), as_json)
+    _print_model(client.rollback(name, from_version), as_json)
 
 
 @remote_command(app)

@@ -67,7 +67,7 @@ class Client:
         labels: Data | None = None,
         *,
         name: str | None = None,
-        **options: Unpack[shapes.ReadOptions],
+        **options: Unpack[shapes.UploadOptions],
     ) -> Dataset:
         """Store a dataset. `labels`, one for each row, become the column `label`."""
         return cast(Dataset, self._post_data("/datasets", data, labels, {"name": name, **options}))
@@ -100,6 +100,11 @@ class Client:
         else:
             job = self._post_data("/train", data, labels, fields, headers=headers, repeatable=True)
         return self.wait(job["id"]) if wait else cast(Job, job)
+
+    def plan(self, model: str, **options: Unpack[shapes.TrainOptions]) -> shapes.Plan:
+        """What `train` would make of these options and their stored `dataset`. Nothing is queued."""
+        reply = self._post_json("/train/plan", {"model": model, **options}, {})
+        return cast(shapes.Plan, self._api.parsed(reply))
 
     def score(
         self,
@@ -136,6 +141,10 @@ class Client:
 
     def job(self, job_id: str) -> Job:
         return cast(Job, self._api.json("GET", path("jobs", job_id)))
+
+    def job_request(self, job_id: str) -> dict[str, Any]:
+        """The fields that a job was sent. `train(**fields)` sends a training again."""
+        return dict(self._api.json("GET", path("jobs", job_id, "request"))["fields"])
 
     def wait(self, job_id: str, timeout: float = float("inf")) -> Job:
         """Wait for a job to succeed. Raises JobFailed, or TimeoutError, after which the job goes on."""
@@ -239,6 +248,14 @@ class Client:
     def drift(self, reference: str) -> shapes.Drift:
         return cast(shapes.Drift, self._api.json("GET", f"{self._version_path(reference)}/drift"))
 
+    def drift_bins(self, reference: str) -> shapes.DriftBins:
+        """Each column's distribution in the training rows and in recent traffic."""
+        return cast(shapes.DriftBins, self._api.json("GET", f"{self._version_path(reference)}/drift/bins"))
+
+    def test_rows(self, reference: str) -> shapes.HeldOutRows:
+        """A classifier's probabilities for its test rows, and their true classes."""
+        return cast(shapes.HeldOutRows, self._api.json("GET", f"{self._version_path(reference)}/test-rows"))
+
     def add_outcomes(
         self, name: str, outcomes: Data, **options: Unpack[shapes.OutcomeOptions]
     ) -> shapes.OutcomeCounts:
@@ -268,18 +285,21 @@ class Client:
         *,
         canary: shapes.Canary | None = None,
         shadow: int | None = None,
+        from_version: int | None = None,
     ) -> Model:
         """Point an alias at a version. Setting `live` promotes it. Trials that are not named again end."""
         target = {"version": version, "canary": canary, "shadow": shadow}
         given = {field: value for field, value in target.items() if value is not None}
-        return cast(Model, self._api.json("PUT", path("models", name, "aliases", alias), json=given))
+        route, query = path("models", name, "aliases", alias), payloads.as_text({"from": from_version})
+        return cast(Model, self._api.json("PUT", route, params=query, json=given))
 
     def delete_alias(self, name: str, alias: str) -> None:
         self._api.send("DELETE", path("models", name, "aliases", alias))
 
-    def rollback(self, name: str) -> Model:
-        """Move `live` back to where it last pointed."""
-        return cast(Model, self._api.json("POST", path("models", name, "rollback")))
+    def rollback(self, name: str, from_version: int | None = None) -> Model:
+        """Move `live` back to where it last pointed; with `from_version`, only if that one is live."""
+        query = payloads.as_text({"from": from_version})
+        return cast(Model, self._api.json("POST", path("models", name, "rollback"), params=query))
 
     def export(self, reference: str, format: Literal["onnx", "pickle"] = "onnx") -> bytes:
         route = f"{self._version_path(reference)}/artifact"

@@ -22,6 +22,11 @@ class ReadOptions(TypedDict, total=False):
     types: dict[str, str]
 
 
+class UploadOptions(ReadOptions, total=False):
+    reuse: bool
+    replaces: str
+
+
 class TrainOptions(ReadOptions, total=False):
     dataset: str | list[str]
     algorithm: str
@@ -104,6 +109,7 @@ class Dataset(TypedDict):
     read_as: dict[str, Any] | None
     first_rows: list[list[Any]]
     test_folder: str | None
+    source: dict[str, Any] | None
     warnings: list[Notice]
     created_at: str
 
@@ -123,6 +129,15 @@ class JobError(TypedDict):
     detail: str
     fault: Literal["request", "server"]
     errors: NotRequired[list[Fault]]
+
+
+class Plan(TypedDict):
+    refusal: JobError | None
+    task: str | None
+    targets: list[str]
+    features: list[str]
+    optional_texts: list[str]
+    warnings: list[Notice]
 
 
 class Job(TypedDict):
@@ -185,6 +200,7 @@ class Version(TypedDict):
     parity: dict[str, Any] | None
     lineage: dict[str, Any] | None
     promotion: Promotion
+    incompatible: NotRequired[str]
     provider: str
     created_at: str
 
@@ -210,6 +226,17 @@ class Drift(TypedDict):
     summary: str
     columns: list[ColumnDrift]
     last_seen: str | None
+
+
+class DriftBins(TypedDict):
+    rows: int
+    columns: list[dict[str, Any]]
+
+
+class HeldOutRows(TypedDict):
+    classes: list[Label]
+    actual: list[int]
+    probabilities: list[list[float]]
 
 
 class OutcomeCounts(TypedDict):

@@ -28,6 +28,8 @@ class Parts(Generic[Stored]):
 
     fields: list[tuple[str, str]] = field(default_factory=list)
     files: dict[str, list[Stored]] = field(default_factory=dict)
+    file_names: dict[str, str] = field(default_factory=dict)
+    """What the sender called each field's last file."""
     complete: bool = False
 
     def single_file(self, name: str) -> Stored | None:
@@ -88,6 +90,7 @@ async def _read_parts(
             stored = store(part)
         if part.file_name or part.size:  # a browser sends a nameless, empty file for an input left blank
             form.files.setdefault(name, []).append(stored)
+            form.file_names[name] = (part.file_name or b"").decode(errors="replace")
         if len(form.files.get(name, ())) > MAX_FILES:
             raise TooLarge(f"The form has more than {MAX_FILES:,} files. Send them in a zip.")
 

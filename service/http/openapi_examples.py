@@ -30,6 +30,7 @@ TRAININGS = {
         "rows": FRUITS,
     },
 }
+TO_PLAN = {"model": "fruit", "dataset": "fruits", "target": "kind"}
 
 TIME = "2026-01-15T09:30:00Z"
 METRICS = {"train": {"accuracy": 1.0}, "test": None, "baseline": None, "validation": None}
@@ -110,7 +111,18 @@ ALGORITHM = {
 BY_SCHEMA: dict[str, Any] = {
     "Job": JOB,
     "StoredDataset": DATASET,
+    "JobRequest": {"fields": TO_PLAN | {"dataset": DATASET["id"]}},
+    "PlanView": {
+        "refusal": None,
+        "task": "classification",
+        "targets": ["kind"],
+        "features": list(FRUIT),
+        "optional_texts": [],
+        "warnings": [],
+    },
     "RegisteredModel": MODEL,
+    "ModelView": MODEL,
+    "HeldOutRows": {"classes": ["apple", "plum"], "actual": [1], "probabilities": [[0.08, 0.92]]},
     "VersionView": VERSION,
     "AliasTarget": {"version": 1},
     "AlgorithmView": ALGORITHM,
@@ -129,6 +141,16 @@ BY_SCHEMA: dict[str, Any] = {
         "summary": "The last 500 rows have drifted.",
         "columns": [{"name": "grams", "score": 0.41, "drifted": True, "missing": 3, "unseen": 0}],
         "last_seen": TIME,
+    },
+    "DriftBins": {
+        "rows": 500,
+        "columns": [
+            {
+                "name": "grams",
+                "type": "number",
+                "bins": [{"kind": "range", "low": 50, "high": 58, "training": 0.1, "recent": 0.31}],
+            }
+        ],
     },
     "OutcomeList": {"outcomes": [{"id": "7590", "actual": "apple"}]},
     "OutcomeCounts": {"matched": 1, "unmatched": 0, "warnings": []},

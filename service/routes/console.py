@@ -22,7 +22,7 @@ async def home() -> Response:
     return FileResponse(FILES["index.html"], headers=HEADERS)
 
 
-@router.get("/console/{file}")
+@router.get("/console/{file:path}")
 async def console_file(file: str) -> Response:
     if file not in FILES:
         raise HTTPException(404)

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import orjson
 from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from modelkiln.models.common.errors import Conflict, NotFound, Unavailable
 from modelkiln.models.common.types import JSON
@@ -40,6 +40,13 @@ ACCEPTS_JOB: dict[str, Any] = {
 }
 
 router = APIRouter(prefix="/jobs", tags=["Training"])
+
+
+class JobRequest(BaseModel):
+    fields: dict[str, Any] = Field(
+        description="As JSON for `/train` or `/score`. There is no `dataset` if the data came with the "
+        "request, and nothing once the job's dataset or version has been deleted."
+    )
 
 
 def idempotency_of(key: str | None, fields: BaseModel, file: Path | None) -> Idempotency | None:
@@ -129,6 +136,12 @@ async def list_jobs(context: Shared, limit: Limit = PAGE, cursor: Cursor = None)
 async def get_job(job: str, context: Shared, wait: Wait = 0) -> Job:
     """Get a job. The status is 200 even if the job has failed."""
     return await await_job(await asyncio.to_thread(context.store.jobs.get, job), wait, context)
+
+
+@router.get("/{job}/request")
+def get_job_request(job: str, context: Shared) -> JobRequest:
+    """Get the fields that a job was sent, to send them again or to change them."""
+    return JobRequest(fields=context.store.jobs.request(job))
 
 
 @router.get(

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Annotated, TypeVar
 
-from fastapi import APIRouter, Path, Request
+from fastapi import APIRouter, Path, Query, Request
 
 from modelkiln.models.common.errors import Conflict, Unavailable
 from modelkiln.models.common.names import NAME, Reference
@@ -17,6 +17,10 @@ from modelkiln.service.routes.models import Number
 from modelkiln.service.routes.openapi import Body
 
 NewName = Annotated[str, Path(pattern=f"^{NAME}$")]
+Expected = Annotated[
+    int | None,
+    Query(alias="from", ge=1, lt=10**9, description="Change nothing unless the alias is at this version."),
+]
 Result = TypeVar("Result")
 
 router = APIRouter(prefix="/models", tags=["Models"])
@@ -54,7 +58,9 @@ async def _require_working(context: Context, name: str, number: int) -> None:
 
 
 @router.put("/{name}/aliases/{alias}")
-async def set_alias(name: str, alias: NewName, request: Request, context: Shared) -> RegisteredModel:
+async def set_alias(
+    name: str, alias: NewName, request: Request, context: Shared, expected: Expected = None
+) -> RegisteredModel:
     """Point an alias at a version. `live` is the one that a bare name means. A damaged version is refused.
 
     `canary` and `shadow` put other versions on trial. A call without them ends the alias's trials.
@@ -62,7 +68,9 @@ async def set_alias(name: str, alias: NewName, request: Request, context: Shared
     target = AliasTarget.parse(await read_small_json(request, context.settings))
     for number in target.version, *target.versions().values():
         await _require_working(context, name, number)
-    return await _apply(context, context.store.changes.set_alias, name, alias, target.version, target)
+    return await _apply(
+        context, context.store.changes.set_alias, name, alias, target.version, target, expected
+    )
 
 
 @router.delete("/{name}/aliases/{alias}", status_code=204)
@@ -72,13 +80,13 @@ async def remove_alias(name: str, alias: NewName, context: Shared) -> None:
 
 
 @router.post("/{name}/rollback")
-async def roll_back(name: str, context: Shared) -> RegisteredModel:
-    """Move `live` back to where it last pointed. Each further call goes one step further back."""
+async def roll_back(name: str, context: Shared, expected: Expected = None) -> RegisteredModel:
+    """Move `live` back to where it last pointed. A further call goes further back, unless `from` is given."""
     changes = context.store.changes
     while True:  # another call may move `live` while the version is checked
-        number = await asyncio.to_thread(changes.rollback_target, name)
+        number = await asyncio.to_thread(changes.rollback_target, name, expected)
         await _require_working(context, name, number)
-        if model := await _apply(context, changes.roll_back, name, number):
+        if model := await _apply(context, changes.roll_back, name, number, expected):
             return model
 
 

@@ -4,13 +4,14 @@ import asyncio
 from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field
 
-from modelkiln.models.common.errors import Invalid, quote
+from modelkiln.models.common.errors import Invalid, Notice, quote
 from modelkiln.models.common.resources import fit_memory
-from modelkiln.models.common.types import JSON
+from modelkiln.models.common.types import JSON, TaskName
 from modelkiln.models.dataset.table import DatasetSummary, check_joinable
-from modelkiln.models.jobs.job import Job
-from modelkiln.models.jobs.plan import plan_training
+from modelkiln.models.jobs.job import Job, JobError
+from modelkiln.models.jobs.plan import Plan, plan_training
 from modelkiln.models.store.records.datasets import StoredDataset
 from modelkiln.models.store.records.jobs import Idempotency
 from modelkiln.service.context import Context, Shared
@@ -30,8 +31,22 @@ BODIES = {
         about_json={"examples": {name: {"value": value} for name, value in examples.TRAININGS.items()}},
         form=TrainFields,
         files=UPLOAD_FILES,
-    )
+    ),
+    "preview_plan": Body(
+        json=TrainFields, about_json={"examples": {"A stored dataset": {"value": examples.TO_PLAN}}}
+    ),
 }
+
+
+class PlanView(BaseModel):
+    refusal: JobError | None = Field(None, description="Why `/train` would answer 422, if it would.")
+    task: TaskName | None = None
+    targets: list[str] = Field(default_factory=list)
+    features: list[str] = Field(default_factory=list, description="The columns that it would learn from.")
+    optional_texts: list[str] = Field(
+        default_factory=list, description="Those of them that stay only if they improve validation."
+    )
+    warnings: list[Notice] = Field(default_factory=list, description="Those that are known before any fit.")
 
 
 @router.post("/train", **ACCEPTS_JOB)
@@ -55,6 +70,21 @@ async def train(request: Request, context: Shared, wait: Wait = 0, idempotency_k
                 _queue, fields, uploaded, file, list(stored.values()), idempotency, context
             )
     return await answer_with_job(job, wait, context)
+
+
+@router.post("/train/plan")
+async def preview_plan(request: Request, context: Shared) -> PlanView:
+    """Say what `/train` would make of a request for one stored dataset, and queue nothing."""
+    body = await bodies.read_small_json(request, context.settings)
+    try:
+        fields = TrainFields.parse(body)
+        if not isinstance(fields.dataset, str) or fields.rows is not None:
+            raise Invalid("A plan needs one stored `dataset`, and no `rows`.", code="invalid_request")
+        dataset = await asyncio.to_thread(context.store.datasets.get, fields.dataset)
+        planned, _ = await asyncio.to_thread(_plan, fields, dataset, context)
+    except Invalid as error:
+        return PlanView(refusal=JobError.of(error))
+    return PlanView(**dict(planned) | {"targets": planned.target_names})
 
 
 async def _receive(request: Request, context: Context, to: Path) -> tuple[TrainFields, DatasetSummary | None]:
@@ -108,6 +138,13 @@ async def _join(stored: dict[str, StoredDataset], context: Context, to: Path) ->
     return await context.upload_pool.run(join_files, files, context.settings, to)
 
 
+def _plan(fields: TrainFields, data: DatasetSummary, context: Context) -> tuple[Plan, StoredDataset | None]:
+    """The plan of a request, and its test dataset."""
+    test = None if fields.test_dataset is None else context.store.datasets.get(fields.test_dataset)
+    memory = fit_memory(context.settings)
+    return plan_training(fields.recipe(), data, test, memory=memory, encoders=context.encoders), test
+
+
 def _queue(
     fields: TrainFields,
     own: DatasetSummary | None,
@@ -118,10 +155,7 @@ def _queue(
 ) -> Job:
     """Queue the job on the one stored dataset or, with `own`, on the file that was uploaded or joined."""
     store, recipe = context.store, fields.recipe()
-    test = None if fields.test_dataset is None else store.datasets.get(fields.test_dataset)
-    plan = plan_training(
-        recipe, own or stored[0], test, memory=fit_memory(context.settings), encoders=context.encoders
-    )
+    plan, test = _plan(fields, own or stored[0], context)
     store.workers.check()
     if own:
         return store.jobs.add(recipe, plan, file, test, idempotency, joined=stored)

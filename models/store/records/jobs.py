@@ -195,6 +195,19 @@ class Jobs:
         with self._database.read() as connection:
             return find_job(connection, job_id)
 
+    def request(self, job_id: str) -> dict[str, Any]:
+        """The fields that a job was sent, with the ids of its datasets if those are still stored."""
+        with self._database.read() as connection:
+            find_job(connection, job_id)
+            row = connection.execute(select(jobs).where(jobs.c.id == job_id)).one()
+            its_own = datasets.c.blob.in_([row.dataset_blob, row.test_blob])
+            ids = dict(connection.execute(select(datasets.c.blob, datasets.c.id).where(its_own)).all())
+        if not row.recipe:  # erased with its dataset or its version
+            return {}
+        dataset = [each["id"] for each in row.joined] if row.joined else ids.get(row.dataset_blob)
+        fields = row.recipe | {"dataset": dataset, "test_dataset": ids.get(row.test_blob)}
+        return {name: value for name, value in fields.items() if value is not None}
+
     def page(self, limit: int, cursor: str | None) -> Page[Job]:
         with self._database.read() as connection:
             rows, following = newest_first(connection, select(*_JOB_COLUMNS), jobs.c.position, limit, cursor)

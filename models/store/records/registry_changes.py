@@ -66,11 +66,30 @@ def _start_trials(connection: Connection, alias: str, current: Version, trials: 
     connection.execute(this.values(canary=on_trial.get("canary"), share=share, shadow=trials.shadow))
 
 
-def _rollback_path(connection: Connection, model: str) -> list[int]:
+def _require_at(model: RegisteredModel, alias: str, expected: int | None) -> None:
+    """Refuse a change that was decided on when the alias pointed elsewhere."""
+    actual = model.aliases.get(alias)
+    if expected is not None and actual != expected:
+        place = f"version {actual}" if actual else "no version"
+        raise Conflict(
+            f"{quote(alias)} points at {place} now, and not at version {expected}, so nothing was changed.",
+            code="alias_moved",
+        )
+
+
+def _was_live(connection: Connection, found: RegisteredModel) -> list[int]:
     """The versions that were live before, ending with the one to which a rollback goes."""
-    found, earlier = find_model(connection, model), _live_history(connection, model)
+    earlier = _live_history(connection, found.name)
     while earlier and (earlier[-1] not in found.versions or earlier[-1] == found.aliases.get(LIVE)):
         earlier.pop()
+    return earlier
+
+
+def _rollback_path(connection: Connection, model: str, expected: int | None) -> list[int]:
+    """`_was_live`, or the reason why there can be no rollback."""
+    found = find_model(connection, model)
+    _require_at(found, LIVE, expected)
+    earlier = _was_live(connection, found)
     if not earlier:
         purpose = "To choose one, or to end its trials" if LIVE in found.trials else "To choose one"
         raise Conflict(
@@ -146,9 +165,12 @@ class RegistryChanges:
     def __init__(self, database: Database, blobs: Blobs) -> None:
         self._database, self._blobs = database, blobs
 
-    def set_alias(self, model: str, alias: str, number: int, trials: Trials | None = None) -> RegisteredModel:
-        """Point an alias at a version, with these trials in place of any that it had."""
+    def set_alias(
+        self, model: str, alias: str, number: int, trials: Trials | None = None, expected: int | None = None
+    ) -> RegisteredModel:
+        """Point an alias, if it is at `expected`, at a version, with these trials in place of any it had."""
         with self._database.write() as connection:
+            _require_at(find_model(connection, model), alias, expected)
             _bump_revision(connection)
             version = get_version(connection, Reference(model, number))
             _move_alias(connection, model, alias, number)
@@ -170,18 +192,23 @@ class RegistryChanges:
             _move_alias(connection, model, alias, None)
             record(connection, "delete_alias", f"{model}@{alias}")
 
-    def rollback_target(self, model: str) -> int:
-        """The version to which a rollback would go now."""
+    def previous_live(self, model: RegisteredModel) -> int | None:
+        """The version to which a rollback would go, if there is one."""
         with self._database.read() as connection:
-            return _rollback_path(connection, model)[-1]
+            return next(reversed(_was_live(connection, model)), None)
 
-    def roll_back(self, model: str, number: int) -> RegisteredModel | None:
+    def rollback_target(self, model: str, expected: int | None = None) -> int:
+        """The version to which a rollback from `expected`, or from any version, would go now."""
+        with self._database.read() as connection:
+            return _rollback_path(connection, model, expected)[-1]
+
+    def roll_back(self, model: str, number: int, expected: int | None = None) -> RegisteredModel | None:
         """Move `live` back to `number`, or return None if that is no longer the `rollback_target`.
 
         Each call goes one step further back, so that a second one never returns to the bad version.
         """
         with self._database.write() as connection:
-            earlier = _rollback_path(connection, model)
+            earlier = _rollback_path(connection, model, expected)
             if earlier.pop() != number:
                 return None
             _bump_revision(connection)

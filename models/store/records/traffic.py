@@ -44,6 +44,11 @@ class Traffic:
             stored = connection.execute(select(traffic).filter_by(model=model, number=number)).first()
             return _stored_drift(connection, stored) if stored else None
 
+    def window(self, model: str, number: int) -> list[Slice]:
+        with self._database.read() as connection:
+            stored = connection.execute(select(traffic).filter_by(model=model, number=number)).first()
+        return _window(stored) if stored else []
+
     def active(self, within: timedelta) -> dict[tuple[str, int], Drift]:
         query = select(traffic).where(traffic.c.last_seen > now() - within)
         with self._database.read() as connection:
