@@ -3,7 +3,6 @@
 The steps are those of `/predict`, by the same reader, scorer and writer.
 """
 
-import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -13,8 +12,9 @@ import numpy as np
 
 from modelkiln.models.artifact.read_options import read_options
 from modelkiln.models.artifact.runtime import join_batches
+from modelkiln.models.common.array_files import load_arrays, save_arrays
 from modelkiln.models.common.errors import Fault, Invalid, Notice, quote, renumbered
-from modelkiln.models.common.types import Array, Batch, take_rows
+from modelkiln.models.common.types import Array, take_rows
 from modelkiln.models.data.chunks import Chunk, read_dataset_in_chunks, read_file_in_chunks
 from modelkiln.models.data.raw.table import Faults
 from modelkiln.models.data.values.ids import bad_ids
@@ -103,31 +103,14 @@ def _joined(chunks: list[Chunk]) -> Chunk:
 
 
 def save_part(part: Chunk, path: Path) -> None:
-    """Write rows as a line of JSON, and then an npy array for each input. Strings are stored by position."""
-    strings, arrays = dict[str, list[str] | None](), []
-    for name, values in part.batch.items():
-        strings[name] = None
-        if values.dtype.hasobject:
-            cells = values.ravel().tolist()
-            positions = {text: position for position, text in enumerate(dict.fromkeys(cells))}
-            strings[name] = list(positions)
-            values = np.fromiter(map(positions.__getitem__, cells), np.int32).reshape(values.shape)
-        arrays.append(values)
     faults = [(row, fault.column, fault.message) for row, fault in part.faults.items()]
-    with path.open("wb") as file:
-        file.write(json.dumps({"strings": strings, "kept": part.kept, "faults": faults}).encode() + b"\n")
-        for values in arrays:
-            np.save(file, values, allow_pickle=False)
+    save_arrays(path, {"kept": part.kept, "faults": faults}, part.batch)
 
 
 def load_part(path: Path) -> Chunk:
-    with path.open("rb") as file:
-        header, batch = json.loads(file.readline()), Batch()
-        for name, strings in header["strings"].items():
-            values = np.load(file)
-            batch[name] = values if strings is None else np.array(strings, object)[values]
-    faults = {row: Fault(column=column, message=message) for row, column, message in header["faults"]}
-    return Chunk(batch, header["kept"], faults)
+    notes, batch = load_arrays(path)
+    faults = {row: Fault(column=column, message=message) for row, column, message in notes["faults"]}
+    return Chunk(batch, notes["kept"], faults)
 
 
 class ScoredPart(NamedTuple):

@@ -1,7 +1,7 @@
 """A job, as users see it."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -16,6 +16,11 @@ UNFINISHED: tuple[Status, ...] = ("queued", "running")
 class Progress(BaseModel):
     fraction: float = Field(description="How far the stage has come, from 0 to 1.")
     stage: str
+    leaderboard: list[dict[str, Any]] = Field(
+        default_factory=list,
+        exclude_if=lambda rows: not rows,
+        description="The best trials of `auto` or `tune` so far, the best first.",
+    )
 
 
 class Comparison(BaseModel):

@@ -30,6 +30,7 @@ from modelkiln.models.store.records.keys import Keys
 from modelkiln.models.store.records.performance import Performances
 from modelkiln.models.store.records.registry import Files, Registry, Version, get_version
 from modelkiln.models.store.records.registry_changes import RegistryChanges, add_version
+from modelkiln.models.store.records.search_files import SearchFiles
 from modelkiln.models.store.records.traffic import Traffic
 from modelkiln.models.store.records.workers import Workers
 
@@ -41,6 +42,7 @@ def named_blobs(connection: Connection) -> set[str]:
     """The keys of all blobs that a row refers to."""
     named = union(
         select(tables.datasets.c.blob),
+        select(tables.search_files.c.blob),
         select(tables.jobs.c.dataset_blob).where(tables.jobs.c.status.in_(UNFINISHED)),
         *(
             select(column).where(column.is_not(None))
@@ -67,6 +69,7 @@ class Store:
         self.datasets = Datasets(self.database, self.blobs)
         self.jobs = Jobs(self.database, self.blobs, settings.max_queued_jobs)
         self.parts = JobParts(self.database, self.blobs)
+        self.search_files = SearchFiles(self.database, self.blobs)
         self.registry = Registry(self.database)
         self.changes = RegistryChanges(self.database, self.blobs)
         self.traffic = Traffic(self.database)

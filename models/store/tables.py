@@ -115,6 +115,16 @@ job_parts = Table(
 )
 PART_BLOBS = job_parts.c.input_blob, job_parts.c.csv_blob, job_parts.c.parquet_blob
 
+# The finished trials of a job that searches, and the rows on which other workers run more. They go at its end.
+search_files = Table(
+    "search_files",
+    metadata,
+    Column("job", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("blob", Text, nullable=False),
+    ForeignKeyConstraint(["job"], ["jobs.id"]),
+)
+
 models = Table(
     "models",
     metadata,

@@ -117,6 +117,7 @@ class Dataset(TypedDict):
 class Progress(TypedDict):
     fraction: float
     stage: str
+    leaderboard: NotRequired[list[dict[str, Any]]]
 
 
 class Promotion(TypedDict):

@@ -22,6 +22,8 @@ class Monitor:
     """On `time.monotonic`'s clock."""
     warnings: list[Notice] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list)
+    leaderboard: list[dict[str, Any]] = field(default_factory=list)
+    """A search's best trials so far, which are reported with its progress."""
     _stage: str = ""
     _reported: float = 0
     _recorded: int = 0
@@ -32,7 +34,14 @@ class Monitor:
         now = time.monotonic()
         if stage != self._stage or now - self._reported > REPORT_SECONDS:
             self._stage, self._reported = stage, now
-            self.report({"fraction": fraction, "stage": stage, "history": self.history})
+            self.report(
+                {
+                    "fraction": fraction,
+                    "stage": stage,
+                    "history": self.history,
+                    "leaderboard": self.leaderboard,
+                }
+            )
 
     def record(self, **point: float) -> None:
         """Add to the job's history, such as `epoch=3, loss=0.2`. A long history is thinned evenly."""

@@ -12,9 +12,11 @@ from modelkiln.models.common.types import Batch
 from modelkiln.models.jobs.recipe import Candidate
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows
+from modelkiln.training.core.search_folder import SearchFolder
 from modelkiln.training.fitting.recalibration import Recalibration
 from modelkiln.training.model_selection.cross_validation import Attempt, CrossValidator, Trial
 from modelkiln.training.model_selection.members import Member
+from modelkiln.training.model_selection.sharing import SharedTrials
 
 FINAL_FIT_SHARE = 0.5  # the most of the time that is kept back for it
 MARGIN = 1.5  # the final fit is also calibrated, exported and measured
@@ -68,6 +70,7 @@ class Search:
         memory: int,
         final_fits: float,
         tree_features: int,
+        folder: SearchFolder,
     ) -> None:
         """`size` is that of the final fit, which with a refit takes `final_fits` times as long.
 
@@ -78,13 +81,33 @@ class Search:
         self.fold_size = size._replace(rows=folds.fold_rows)
         self.trials: list[Trial] = []
         self.threads, self.memory = threads, memory
+        self._shared = SharedTrials(folder, folds)
         self._max_reserved = FINAL_FIT_SHARE * max(monitor.deadline - time.monotonic(), 0)
 
     def run(self, attempts: list[Attempt]) -> list[Trial]:
-        workers = min(self._workers(attempt.candidate.entry) for attempt in attempts)
-        trials = self.folds.run(attempts, self.monitor, workers=workers)
+        """A trial for each attempt. Other workers may run any but the first, which begins here at once."""
+        self._shared.offer(attempts[1:], self._workers_for(attempts))
+        return self._run(attempts)
+
+    def _run(self, attempts: list[Attempt]) -> list[Trial]:
+        workers = self._workers_for(attempts)
+        trials = self.folds.run(attempts, self.monitor, workers=workers, exchange=self._shared)
         self.trials += trials
         return trials
+
+    def restore_models(self, trials: list[Trial]) -> None:
+        """Fit the folds' models of those trials that other processes have run."""
+        if lacking := [trial for trial in trials if trial.awaits_models]:
+            attempts = [Attempt(trial.candidate) for trial in lacking]
+            repeated = self.folds.run(attempts, Monitor(), workers=self._workers_for(attempts))
+            for trial, again in zip(lacking, repeated, strict=True):
+                trial.models, trial.awaits_models = again.models, False
+
+    def announce(self, candidates: list[Candidate]) -> None:
+        """Let other workers begin on candidates that `attempt` is about to get one by one."""
+        deadline = self.monitor.deadline - (self._max_reserved if self.monitor.deadline < math.inf else 0)
+        attempts = [Attempt(candidate, deadline) for candidate in candidates]
+        self._shared.offer(attempts[1:], self._workers_for(attempts))
 
     def attempt(self, candidate: Candidate) -> Trial | None:
         """A candidate's trial; None, with a warning, if it would not finish in time."""
@@ -94,10 +117,11 @@ class Search:
         deadline = self.monitor.deadline - (
             self._reserved_seconds() if self.monitor.deadline < math.inf else 0
         )
-        if self.trials and time.monotonic() + self.trial_seconds(candidate) > deadline:
+        is_late = self.trials and time.monotonic() + self.trial_seconds(candidate) > deadline
+        if is_late and not self._shared.find(candidate):
             self.monitor.warn_of_time()
             return None
-        (trial,) = self.run([Attempt(candidate, deadline)])
+        (trial,) = self._run([Attempt(candidate, deadline)])
         trial.outputs = {}  # a grid can have hundreds of trials, and blends none
         return trial
 
@@ -145,6 +169,9 @@ class Search:
             for name, values in grid.items()
         }
         return Tuning(metric=metric, folds=len(self.folds), best=chosen, trials=points, curves=curves)
+
+    def _workers_for(self, attempts: list[Attempt]) -> int:
+        return min(self._workers(attempt.candidate.entry) for attempt in attempts)
 
     def _workers(self, entry: Algorithm) -> int:
         memory = entry.memory(self.size_for(entry, self.fold_size))

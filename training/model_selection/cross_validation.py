@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
@@ -53,6 +54,9 @@ class Trial:
     """Each fold's, where the validator keeps them."""
     rounds: list[int] = field(default_factory=list)
     """The rounds at which each of those stopped, if they are boosted."""
+    awaits_models: bool = False
+    """Whether another process has run it, so that its `models` are there only after `restore_models`."""
+    was_cut_short: bool = False
 
 
 @dataclass
@@ -77,6 +81,14 @@ class Attempt:
     """How much of the time that is left when it begins it may take."""
 
 
+class Exchange(Protocol):
+    """Has the trials that were finished elsewhere, and takes those that are finished here."""
+
+    def find(self, candidate: Candidate) -> Trial | None: ...
+
+    def add(self, trial: Trial) -> None: ...
+
+
 class _Run:
     """An attempt under way. Its folds may run in different threads."""
 
@@ -87,6 +99,8 @@ class _Run:
         self.results: dict[int, _FoldResult] = {}
         self.error: Invalid | None = None
         self.was_cut_short = False
+        self.trial: Trial | None = None
+        self.lock = threading.Lock()
 
     def fold_deadline(self) -> float | None:
         """That of a fold which begins now; None if it is too late.
@@ -97,10 +111,7 @@ class _Run:
         left = attempt.deadline - now
         if self._fold_seconds is None:
             self._fold_seconds = attempt.share * left / self._waves if left > attempt.least_seconds else 0
-        if left < 0 or not self._fold_seconds:
-            self.was_cut_short = True
-            return None
-        return now + self._fold_seconds
+        return now + self._fold_seconds if left >= 0 and self._fold_seconds else None
 
 
 class CrossValidator:
@@ -110,23 +121,31 @@ class CrossValidator:
         self, fitter: Fitter, rows: Rows, parts: list[Parts], metric: Metric, *, bagging: bool = False
     ) -> None:
         """With `bagging`, a fold's model stops early by the fold's held-out rows, and is kept."""
-        self._fitter, self.rows, self.task, self.metric = fitter, rows, rows.target.task, metric
-        self._bagging, self.seed = bagging, fitter.seed
+        self.fitter, self.rows, self.task, self.metric = fitter, rows, rows.target.task, metric
+        self.bagging, self.seed = bagging, fitter.seed
         # Groups or an order can leave a fold with a single class or row, from which nothing is learned.
-        self._parts = [(kept, held) for kept, held in parts if rows.target.take(kept).is_learnable]
-        self.fold_sizes = [len(kept) for kept, _ in self._parts]
+        self.parts = [(kept, held) for kept, held in parts if rows.target.take(kept).is_learnable]
+        self.fold_sizes = [len(kept) for kept, _ in self.parts]
         self.fold_rows = max(self.fold_sizes, default=0)
-        self.held = np.concatenate([np.zeros(0, int), *(held for _, held in self._parts)])
+        self.held = np.concatenate([np.zeros(0, int), *(held for _, held in self.parts)])
         """The positions of the held-out rows, in the order of the out-of-fold predictions."""
         self.held_target = rows.target.take(self.held)
-        self._present = [rows.target.take(kept).present_classes for kept, _ in self._parts]
+        self._present = [rows.target.take(kept).present_classes for kept, _ in self.parts]
         self._prepared: dict[tuple[Hashable, int], tuple[TrainingSet, Array]] = {}
-        self._locks = [threading.Lock() for _ in self._parts]
+        self._locks = [threading.Lock() for _ in self.parts]
 
     def __len__(self) -> int:
-        return len(self._parts)
+        return len(self.parts)
 
-    def run(self, attempts: list[Attempt], monitor: Monitor, *, workers: int) -> list[Trial]:
+    @property
+    def are_complete(self) -> bool:
+        """Whether the folds' models together can stand for a fit on all the rows: each knows every class."""
+        knows_all = all(len(present) == len(self.task.classes) for present in self._present)
+        return len(self) > 1 and knows_all and not self.rows.splitter.ordered
+
+    def run(
+        self, attempts: list[Attempt], monitor: Monitor, *, workers: int, exchange: Exchange | None = None
+    ) -> list[Trial]:
         """A trial for each attempt. They begin in their order, and all their folds share the workers."""
         needed = {_preparation(attempt.candidate) for attempt in attempts}
         self._prepared = {key: each for key, each in self._prepared.items() if key[0] in needed}
@@ -139,21 +158,23 @@ class CrossValidator:
         ]
         networks = [(run, fold) for run in runs if run.candidate.entry.is_network for fold in folds]
         others = [[(run, fold)] for run in runs if not run.candidate.entry.is_network for fold in folds]
+        run_folds = partial(self._run_folds, exchange=exchange)
         if others:
-            tasks: list[Callable[[], None]] = [partial(self._run_folds, each) for each in (networks, *others)]
+            tasks: list[Callable[[], None]] = [partial(run_folds, each) for each in (networks, *others)]
             run_in_threads(tasks, workers)
         else:
-            self._run_folds(networks)
-        if any(run.was_cut_short for run in runs):
+            run_folds(networks)
+        trials = [run.trial or Trial(run.candidate, was_cut_short=True) for run in runs]
+        if any(trial.was_cut_short for trial in trials):
             monitor.warn_of_time()
-        return [self._trial(run) for run in runs]
+        return trials
 
     def measure(self, candidate: Candidate, outputs: Batch) -> Trial:
         """The trial of these out-of-fold predictions, with the calibration and the costs that suit them."""
-        trial = Trial(candidate, costs=in_class_order(self._fitter.costs, self.task.classes))
+        trial = Trial(candidate, costs=in_class_order(self.fitter.costs, self.task.classes))
         target = self.held_target
-        if self._fitter.recalibrates:
-            parts = zip(self._parts, self._present, strict=True)
+        if self.fitter.recalibrates:
+            parts = zip(self.parts, self._present, strict=True)
             learnable = np.concatenate([np.isin(self.rows.target.y[held], seen) for (_, held), seen in parts])
             known = target.take(learnable)
             trial.recalibration = fit_recalibration(outputs[PROBABILITIES][learnable], known.y, known.weights)
@@ -165,11 +186,12 @@ class CrossValidator:
         return trial
 
     def _trial(self, run: _Run) -> Trial:
-        if len(run.results) < len(self):
-            return Trial(run.candidate, error=run.error)
+        if run.error:
+            return Trial(run.candidate, error=run.error, was_cut_short=run.was_cut_short)
         results = [run.results[fold] for fold in range(len(self))]
         trial = self.measure(run.candidate, join_batches([result.held_outputs for result in results]))
         trial.seconds = float(np.median([result.seconds for result in results]))
+        trial.was_cut_short = run.was_cut_short
         trial.models = [result.model for result in results if result.model]
         if isinstance(run.candidate.entry, GradientBoosting):
             trial.rounds = [_rounds(model.fit) for model in trial.models]
@@ -183,36 +205,49 @@ class CrossValidator:
         return trial
 
     def _skips_calibration(self, candidate: Candidate) -> bool:
-        is_read = self.metric.needs_probabilities or self._fitter.costs or self._fitter.recalibrates
+        is_read = self.metric.needs_probabilities or self.fitter.costs or self.fitter.recalibrates
         return candidate.entry.calibrates and not is_read
 
-    def _run_folds(self, folds: list[tuple[_Run, int]]) -> None:
+    def _run_folds(self, folds: list[tuple[_Run, int]], exchange: Exchange | None) -> None:
+        """Fit folds, except those of a trial that has been finished elsewhere meanwhile."""
         for run, fold in folds:
-            deadline = None if run.error else run.fold_deadline()
+            with run.lock:
+                if exchange and not run.trial:
+                    run.trial = exchange.find(run.candidate)
+                deadline = None if run.trial else run.fold_deadline()
             if deadline is None:
                 continue
-            monitor = Monitor(deadline=deadline)
-            try:
-                run.results[fold] = self._fit_fold(run.candidate, fold, monitor)
-            except Invalid as error:
-                run.error = error
-            except np.linalg.LinAlgError as error:
-                run.error = Invalid(f"The fit failed on these rows: {error}.", code="diverged")
+            self._run_fold(run, fold, Monitor(deadline=deadline))
+            with run.lock:
+                if not run.trial and (run.error or len(run.results) == len(self)):
+                    run.trial = self._trial(run)
+                    if exchange:
+                        exchange.add(run.trial)
+
+    def _run_fold(self, run: _Run, fold: int, monitor: Monitor) -> None:
+        try:
+            result = self._fit_fold(run.candidate, fold, monitor)
+        except Invalid as error:
+            run.error = error
+        except np.linalg.LinAlgError as error:
+            run.error = Invalid(f"The fit failed on these rows: {error}.", code="diverged")
+        else:
             if monitor.was_cut_short:
                 run.was_cut_short = True
+            run.results[fold] = result
 
     def _fit_fold(self, candidate: Candidate, fold: int, monitor: Monitor) -> _FoldResult:
-        start, (kept, held), present = time.monotonic(), self._parts[fold], self._present[fold]
+        start, (kept, held), present = time.monotonic(), self.parts[fold], self._present[fold]
         data, held_x = self._prepare(candidate, fold)
         step = math.ceil(len(kept) / SCORED_ROWS) if fold < SCORED_FOLDS else len(kept)
         train_x = data.x[: len(kept) : step].copy()
         labels_only = data.labels_only or self._skips_calibration(candidate)
         data = replace(data, target=data.target.with_only(present), monitor=monitor, labels_only=labels_only)
-        fitter = self._fitter
+        fitter = self.fitter
         if data.task != self.task:
             candidate = replace(candidate, entry=_weighing_only(data.classes, candidate.entry))
             fitter = replace(fitter, costs=None)
-        if self._bagging:
+        if self.bagging:
             target = self.rows.target.take(held).with_only(present)
             known = target.y < len(present) if self.task.classes else slice(None)
             validation = HeldOut(held_x[known], target.take(known))
@@ -221,7 +256,7 @@ class CrossValidator:
         seconds = time.monotonic() - start
         held_outputs, train_outputs = (self._predict(model.fit, x, present) for x in (held_x, train_x))
         return _FoldResult(
-            model if self._bagging else None, held_outputs, train_outputs, kept[::step], seconds
+            model if self.bagging else None, held_outputs, train_outputs, kept[::step], seconds
         )
 
     def _prepare(self, candidate: Candidate, fold: int) -> tuple[TrainingSet, Array]:
@@ -230,8 +265,8 @@ class CrossValidator:
         with self._locks[fold]:
             if key in self._prepared:
                 return self._prepared[key]
-            train, held = self.rows.partition(*self._parts[fold])
-            data = self._fitter.prepare(candidate, train, Monitor())
+            train, held = self.rows.partition(*self.parts[fold])
+            data = self.fitter.prepare(candidate, train, Monitor())
             prepared = data, data.features.transform(held.inputs)
             cached = sum(each.x.nbytes for each, _ in self._prepared.copy().values())
             if cached + data.x.nbytes <= CACHE_BYTES:

@@ -4,6 +4,7 @@ from modelkiln.models.catalog.base import Grid
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.jobs.recipe import Candidate
 from modelkiln.training.model_selection.budget import Choice, Search, best_of
+from modelkiln.training.model_selection.standings import best_combinations
 
 
 def tune(asked: Candidate, grid: Grid | None, search: Search) -> Choice:
@@ -18,10 +19,11 @@ def tune(asked: Candidate, grid: Grid | None, search: Search) -> Choice:
     candidates = asked.combinations(space)
     if not grid:  # the likeliest first, for they win ties, and the time may not reach the others
         candidates.sort(key=lambda candidate: _steps_from_the_middle(candidate, space))
+    search.announce(candidates)
     for done, candidate in enumerate(candidates):
         search.monitor.progress(done / len(candidates), "tuning")
-        if not search.attempt(candidate):
-            break
+        if search.attempt(candidate):  # once the time is up, the later ones may still come from other workers
+            search.monitor.leaderboard = best_combinations(search.trials, search.folds.metric)
     best = best_of(search.trials)
     if best.error:
         raise best.error

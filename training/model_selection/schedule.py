@@ -12,7 +12,7 @@ from modelkiln.training.model_selection.blending import Blend
 from modelkiln.training.model_selection.budget import MARGIN, Search
 from modelkiln.training.model_selection.cross_validation import Attempt
 from modelkiln.training.model_selection.members import Member
-from modelkiln.training.model_selection.standings import Standings
+from modelkiln.training.model_selection.standings import Standings, best_of_each_algorithm
 
 MIN_RESERVED_SHARE, MAX_RESERVED_SHARE = 0.1, 0.7  # of the time, for what follows the search
 TRIAL_SHARE = 0.7  # of the time that is left, for one candidate
@@ -56,6 +56,7 @@ class Schedule:
         search.monitor.progress(spent, f"trying {', '.join(names)}")
         trials = search.run(attempts)
         self.standings.add(trials)
+        search.monitor.leaderboard = best_of_each_algorithm(search.trials, search.folds.metric)
         return any(trial.validation or trial.error for trial in trials)
 
     def _is_affordable(self, entry: Algorithm) -> bool:
@@ -97,6 +98,8 @@ class Schedule:
             if member.trial.candidate.preprocess.log_target:  # a further fit finds the factor back
                 growth += min(TRIAL_ROWS / search.fold_size.rows, 1)
             total += fits * member.trial.seconds * growth
+            if member.bagged and member.trial.awaits_models:
+                total += len(search.folds) * member.trial.seconds
         return MARGIN * total / math.sqrt(search.threads)  # neither few fits nor one keep all cores busy
 
     def members(self, blend: Blend) -> list[Member]:
@@ -132,12 +135,14 @@ class Schedule:
     def _can_do_without_refit(self, member: Member) -> bool:
         """Whether it is boosted, and its folds' models together have learned from all the rows."""
         is_boosted = isinstance(member.trial.candidate.entry, GradientBoosting)
-        return is_boosted and member.refitted and self._folds_serve(member)
+        has_models = member.bagged or not member.trial.awaits_models
+        return is_boosted and member.refitted and has_models and self._folds_serve(member)
 
     def _folds_serve(self, member: Member) -> bool:
         folds = self.search.folds
         is_sample = len(folds.rows) < self.search.size.rows
-        return self.blends and not is_sample and len(member.fold_models(folds.rows)) == len(folds) > 1
+        has_models = bool(member.trial.models) or member.trial.awaits_models
+        return self.blends and not is_sample and has_models and folds.are_complete
 
     def _trees(self, member: Member) -> float:
         """About how many boosted trees the member's models have."""

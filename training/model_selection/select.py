@@ -14,6 +14,7 @@ from modelkiln.models.monitoring.metrics import Metric
 from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows, Split
+from modelkiln.training.core.search_folder import SearchFolder
 from modelkiln.training.fitting.fitter import Fitter, Model
 from modelkiln.training.fitting.shapes import applicable
 from modelkiln.training.model_selection.auto import choose_algorithm
@@ -98,7 +99,7 @@ def _with_late_classes(choice: Choice, split: Split) -> Choice:
 def _fit(
     choice: Choice, spec: JobSpec, fitter: Fitter, rows: Rows, job: Monitor, deadline: float, stage: str
 ) -> FinalFit:
-    monitor = Monitor(job.report, deadline)
+    monitor = Monitor(job.report, deadline, leaderboard=job.leaderboard)
     monitor.progress(0, stage)
     try:
         if choice.members and spec.metric:
@@ -147,6 +148,7 @@ def _choose(
         memory=spec.plan.memory,
         final_fits=final_fits,
         tree_features=tree_features,
+        folder=SearchFolder(spec.folder),
     )
     if recipe.is_automatic:
         return choose_algorithm(

@@ -1,13 +1,16 @@
-"""The trials that `auto` has finished, and the best blend of them."""
+"""The trials that a search has finished: their leaderboard and, for `auto`, the best blend of them."""
 
 import math
+from typing import Any
 
+from modelkiln.models.artifact.manifest import Scores
 from modelkiln.models.catalog.base import Algorithm
 from modelkiln.models.catalog.kernels import KernelMethod
 from modelkiln.models.catalog.linear import LeastSquares, Logistic
 from modelkiln.models.catalog.trees import GradientBoosting
 from modelkiln.models.common.types import Array
-from modelkiln.models.monitoring.metrics import METRICS
+from modelkiln.models.jobs.recipe import Candidate
+from modelkiln.models.monitoring.metrics import METRICS, Metric
 from modelkiln.training.model_selection.blending import Blend, Blender
 from modelkiln.training.model_selection.budget import beats, best_of
 from modelkiln.training.model_selection.cross_validation import CrossValidator, Trial
@@ -16,6 +19,7 @@ from modelkiln.training.model_selection.portfolio import PLAIN, Shape, shape_of
 Kind = type[Algorithm] | tuple[type[Algorithm], ...]
 LINEAR = Logistic, LeastSquares
 SOLVED_R2, TRUSTED_ROWS = 0.9999, 300
+SHOWN_COMBINATIONS = 10
 
 
 class Standings:
@@ -38,8 +42,8 @@ class Standings:
         self.blend = self._blender.pruned(self._unpruned, self._least_members)
         kept = [*self.weights(self._unpruned), self.best_alone()]
         for trial in self.trials:
-            if trial not in kept:
-                trial.models = []  # should it return to the blend, it is fitted once more
+            if trial not in kept:  # should it return to the blend, it is fitted once more
+                trial.models, trial.awaits_models = [], False
 
     def predictions(self, trial: Trial) -> Array:
         return trial.outputs[self._folds.task.outputs[0]]
@@ -103,3 +107,34 @@ class Standings:
             return False
         scores = best.validation or {}
         return scores.get("accuracy") == 1 or (scores.get("r2") or 0) >= SOLVED_R2
+
+
+def best_of_each_algorithm(trials: list[Trial], metric: Metric) -> list[Scores]:
+    """The leaderboard of `auto`."""
+    by_algorithm: dict[str, list[Trial]] = {}
+    for trial in trials:
+        if trial.validation or trial.error:
+            by_algorithm.setdefault(trial.candidate.entry.name, []).append(trial)
+    ranked = sorted(by_algorithm.values(), key=lambda alike: -best_of(alike).objective)
+    return [leaderboard_row(best_of(alike), metric, len(alike)) for alike in ranked]
+
+
+def best_combinations(trials: list[Trial], metric: Metric) -> list[Scores]:
+    """The leaderboard of `tune`."""
+    ranked = sorted((trial for trial in trials if trial.validation), key=lambda trial: -trial.objective)
+    return [leaderboard_row(trial, metric, 1) for trial in ranked[:SHOWN_COMBINATIONS]]
+
+
+def leaderboard_row(trial: Trial, metric: Metric, trials: int) -> Scores:
+    return scored(trial, metric) | {"trials": trials}
+
+
+def scored(trial: Trial, metric: Metric) -> Scores:
+    return as_request(trial.candidate) | {metric.name: trial.validation and trial.validation[metric.name]}
+
+
+def as_request(candidate: Candidate) -> dict[str, Any]:
+    """A candidate as the fields of `/train` that ask for it."""
+    fields = {"algorithm": candidate.entry.name, "params": candidate.entry.model_dump(exclude_defaults=True)}
+    steps = candidate.preprocess.model_dump(exclude_defaults=True)
+    return fields | {"preprocess": steps} if steps else fields

@@ -4,24 +4,30 @@ import math
 import time
 from typing import Any
 
-from modelkiln.models.artifact.manifest import Scores, Tuning
+from modelkiln.models.artifact.manifest import Tuning
 from modelkiln.models.catalog import Ensemble
 from modelkiln.models.common.types import Array, take_rows
 from modelkiln.models.jobs.recipe import Candidate
 from modelkiln.models.monitoring.metrics import Metric
 from modelkiln.models.monitoring.significance import jackknife
-from modelkiln.training.model_selection.budget import Choice, best_of
+from modelkiln.training.model_selection.budget import Choice
 from modelkiln.training.model_selection.cross_validation import CrossValidator, Trial
 from modelkiln.training.model_selection.members import Member
 from modelkiln.training.model_selection.portfolio import tuning_space
 from modelkiln.training.model_selection.schedule import MIN_RESERVED_SHARE, SHORT_SECONDS, Schedule
+from modelkiln.training.model_selection.standings import (
+    as_request,
+    best_of_each_algorithm,
+    leaderboard_row,
+    scored,
+)
 
 CONFIDENCE = 0.8  # that one model is better by the metric, where a blend has the lower loss
 
 
 def untested(candidate: Candidate, metric: Metric) -> Choice:
     """The choice where no trial has ended. One that failed in the folds fails again, with its cause."""
-    details = {"leaderboard": [_leaderboard_row(Trial(candidate), metric, 0)], "skipped": []}
+    details = {"leaderboard": [leaderboard_row(Trial(candidate), metric, 0)], "skipped": []}
     return Choice(candidate, details=details, deadline=math.inf)
 
 
@@ -43,6 +49,7 @@ def verdict(asked: Candidate, schedule: Schedule) -> Choice:
     if not isinstance(asked.entry, Ensemble) and (winner is alone or _is_ahead(alone, winner, folds)):
         members = schedule.members(standings.blend_of([alone]))
         winner = blended(members) if members[0].bagged else alone
+    search.restore_models([member.trial for member in members if member.bagged])
     # The search may have overrun, and the final fits still need the time that was kept back for them.
     needed = min(schedule.final_seconds(members), MIN_RESERVED_SHARE * schedule.seconds + SHORT_SECONDS)
     return Choice(
@@ -84,29 +91,11 @@ def _tuning(winner: Trial, schedule: Schedule) -> Tuning | None:
 
 def _details(winner: Trial, members: list[Member], schedule: Schedule) -> dict[str, Any]:
     name, metric = winner.candidate.entry.name, schedule.search.folds.metric
-    by_algorithm: dict[str, list[Trial]] = {}
-    for trial in schedule.search.trials:
-        if trial.validation or trial.error:
-            by_algorithm.setdefault(trial.candidate.entry.name, []).append(trial)
-    rows = [_leaderboard_row(winner, metric, len(by_algorithm.pop(name, [winner])))]
-    for trials in sorted(by_algorithm.values(), key=lambda trials: -best_of(trials).objective):
-        rows.append(_leaderboard_row(best_of(trials), metric, len(trials)))
-    details: dict[str, Any] = {"leaderboard": rows, "skipped": list(map(_as_request, schedule.skipped))}
+    others = [trial for trial in schedule.search.trials if trial.candidate.entry.name != name]
+    of_its_kind = [trial for trial in schedule.search.trials if trial not in others]
+    count = sum(bool(trial.validation or trial.error) for trial in of_its_kind)
+    rows = [leaderboard_row(winner, metric, count or 1), *best_of_each_algorithm(others, metric)]
+    details: dict[str, Any] = {"leaderboard": rows, "skipped": list(map(as_request, schedule.skipped))}
     if isinstance(winner.candidate.entry, Ensemble):
-        details["members"] = [_scored(each.trial, metric) | {"weight": each.weight} for each in members]
+        details["members"] = [scored(each.trial, metric) | {"weight": each.weight} for each in members]
     return details
-
-
-def _as_request(candidate: Candidate) -> dict[str, Any]:
-    """A candidate as the fields of `/train` that ask for it."""
-    fields = {"algorithm": candidate.entry.name, "params": candidate.entry.model_dump(exclude_defaults=True)}
-    steps = candidate.preprocess.model_dump(exclude_defaults=True)
-    return fields | {"preprocess": steps} if steps else fields
-
-
-def _scored(trial: Trial, metric: Metric) -> Scores:
-    return _as_request(trial.candidate) | {metric.name: trial.validation and trial.validation[metric.name]}
-
-
-def _leaderboard_row(trial: Trial, metric: Metric, trials: int) -> Scores:
-    return _scored(trial, metric) | {"trials": trials}

@@ -6,12 +6,16 @@ from typing import Any
 from modelkiln.models.common.errors import Unavailable
 from modelkiln.models.common.resources import thread_count
 from modelkiln.models.pretrained.store import EncoderStore
+from modelkiln.models.common.settings import Settings
+from modelkiln.models.store import Store
 from modelkiln.models.store.blobs import DAMAGED, sha256_of
 from modelkiln.models.store.records.job_claims import TrainingClaim
 from modelkiln.training.core.job_spec import ARTIFACT_FILES, JobSpec, LiveVersion, LocalDataset, Outcome
 from modelkiln.training.fitting.devices import TORCH_BACKEND
 from modelkiln.training.worker.attempt import Attempt
 from modelkiln.training.worker.forking import FIT_MODULE, preload
+from modelkiln.training.worker.limits import MemoryBudget
+from modelkiln.training.worker.trials import GiveAway, TrialRelay
 
 
 class FitAttempt(Attempt[TrainingClaim]):
@@ -19,13 +23,34 @@ class FitAttempt(Attempt[TrainingClaim]):
 
     work, function = "fit", f"{FIT_MODULE}:run"
 
+    def __init__(
+        self,
+        claim: TrainingClaim,
+        store: Store,
+        settings: Settings,
+        memory: MemoryBudget,
+        give_away: GiveAway,
+    ) -> None:
+        """`give_away` gets the trials that other workers are to run."""
+        super().__init__(claim, store, settings, memory)
+        self._give_away = give_away
+        self._relay: TrialRelay | None = None
+
+    def _check_in(self, progress: dict[str, Any] | None) -> None:
+        super()._check_in(progress)
+        if self._relay:
+            self._relay.sync()
+
     def _work(self, folder: Path) -> str:
         claim, store = self._claim, self._store
         if claim.plan.may_fit_network:
             preload(TORCH_BACKEND)
         # `auto` keeps to its limit by choosing what to fit, and promises a model however small the limit is.
         time_limit = None if claim.recipe.is_automatic else claim.recipe.time_limit
-        outcome = self._in_child(self._retry(lambda: self._fetch(folder)), folder, Outcome, time_limit)
+        spec = self._retry(lambda: self._fetch(folder))
+        if claim.recipe.is_automatic or claim.recipe.tune:
+            self._relay = self._retry(lambda: TrialRelay(claim.job_id, folder, store, self._give_away))
+        outcome = self._in_child(spec, folder, Outcome, time_limit)
         details: dict[str, Any] = {
             "warnings": claim.plan.warnings + outcome.warnings,
             "history": outcome.history,

@@ -13,9 +13,11 @@ from threadpoolctl import ThreadpoolController
 from modelkiln.models.catalog import CATALOG, Auto
 from modelkiln.models.common.watchdog import become_background_child
 from modelkiln.models.store.outage import retry_on_outage
-from modelkiln.training.core.job_spec import ARTIFACT_FILES, OUTCOME_FILE, JobSpec, Outcome
+from modelkiln.training.core.job_spec import ARTIFACT_FILES, OUTCOME_FILE, Ending, JobSpec, Outcome
 from modelkiln.training.core.monitor import Monitor
+from modelkiln.training.core.search_folder import TrialSpec
 from modelkiln.training.fitting.devices import torch_backend
+from modelkiln.training.model_selection.sharing import run_offered_trial
 from modelkiln.training.pipeline import library_versions, train_model
 from modelkiln.training.worker.forking import CUDA
 from modelkiln.training.worker.limits import job_error
@@ -60,3 +62,17 @@ def run(pipe: Connection, spec_json: str) -> None:
     outcome.warnings, outcome.history = monitor.warnings, [dict(point) for point in monitor.history]
     for name, content in (files | {OUTCOME_FILE: outcome.model_dump_json().encode()}).items():
         retry_on_outage(partial((spec.folder / name).write_bytes, content))
+
+
+def run_trial(_pipe: Connection, spec_json: str) -> None:
+    """Run one trial of another worker's search, and leave its file in the folder."""
+    become_background_child(niceness=0)  # it has the worker's
+    spec, outcome = TrialSpec.model_validate_json(spec_json), Ending()
+    THREAD_POOLS.limit(limits=spec.threads)
+    try:
+        if spec.offer.is_network:
+            torch_backend().set_threads(spec.threads)
+        run_offered_trial(spec)
+    except Exception as error:
+        outcome.error = job_error(error, "trial")
+    retry_on_outage(partial((spec.folder / OUTCOME_FILE).write_text, outcome.model_dump_json()))

@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 from dbos import DBOS
@@ -20,19 +21,34 @@ from modelkiln.models.jobs.job import JobKind
 from modelkiln.models.store import Store
 from modelkiln.models.store.folder import lock_worker_id
 from modelkiln.models.store.outage import Outage, retry_on_outage
-from modelkiln.models.store.records.job_claims import Claim, PartClaim, ScoringClaim, TrainingClaim
+from modelkiln.models.store.records.job_claims import (
+    Claim,
+    PartClaim,
+    ScoringClaim,
+    TrainingClaim,
+    TrialClaim,
+)
+from modelkiln.training.core.search_folder import Offer
 from modelkiln.training.worker.attempt import Attempt
 from modelkiln.training.worker.fit_attempt import FitAttempt
 from modelkiln.training.worker.forking import check_libraries, has_cuda
 from modelkiln.training.worker.heartbeat import Heartbeat
 from modelkiln.training.worker.launch import QueueConnections, launch_dbos
 from modelkiln.training.worker.limits import MemoryBudget
-from modelkiln.training.worker.queue import POLL_SECONDS, Dispatcher, enqueue_parts, part_workflow_id
+from modelkiln.training.worker.queue import (
+    POLL_SECONDS,
+    Dispatcher,
+    child_workflow_id,
+    enqueue_parts,
+    enqueue_trials,
+)
 from modelkiln.training.worker.score_attempts import PartAttempt, ReadingAttempt
+from modelkiln.training.worker.trials import BackgroundFit, TrialAttempt
 
 SWEEP_SECONDS, RETRY_SECONDS, RESTART_SECONDS, LEAVING_SECONDS = 6 * 3600, 1, 5, 5
-ATTEMPTS: dict[type[Claim], type[Attempt[Any]]] = {
+ATTEMPTS: dict[type[Claim], Callable[..., Attempt[Any]]] = {
     TrainingClaim: FitAttempt,
+    TrialClaim: TrialAttempt,
     ScoringClaim: ReadingAttempt,
     PartClaim: PartAttempt,
 }
@@ -83,16 +99,32 @@ class Worker:
             self._attempt(job_id, lambda: self._store.jobs.claim(job_id))
 
         @step
+        def next_offers(fit: BackgroundFit) -> list[dict[str, Any]]:
+            return fit.next_offers()
+
+        @step
+        def attempt_trial(job_id: str, offer: dict[str, Any]) -> None:
+            trial = Offer(**offer)
+            claim = partial(self._store.search_files.claim, job_id, trial.trial_file)
+            self._attempt(child_workflow_id(job_id, trial.trial_file), claim, trial)
+
+        @step
         def unscored_parts(job_id: str) -> list[int]:
             return self._store.parts.unscored(job_id)
 
         @step
         def attempt_part(job_id: str, number: int) -> None:
-            self._attempt(part_workflow_id(job_id, number), lambda: self._store.parts.claim(job_id, number))
+            self._attempt(child_workflow_id(job_id, number), lambda: self._store.parts.claim(job_id, number))
+
+        @DBOS.workflow(name="run_trial", max_recovery_attempts=None)
+        def run_trial(job_id: str, offer: dict[str, Any]) -> None:
+            attempt_trial(job_id, offer)
 
         @DBOS.workflow(name="train", max_recovery_attempts=None)
         def train(job_id: str) -> None:
-            attempt(job_id)
+            fit = BackgroundFit(partial(self._attempt, job_id, lambda: self._store.jobs.claim(job_id)))
+            while offers := next_offers(fit):
+                enqueue_trials(run_trial, job_id, offers)
 
         @DBOS.workflow(name="score_part", max_recovery_attempts=None)
         def score_part(job_id: str, number: int) -> None:
@@ -106,12 +138,13 @@ class Worker:
 
         self._workflows: dict[JobKind, Callable[[str], None]] = {"train": train, "score": score}
 
-    def _attempt(self, workflow_id: str, take_claim: Callable[[], Claim | None]) -> None:
+    def _attempt(self, workflow_id: str, take_claim: Callable[[], Claim | None], *arguments: object) -> None:
+        """Claim some work, and do it. `arguments` are those that only its kind of `Attempt` takes."""
         if self._stopping.is_set():
             threading.Event().wait()  # the process is about to end, and the job goes to another
         attempt = None
         if claim := retry_on_outage(take_claim):
-            attempt = ATTEMPTS[type(claim)](claim, self._store, self._settings, self._memory)
+            attempt = ATTEMPTS[type(claim)](claim, self._store, self._settings, self._memory, *arguments)
             self._attempts[workflow_id] = attempt
             attempt.run()
         if self._attempts.get(workflow_id) is attempt or not attempt:  # else a later attempt is running here

@@ -3,12 +3,13 @@
 The server only writes a job's row, so accepting a job is one transaction. When a job is due, it becomes a
 workflow under its own id. One that trains is due when it is the oldest unfinished one of its model: a queue's
 partitions would keep that order only within one queue, and a model's jobs may be in both of theirs. One that
-scores is due at once, and its workflow starts a child workflow for each part.
+scores is due at once. A workflow starts a child for each part to score, or each trial that it gives away.
 """
 
 import math
 import time
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from dbos import DBOS, SetEnqueueOptions, SetWorkflowID
 
@@ -17,20 +18,23 @@ from modelkiln.models.store import Store
 
 POLL_SECONDS, RECONCILE_SECONDS = 0.1, 1
 MAX_DELETED_AT_ONCE = 500
-ANYWHERE, ON_CUDA, READING, PARTS = "training", "training-cuda", "reading", "parts"
+ANYWHERE, ON_CUDA, READING, PARTS, TRIALS = "training", "training-cuda", "reading", "parts", "trials"
+CHILD_QUEUES: dict[JobKind, str] = {"score": PARTS, "train": TRIALS}
+ONLY_WHEN_WOKEN = 1e6
+"""The seconds between DBOS's own looks for trials. Only an idle worker is to take one."""
 CONCURRENT_PARTS = 2
 """Each runs its model on all cores, and one can do so while the other writes its answers."""
 # DBOS runs only workflows of its own application version. Change this with the workflow's steps or arguments.
-WORKFLOW_VERSION = "2"
+WORKFLOW_VERSION = "3"
 
 
 def queue_names(*, cuda: bool) -> list[str]:
     """The queues from which a worker takes work."""
-    return [ANYWHERE, READING, PARTS, *([ON_CUDA] if cuda else [])]
+    return [ANYWHERE, READING, PARTS, TRIALS, *([ON_CUDA] if cuda else [])]
 
 
-def part_workflow_id(job_id: str, number: int) -> str:
-    return f"{job_id}#{number}"
+def child_workflow_id(job_id: str, child: int | str) -> str:
+    return f"{job_id}#{child}"
 
 
 def _job_of(workflow_id: str) -> str:
@@ -40,9 +44,18 @@ def _job_of(workflow_id: str) -> str:
 def enqueue_parts(workflow: Callable[[str, int], None], job_id: str, numbers: list[int]) -> None:
     """Start a job's child workflows. Earlier parts come first, so a short job overtakes a long one."""
     for number in numbers:
-        with SetWorkflowID(part_workflow_id(job_id, number)), SetEnqueueOptions(priority=number + 1):
+        with SetWorkflowID(child_workflow_id(job_id, number)), SetEnqueueOptions(priority=number + 1):
             DBOS.enqueue_workflow(PARTS, workflow, job_id, number)
     DBOS.wake_queue(PARTS)
+
+
+def enqueue_trials(
+    workflow: Callable[[str, dict[str, Any]], None], job_id: str, offers: list[dict[str, Any]]
+) -> None:
+    """Start a search's child workflows."""
+    for offer in offers:
+        with SetWorkflowID(child_workflow_id(job_id, offer["trial_file"])):
+            DBOS.enqueue_workflow(TRIALS, workflow, job_id, offer)
 
 
 class Dispatcher:
@@ -62,6 +75,7 @@ class Dispatcher:
             ON_CUDA: DBOS.register_queue(ON_CUDA, worker_concurrency=1),
             READING: DBOS.register_queue(READING, worker_concurrency=concurrent_jobs),
             PARTS: DBOS.register_queue(PARTS, worker_concurrency=CONCURRENT_PARTS),
+            TRIALS: DBOS.register_queue(TRIALS, worker_concurrency=1, polling_interval_sec=ONLY_WHEN_WOKEN),
         }
         self._due: dict[str, JobKind] = {}
         self._reconcile_at = -math.inf
@@ -114,11 +128,12 @@ class Dispatcher:
                 obsolete.append(workflow.workflow_id)
             elif workflow.workflow_id != job_id:
                 if workflow.status == "PENDING":
-                    DBOS.resume_workflow(workflow.workflow_id, queue_name=PARTS)
+                    DBOS.resume_workflow(workflow.workflow_id, queue_name=CHILD_QUEUES[due[job_id]])
             elif workflow.status == "PENDING" or (workflow.queue_name == ON_CUDA and not cuda_is_known):
                 self._store.jobs.requeue(job_id)
                 DBOS.resume_workflow(job_id, queue_name=queue_for(job_id))
-        listed = {_job_of(workflow.workflow_id) for workflow in workflows}
+        # A job that scores goes on by its parts alone, but a search needs its own workflow.
+        listed = {_job_of(each.workflow_id) for each in workflows if each.queue_name != TRIALS}
         for job_id, kind in due.items():
             if job_id not in listed:
                 self._enqueue(job_id, kind, queue_for(job_id))

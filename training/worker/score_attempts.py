@@ -16,7 +16,7 @@ from modelkiln.models.store.records.registry import Version
 from modelkiln.training.worker.attempt import Attempt
 from modelkiln.training.worker.forking import SCORE_MODULE, preload
 from modelkiln.training.worker.limits import MemoryBudget
-from modelkiln.training.worker.queue import part_workflow_id
+from modelkiln.training.worker.queue import child_workflow_id
 from modelkiln.training.worker.score_spec import (
     ANSWERS_FILE,
     CSV_FILE,
@@ -68,7 +68,7 @@ class PartAttempt(Attempt[PartClaim]):
 
     def __init__(self, claim: PartClaim, store: Store, settings: Settings, memory: MemoryBudget) -> None:
         super().__init__(claim, store, settings, memory)
-        self._name = part_workflow_id(claim.job_id, claim.number)
+        self._name = child_workflow_id(claim.job_id, claim.number)
         self._about["part"] = claim.number
 
     def hand_back(self) -> None:

@@ -1,6 +1,6 @@
 """A worker's hold on a job, with what the work needs to know of the job."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from sqlalchemy import ColumnElement, Row, exists
@@ -9,7 +9,7 @@ from modelkiln.models.common.logs import Actor
 from modelkiln.models.jobs.job import UNFINISHED, ScoringPlan
 from modelkiln.models.jobs.plan import Plan
 from modelkiln.models.jobs.recipe import Recipe
-from modelkiln.models.store.tables import job_parts, jobs
+from modelkiln.models.store.tables import job_parts, jobs, search_files
 
 JobRow = Row[*tuple[Any, ...]]
 
@@ -48,6 +48,26 @@ class TrainingClaim(Claim):
     def of(cls, row: JobRow) -> Self:
         hashes = [dataset["sha256"] for dataset in row.joined or ()]
         return cls(*_claim_fields(row), Recipe(**row.recipe), Plan(**row.plan), row.test_blob, hashes)
+
+
+@dataclass
+class TrialClaim(Claim):
+    """An attempt at one trial of a job's search. Any may go on until one has stored the result."""
+
+    trial_file: str
+
+    @classmethod
+    def of(cls, row: JobRow, trial_file: str) -> Self:
+        return replace(cls(*_claim_fields(row), trial_file), counted_attempts=1)
+
+    @staticmethod
+    def is_open(job_id: str, trial_file: str) -> ColumnElement[bool]:
+        """The condition that matches a job's row for as long as it lacks this trial."""
+        stored = exists().where(search_files.c.job == job_id, search_files.c.name == trial_file)
+        return (jobs.c.id == job_id) & jobs.c.status.in_(UNFINISHED) & ~stored
+
+    def fence(self) -> ColumnElement[bool]:
+        return self.is_open(self.job_id, self.trial_file)
 
 
 @dataclass

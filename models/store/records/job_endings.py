@@ -9,16 +9,18 @@ from sqlalchemy import ColumnElement, Connection, delete, select, update
 
 from modelkiln.models.common.errors import Conflict
 from modelkiln.models.jobs.job import UNFINISHED, Promotion, Status
-from modelkiln.models.store.tables import PART_BLOBS, job_parts, jobs, now
+from modelkiln.models.store.tables import PART_BLOBS, job_parts, jobs, now, search_files
 
 SCRUBBED = "The details were deleted with the job's dataset or version."
 
 
 def end_job(connection: Connection, which: ColumnElement[bool], status: Status, **values: Any) -> list[str]:
-    """End the matching jobs. One that has not succeeded leaves no part of its result."""
+    """End the matching jobs. None leaves its trials, and only one that has succeeded leaves a result."""
     ending = update(jobs).where(which).values(status=status, finished_at=now(), **values)
     ended = connection.execute(ending.returning(jobs.c.id, jobs.c.dataset_blob, jobs.c.owns_dataset)).all()
     unused = [job.dataset_blob for job in ended if job.owns_dataset]
+    trials = delete(search_files).where(search_files.c.job.in_([job.id for job in ended]))
+    unused += connection.scalars(trials.returning(search_files.c.blob))
     if status != "succeeded":
         unused += delete_parts(connection, jobs.c.id.in_([job.id for job in ended]))
     return unused
@@ -44,8 +46,8 @@ def scrub_jobs(connection: Connection, which: ColumnElement[bool], source: str) 
     """
     if job_id := connection.scalar(select(jobs.c.id).where(which, jobs.c.status.in_(UNFINISHED))):
         raise Conflict(f"The job {job_id} needs this {source}. Wait for it to end, or cancel it.")
-    ended = select(jobs.c.id, jobs.c.error, jobs.c.promotion).where(which)
-    for job_id, error, promotion in connection.execute(ended).all():
+    ended = select(jobs.c.id, jobs.c.error, jobs.c.promotion, jobs.c.progress).where(which)
+    for job_id, error, promotion, progress in connection.execute(ended).all():
         connection.execute(
             update(jobs)
             .where(jobs.c.id == job_id)
@@ -54,6 +56,7 @@ def scrub_jobs(connection: Connection, which: ColumnElement[bool], source: str) 
                 plan={},
                 warnings=[],
                 history=[],
+                progress=progress | {"leaderboard": []},
                 metrics=None,
                 error=error and error | {"detail": SCRUBBED, "errors": []},
                 promotion=promotion and Promotion(promoted=promotion["promoted"], reason=SCRUBBED),

@@ -133,7 +133,7 @@ def test_a_worker_that_cannot_start_refuses_jobs_only_while_no_other_works(deplo
 
 def test_a_jobs_child_workflows_last_as_long_as_it_does(deployment):
     job = deployment.submit("a", "cpu")
-    with SetWorkflowID(part := queue.part_workflow_id(job, 0)):
+    with SetWorkflowID(part := queue.child_workflow_id(job, 0)):
         DBOS.retrieve_queue(queue.PARTS).enqueue(deployment.workflow, job, 0)
     assert deployment.queues() == {part: queue.PARTS}
     deployment.store.jobs.cancel(job)

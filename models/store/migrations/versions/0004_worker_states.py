@@ -31,6 +31,13 @@ def upgrade() -> None:
         sa.Column("warnings", sa.JSON, nullable=False),
         sa.ForeignKeyConstraint(["job"], ["jobs.id"]),
     )
+    op.create_table(
+        "search_files",
+        sa.Column("job", sa.String, primary_key=True),
+        sa.Column("name", sa.String, primary_key=True),
+        sa.Column("blob", sa.String, nullable=False),
+        sa.ForeignKeyConstraint(["job"], ["jobs.id"]),
+    )
     for name, kind in ("canary", sa.Integer), ("share", sa.Double), ("shadow", sa.Integer):
         op.add_column("aliases", sa.Column(name, kind))
     _create_blocks_of_answers("recorded_answers")
