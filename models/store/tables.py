@@ -115,7 +115,7 @@ job_parts = Table(
 )
 PART_BLOBS = job_parts.c.input_blob, job_parts.c.csv_blob, job_parts.c.parquet_blob
 
-# The finished trials of a job that searches, and the rows on which other workers run more. They go at its end.
+# The finished trials of a job that searches, and the rows for other workers. They go at its end.
 search_files = Table(
     "search_files",
     metadata,

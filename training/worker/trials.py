@@ -44,7 +44,7 @@ class BackgroundFit:
         self._running: Future[None] | None = None
 
     def next_offers(self) -> list[dict[str, Any]]:
-        """Wait for trials to give away. There are none once the attempt has ended, and its error is raised."""
+        """Wait for trials to give away. Once the attempt has ended, return none or raise its error."""
         if not self._running:
             thread = ThreadPoolExecutor(1)
             self._running = thread.submit(self._attempt, self._offers.put)

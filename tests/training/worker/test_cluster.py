@@ -66,6 +66,21 @@ def test_both_workers_score_the_parts_of_one_file(cluster):
         assert any(line.get("job") == job["id"] and "part" in line for line in worker.lines())
 
 
+def test_the_other_worker_runs_the_last_trials_of_a_search(cluster):
+    tuning = {"params": {"mode": "stochastic", "tolerance": 0}, "tune": {"grid": {"epochs": [10**6, 1, 2]}}}
+    job = ok(cluster.a.submit(wait=0, **SLOW | tuning), 202)
+
+    def outcomes(worker):
+        lines = [line for line in worker.lines() if line.get("job") == job["id"] and "trial" in line]
+        return [line["outcome"] for line in lines if "outcome" in line]
+
+    eventually(lambda: sorted(map(outcomes, cluster.workers)) == [[], ["succeeded"] * 2])
+    eventually(
+        lambda: any(len([*w.data_dir.glob("scratch/*/*/search/*.trial")]) == 2 for w in cluster.workers)
+    )
+    ok(cluster.a.http.post(f"/jobs/{job['id']}/cancel"))
+
+
 def test_every_server_follows_a_models_life(cluster):
     a, b = cluster.a, cluster.b
     dataset = a.upload(b"x,y\n0,0\n1,2\n2,4\n")

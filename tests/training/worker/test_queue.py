@@ -131,6 +131,13 @@ def test_a_worker_that_cannot_start_refuses_jobs_only_while_no_other_works(deplo
     assert deployment.stage(job) == "waiting for a worker to take it"
 
 
+def test_a_search_that_has_only_its_trials_left_gets_a_new_workflow(deployment):
+    job = deployment.submit("a", "cpu")
+    with SetWorkflowID(trial := queue.child_workflow_id(job, "a.trial")):
+        DBOS.retrieve_queue(queue.TRIALS).enqueue(deployment.workflow, job)
+    assert deployment.queues() == {job: ANYWHERE, trial: queue.TRIALS}
+
+
 def test_a_jobs_child_workflows_last_as_long_as_it_does(deployment):
     job = deployment.submit("a", "cpu")
     with SetWorkflowID(part := queue.child_workflow_id(job, 0)):
