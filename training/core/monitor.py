@@ -43,6 +43,11 @@ class Monitor:
                 }
             )
 
+    def show(self, leaderboard: list[dict[str, Any]]) -> None:
+        """Set the leaderboard. The next call of `progress` reports a change, however soon it comes."""
+        if leaderboard != self.leaderboard:
+            self.leaderboard, self._reported = leaderboard, 0
+
     def record(self, **point: float) -> None:
         """Add to the job's history, such as `epoch=3, loss=0.2`. A long history is thinned evenly."""
         if self._recorded % self._stride == 0:

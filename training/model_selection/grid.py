@@ -23,7 +23,7 @@ def tune(asked: Candidate, grid: Grid | None, search: Search) -> Choice:
     for done, candidate in enumerate(candidates):
         search.monitor.progress(done / len(candidates), "tuning")
         if search.attempt(candidate):  # once the time is up, the later ones may still come from other workers
-            search.monitor.leaderboard = best_combinations(search.trials, search.folds.metric)
+            search.monitor.show(best_combinations(search.trials, search.folds.metric))
     best = best_of(search.trials)
     if best.error:
         raise best.error

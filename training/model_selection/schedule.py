@@ -56,7 +56,7 @@ class Schedule:
         search.monitor.progress(spent, f"trying {', '.join(names)}")
         trials = search.run(attempts)
         self.standings.add(trials)
-        search.monitor.leaderboard = best_of_each_algorithm(search.trials, search.folds.metric)
+        search.monitor.show(best_of_each_algorithm(search.trials, search.folds.metric))
         return any(trial.validation or trial.error for trial in trials)
 
     def _is_affordable(self, entry: Algorithm) -> bool:

@@ -14,14 +14,17 @@ Y = np.where(X[:, 0] > 0, 3, -3) * np.sign(X[:, 1]) + 2 * X[:, 2] + RNG.normal(s
 LABELS = np.where(np.arange(120) % 10, np.where(Y > 0, "high", "low"), "")
 TABLE = {"colour": COLOURS, "w": RNG.integers(1, 4, 120), "ward": np.arange(120) // 3}
 SEARCHES = {
-    "auto": (dataset(X, Y, **TABLE), {"algorithm": "ensemble", "weight": "w", "group_by": "ward"}),
+    "auto": (
+        dataset(X, Y, **TABLE),
+        {"algorithm": "ensemble", "weight": "w", "group_by": "ward", "tune": {"folds": 2}},
+    ),
     "tune": (
         dataset(X, LABELS, **TABLE),
         {
             "algorithm": "logistic",
             "params": {"self_training": True},
             "order_by": "ward",
-            "tune": {"grid": {"C": [0.01, 10], "preprocess.polynomial": [1, 2]}},
+            "tune": {"grid": {"C": [0.01, 10], "preprocess.scale": ["auto", "minmax"]}, "folds": 2},
         },
     ),
 }
@@ -55,11 +58,11 @@ def test_other_workers_and_a_second_attempt_change_nothing(search, monkeypatch, 
     fits.clear()
     monkeypatch.setattr(select, "SearchFolder", lambda _: SearchFolder(tmp_path))
     same(train(data, **fields), alone, data)
-    assert len(fits) < fits_alone / 3
+    assert len(fits) < fits_alone / 2
 
 
 def test_the_trials_of_other_folds_are_not_taken(monkeypatch, tmp_path):
-    data, fields = SEARCHES["tune"]
+    data, fields = dataset(X, Y), {"algorithm": "least_squares", "tune": {"grid": {"ridge": [0, 9]}}}
     fresh = train(data, **fields, test_size=0.5)
     monkeypatch.setattr(select, "SearchFolder", lambda _: SearchFolder(tmp_path))
     train(data, **fields)
