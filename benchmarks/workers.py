@@ -2,7 +2,7 @@
 
     python benchmarks/workers.py [tune] [auto] [queue] [--rounds 1]
 
-`tune` and `auto` are one long search each, whose two models have to answer alike. `queue` is eight short jobs.
+`tune` and `auto` are one long search each, whose two models have to answer alike. `queue` is eight jobs.
 """
 
 import argparse
@@ -61,7 +61,7 @@ def run(name, workers):
             ended = client.get(f"/jobs/{job.json()['id']}", params={"wait": 600}).json()
             assert ended["status"] == "succeeded", ended
         seconds = time.perf_counter() - started
-        request = {"model": ended["model"], "inputs": x[:200].tolist(), "probabilities": name != "auto"}
+        request = {"model": ended["model"], "inputs": x[:200].tolist()}
         return seconds, client.post("/predict", json=request).raise_for_status().json()
 
 
