@@ -90,7 +90,7 @@ class SharedTrials:
 
         `auto` publishes a network as its folds' models, and an encoder's features are kept in this process.
         """
-        if getattr(candidate.preprocess, "encoder", None) not in (None, "none"):
+        if candidate.preprocess.encoder_name:
             return False
         return not candidate.entry.is_network or (
             not self._folds.bagging and self._folds.fitter.device == "cpu"

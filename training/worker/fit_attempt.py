@@ -5,8 +5,8 @@ from typing import Any
 
 from modelkiln.models.common.errors import Unavailable
 from modelkiln.models.common.resources import thread_count
-from modelkiln.models.pretrained.store import EncoderStore
 from modelkiln.models.common.settings import Settings
+from modelkiln.models.pretrained.store import EncoderStore
 from modelkiln.models.store import Store
 from modelkiln.models.store.blobs import DAMAGED, sha256_of
 from modelkiln.models.store.records.job_claims import TrainingClaim
