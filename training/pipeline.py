@@ -25,7 +25,7 @@ from modelkiln.training.diagnostics.sample_quality import assess_samples
 from modelkiln.training.export.compare_live import compare_with_live
 from modelkiln.training.export.evaluation import Evaluation, evaluate, export_and_check, sample_report_data
 from modelkiln.training.export.onnx_and_pickle import Export, portable_pickle
-from modelkiln.training.export.privacy import warn_of_training_rows
+from modelkiln.training.export.privacy import warn_of_blank_identifiers, warn_of_training_rows
 from modelkiln.training.fitting.devices import on_device
 from modelkiln.training.fitting.ensemble import parts_of
 from modelkiln.training.fitting.error_scale import ModelWithErrorScale
@@ -95,6 +95,7 @@ def _run_steps(spec: JobSpec, monitor: Monitor, device: str) -> Artifacts:
         evaluation = evaluation.after_refit(split)
     quality = assess_samples(published.model, export.runtime, published.rows, recipe.seed, monitor)
     published.model.fit.details |= quality
+    warn_of_blank_identifiers(published.model, published.rows, monitor)
     warn_of_training_rows(published.model, published.rows, monitor)
 
     # Describe it, and compare it with the live version.

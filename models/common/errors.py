@@ -41,6 +41,7 @@ NOTES = {
     "gpu_failed",
     "holds_training_rows",
     "identifier_as_category",
+    "identifier_withheld",
     "joined_types",
     "many_categories",
     "respelled_labels",

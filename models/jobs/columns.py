@@ -78,7 +78,7 @@ def choose_columns(
         choice = _useful_features([c for c in others if c.name not in ignored], recipe, data.rows, group)
     used = {column.name for column in choice.features}
     identifiers = [
-        column for column in others if column.name not in used and _names_groups(column, data.rows)
+        column for column in others if column.name not in used and names_groups(column, data.rows)
     ]
     # Of orders within customers, the customers are the ones to keep whole.
     choice.identifier = min(identifiers, key=lambda column: column.distinct, default=None)
@@ -92,11 +92,11 @@ def _named_features(
     for column in chosen:
         if column.name in roles:
             raise Invalid(f"`features` holds the {roles[column.name]} {quote(column.name)}. Take it out.")
-        if column.type == "text" and "generation" in entry.tasks:
-            raise Invalid(
-                f"`features`: {quote(column.name)} is free text, which `{entry.name}` cannot generate. "
-                "If its values are categories, say so in `types`."
-            )
+    if "generation" in entry.tasks and all(column.type == "text" for column in chosen):
+        raise Invalid(
+            f"`features` holds only free text, which `{entry.name}` cannot generate. If its values are "
+            "categories, say so in `types`."
+        )
     return chosen
 
 
@@ -110,7 +110,7 @@ def _useful_features(
         values = column.distinct + 1 if column.type == "category" and column.missing else column.distinct
         if column.identifier:
             reasons[column.name] = f"it identifies the rows. {USE_ANYWAY}"
-        elif column is group or _names_groups(column, rows):
+        elif column is group or names_groups(column, rows):
             reasons[column.name] = f"it names groups of rows, and those of new rows are new. {USE_ANYWAY}"
         elif values < 2 and not (recipe.image_shape or telling_gaps):
             reasons[column.name] = "it has one value only" if column.distinct else "it is empty"
@@ -138,7 +138,7 @@ def _holds_identifiers(column: ColumnSummary) -> bool:
     return named and column.distinct > 1 and (column.whole or column.type in ("category", "text"))
 
 
-def _names_groups(column: ColumnSummary, rows: int) -> bool:
+def names_groups(column: ColumnSummary, rows: int) -> bool:
     """Whether it is an identifier that repeats, with a few rows for each value."""
     present = rows - column.missing
     return _holds_identifiers(column) and column.distinct < present <= MAX_ROWS_OF_A_GROUP * column.distinct

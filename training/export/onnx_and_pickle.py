@@ -11,8 +11,9 @@ import onnx
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from modelkiln.models.artifact.manifest import METADATA_KEY, Manifest, Parity
+from modelkiln.models.artifact.manifest import METADATA_KEY, SAMPLE, Manifest, Parity, restored
 from modelkiln.models.artifact.runtime import Runtime
+from modelkiln.models.artifact.signature import NUMBERS
 from modelkiln.models.common.errors import Invalid, Unavailable
 from modelkiln.models.common.labels import label_array
 from modelkiln.models.common.types import Batch, take_rows
@@ -43,7 +44,9 @@ class Export:
 def export_checked(model: Model, inputs: Batch, *, threads: int) -> Export:
     """Export the first of the model's graphs that agrees with it on these inputs."""
     expected = model.answer(inputs)
-    if not all(np.isfinite(values).all() for values in expected.values() if values.dtype.kind == "f"):
+    # A table's samples have gaps on purpose.
+    numbers = (v for name, v in expected.items() if v.dtype.kind == "f" and name != restored(SAMPLE, NUMBERS))
+    if not all(np.isfinite(values).all() for values in numbers):
         raise Invalid(
             "The fitted model gives answers that are not finite numbers. Look for extreme values in the "
             "data, and leave `preprocess.scale` and `params` at their defaults.",

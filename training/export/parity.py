@@ -55,6 +55,8 @@ def _row_errors(name: str, found: Array, expected: Array, unit: Array | float) -
     elif name == PROBABILITIES:
         errors = np.abs(found - expected)
     else:
+        gaps = np.isnan(expected) & np.isnan(found)
+        found, expected = np.where(gaps, 0, found), np.where(gaps, 0, expected)
         # A table's columns each have their own units, and so do several targets.
         axis = 0 if name.endswith(NUMBERS) or name == PREDICTION else None
         size = np.abs(expected).max(axis=axis) + np.where(unit, 0, 1e-12)

@@ -3,9 +3,12 @@
 import numpy as np
 
 from modelkiln.models.artifact.census import MIN_ROWS
+from modelkiln.models.artifact.signature import NUMBERS, STRINGS
 from modelkiln.models.catalog.kernels import KernelMethod
+from modelkiln.models.common.errors import quote
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows
+from modelkiln.training.features.identifiers import identifies_rows, withheld_categories
 from modelkiln.training.fitting.ensemble import parts_of
 from modelkiln.training.fitting.fitter import Model
 
@@ -18,6 +21,29 @@ def warn_of_training_rows(model: Model, learned: Rows, monitor: Monitor) -> None
             f"This version's ONNX file or pickle holds training rows: {held}. Share them only with those "
             "who may read the data.",
         )
+
+
+def warn_of_blank_identifiers(model: Model, learned: Rows, monitor: Monitor) -> None:
+    """Say which columns a generator leaves blank, wholly or in part."""
+    if not model.fit.generator:
+        return
+    for part, columns in (NUMBERS, model.signature.numbers), (STRINGS, model.signature.strings):
+        for position, column in enumerate(columns):
+            values, name = learned.inputs[part][:, position], quote(column.name)
+            if column.unused:
+                message = f"The values of {name} point to single rows. It is not learned, and blank in samples."
+            elif column.type == "text":
+                continue
+            elif identifies_rows(column, values):
+                message = f"The values of {name} point to single rows, so it is blank in samples."
+            elif part == STRINGS and (rare := withheld_categories(column, values)):
+                message = (
+                    f"{len(rare):,} values of {name} are each held by fewer than {MIN_ROWS} rows. Samples have "
+                    "a blank in their place."
+                )
+            else:
+                continue
+            monitor.warn("identifier_withheld", message, column.name)
 
 
 def _rows_held(model: Model, learned: Rows) -> str | None:

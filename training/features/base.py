@@ -131,7 +131,11 @@ class Features(ABC):
 
     @abstractmethod
     def restore(self, features: Array, *, snap: bool) -> Batch:
-        """Turn features back into inputs. `snap` makes them like real ones: in range, whole if those were."""
+        """Turn features back into inputs.
+
+        `snap` makes samples of them: in range, whole if the real ones were, and without identifiers. Under
+        `FeatureSpec(gaps="flagged")` they also have the gaps that the features flag.
+        """
 
     @abstractmethod
     def build_restore(self, graph: Graph, features: Value, *, snap: bool) -> Tensors:

@@ -16,8 +16,10 @@ from modelkiln.training.features.base import Features, Supervision
 from modelkiln.training.features.embeddings import TextEmbeddings
 from modelkiln.training.features.encoders import Categories, Cycles, Encoder, Gaps, Numbers
 from modelkiln.training.features.for_trees import QUICK_CODES, Calendar, Codes, InFloat32, NumbersWithGaps
+from modelkiln.training.features.identifiers import identifies_rows, withheld_categories
 from modelkiln.training.features.logarithms import Logarithms, skewed_columns
 from modelkiln.training.features.scaling import ColumnStats, Method, Scaling
+from modelkiln.training.features.snapping import Snapping
 from modelkiln.training.features.target_encoding import Effects, Factor, encode_by_target
 from modelkiln.training.features.tfidf import Words
 from modelkiln.training.graph import Graph, Tensors, Value
@@ -50,12 +52,15 @@ class TableFeatures(Features):
     ) -> None:
         """With an `embedder`, free text becomes its embeddings, and not the weights of its words."""
         self._embedder, self._scale = embedder, preprocess.scale
-        self._inputs, self._used, self._method, self._spec = signature.inputs, in_use(signature), method, spec
+        self._signature, self._used, self._method, self._spec = signature, in_use(signature), method, spec
         self._places = {
             c.name: i for part in (signature.numbers, signature.strings) for i, c in enumerate(part)
         }
         self._ticked_boxes = 0
         self._skewed: dict[int, float] = {}
+        # What samples leave blank: some columns of numbers, and some categories of each column.
+        self._withheld_numbers: set[str] = set()
+        self._withheld_categories: dict[str, set[str]] = {}
         # A model that draws rows has to turn its features back into cells.
         self._preprocess = Preprocess() if spec.sampled else preprocess
 
@@ -88,10 +93,10 @@ class TableFeatures(Features):
         if not columns:
             return []
         values = batch[NUMBERS][:, self._index(columns, batch[NUMBERS])]
-        self._stats = stats = ColumnStats.of(values, weights)
+        stats = ColumnStats.of(values, weights)
         if spec.sampled:
-            self.missing = np.isnan(values)
-            self._whole = ((values == values.round()) | self.missing).all(axis=0)
+            self.missing, self._snapping = np.isnan(values), Snapping(columns, values, stats)
+            self._withheld_numbers = {c.name for i, c in enumerate(columns) if identifies_rows(c, values[:, i])}
         if spec.trees:
             return self._fit_numbers_for_trees(values, stats)
         self._skewed = skewed = skewed_columns(columns, values) if self._preprocess.log_skewed else {}
@@ -160,6 +165,8 @@ class TableFeatures(Features):
                 known = known[:QUICK_CODES]  # an effect alone says nothing of how a category interacts
             if self._spec.gaps == "flagged" and any(known):
                 known = [category for category in known if category]
+            if self._spec.sampled:
+                self._withheld_categories[column.name] = withheld_categories(column, values)
             categorical.append(column)
             self._categories.append(known)
         encode = Codes if self._spec.trees else Categories
@@ -183,14 +190,14 @@ class TableFeatures(Features):
         return features
 
     def treatments(self) -> dict[str, str]:
-        steps: dict[str, list[str]] = {column.name: [] for column in self._inputs}
+        steps: dict[str, list[str]] = {column.name: [] for column in self._signature.inputs}
         for encoder in self._encoders:
             for position, column in enumerate(encoder.columns):
                 steps[column.name].append(encoder.treatment(position))
         return {name: "; ".join(each) or "not used" for name, each in steps.items()}
 
     def portable(self) -> Any:
-        inputs, encoders = self._inputs, self._encoders
+        inputs, encoders = self._signature.inputs, self._encoders
         if len(encoders) == 1 and len(encoders[0].columns) == len(inputs):
             return encoders[0].transformer
         positions = {column.name: i for i, column in enumerate(inputs)}
@@ -218,39 +225,66 @@ class TableFeatures(Features):
         ]
         return graph.side_by_side(parts)
 
-    def _choices(self) -> list[tuple[list[str], slice]]:
+    def _number_sources(self, *, snap: bool) -> tuple[list[int], list[bool]]:
+        """For each number column, its place among those in use (else 0), and whether it comes back blank."""
+        used = {column.name: place for place, column in enumerate(self._used.numbers)}
+        names = [column.name for column in self._signature.numbers]
+        blank = [name not in used or (snap and name in self._withheld_numbers) for name in names]
+        return [used.get(name, 0) for name in names], blank
+
+    def _choices(self, *, snap: bool) -> list[tuple[list[str], slice]]:
         """Each string column's values, and the features that choose among them. Text comes back blank."""
-        groups = zip(self._categories, self.one_hot, strict=True)
-        return [([""], slice(0, 1)) if c.type == "text" else next(groups) for c in self._used.strings]
+        groups, choices = zip(self._categories, self.one_hot, strict=True), []
+        for column in self._signature.strings:
+            known, group = ([""], slice(0, 1)) if column.type == "text" or column.unused else next(groups)
+            withheld = self._withheld_categories.get(column.name, set()) if snap else set()
+            choices.append((["" if category in withheld else category for category in known], group))
+        return choices
 
     def restore(self, features: Array, *, snap: bool) -> Batch:
-        restored = {}
-        if width := len(self._used.numbers):
-            scaler = self._encoders[0].transformer[-1]
-            values = scaler.inverse_transform(features[:, :width].astype(np.float64))
-            if snap:
-                values = np.where(self._whole, values.round(), values)
-                values = values.clip(self._stats.low, self._stats.high)
-            restored[NUMBERS] = values
-        if choices := self._choices():
-            chosen = [np.array(known, object)[features[:, group].argmax(axis=1)] for known, group in choices]
+        restored, draws_gaps = {}, snap and self._spec.gaps == "flagged"
+        if self._signature.numbers:
+            width = len(self._used.numbers)
+            values = features[:, : width or 1].astype(np.float64)
+            if width:
+                values = self._encoders[0].transformer[-1].inverse_transform(values)
+                values = self._snapping.apply(values) if snap else values
+                values = np.where(features[:, self.gaps] > 0.5, np.nan, values) if draws_gaps else values
+            sources, blank = self._number_sources(snap=snap)
+            restored[NUMBERS] = np.where(blank, np.nan, values[:, sources])
+        chosen = []
+        for known, group in self._choices(snap=snap):
+            scores = features[:, group]
+            if draws_gaps:  # a blank wins where no category is on
+                scores = np.pad(scores, [(0, 0), (0, 1)], constant_values=0.5)
+            chosen.append(np.array([*known, ""], object)[scores.argmax(axis=1)])
+        if chosen:
             restored[STRINGS] = np.stack(chosen, axis=1)
         return restored
 
     def build_restore(self, graph: Graph, features: Value, *, snap: bool) -> Tensors:
-        op, restored = graph.op, {}
-        features = graph.cast(features, np.float64)
-        if width := len(self._used.numbers):
-            values = self._encoders[0].scaling().undo(graph, graph.columns(features, list(range(width))))
-            if snap:
-                values = op.Where(graph.constant(self._whole, bool), op.Round(values), values)
-                low, high = graph.constant(self._stats.low), graph.constant(self._stats.high)
-                values = op.Min(op.Max(values, low), high)
+        op, restored, draws_gaps = graph.op, {}, snap and self._spec.gaps == "flagged"
+        features, positions = graph.cast(features, np.float64), list(range(len(self.layout)))
+        if self._signature.numbers:
+            width = len(self._used.numbers)
+            values = graph.columns(features, positions[: width or 1])
+            if width:
+                values = self._encoders[0].scaling().undo(graph, values)
+                values = self._snapping.build(graph, values) if snap else values
+            if width and draws_gaps:
+                missing = op.Greater(graph.columns(features, positions[self.gaps]), graph.constant(0.5))
+                values = op.Where(missing, graph.constant(np.nan), values)
+            sources, blank = self._number_sources(snap=snap)
+            if any(blank):
+                values = graph.columns(values, sources)
+                values = op.Where(graph.constant(blank, bool), graph.constant(np.nan), values)
             restored[NUMBERS] = values
         chosen = []
-        for known, group in self._choices():
-            best = op.ArgMax(graph.columns(features, list(range(group.start, group.stop))), axis=1)
-            chosen.append(op.Gather(graph.constant(known, object), best))
+        for known, group in self._choices(snap=snap):
+            scores = graph.columns(features, positions[group])
+            if draws_gaps:
+                scores = op.Pad(scores, graph.indexes([0, 0, 0, 1]), graph.constant(0.5))
+            chosen.append(op.Gather(graph.constant([*known, ""], object), op.ArgMax(scores, axis=1)))
         if chosen:
             restored[STRINGS] = graph.side_by_side(chosen)
         return restored

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from modelkiln.models.artifact.signature import ImageInput, Input, Signature
-from modelkiln.models.common.errors import quote
+from modelkiln.models.common.errors import Invalid, listing, quote
 from modelkiln.models.common.types import Batch, as_names
 from modelkiln.models.data.read import conform
 from modelkiln.models.dataset.table import Column, Dataset
@@ -11,6 +11,7 @@ from modelkiln.models.jobs.columns import USE_ANYWAY, left_out
 from modelkiln.models.jobs.plan import MAX_IMAGE_SIDE, Plan
 from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.monitor import Monitor
+from modelkiln.training.features.identifiers import identifies_rows
 
 
 def choose_signature(data: Dataset, spec: JobSpec, monitor: Monitor) -> Signature:
@@ -26,11 +27,13 @@ def choose_signature(data: Dataset, spec: JobSpec, monitor: Monitor) -> Signatur
             image=_image_input(data, _image_shape(spec), [columns[name] for name in plan.features]),
             reading=reading,
         )
-    needed = {}
+    needed, unused = {}, _identifiers_of_generator(columns, spec)
     for name in plan.features:
         if live and name in plan.optional_texts and name not in live:
             reason = f"it is free text that the live version does not take. {USE_ANYWAY}"
             monitor.warnings.append(left_out(name, reason))
+        elif name in unused:
+            needed[name] = unused[name]
         elif _becomes_category(columns[name], data, plan, live):
             message = (
                 f"{quote(name)} is named as an identifier, so its numbers were learned as categories. If "
@@ -64,6 +67,21 @@ def read_rows(data: Dataset, signature: Signature) -> Batch:
 
     inputs = [c.model_copy(update={"unused": False}) if readable(c) else c for c in signature.inputs]
     return conform(data, Signature(inputs=inputs, image=signature.image, reading=signature.reading))
+
+
+def _identifiers_of_generator(columns: dict[str, Column], spec: JobSpec) -> dict[str, Input]:
+    """The columns that identify rows. A generator keeps them blank, so it need not learn them at all."""
+    entry = spec.recipe.entry()
+    if "generation" not in entry.tasks:
+        return {}
+    inputs = [Input(name=name, type=columns[name].type, unused=True) for name in spec.plan.features]
+    unused = {each.name: each for each in inputs if identifies_rows(each, columns[each.name].values)}
+    if len(unused) == len(inputs):
+        raise Invalid(
+            f"No column is left to learn from: the values of {listing(unused)} identify single rows, so "
+            f"`{entry.name}` would not repeat them."
+        )
+    return unused
 
 
 def _becomes_category(column: Column, data: Dataset, plan: Plan, live: dict[str, Input]) -> bool:
