@@ -1,6 +1,7 @@
-"""A synthetic seismic section: a dictionary removes its noise, and `low_rank` fills its dead traces.
+"""A synthetic seismic section: `hankel` removes its noise, and fills its dead traces.
 
-Both models learn from overlapping patches of the damaged section alone.
+For comparison, `dictionary` and `low_rank` do the same from overlapping patches. Every model learns from the
+damaged section alone.
 """
 
 from typing import Any
@@ -29,7 +30,13 @@ gappy = clean + rng.normal(0, NOISE / 10, clean.shape)
 gappy[:, dead] = np.nan
 
 
-def restore(section: np.ndarray, model: str, **how: Any) -> np.ndarray:
+def by_hankel(section: np.ndarray, model: str) -> np.ndarray:
+    """Each row is one moment across all the traces, along which the layers make a few slow waves."""
+    kiln.train(model, section, algorithm="hankel", params={"window": 12}, promote="always")
+    return np.array(kiln.project(model, section, reconstruct=True)["reconstructions"])
+
+
+def by_patches(section: np.ndarray, model: str, **how: Any) -> np.ndarray:
     """Each sample becomes the mean of all the rebuilt patches that cover it."""
     windows = sliding_window_view(section, PATCH)
     patches = windows.reshape(-1, PATCH[0] * PATCH[1])
@@ -49,21 +56,24 @@ def error(section: np.ndarray, traces: Any = slice(None)) -> float:
     return float(np.sqrt(np.mean((np.nan_to_num(section) - clean)[:, traces] ** 2)))
 
 
+denoised, filled = by_hankel(noisy, "example-denoiser"), by_hankel(gappy, "example-filler")
 sparse = {"atoms": 32, "transform_alpha": 1, "steps": 20 if flags.quick else 100}
-denoised = restore(noisy, "example-denoiser", algorithm="dictionary", params=sparse)
-filled = restore(gappy, "example-filler", algorithm="low_rank", params={"components": 12})
-filled = np.where(np.isnan(gappy), filled, gappy)
+by_dictionary = by_patches(noisy, "example-patch-denoiser", algorithm="dictionary", params=sparse)
+by_low_rank = by_patches(gappy, "example-patch-filler", algorithm="low_rank", params={"components": 12})
 
-panels = {
-    "The truth": clean,
-    f"With noise\nRMS error {error(noisy):.2f}": noisy,
-    f"By a dictionary\nRMS error {error(denoised):.2f}": denoised,
-    f"With {len(dead)} dead traces\ntheir RMS error {error(gappy, dead):.2f}": gappy,
-    f"By low_rank\ntheir RMS error {error(filled, dead):.2f}": filled,
-}
-figure = canvas(14, 4.6, "Restoring a seismic section from its own overlapping patches")
-for axes, (title, section) in zip(figure.subplots(1, 5, sharey=True), panels.items(), strict=True):
+panels = [
+    ("The truth", clean),
+    (f"With noise\nRMS error {error(noisy):.2f}", noisy),
+    (f"By hankel\nRMS error {error(denoised):.2f}", denoised),
+    (f"By dictionary\nRMS error {error(by_dictionary):.2f}", by_dictionary),
+    ("The truth", clean),
+    (f"With {len(dead)} dead traces\ntheir RMS error {error(gappy, dead):.2f}", gappy),
+    (f"By hankel\ntheir RMS error {error(filled, dead):.2f}", filled),
+    (f"By low_rank\ntheir RMS error {error(by_low_rank, dead):.2f}", by_low_rank),
+]
+figure = canvas(12, 8.4, "Restoring a seismic section from its own structure")
+for axes, (title, section) in zip(figure.subplots(2, 4).flat, panels, strict=True):
     axes.imshow(section, cmap="RdBu_r", vmin=-1.1, vmax=1.1, interpolation="nearest")
-    axes.set(title=title, xlabel="trace", facecolor="dimgrey")
-figure.axes[0].set_ylabel("time sample")
+    axes.set(title=title, xlabel="trace", ylabel="time sample", facecolor="dimgrey")
+    axes.label_outer()
 save(figure, flags)

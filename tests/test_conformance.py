@@ -81,6 +81,24 @@ def make_images(task):
     return Data({"file": file}, x[:ASKED].tolist(), feed, digits.data[:ASKED])
 
 
+def make_traces(task):
+    rng = np.random.default_rng(0)
+    x = np.sin(rng.uniform(0.3, 2, (ROWS, 1)) * np.arange(24)) + rng.normal(scale=0.1, size=(ROWS, 24))
+    x[::2, 7] = np.nan
+    inputs = np.where(np.isnan(x), None, x)[:ASKED].tolist()
+    return Data({"file": npz(x=x, y=np.zeros(ROWS))}, inputs, {"numbers": x[:ASKED]}, x[:ASKED])
+
+
+MAKERS = {"table": make_table, "images": make_images, "traces": make_traces}
+
+
+def kinds_of(entry, task):
+    spec = entry().feature_spec
+    if spec.traces:
+        return ["traces"]
+    return ["table"] * spec.takes_tables + ["images"] * (task == entry.tasks[0] or not spec.takes_tables)
+
+
 @dataclass(frozen=True)
 class Case:
     algorithm: str
@@ -92,7 +110,7 @@ class Case:
 
     @property
     def data(self):
-        return (make_table if self.kind == "table" else make_images)(self.task)
+        return MAKERS[self.kind](self.task)
 
     def train(self, service):
         params = {
@@ -103,17 +121,18 @@ class Case:
         fields = {"algorithm": self.algorithm, "params": params, "target": "label", "seed": SEED}
         if self.algorithm in ("auto", "ensemble"):
             fields["time_limit"] = 200  # or the machine's load would decide what it has time to try
-        return service.train(
-            **self.data.source, **fields, **{"task": self.task} if self.task in SUPERVISED else {}
-        )
+        if self.task in SUPERVISED:
+            fields["task"] = self.task
+        elif "classification" in CATALOG[self.algorithm].tasks:  # which a target would ask for
+            del fields["target"]
+        return service.train(**self.data.source, **fields)
 
 
 CASES = [
     Case(name, task, kind)
     for name, entry in CATALOG.items()
     for task in entry.tasks
-    for kind in ["table"] * entry().feature_spec.takes_tables
-    + ["images"] * (task == entry.tasks[0] or not entry().feature_spec.takes_tables)
+    for kind in kinds_of(entry, task)
 ]
 pytestmark = pytest.mark.parametrize("case", CASES, ids=str)
 
@@ -169,11 +188,13 @@ def test_it_trains_and_agrees_with_its_fit(service, job_of, case):
     assert case.algorithm in (entry.name, "auto")
     assert job["status"] == "succeeded"
     operations = ["predict"] if case.algorithm == "auto" else list(entry.operations)
+    if case.task == "generation":
+        operations = ["sample"]
     assert (version["task"], version["operations"]) == (case.task, operations)
     assert version["parity"]["passed"]
     assert version["parity"]["max_error"] <= version["parity"]["tolerance"] <= 1e-3
     metrics = job["metrics"]
-    assert metrics["train"]["rows"] + (metrics["test"]["rows"] if entry.supervised() else 0) == ROWS
+    assert metrics["train"]["rows"] + (metrics["test"]["rows"] if case.task in SUPERVISED else 0) == ROWS
     if case.task == "classification":
         assert metrics["test"]["accuracy"] > metrics["baseline"]["accuracy"]
     elif case.task == "regression":
@@ -217,12 +238,14 @@ def test_the_bare_onnx_file_gives_the_services_answers(service, job_of, case):
     for field in {"reconstructions", "samples"} & answer.keys():
         if case.kind == "images":
             found[field], expected[field] = answer[field], outputs[f"{field[:-1]}_images"][..., 0].tolist()
+        elif case.kind == "traces":
+            found[field], expected[field] = answer[field], outputs["reconstruction_numbers"].tolist()
         else:
             found[field] = [(row["size (m²)"], row["town"] or "") for row in answer[field]]
             numbers, strings = (
                 outputs[f"{field[:-1]}_{part}"][:, 0].tolist() for part in ("numbers", "strings")
             )
-            expected[field] = [list(pair) for pair in zip(numbers, strings, strict=True)]
+            expected[field] = [[None if np.isnan(n) else n, s] for n, s in zip(numbers, strings, strict=True)]
     assert expected
     assert_alike(found, expected)
 

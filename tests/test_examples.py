@@ -79,8 +79,10 @@ def test_counting(example):
 def test_seismic(example):
     found = example("seismic")
     error, dead = found["error"], found["dead"]
-    assert error(found["denoised"]) < 0.6 * error(found["noisy"])
-    assert error(found["filled"], dead) < 0.4 * error(found["gappy"], dead)
+    for name in "denoised", "by_dictionary":
+        assert error(found[name]) < 0.6 * error(found["noisy"])
+    for name in "filled", "by_low_rank":
+        assert error(found[name], dead) < 0.4 * error(found["gappy"], dead)
 
 
 def test_spam(example):

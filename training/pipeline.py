@@ -139,7 +139,7 @@ def _manifest(
         target=spec.plan.target,
         targets=spec.plan.targets or None,
         classes=model.classes or None,
-        sampler=Sampler(noise=generator.noise, class_shares=shares) if generator else None,
+        sampler=generator and Sampler(noise=generator.noise, class_shares=shares, clips=generator.clips),
         row_bytes=export.row_bytes,
         has_trees=has_trees(export.proto),
         encoder=encoder,

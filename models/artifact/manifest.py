@@ -89,6 +89,8 @@ class Sampler(Record):
     """The width of the graph's input of standard normal noise."""
     class_shares: list[float] | None
     """How often each class occurred in training, for a model that is conditional."""
+    clips: bool = True
+    """Whether samples that overshoot are set to a column's least or greatest training value."""
 
 
 class Manifest(Record, serialize_by_alias=True):

@@ -2,10 +2,11 @@
 
 from modelkiln.models.catalog.base import SUPERVISED, Algorithm, Classifier
 from modelkiln.models.catalog.clusters import GaussianMixture, Kmeans
+from modelkiln.models.catalog.graphical import BayesianNetwork
 from modelkiln.models.catalog.kernels import KernelPca, KernelRidge, Rvm, Svm
 from modelkiln.models.catalog.linear import LeastSquares, Lms, Logistic, NaiveBayes, Perceptron
 from modelkiln.models.catalog.networks import Gan, LeNet, Mlp
-from modelkiln.models.catalog.projections import Dictionary, LowRank, Pca, Tsne
+from modelkiln.models.catalog.projections import Dictionary, Hankel, LowRank, Pca, Tsne
 from modelkiln.models.catalog.trees import GradientBoosting, RandomForest
 
 
@@ -43,8 +44,10 @@ _ENTRIES: list[type[Algorithm]] = [
     Tsne,
     Dictionary,
     LowRank,
+    Hankel,
     Kmeans,
     GaussianMixture,
+    BayesianNetwork,
     Gan,
 ]
 CATALOG = {entry.name: entry for entry in _ENTRIES}

@@ -85,6 +85,10 @@ class FeatureSpec:
     """Whether the model draws rows, for which it must know which numbers were whole or missing."""
     unlabelled_rows: bool = False
     """Whether the rows with a blank target follow the others."""
+    scalable: bool = True
+    """Whether the request may set `preprocess.scale`."""
+    traces: bool = False
+    """Whether a row is one evenly sampled signal: a table's numbers, even constant ones, and never images."""
 
 
 class Algorithm(Strict):

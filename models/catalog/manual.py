@@ -16,7 +16,8 @@ def refreshed(page: str) -> str:
     lines = [page.partition(MARKER)[0] + MARKER, "", "## Reference", ""]
     lines += [_row("Algorithm", "Tasks", "Operations", "Data", "`weight`"), _row(*["---"] * 5)]
     for name, entry in CATALOG.items():
-        data = "tables, images" if entry().feature_spec.takes_tables else "images"
+        spec = entry().feature_spec
+        data = "traces" if spec.traces else "tables, images" if spec.takes_tables else "images"
         abilities = ", ".join(entry.tasks), ", ".join(entry.operations), data
         lines.append(_row(f"[`{name}`](#{name})", *abilities, "yes" if entry.weighs_rows else "no"))
     for name, entry in CATALOG.items():

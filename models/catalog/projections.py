@@ -5,7 +5,10 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from modelkiln.models.catalog.base import Algorithm, Count, FeatureSpec, Positive, Size, either
-from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.errors import Invalid, listing
+from modelkiln.models.common.types import ColumnType
+
+MIN_TRACE = 4
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 
@@ -115,3 +118,52 @@ class LowRank(Algorithm):
         return size.decomposition_bytes + 8 * size.features * (
             4 * size.rows + 4 * (self.components or 2) ** 2
         )
+
+
+class Hankel(Algorithm):
+    """Denoises and fills each row, an evenly sampled trace, by lowering the rank of its Hankel matrix."""
+
+    name = "hankel"
+    tasks = ("projection",)
+    operations = ("project", "reconstruct")
+    trainer = "modelkiln.training.algorithms.decomposition.hankel:train"
+    default_features = FeatureSpec(scale="none", scalable=False, gaps="flagged", traces=True)
+
+    components: Annotated[int, Field(ge=1, le=100)] | None = None
+    """The rank: two for each wave, and one for a slope or a decay. Default: the one up to 32 that best fills
+    samples which were hidden from it."""
+    window: Annotated[int, Field(ge=2, le=1024)] | None = None
+    """How many samples a column of the matrix holds. A longer one tells closer frequencies apart, and bridges
+    longer gaps. Default: half of the trace, up to 64 or three times `components`."""
+    rounds: int = Field(30, ge=2, le=1000)
+    """How often the gaps are filled anew. Long gaps need more."""
+
+    def window_for(self, length: int) -> int:
+        return self.window or min((length + 1) // 2, max(64, 3 * (self.components or 0)))
+
+    def check(self, size: Size) -> None:
+        super().check(size)
+        length, window = size.features, self.window_for(size.features)
+        if length < MIN_TRACE:
+            raise Invalid(
+                f"`hankel` takes a trace in each row, with a column for each of at least {MIN_TRACE} "
+                f"samples, and this table has {length}. If a trace runs down a column, transpose the table."
+            )
+        if window >= length:
+            raise Invalid(f"`params.window` must be less than the {length:,} samples of a trace.")
+        most = min(window - 1, length - window + 1)
+        if self.components and self.components > most:
+            raise Invalid(
+                f"`params.components` is {self.components}, but a window of {window:,} over {length:,} "
+                f"samples has at most {most:,}. Lower it, or set `params.window` to about half of the trace."
+            )
+
+    def check_columns(self, types: dict[str, ColumnType]) -> None:
+        if others := [name for name, kind in types.items() if kind != "number"]:
+            raise Invalid(
+                f"`hankel` takes a trace of numbers in each row, unlike {listing(others)}. List a column "
+                "that is no sample in `ignore`. If it is one, list its other values in `missing`."
+            )
+
+    def memory(self, size: Size) -> int:
+        return 2 * super().memory(size) + 8 * 32 * self.window_for(size.features) * size.features

@@ -36,9 +36,14 @@ def to_cells(signature: Signature, column: Input, values: Array) -> list[Any]:
         return [_iso_format(seconds, not signature.is_date(column)) for seconds in values.tolist()]
     if column.type == "boolean":
         return [None if math.isnan(value) else value > 0.5 for value in values.tolist()]
-    if (np.abs(values) < 2**53).all() and (values == values.round()).all():
-        values = values.astype(np.int64)
-    return list(values.tolist())
+    gaps = np.isnan(values)
+    present = values[~gaps]
+    if not ((np.abs(present) < 2**53).all() and (present == present.round()).all()):
+        return list(values.tolist())
+    whole = np.where(gaps, 0, values).astype(np.int64)
+    return list(
+        (np.where(gaps, values.astype(object), whole.astype(object)) if gaps.any() else whole).tolist()
+    )
 
 
 def _iso_format(seconds: float, time_of_day: bool) -> str | None:

@@ -77,9 +77,7 @@ def choose_columns(
         ignored = {column.name for column in find_columns(data, recipe.ignore or [], "ignore")}
         choice = _useful_features([c for c in others if c.name not in ignored], recipe, data.rows, group)
     used = {column.name for column in choice.features}
-    identifiers = [
-        column for column in others if column.name not in used and names_groups(column, data.rows)
-    ]
+    identifiers = [column for column in others if column.name not in used and names_groups(column, data.rows)]
     # Of orders within customers, the customers are the ones to keep whole.
     choice.identifier = min(identifiers, key=lambda column: column.distinct, default=None)
     return choice
@@ -104,14 +102,21 @@ def _useful_features(
     columns: list[ColumnSummary], recipe: Recipe, rows: int, group: ColumnSummary | None
 ) -> ColumnChoice:
     entry, reasons = recipe.entry(), {}
-    for column in columns:
+    spec = entry.feature_spec
+    numbers = [place for place, c in enumerate(columns) if c.type == "number" and not c.identifier]
+    for place, column in enumerate(columns):
         # A box that is ticked or left blank has one value, and says something by its gaps.
-        telling_gaps = entry.supervised() and gaps_matter(column.missing, rows)
+        learns_gaps = entry.supervised() or (spec.sampled and spec.gaps == "flagged")
+        telling_gaps = learns_gaps and gaps_matter(column.missing, rows)
         values = column.distinct + 1 if column.type == "category" and column.missing else column.distinct
         if column.identifier:
             reasons[column.name] = f"it identifies the rows. {USE_ANYWAY}"
         elif column is group or names_groups(column, rows):
             reasons[column.name] = f"it names groups of rows, and those of new rows are new. {USE_ANYWAY}"
+        elif spec.traces:
+            # Leaving out a column within the trace, even an empty one, would shift the samples after it.
+            if numbers and not numbers[0] <= place <= numbers[-1]:
+                reasons[column.name] = "it is no number, and so no sample of the trace"
         elif values < 2 and not (recipe.image_shape or telling_gaps):
             reasons[column.name] = "it has one value only" if column.distinct else "it is empty"
     texts = [column for column in columns if column.type == "text" and column.name not in reasons]

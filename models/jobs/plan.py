@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pydantic import BaseModel, Field
 
 from modelkiln.models.catalog import Auto
-from modelkiln.models.catalog.base import Algorithm, Size
+from modelkiln.models.catalog.base import SUPERVISED, Algorithm, Size
 from modelkiln.models.common.errors import Invalid, Notice, listing, quote
 from modelkiln.models.common.types import ColumnType, TaskName, as_names
 from modelkiln.models.dataset.table import ColumnSummary, DatasetSummary
@@ -87,6 +87,10 @@ def plan_training(
         raise Invalid(f"Training needs at least 2 rows, and this dataset has {rows}.")
     if recipe.costs and task != "classification":
         raise Invalid(f"`costs` weighs classes, and this task is {task}. Leave it out.")
+    if recipe.tune and task not in SUPERVISED:
+        raise Invalid(f"`tune` compares predictions with a target, and `{recipe.algorithm}` makes none here.")
+    if entry.feature_spec.unlabelled_rows and task not in SUPERVISED:
+        raise Invalid(f"`params.self_training` is for classification, and this task is {task}. Leave it out.")
     if recipe.shuffle and recipe.order_by is not None:
         raise Invalid("Give `shuffle` or `order_by`, not both.")
     group, order = (
@@ -99,7 +103,7 @@ def plan_training(
     image_shape = _image_shape(recipe, entry, data, columns.features)
     encoders = choose_encoders(recipe, data, columns.features, encoders)
     embedding = encoders[0].features if recipe.preprocess.encoder_name else 0
-    test_size = _test_size(recipe, entry, rows, test)
+    test_size = _test_size(recipe, task, rows, test)
     fitted_rows = data.rows if entry.feature_spec.unlabelled_rows else rows
     if not _may_refit(recipe, data):
         fitted_rows -= round(rows * test_size)
@@ -172,6 +176,8 @@ def _image_shape(
     recipe: Recipe, entry: Algorithm, data: DatasetSummary, features: list[ColumnSummary]
 ) -> tuple[int, int, int] | None:
     asked = recipe.image_shape
+    if entry.feature_spec.traces and (asked or data.image_shape):
+        raise Invalid(f"`{entry.name}` takes a table with a trace in each row, and no images.")
     if data.image_shape:
         height, width, channels = (*data.image_shape, 1)[:3]
         if asked:
@@ -196,7 +202,7 @@ def _image_shape(
     return asked[0], asked[1], (*asked, 1)[2]
 
 
-def _test_size(recipe: Recipe, entry: Algorithm, rows: int, test: DatasetSummary | None) -> float:
+def _test_size(recipe: Recipe, task: TaskName, rows: int, test: DatasetSummary | None) -> float:
     if test and recipe.test_size:
         raise Invalid("Give `test_size` or `test_dataset`, not both.")
     if recipe.test_size is not None:
@@ -205,7 +211,7 @@ def _test_size(recipe: Recipe, entry: Algorithm, rows: int, test: DatasetSummary
         if recipe.test_size and not round(rows * recipe.test_size):
             raise Invalid(f"`test_size` {recipe.test_size} of {rows} rows is no row. Raise it, or give 0.")
         return recipe.test_size
-    return 0.2 if entry.supervised() and not test and rows >= MIN_ROWS_FOR_A_TEST else 0
+    return 0.2 if task in SUPERVISED and not test and rows >= MIN_ROWS_FOR_A_TEST else 0
 
 
 def _metric(recipe: Recipe, task: TaskName) -> MetricName | None:
@@ -236,8 +242,6 @@ def _check_size_and_tune(
     """Refuse a request, or any combination of its grid, that could not be trained on its own."""
     asked, tune = Candidate(recipe.entry(), recipe.preprocess), recipe.tune
     grid = (tune and tune.grid) or {}
-    if tune and not asked.entry.supervised():
-        raise Invalid(f"`tune` compares predictions with a target, and `{recipe.algorithm}` makes none.")
     if grid and isinstance(asked.entry, Auto):
         raise Invalid("`tune.grid` holds the parameters of one algorithm. Name it as `algorithm`.")
     if (count := math.prod(map(len, grid.values()))) > MAX_COMBINATIONS:

@@ -64,6 +64,8 @@ def check_size(entry: Algorithm, preprocess: Preprocess, size: Size, memory: int
     spec = entry.feature_spec
     if (spec.convolves or spec.gaps == "flagged") and preprocess.mixes_columns:
         raise Invalid(f"`{entry.name}` takes neither `preprocess.pca` nor `preprocess.polynomial`.")
+    if not spec.scalable and preprocess.scale not in ("auto", "none"):
+        raise Invalid(f"`{entry.name}` works in the data's own units. Leave `preprocess.scale` out.")
     for name in "target_encoding", "log_skewed":
         if getattr(preprocess, name) and (spec.sampled or not entry.supervised()):
             raise Invalid(

@@ -31,10 +31,11 @@ def find_targets(
 ) -> list[ColumnSummary]:
     """The columns that `target` names or, for an algorithm that needs one, the dataset's own labels."""
     names = as_names(recipe.target)
+    needed = entry.supervised() or recipe.task in entry.tasks
     if isinstance(recipe.target, str) and all(column.name != recipe.target for column in data.columns):
         listed = [name.strip() for name in recipe.target.split(",")]  # as a form or a command line has them
         names = listed if set(listed) <= {column.name for column in data.columns} else names
-    if not names and entry.supervised():
+    if not names and needed:
         names = [name for name in as_names(data.label) if not (weight and name == weight.name)]
     targets = find_columns(data, names, "target")
     if len(targets) < len(names):
@@ -43,7 +44,7 @@ def find_targets(
         raise Invalid(f"There are {len(targets):,} targets, and a model predicts at most {MAX_TARGETS}.")
     if weight in targets:
         raise Invalid(f"`weight` names the target {quote(recipe.weight)}. Name another column.")
-    if targets or not entry.supervised():
+    if targets or not needed:
         return targets
     if data.kind == "images":
         raise Invalid(
@@ -69,6 +70,8 @@ def choose_task(
         return "regression"
     if recipe.task or not targets or len(entry.tasks) == 1:
         return recipe.task or entry.tasks[0]
+    if "regression" not in entry.tasks:
+        return "classification"
     (target,) = targets
     # A few whole numbers, each often repeated, are the codes of classes. Image sets have more of them.
     few = target.distinct <= (MAX_CLASSES if data.kind == "images" else 20)

@@ -35,7 +35,7 @@ def _secrets_of(scorer: Scorer) -> tuple[Disclosure, Array | None]:
 def _find_extremes(scorer: Scorer) -> Array | None:
     """The training values, (2, numbers), to which a graph clips its samples. Huge noise reaches them."""
     manifest = scorer.manifest
-    if not (manifest.sampler and manifest.signature.numbers):
+    if not (manifest.sampler and manifest.sampler.clips and manifest.signature.numbers):
         return None
     noise = np.random.default_rng(0).standard_normal((PROBE_ROWS, manifest.sampler.noise), np.float32)
     batch: Batch = {NOISE: noise * np.float32(PROBE_NOISE)}

@@ -165,4 +165,10 @@ def _unsupervised(manifest: Manifest) -> list[str]:
             f"{details['precision']:.0%} of its samples lie among real rows, and {details['coverage']:.0%} "
             "of the real rows have a sample near them."
         )
+    if pairs := details.get("pair_similarity"):
+        first, second = details["worst_pair"]
+        sentences.append(
+            f"Their pairs of columns match the real ones to {pairs:.0%}, where unrelated columns would reach "
+            f"{details['pair_similarity_unrelated']:.0%}. “{first}” with “{second}” is kept least well."
+        )
     return sentences

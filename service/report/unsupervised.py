@@ -17,6 +17,7 @@ from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS
 from modelkiln.models.common.types import Array, Batch, take_rows
 from modelkiln.service.report.clusters import mean_images
 from modelkiln.service.report.plotting import (
+    ACCENT,
     COLOURS,
     Panel,
     Predictions,
@@ -27,7 +28,7 @@ from modelkiln.service.report.plotting import (
     to_panel,
 )
 
-MAX_IMAGES, MAX_POINTS, MAX_BARS = 18, 1000, 12
+MAX_IMAGES, MAX_POINTS, MAX_BARS, MAX_NODES = 18, 1000, 12, 16
 
 
 def unsupervised_panels(run: Predictions) -> Iterator[Panel]:
@@ -39,6 +40,8 @@ def unsupervised_panels(run: Predictions) -> Iterator[Panel]:
     if run.manifest.task == "clustering":
         yield _clusters(run)
         yield from mean_images(run)
+    if edges := run.manifest.details.get("edges"):
+        yield _graph(edges)
     if run.manifest.sampler:
         yield from _samples(run)
 
@@ -116,6 +119,31 @@ def _clusters(run: Predictions) -> Panel:
     (points, labels), found = _plane(run, run.inputs), run.outputs[PREDICTION]
     groups = {str(cluster): points[found == cluster] for cluster in np.unique(found)}
     return _scatter(groups, "Clusters", f"The clusters of {run.rows}.", labels)
+
+
+def _graph(edges: list[list[str]]) -> Panel:
+    """A directed graph with its nodes on a circle. The edges come strongest first."""
+    names = list(dict.fromkeys(name for edge in edges for name in edge))[:MAX_NODES]
+    angles = 2 * np.pi * np.arange(len(names)) / len(names)
+    places = dict(zip(names, zip(-np.cos(angles), np.sin(angles), strict=True), strict=True))
+    shown = [edge for edge in edges if places.keys() >= set(edge)]
+    axes = new_axes()
+    axes.set(xlim=(-2, 2), ylim=(-1.3, 1.3), aspect="equal")
+    axes.set_axis_off()
+    for rank, (parent, child) in enumerate(shown):
+        weight = 1 - rank / len(shown)
+        arrow = {"arrowstyle": "-|>", "color": COLOURS[1], "linewidth": 0.5 + 1.5 * weight}
+        arrow |= {"alpha": 0.4 + 0.6 * weight, "shrinkA": 5, "shrinkB": 5}
+        axes.annotate("", places[child], places[parent], arrowprops=arrow)
+    for name, (x, y) in places.items():
+        axes.plot(x, y, "o", color=ACCENT)
+        side = "center" if abs(x) < 0.1 else "left" if x > 0 else "right"
+        axes.text(1.1 * x, 1.14 * y, short_label(name), ha=side, va="center")
+    caption = "An arrow leads to a column that is drawn given the other, and is bolder the more that helps. "
+    caption += "It does not say which causes which."
+    if len(shown) < len(edges):
+        caption += f" These are {len(shown):,} of the {len(edges):,} arrows."
+    return to_panel(axes, "Relations between columns", caption)
 
 
 def _samples(run: Predictions) -> Iterator[Panel]:

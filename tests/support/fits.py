@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from modelkiln.models.artifact.runtime import Runtime
 from modelkiln.models.common.names import Reference
@@ -88,6 +89,15 @@ class Trained:
 
     def predict(self, x=(), **columns):
         return self.run(dataset(x, **columns))["prediction"]
+
+    def sample(self, rows, label=None):
+        """A table's samples as the graph gives them. Without a `label`, the classes take turns."""
+        asked = {"noise": np.random.default_rng(0).standard_normal((rows, self.sampler.noise), np.float32)}
+        if self.classes:
+            asked["label"] = np.arange(rows) % len(self.classes) if label is None else np.full(rows, label)
+        outputs = self.runtime.run(asked)
+        parts = {part: outputs.get(f"sample_{part}") for part in ("numbers", "strings")}
+        return pd.DataFrame(self.signature.table.to_columns(parts, lambda _, values: values))
 
 
 def record_problems(monkeypatch):

@@ -103,6 +103,8 @@ class Fit:
     details: dict[str, Any] = field(default_factory=dict)
     noise: int = 0
     """The width of the standard normal noise that a generator takes."""
+    clips: bool = True
+    """Whether a generator's numbers can overshoot the training range, and so be clipped to its ends."""
     tolerance: float = 1e-4
     """How far the graph may be from the reference, as a share of each output's spread."""
     allowed_flips: float = 0

@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from modelkiln.models.artifact.manifest import ERROR_SCALE, PREDICTION, PROBABILITIES, SCORES, Parity
+from modelkiln.models.artifact.manifest import (
+    ERROR_SCALE,
+    PREDICTION,
+    PROBABILITIES,
+    RECONSTRUCTION,
+    SCORES,
+    Parity,
+    restored,
+)
 from modelkiln.models.artifact.runtime import Runtime, join_batches
 from modelkiln.models.artifact.signature import NUMBERS
 from modelkiln.models.common.labels import Costs
@@ -26,6 +34,9 @@ def check_parity(runtime: Runtime, inputs: Batch, expected: Batch, model: Model)
         tied = _lead(expected[PROBABILITIES], model.costs) <= fit.tolerance  # a tie may fall either way
         labels_pass, agreement = (same | tied).all(), same.mean()
     units: dict[str, Array | float] = {SCORES: 1, PREDICTION: model.target_deviation}
+    if model.entry.feature_spec.traces:  # the samples share one unit, and some may be 0 in every row
+        traces = restored(RECONSTRUCTION, NUMBERS)
+        units[traces] = np.abs(expected[traces]).mean()
     by_output = [_row_errors(name, found[name], expected[name], units.get(name, 0)) for name in expected]
     errors = np.sort(np.max(by_output, axis=0))
     error = errors[-1 - int(fit.allowed_flips * rows)]

@@ -31,15 +31,17 @@ def warn_of_blank_identifiers(model: Model, learned: Rows, monitor: Monitor) -> 
         for position, column in enumerate(columns):
             values, name = learned.inputs[part][:, position], quote(column.name)
             if column.unused:
-                message = f"The values of {name} point to single rows. It is not learned, and blank in samples."
+                message = (
+                    f"The values of {name} point to single rows. It is not learned, and blank in samples."
+                )
             elif column.type == "text":
                 continue
             elif identifies_rows(column, values):
                 message = f"The values of {name} point to single rows, so it is blank in samples."
             elif part == STRINGS and (rare := withheld_categories(column, values)):
                 message = (
-                    f"{len(rare):,} values of {name} are each held by fewer than {MIN_ROWS} rows. Samples have "
-                    "a blank in their place."
+                    f"{len(rare):,} values of {name} are each held by fewer than {MIN_ROWS} rows. "
+                    "Samples have a blank in their place."
                 )
             else:
                 continue
@@ -65,6 +67,8 @@ def _rows_held(model: Model, learned: Rows) -> str | None:
         return "the mean of a class of one row is that row"
     if entry.name == "dictionary" and rows < MIN_ROWS * model.fit.details["atoms"]:
         return "with so few rows for each atom, an atom can be one row"
+    if entry.feature_spec.traces:  # its components come from each row anew
+        return None
     if "reconstruct" in model.operations and model.fit.details.get("components", 0) >= rows - 1:
         return "its components span them all"
     return None

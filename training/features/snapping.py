@@ -50,7 +50,9 @@ class Snapping:
         whole = op.Where(graph.constant(self._skipping, bool), values, graph.constant(0))
         remainders = op.Mod(graph.cast(whole, np.int64), graph.indexes(self._moduli))
         places = op.Add(remainders, graph.indexes(self._starts))
-        return op.Add(values, graph.cast(op.Gather(graph.constant(self._skips, np.int32), places), np.float64))
+        return op.Add(
+            values, graph.cast(op.Gather(graph.constant(self._skips, np.int32), places), np.float64)
+        )
 
 
 def _skips(numbers: Array) -> Array:

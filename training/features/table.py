@@ -96,7 +96,9 @@ class TableFeatures(Features):
         stats = ColumnStats.of(values, weights)
         if spec.sampled:
             self.missing, self._snapping = np.isnan(values), Snapping(columns, values, stats)
-            self._withheld_numbers = {c.name for i, c in enumerate(columns) if identifies_rows(c, values[:, i])}
+            self._withheld_numbers = {
+                c.name for i, c in enumerate(columns) if identifies_rows(c, values[:, i])
+            }
         if spec.trees:
             return self._fit_numbers_for_trees(values, stats)
         self._skewed = skewed = skewed_columns(columns, values) if self._preprocess.log_skewed else {}

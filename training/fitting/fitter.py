@@ -62,6 +62,8 @@ class Model:
     @property
     def operations(self) -> list[Operation]:
         """Those of its algorithm that it can do."""
+        if self.fit.noise:
+            return ["sample"]
         able = {"sample": bool(self.fit.generator), "reconstruct": self.features.restorable}
         return [operation for operation in self.entry.operations if able.get(operation, True)]
 

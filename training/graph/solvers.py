@@ -1,4 +1,4 @@
-"""A linear solver and a lasso solver that run for each row. ONNX has an operator for neither."""
+"""A linear solver, a lasso solver and Gram-Schmidt, which run for each row. ONNX has no operator for them."""
 
 from typing import Any
 
@@ -53,3 +53,20 @@ def lasso(graph: Graph, x: Value, atoms: Array, penalty: float) -> Value:
     state = op.Loop(graph.indexes(MAX_ROUNDS), graph.constant(True, bool), offset, body=body)
     state.type, state.shape = offset.type, offset.shape
     return op.Sub(state, op.Clip(state, low, high))
+
+
+def orthonormal_rows(graph: Graph, op: Any, matrices: Value, count: int) -> Value:
+    """Make the `count` rows of each matrix orthonormal, by modified Gram-Schmidt.
+
+    `op` adds the nodes, so that they can be in a loop's body.
+    """
+    done, rest = [], matrices
+    for left in reversed(range(count)):
+        row = rest
+        if left:
+            row, rest = op.Split(rest, graph.indexes([1, left]), axis=1, _outputs=2)
+        done.append(op.Div(row, op.ReduceL2(row, graph.indexes([2]))))
+        if left:
+            rest = op.Sub(rest, op.Mul(op.ReduceSum(op.Mul(rest, done[-1]), graph.indexes([2])), done[-1]))
+    orthonormal: Value = op.Concat(*done, axis=1)
+    return orthonormal

@@ -35,6 +35,7 @@ RECIPES = {
     "pca": UNSUPERVISED | {"params": {"components": 12}},
     "low_rank": UNSUPERVISED,
     "dictionary": UNSUPERVISED,
+    "bayesian_network": {"features": COLUMNS, "target": "kind", "test_size": 0},
     "gan": UNSUPERVISED | {"params": {"steps": 5}},
 }
 

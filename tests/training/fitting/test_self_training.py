@@ -32,7 +32,7 @@ def test_every_classifier_takes_it(kind):
     x = np.random.default_rng(0).random((60, 8, 8)) + 2 * np.eye(8)[3 * y, None]
     params = {"self_training": True} | ({"epochs": 10} if "epochs" in kind.model_fields else {})
     data = dataset(x if kind().feature_spec.convolves else x[:, 0], np.where(np.arange(60) < 20, y, np.nan))
-    model = train(data, algorithm=kind.name, params=params)
+    model = train(data, algorithm=kind.name, params=params, target="y")
     assert model.details["self_training"] == {"unlabelled": 40, "adopted": 36}
     assert np.mean(model.run(data)["prediction"] == y) > 0.9
 

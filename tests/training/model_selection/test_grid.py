@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from modelkiln.models.catalog import CATALOG
-from modelkiln.models.catalog.base import Size
+from modelkiln.models.catalog.base import SUPERVISED, Size
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.jobs.recipe import Candidate, Preprocess
 from modelkiln.training.algorithms.linear import logistic
@@ -104,9 +104,9 @@ def test_out_of_time_the_likeliest_setting_is_published_with_a_warning(monkeypat
     assert "time_limit" in model.codes
 
 
-@pytest.mark.parametrize("kind", [kind for kind in CATALOG.values() if kind.supervised()])
+@pytest.mark.parametrize("kind", [kind for kind in CATALOG.values() if {*kind.tasks} & {*SUPERVISED}])
 def test_every_search_space_is_valid(kind):
-    for task in kind.tasks:
+    for task in {*kind.tasks} & {*SUPERVISED}:
         size = Size(500, 10, 3 * (task == "classification"))
         for candidate in Candidate(kind(), Preprocess()).combinations(kind().search_space(size)):
             candidate.entry.check(size)

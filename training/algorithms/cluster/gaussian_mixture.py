@@ -24,6 +24,7 @@ from modelkiln.training.graph.gaussians import Gaussians
 MAX_COMPONENTS, PATIENCE, SEARCH_ROWS = 20, 3, 10_000
 MIN_COMPONENT_ROWS = 5
 FEW_VALUES = 20
+ROUNDING = 1e-12  # of a feature's mean; a word that every text has varies by less
 
 
 def train(params: GaussianMixture, data: TrainingSet) -> Fit:
@@ -78,7 +79,8 @@ def _variance_floor(params: GaussianMixture, data: TrainingSet) -> float:
     discrete = any(len(np.unique(column)) <= min(FEW_VALUES, len(x) / 2) for column in x.T)
     for group in data.features.one_hot:
         variances[group] = 1
-    smallest = min(variances[variances > 0], default=1)  # so that a column in small units is not drowned
+    varies = variances > (ROUNDING * x.mean(axis=0)) ** 2
+    smallest = min(variances[varies], default=1)  # so that a column in small units is not drowned
     return float((params.var_smoothing or (0.01 if discrete else 1e-6)) * smallest)
 
 
