@@ -34,14 +34,18 @@ Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
 class Limits(BaseModel, use_attribute_docstrings=True):
     """How large an input may be."""
 
-    max_upload_bytes: PositiveInt = GIB
+    max_upload_bytes: PositiveInt = 8 * GIB
     """The size of an upload to `/datasets`, `/train` or `/score`."""
     max_body_bytes: PositiveInt = 64 * MIB
     """The size of an inference body, and of any JSON body."""
     max_json_depth: PositiveInt = 64
     """How deep JSON may nest."""
     max_unpacked_bytes: PositiveInt = 4 * GIB
-    """The size of a zip, spreadsheet, npz or gzip file once unpacked, and of any file once decoded."""
+    """The size of a zip, spreadsheet, npz or gzip file once unpacked, and of what is decoded at once."""
+    max_whole_bytes: PositiveInt = 384 * MIB
+    """The size up to which a CSV or Parquet table is read whole. A longer one is read in chunks, twice."""
+    max_table_bytes: PositiveInt = 48 * GIB
+    """The size of such a long table once decoded, which it takes on the disk."""
     max_archive_members: PositiveInt = 200_000
     """The files in one archive."""
     max_image_pixels: PositiveInt = 50_000_000

@@ -83,6 +83,9 @@ class _Decoding:
         self._formats: dict[str, ColumnFormat] = {}
         self.restart()
 
+    def takes(self, size: int) -> bool:
+        return True
+
     def restart(self) -> None:
         self._consumer.restart()
         self.rows = 0
@@ -116,13 +119,15 @@ def read_dataset_in_chunks(
     path: Path, signature: Signature, consumer: Consumer, *, chunk_rows: int, keep: Sequence[str], skip: bool
 ) -> None:
     """Give a consumer the rows of a stored dataset."""
-    for number, rows in enumerate(load_in_chunks(path, chunk_rows)):
+    start = 0
+    for rows in load_in_chunks(path, chunk_rows):
         require_columns(keep, [column.name for column in rows.columns], "`keep` or `id` names")
         faults: Faults = {}
         try:
             batch = conform(rows, signature, faults if skip else None)
         except Invalid as error:
-            raise renumbered(error, range(number * chunk_rows, (number + 1) * chunk_rows)) from None
+            raise renumbered(error, range(start, start + rows.rows)) from None
+        start += rows.rows
         consumer.add(Chunk(batch, {name: _written(rows.column(name), rows.reading) for name in keep}, faults))
 
 

@@ -159,7 +159,7 @@ def _as_numbers(stretches: Mapping[str, Column], whole: Dataset, limits: Limits)
     raw, stated = RawColumn.of(name, cells), whole.reading.options
     options = ReadOptions(missing=stated.missing, decimal=stated.decimal, types=stated.types)
     try:
-        table = infer_table([raw], RawData([raw]), ReadContext(options, limits))
+        table, _ = infer_table([raw], RawData([raw]), ReadContext(options, limits))
     except Invalid:
         return None
     if table.columns[0].type != "number":

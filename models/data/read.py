@@ -15,7 +15,7 @@ from modelkiln.models.data.formats.arrays import add_labels
 from modelkiln.models.data.formats.detect import read_file
 from modelkiln.models.data.formats.json_rows import from_records
 from modelkiln.models.data.images.pixels import EIGHT_BIT, pixel_range_of
-from modelkiln.models.data.infer.conventions import infer_table
+from modelkiln.models.data.infer.conventions import ColumnReader, infer_table
 from modelkiln.models.data.inputs.tables import conform, conform_column, file_to_batch, require_columns
 from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.source import Source
@@ -36,15 +36,22 @@ __all__ = [
     "read_dataset",
     "read_inputs",
     "read_labelled",
+    "read_raw",
+    "to_dataset",
 ]
 
 
 def read_dataset(path: Path, *, labels: Path | None, options: ReadOptions, limits: Limits) -> Dataset:
     """Read a training file, and the file of its labels if they come apart."""
     context = ReadContext(options, limits)
+    return to_dataset(read_raw(path, labels, context), context)[0]
+
+
+def read_raw(path: Path, labels: Path | None, context: ReadContext) -> RawData:
+    """A training file's cells, with its labels beside them."""
     data = read_file(path, context)
     if labels is not None:
-        listed = read_file(labels, ReadContext(ReadOptions(), limits))
+        listed = read_file(labels, ReadContext(ReadOptions(), context.limits))
         # Of a text file's several columns, one is likely an identifier.
         may_be_several = listed.read_as.delimiter is None and len(data.columns) != 1
         if listed.images is not None or not (len(listed.columns) == 1 or may_be_several):
@@ -53,12 +60,12 @@ def read_dataset(path: Path, *, labels: Path | None, options: ReadOptions, limit
             for column, name in zip(listed.columns, label_names(len(listed.columns)), strict=True):
                 column.name = name
         add_labels(data, listed.columns)
-    return _to_dataset(data, context)
+    return data
 
 
 def dataset_from_records(rows: list[dict[str, Any]], *, options: ReadOptions, limits: Limits) -> Dataset:
     context = ReadContext(options, limits)
-    return _to_dataset(from_records(rows, context), context)
+    return to_dataset(from_records(rows, context), context)[0]
 
 
 def read_inputs(
@@ -125,11 +132,12 @@ def read_labelled(
     return Dataset(columns, reading=signature.reading, warnings=cap_warnings(data.warnings))
 
 
-def _to_dataset(data: RawData, context: ReadContext) -> Dataset:
+def to_dataset(data: RawData, context: ReadContext) -> tuple[Dataset, dict[str, ColumnReader]]:
+    """A training file's cells in their types, and the readers that gave them those."""
     options = context.options
     raws, names, warnings = _usable_columns(data)
     require_columns(options.types, dict.fromkeys(names), "`types` names")
-    table = infer_table(raws, data, context)
+    table, readers = infer_table(raws, data, context)
     source: dict[str, Any] = {
         "options": options,
         "columns": names,
@@ -144,7 +152,7 @@ def _to_dataset(data: RawData, context: ReadContext) -> Dataset:
     table.reading = table.reading.model_copy(update=source)
     table.warnings = cap_warnings(warnings + table.warnings)
     table.label, table.test_folder, table.read_as = data.label, data.test_folder, data.read_as
-    return table
+    return table, readers
 
 
 def _usable_columns(data: RawData) -> tuple[list[RawColumn], list[str], list[Notice]]:

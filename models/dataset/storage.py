@@ -2,29 +2,37 @@
 
 The file is the line `modelkiln-dataset <version>`, a line of JSON, and then raw little-endian arrays: each
 column in order, then the images. A column of strings is int32 positions in the `strings` of its JSON entry.
+That is version 1. In version 2, for long tables, the JSON and the arrays repeat for each chunk of rows, and
+the first chunk's JSON says how the table was read.
 Stored datasets outlive releases, so a change to this layout takes a new version and keeps the old reader.
 """
 
+import contextlib
 import math
 import mmap
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import orjson
 
 from modelkiln.models.artifact.read_options import Reading
 from modelkiln.models.artifact.signature import STRING_TYPES
+from modelkiln.models.common.array_files import number_strings
 from modelkiln.models.common.errors import Notice, Unavailable
 from modelkiln.models.common.types import Array
 from modelkiln.models.dataset.distribution import numbers_distribution, strings_distribution
 from modelkiln.models.dataset.table import Column, ColumnSummary, Dataset, DatasetSummary, HeldOutFolder
 
-FIRST_LINE = b"modelkiln-dataset 1\n"
+FIRST_LINE, FIRST_LINE_OF_CHUNKS = b"modelkiln-dataset 1\n", b"modelkiln-dataset 2\n"
+_DAMAGED = "The stored dataset is damaged, or is from a later release. Upload it again."
+_File = mmap.mmap | IO[bytes]
 _ROWS_SHOWN = 5
 _LONGEST_SHOWN = 200
 _COLUMNS_WITH_DISTRIBUTIONS = 200
@@ -39,15 +47,20 @@ _IDENTIFIER = re.compile(
 
 
 def save_dataset(dataset: Dataset, path: Path) -> None:
+    with path.open("wb") as file:
+        file.write(FIRST_LINE)
+        write_chunk(dataset, file)
+
+
+def write_chunk(dataset: Dataset, file: IO[bytes]) -> None:
+    """Write rows as their line of JSON and their arrays."""
     entries: list[dict[str, Any]] = []
     arrays: list[Array] = []
     for column in dataset.columns:
         entry = {key: getattr(column, key) for key in ("name", "type", "spellings", "unnamed")}
         if column.type in STRING_TYPES:
-            cells = column.values.tolist()
-            positions = {text: position for position, text in enumerate(dict.fromkeys(cells))}
-            entry["strings"] = list(positions)
-            arrays.append(np.fromiter(map(positions.__getitem__, cells), "<i4", len(cells)))
+            entry["strings"], positions = number_strings(column.values)
+            arrays.append(positions)
         else:
             arrays.append(np.asarray(column.values, "<f8"))
         entries.append(entry)
@@ -68,25 +81,50 @@ def save_dataset(dataset: Dataset, path: Path) -> None:
         header["test_folder"] = dataset.test_folder
     if dataset.marked_totals:
         header["marked_totals"] = dataset.marked_totals
-    lines = FIRST_LINE + orjson.dumps(header, option=orjson.OPT_SORT_KEYS)
-    with path.open("wb") as file:
-        file.write(lines + b" " * (-(len(lines) + 1) % 8) + b"\n")  # which aligns the arrays
-        for values in arrays:
-            file.write(np.ascontiguousarray(values).data)
+    line = orjson.dumps(header, option=orjson.OPT_SORT_KEYS)
+    file.write(line + b" " * (-(file.tell() + len(line) + 1) % 8) + b"\n")  # which aligns the arrays
+    for values in arrays:
+        file.write(np.ascontiguousarray(values).data)
 
 
 def load_dataset(path: Path) -> Dataset:
-    """Open a stored dataset. Its arrays are mapped copy-on-write, so writing to them changes no file."""
-    dataset, strings, _ = _open(path)
-    return _with_strings(dataset, strings)
+    """Open a stored dataset. Writing to its arrays changes no file."""
+    with _opened(path) as file:
+        if isinstance(file, mmap.mmap):
+            return _with_strings(*_read_chunk(file))
+    return concatenate(load_in_chunks(path, sys.maxsize))
 
 
 def load_in_chunks(path: Path, rows: int) -> Iterator[Dataset]:
-    """A stored dataset, so many rows at a time. Only its distinct strings are in memory all along."""
-    dataset, strings, mapped = _open(path)
-    for start in range(0, dataset.rows, rows):
-        yield _with_strings(dataset.take(slice(start, start + rows)), strings)
-        mapped.madvise(mmap.MADV_DONTNEED)  # else every page that was read stays resident
+    """A stored dataset, at most so many rows at a time."""
+    with _opened(path) as file:
+        while file.tell() < path.stat().st_size:
+            stored, strings = _read_chunk(file)
+            for start in range(0, stored.rows, rows):
+                chunk = _with_strings(stored.take(slice(start, start + rows)), strings)
+                chunk.marked_totals = [
+                    row - start for row in stored.marked_totals if start <= row < start + rows
+                ]
+                yield chunk
+                if isinstance(file, mmap.mmap):
+                    file.madvise(mmap.MADV_DONTNEED)  # else every page that was read stays resident
+
+
+def concatenate(chunks: Iterator[Dataset]) -> Dataset:
+    """The chunks of a table as one. Its columns grow in place, so that it is never held twice."""
+    first = next(chunks)
+    stores: list[Any] = [[] if column.type in STRING_TYPES else bytearray() for column in first.columns]
+    rows, marked_totals = 0, []
+    for chunk in chain([first], chunks):
+        for store, column in zip(stores, chunk.columns, strict=True):
+            store += column.values.tolist() if isinstance(store, list) else column.values.data
+        marked_totals += [rows + row for row in chunk.marked_totals]
+        rows += chunk.rows
+    columns = [
+        replace(column, values=np.array(store, object) if isinstance(store, list) else np.frombuffer(store))
+        for column, store in zip(first.columns, stores, strict=True)
+    ]
+    return replace(first, columns=columns, marked_totals=marked_totals)
 
 
 def _with_strings(dataset: Dataset, strings: dict[str, Array]) -> Dataset:
@@ -96,16 +134,29 @@ def _with_strings(dataset: Dataset, strings: dict[str, Array]) -> Dataset:
     return dataset
 
 
-def _open(path: Path) -> tuple[Dataset, dict[str, Array], mmap.mmap]:
-    """The dataset with positions in place of its strings; each such column's strings; and its file."""
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[_File]:
+    """The file past its first line. A single chunk is mapped copy-on-write, and stays so while it is used."""
     with path.open("rb") as file:
-        if file.readline(64) != FIRST_LINE or not (line := file.readline()).endswith(b"\n"):
-            raise Unavailable("The stored dataset is damaged, or is from a later release. Upload it again.")
-        header = orjson.loads(line)
+        first_line = file.readline(64)
+        if first_line == FIRST_LINE_OF_CHUNKS:
+            yield file
+            return
+        if first_line != FIRST_LINE:
+            raise Unavailable(_DAMAGED)
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         mapped.seek(file.tell())
-    columns = [_load_column(mapped, entry, header["rows"]) for entry in header["columns"]]
-    images = header["images"] and _read(mapped, header["images"]["dtype"], header["images"]["shape"])
+    yield mapped
+
+
+def _read_chunk(file: _File) -> tuple[Dataset, dict[str, Array]]:
+    """The next rows, with positions in place of their strings; and each such column's strings."""
+    line = file.readline()
+    if not line.endswith(b"\n"):
+        raise Unavailable(_DAMAGED)
+    header = orjson.loads(line)
+    columns = [_load_column(file, entry, header["rows"]) for entry in header["columns"]]
+    images = header["images"] and _read(file, header["images"]["dtype"], header["images"]["shape"])
     strings = {
         each["name"]: np.array(each["strings"], object) for each in header["columns"] if "strings" in each
     }
@@ -119,7 +170,7 @@ def _open(path: Path) -> tuple[Dataset, dict[str, Array], mmap.mmap]:
         HeldOutFolder(**header["test_folder"]) if "test_folder" in header else None,
         header.get("marked_totals", []),
     )
-    return dataset, strings, mapped
+    return dataset, strings
 
 
 def summarise(dataset: Dataset) -> DatasetSummary:
@@ -146,14 +197,16 @@ def named_as_identifier(name: str) -> bool:
     return _IDENTIFIER.fullmatch(name[-100:]) is not None
 
 
-def _load_column(file: mmap.mmap, entry: dict[str, Any], rows: int) -> Column:
+def _load_column(file: _File, entry: dict[str, Any], rows: int) -> Column:
     values = _read(file, "<i4" if "strings" in entry else "<f8", [rows])
     spellings = entry["spellings"] and tuple(entry["spellings"])
     return Column(entry["name"], entry["type"], values, spellings, entry["unnamed"])
 
 
-def _read(file: mmap.mmap, dtype: str, shape: list[int]) -> Array:
+def _read(file: _File, dtype: str, shape: list[int]) -> Array:
     try:
+        if not isinstance(file, mmap.mmap):
+            return np.frombuffer(file.read(np.dtype(dtype).itemsize * math.prod(shape)), dtype).reshape(shape)
         values = np.frombuffer(file, dtype, math.prod(shape), file.tell())
     except ValueError:
         raise Unavailable("The stored dataset is cut off. Upload it again.") from None
@@ -197,17 +250,24 @@ def _summarise_column(column: Column, *, with_distribution: bool) -> ColumnSumma
         distinct = int(np.count_nonzero(ordered[1:] != ordered[:-1])) + 1 if present else 0
         whole = column.type == "number" and present > 0 and bool((np.floor(ordered) == ordered).all())
         distribution = numbers_distribution(ordered, distinct) if with_distribution else []
-    named_so = column.unnamed or named_as_identifier(column.name)
-    if column.type == "category":
-        identifier = distinct >= _NEARLY_ALL * present and present >= (2 if named_so else _ROWS_TO_TELL)
-    else:
-        identifier = whole and named_so and present > 1 and distinct >= _NEARLY_ALL * present
-    return ColumnSummary(
+    summary = ColumnSummary(
         name=column.name,
         type=column.type,
         missing=rows - present,
         distinct=distinct,
         whole=whole,
-        identifier=identifier,
         distribution=distribution,
     )
+    summary.identifier = is_identifier(summary, present, unnamed=column.unnamed)
+    return summary
+
+
+def is_identifier(column: ColumnSummary, present: int, *, unnamed: bool) -> bool:
+    """Whether a column with so many values names the rows, and says nothing about them."""
+    named_so, all_differ = (
+        unnamed or named_as_identifier(column.name),
+        column.distinct >= _NEARLY_ALL * present,
+    )
+    if column.type == "category":
+        return all_differ and present >= (2 if named_so else _ROWS_TO_TELL)
+    return column.whole and named_so and present > 1 and all_differ

@@ -112,6 +112,8 @@ class DatasetSummary(BaseModel):
     read_as: ReadAs | None = None
     first_rows: list[list[bool | int | float | str | None]] = Field(default_factory=list)
     """The first rows as they were read, in the order of `columns`. Long texts are cut short."""
+    memory_bytes: int | None = Field(None, exclude_if=lambda size: size is None)
+    """For a table that was too long to be read whole: about the memory that all its rows would take."""
 
 
 def check_joinable(summaries: Mapping[str, DatasetSummary]) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from pydantic import BaseModel, Field
 
@@ -13,6 +14,7 @@ from modelkiln.models.dataset.table import ColumnSummary, DatasetSummary
 from modelkiln.models.jobs.columns import choose_columns, find_columns, left_out
 from modelkiln.models.jobs.encoders import choose_encoders, shape_for_encoder
 from modelkiln.models.jobs.recipe import SMALL_ROWS, Candidate, Recipe
+from modelkiln.models.jobs.sample_size import sample_notices, sample_share, share_of_test_rows
 from modelkiln.models.jobs.sizing import check_size, table_width
 from modelkiln.models.jobs.targets import check_target, choose_task, find_targets, find_weight
 from modelkiln.models.jobs.task import make_task
@@ -51,6 +53,9 @@ class Plan(BaseModel):
     metric: MetricName | None
     memory: int
     """The bytes that the fits may use together."""
+    sample_share: float = 1
+    """The share of the dataset's rows that the job takes. It is less where they do not fit that memory."""
+    test_sample_share: float = 1
     may_fit_network: bool = True
     """Only then does the worker load PyTorch, and look for a GPU."""
     warnings: list[Notice]
@@ -108,13 +113,13 @@ def plan_training(
     if not _may_refit(recipe, data):
         fitted_rows -= round(rows * test_size)
 
-    def check_features(features: list[ColumnSummary]) -> None:
+    def check_features(features: list[ColumnSummary], share: float, room: int) -> None:
         classes = targets[0].distinct if targets and task != "regression" else 0
         trees = entry.feature_spec.trees and not recipe.preprocess.mixes_columns
         effects = (classes or len(targets)) if trees or recipe.preprocess.target_encoding else 0
         width = table_width(
             features,
-            data.rows,
+            math.ceil(share * data.rows),
             supervised=entry.supervised(),
             effects=effects,
             trees=trees,
@@ -122,22 +127,24 @@ def plan_training(
         )
         size = Size(fitted_rows, (embedding or math.prod(image_shape)) if image_shape else width, classes)
         size = size._replace(targets=len(targets) or 1, weighted=weight is not None)
+        size = size._replace(rows=math.ceil(share * size.rows))
         types = {} if image_shape else {column.name: column.type for column in features}
-        _check_size_and_tune(recipe, size, types, group or order, memory)
+        _check_size_and_tune(recipe, size, types, group or order, room)
         if test:
             _check_test_dataset(features, targets, data, test)
 
     features, texts = columns.features, columns.optional_texts
     try:
-        check_features(features)
+        if texts:  # they are left out sooner than rows are
+            check_features(features, 1, memory)
     except Invalid as error:
-        if not texts:
-            raise
         features = [column for column in features if column not in texts]
-        check_features(features)
         reason = f"it is free text, and with it the job would be refused. {error.detail.rstrip('.')}"
         warnings += [left_out(column.name, reason) for column in texts]
         texts = []
+    share = sample_share(data, memory, partial(check_features, features))
+    test_share = share_of_test_rows(test, memory)
+    warnings += sample_notices(data, share, test, test_share, memory)
     if image_shape and encoders:
         image_shape = shape_for_encoder(recipe, data, image_shape, encoders[0], memory)
     elif not any(column.type == "text" for column in features):
@@ -159,6 +166,8 @@ def plan_training(
         identifier=columns.identifier and columns.identifier.name,
         metric=_metric(recipe, task),
         memory=memory,
+        sample_share=share,
+        test_sample_share=test_share,
         may_fit_network=entry.is_network or (recipe.is_automatic and auto_tries_networks),
         warnings=warnings,
     )

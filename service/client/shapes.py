@@ -108,6 +108,7 @@ class Dataset(TypedDict):
     image_shape: list[int] | None
     read_as: dict[str, Any] | None
     first_rows: list[list[Any]]
+    memory_bytes: NotRequired[int]
     test_folder: str | None
     source: dict[str, Any] | None
     warnings: list[Notice]

@@ -13,6 +13,7 @@ from modelkiln.models.common.errors import Invalid, Notice, quote
 from modelkiln.models.common.settings import Limits, Settings
 from modelkiln.models.common.types import Batch
 from modelkiln.models.data.formats.json_text import parse_json
+from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.table import no_rows
 from modelkiln.models.inference.options import ClassCosts, RequestOptions
 from modelkiln.models.inference.scorer import load_scorer
@@ -90,6 +91,7 @@ def evaluate(
             data, manifest.signature, truth, options=read_options(request), limits=settings
         )
     else:
+        check_decoded_size(data.stat().st_size, settings)
         dataset = load_dataset(data)
     warnings = dataset.warnings if request.dataset is None else []
     if weight and not request.weight and weight not in (column.name for column in dataset.columns):

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from modelkiln.models.artifact.read_options import ReadOptions, read_options
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.data.formats.json_text import parse_json
+from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.dataset.table import Dataset, DatasetSummary
 from modelkiln.models.jobs.recipe import Recipe
 
@@ -39,15 +40,15 @@ class TrainFields(Recipe, ReadOptions):
 
 
 def import_decoders() -> None:
-    importlib.import_module("modelkiln.models.data.read")
+    importlib.import_module("modelkiln.models.data.conversion")
 
 
 def convert_file(
     file: Path, labels: Path | None, options: ReadOptions, limits: Limits, to: Path
 ) -> DatasetSummary:
-    from modelkiln.models.data.read import read_dataset
+    from modelkiln.models.data.conversion import convert
 
-    return _save(read_dataset(file, labels=labels, options=options, limits=limits), to)
+    return convert(file, to, labels=labels, options=options, limits=limits)
 
 
 def convert_rows(fields: TrainFields, limits: Limits, to: Path) -> DatasetSummary | None:
@@ -70,6 +71,7 @@ def join_files(files: dict[str, Path], limits: Limits, to: Path) -> DatasetSumma
     from modelkiln.models.data.joining import join_datasets
     from modelkiln.models.dataset.storage import load_dataset
 
+    check_decoded_size(sum(file.stat().st_size for file in files.values()), limits)
     return _save(join_datasets({name: load_dataset(file) for name, file in files.items()}, limits), to)
 
 

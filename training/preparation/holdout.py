@@ -7,7 +7,6 @@ from modelkiln.models.common.errors import Invalid, quote
 from modelkiln.models.common.labels import check_class_names
 from modelkiln.models.common.types import Array
 from modelkiln.models.data.inputs.labels import has_value
-from modelkiln.models.dataset.storage import load_dataset
 from modelkiln.models.dataset.table import Column, Dataset
 from modelkiln.models.jobs.columns import MAX_ROWS_OF_A_GROUP
 from modelkiln.models.jobs.plan import MIN_ROWS_FOR_A_TEST, Plan
@@ -17,6 +16,7 @@ from modelkiln.training.core.rows import Rows, Split
 from modelkiln.training.core.splits import Parts, Splitter
 from modelkiln.training.preparation.inputs import choose_signature
 from modelkiln.training.preparation.reading import read_labelled, read_test_dataset, warn_of_blank_targets
+from modelkiln.training.preparation.sampling import load_sample
 from modelkiln.training.preparation.targets import encode_classes, scale_weights
 
 MIN_DATED_SHARE = 0.8
@@ -30,7 +30,9 @@ def split_dataset(spec: JobSpec, monitor: Monitor) -> Split:
 
     Those are a test dataset, a zip's test folder, the latest rows, whole groups or a random draw.
     """
-    plan, data = spec.plan, load_dataset(spec.dataset.path)
+    plan = spec.plan
+    label = None if plan.task == "regression" else plan.target
+    data = load_sample(spec.dataset.path, plan.sample_share, spec.recipe.seed, label)
     signature = choose_signature(data, spec, monitor)
     targets = [data.column(name) for name in plan.target_names]
     rows, labelled, blank = read_labelled(data, signature, targets, plan, monitor, "the dataset")

@@ -9,7 +9,6 @@ from modelkiln.models.common.errors import Invalid, listing, quote
 from modelkiln.models.common.types import Array
 from modelkiln.models.data.inputs.labels import conform_target, has_value, read_weights
 from modelkiln.models.data.values.totals import total_rows, totals_notice
-from modelkiln.models.dataset.storage import load_dataset
 from modelkiln.models.dataset.table import Column, Dataset
 from modelkiln.models.jobs.plan import Plan
 from modelkiln.models.jobs.task import Target, make_task
@@ -17,6 +16,7 @@ from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows
 from modelkiln.training.preparation.inputs import read_rows
+from modelkiln.training.preparation.sampling import load_sample
 
 MAX_INPUT, MAX_TARGET = 1e300, 1e100  # sums of the one and squares of the other stay finite
 
@@ -59,7 +59,8 @@ def read_test_dataset(
 ) -> Rows | None:
     if not spec.test_dataset:
         return None
-    plan, data, conformed = spec.plan, load_dataset(spec.test_dataset.path), []
+    plan, conformed = spec.plan, []
+    data = load_sample(spec.test_dataset.path, plan.test_sample_share, spec.recipe.seed)
     for target in targets:
         labels = data.column(target.name)
         if labels.values.dtype == object:  # the word "Total" is no label

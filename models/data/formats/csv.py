@@ -1,5 +1,6 @@
 """CSV and its relatives. Columns of plain numbers go straight to arrays; the rest are kept as text."""
 
+import io
 from collections.abc import Collection, Iterable, Iterator
 from typing import IO
 
@@ -11,7 +12,6 @@ from modelkiln.models.common.errors import Invalid, Notice
 from modelkiln.models.common.types import Array
 from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.table import (
-    ChunkSink,
     RawColumn,
     RawData,
     ReadContext,
@@ -31,7 +31,9 @@ from modelkiln.models.dataset.table import ReadAs
 
 def read_delimited(stream: IO[bytes], context: ReadContext) -> RawData:
     """Sniff the file's layout, and read its rows by that."""
-    start, read = stream.tell(), _read_in_chunks if context.sink else read_rows
+    start, size = stream.tell(), stream.seek(0, io.SEEK_END)
+    stream.seek(start)
+    read = _read_in_chunks if context.sink and context.sink.takes(size) else read_rows
     skips = bool(context.sink and context.sink.skips_bad_rows)
     reader = RowReader(stream, sniff(stream, context), context)
     try:
@@ -64,7 +66,7 @@ def _read_in_chunks(reader: RowReader, context: ReadContext) -> RawData:
     textual = _positions(reader, context.as_written)
     while True:
         context.sink.restart()
-        rows, fractional, known_textual = _ChunkedRows(context.sink), set[int](), None
+        rows, fractional, known_textual = _ChunkedRows(context), set[int](), None
         for block in reader.blocks(fractional):
             table = _table(reader, [block], textual, fractional, context)
             assert table is not None
@@ -83,15 +85,17 @@ def _read_in_chunks(reader: RowReader, context: ReadContext) -> RawData:
 class _ChunkedRows:
     """Passes chunks on without the rows that `drop_empty_rows` would drop from the whole file."""
 
-    def __init__(self, sink: ChunkSink) -> None:
-        self._sink, self._rows, self._any_filled = sink, 0, False
+    def __init__(self, context: ReadContext) -> None:
+        assert context.sink is not None
+        self._sink, self._rows, self._any_filled = context.sink, 0, False
+        self._is_scored = context.signature is not None
         self._warnings: list[Notice] = []
         self._blanks: list[RawData] = []
         """The empty rows since the last filled one. They get answers only if another follows."""
 
     def add(self, chunk: RawData, blank: Array) -> None:
         blank[list(chunk.faults)] = False
-        repeats, at_end = repeated_headers(chunk), trailing(blank)
+        repeats, at_end = repeated_headers(chunk), trailing(blank) if self._is_scored else blank
         if repeats.any() and not self._warnings:
             self._warnings.append(repeated_header_notice(self._rows + int(np.argmax(repeats))))
         if not at_end.all():
@@ -99,12 +103,14 @@ class _ChunkedRows:
             self._any_filled, kept = True, ~(repeats | at_end)
             if kept.any():
                 self._sink.add(chunk if kept.all() else chunk.take(kept))
-        if at_end.any():
+        if at_end.any() and self._is_scored:
             self._blanks.append(chunk.take(at_end))
         self._rows += chunk.rows
 
     def finish(self) -> list[Notice]:
         """Note the file's end, and return the warnings."""
+        if not (self._any_filled or self._is_scored):
+            raise no_rows()
         if not self._any_filled:
             self._pass_on_blanks()
         blanks = sum(chunk.rows for chunk in self._blanks)

@@ -138,7 +138,9 @@ def _read_zip(stream: IO[bytes], context: ReadContext, stack: ExitStack, depth: 
         return pictures.for_scoring(context.signature)
     if pictures.has_pictures():
         options = context.options.model_copy(update={"header": False, "types": {}})
-        labels_context = replace(context, options=options, keep=["column_1", "column_2", "column_3"])
+        labels_context = replace(
+            context, options=options, sink=None, keep=["column_1", "column_2", "column_3"]
+        )
         return pictures.for_training(lambda member: read_member(member, labels_context))
     tables = [name for name in files if not re.search(r"(?i)readme|licen[cs]e|\.(?:md|pdf|names)$", name)]
     if len(tables) != 1:

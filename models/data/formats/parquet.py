@@ -10,7 +10,7 @@ import polars as pl
 
 from modelkiln.models.common.errors import Unreadable
 from modelkiln.models.data.raw.column_names import header_names
-from modelkiln.models.data.raw.limits import check_decoded_size, check_width
+from modelkiln.models.data.raw.limits import check_decoded_size, check_table_size, check_width
 from modelkiln.models.data.raw.table import RawColumn, RawData, ReadContext, no_rows
 from modelkiln.models.data.text.polars_columns import text_column
 from modelkiln.models.data.values.numbers import EXACT_INTEGERS
@@ -29,8 +29,10 @@ def read_parquet(stream: IO[bytes], context: ReadContext) -> RawData:
     if not rows or not schema:
         raise no_rows()
     names, warnings = header_names(schema.names(), context)
-    if context.sink is None:
+    decoded = 8 * rows * len(schema)
+    if not (context.sink and context.sink.takes(max(decoded, stream.seek(0, io.SEEK_END)))):
         return RawData(_columns(table, names, rows, context), warnings=warnings)
+    check_table_size(decoded, context.limits)
     step = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // len(names)))
     for start in range(0, rows, step):
         context.sink.add(RawData(_columns(table.slice(start, step), names, min(step, rows - start), context)))

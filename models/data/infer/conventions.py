@@ -1,7 +1,7 @@
 """Reading a file's columns, and settling what a cell leaves open, as 1,234 and 03/04/26 do."""
 
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -11,7 +11,7 @@ from modelkiln.models.artifact.signature import STRING_TYPES
 from modelkiln.models.common.errors import Fault, invalid_rows, listing
 from modelkiln.models.data.infer.column_types import ColumnFormat, infer_format
 from modelkiln.models.data.infer.warnings import column_warnings, kept_total_warnings, table_warnings
-from modelkiln.models.data.raw.table import RawColumn, RawData, ReadContext
+from modelkiln.models.data.raw.table import Faults, RawColumn, RawData, ReadContext
 from modelkiln.models.data.values.cells import CellReader
 from modelkiln.models.data.values.totals import total_rows, totals_notice
 from modelkiln.models.data.values.years import century_around, latest_year, years_of
@@ -22,30 +22,58 @@ _MOST_TABLES = 3
 Choice = TypeVar("Choice")
 
 
-def infer_table(raws: list[RawColumn], data: RawData, context: ReadContext) -> Dataset:
+@dataclass
+class ColumnReader:
+    """How a column of a training file is read."""
+
+    format: ColumnFormat
+    cells: CellReader
+
+    def read(self, raw: RawColumn, faults: Faults | None = None) -> Column:
+        return Column(
+            raw.name, self.format.type, raw.read(self.cells, faults), self.format.spellings, raw.unnamed
+        )
+
+    def read_further(self, raw: RawColumn) -> Column:
+        """Read other rows than those that showed the format. If those had stray words, so may these."""
+        return self.read(raw, {} if self.format.strays else None)
+
+    def labelled_as_totals(self, raw: RawColumn) -> list[int]:
+        """The rows in which a word such as `Total` stands in place of a value."""
+        labels = self.format.total_labels
+        return np.flatnonzero(raw.holds(labels)).tolist() if labels and raw.cells else []
+
+
+def infer_table(
+    raws: list[RawColumn], data: RawData, context: ReadContext
+) -> tuple[Dataset, dict[str, ColumnReader]]:
     """A training file's columns in their types, with warnings and a record of how they were read."""
     options = context.options
     formats = [infer_format(raw, options.missing, options.types.get(raw.name)) for raw in raws]
     _find_dotted_codes(raws, formats, data, context)
     _refuse_second_header(raws, formats)
     conventions = Conventions(formats, data, context)
-    table = Dataset([], data.images, reading=Reading(decimal=conventions.decimal))
-    labelled: dict[str, list[int]] = {}
+    table, readers = Dataset([], data.images, reading=Reading(decimal=conventions.decimal)), {}
     for raw, found in zip(raws, formats, strict=True):
-        reader = conventions.resolve(_first_reader(raw, found, options.missing), found)
-        column = Column(raw.name, found.type, raw.read(reader), found.spellings, raw.unnamed)
+        cells = conventions.resolve(_first_reader(raw, found, options.missing), found)
+        readers[raw.name] = ColumnReader(found, cells)
+        column = readers[raw.name].read(raw)
         table.columns.append(column)
-        table.warnings += column_warnings(column, raw, found, reader, options)
-        _record(table.reading, column, found, reader, options.latest_year)
-        if found.total_labels:
-            labelled[raw.name] = np.flatnonzero(raw.holds(found.total_labels)).tolist()
+        table.warnings += column_warnings(column, raw, found, cells, options, data.row_numbers)
+        _record(table.reading, column, found, cells, options.latest_year)
+    if data.row_numbers is None:  # a digest's rows sum to nothing
+        _find_totals(table, raws, readers)
+    table.warnings += table_warnings(table.columns)
+    return table, readers
+
+
+def _find_totals(table: Dataset, raws: list[RawColumn], readers: dict[str, ColumnReader]) -> None:
+    labelled = {raw.name: readers[raw.name].labelled_as_totals(raw) for raw in raws}
     table.marked_totals = sorted({row for rows in labelled.values() for row in rows})
     totals = total_rows(table)
     if len(totals):
         table.warnings.append(totals_notice(totals))
     table.warnings += kept_total_warnings(raws, labelled, set(totals.tolist()))
-    table.warnings += table_warnings(table.columns)
-    return table
 
 
 def _refuse_second_header(raws: list[RawColumn], formats: list[ColumnFormat]) -> None:

@@ -34,8 +34,14 @@ _GARBLED = re.compile(r"[ÂÃ][\x80-\xbfŒœŠšŸŽžƒˆ˜–—‘-„†-•
 
 
 def column_warnings(
-    column: Column, raw: RawColumn, found: ColumnFormat, reader: CellReader, options: ReadOptions
+    column: Column,
+    raw: RawColumn,
+    found: ColumnFormat,
+    reader: CellReader,
+    options: ReadOptions,
+    row_numbers: Array | None,
 ) -> list[Notice]:
+    """`row_numbers` are those of the column's rows, if it has only some of the file's."""
     messages = {}
     name = quote(column.name)
     if found.partly_numbers:
@@ -44,7 +50,8 @@ def column_warnings(
             "If those stand for no value, list them in `missing`."
         )
     elif found.strays:
-        rows = np.flatnonzero(raw.holds(found.strays[:1]))
+        holds = raw.holds(found.strays[:1])
+        rows = np.flatnonzero(holds) if row_numbers is None else row_numbers[holds]
         kind = "number" if column.type == "number" else "time" if found.time_of_day else "date"
         messages["unreadable_values"] = (
             f"{name} holds {kind}s, apart from {listing(found.strays, 5)} (first in row {rows[0]}), read as "
@@ -96,7 +103,7 @@ def column_warnings(
     if column.type == "category":
         messages |= _category_warnings(name, raw.texts, options.missing)
     elif column.type in ("number", "datetime"):
-        messages |= _number_warnings(column)
+        messages |= _number_warnings(column, is_whole=row_numbers is None)
     return [Notice(code=code, message=message, column=column.name) for code, message in messages.items()]
 
 
@@ -146,14 +153,14 @@ def _category_warnings(name: str, texts: list[str], missing: list[str]) -> dict[
     return messages
 
 
-def _number_warnings(column: Column) -> dict[str, str]:
+def _number_warnings(column: Column, *, is_whole: bool) -> dict[str, str]:
     messages, name, values = {}, quote(column.name), column.values
     ends = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
     if placeholders := _placeholders(values, ends, dates=column.type == "datetime"):
-        count = np.count_nonzero(np.isin(values, placeholders))
+        count = f"{np.count_nonzero(np.isin(values, placeholders)):,}" if is_whole else "some"
         texts = list(map(_NO_DATES.__getitem__ if column.type == "datetime" else as_text, placeholders))
         messages["placeholder"] = (
-            f"{name} holds {' or '.join(texts)} in {count:,} of its rows, far from its other values. If that "
+            f"{name} holds {' or '.join(texts)} in {count} of its rows, far from its other values. If that "
             f"stands for no value, set `missing` to {json.dumps(texts)}."
         )
     in_range = any(low < ends[0] and ends[1] < high for low, high in _DATES_AS_NUMBERS)

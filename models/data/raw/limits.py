@@ -17,6 +17,12 @@ def check_decoded_size(size: int, limits: Limits) -> None:
         raise error
 
 
+def check_table_size(size: int, limits: Limits) -> None:
+    """For a table that goes to the disk in chunks."""
+    if size > limits.max_table_bytes:
+        raise _refusal(f"The table takes at least {size:,} bytes once decoded", "max_table_bytes", limits)
+
+
 def check_width(columns: int, limits: Limits) -> None:
     if columns > limits.max_columns:
         raise _refusal(f"The table has at least {columns:,} columns", "max_columns", limits)

@@ -32,6 +32,9 @@ class ChunkSink(Protocol):
     skips_bad_rows: bool
     """Whether a line with too many or too few cells, or a damaged picture, is one of a chunk's `faults`."""
 
+    def takes(self, size: int) -> bool:
+        """Whether it wants a table of so many bytes in chunks. If not, the reader returns it whole."""
+
     def restart(self) -> None:
         """Forget the chunks so far, since the file is read from its start."""
 
@@ -209,6 +212,8 @@ class RawData:
     read_as: ReadAs = field(default_factory=ReadAs)
     faults: Faults = field(default_factory=dict)
     """The lines that are no rows of the table, or the damaged pictures, for a sink that skips them."""
+    row_numbers: Array | None = None
+    """Where its rows stand in the file, if it is the digest of a long table."""
 
     @property
     def rows(self) -> int:
