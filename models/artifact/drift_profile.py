@@ -56,6 +56,9 @@ def to_measures(batch: Batch) -> Batch:
     with np.errstate(over="ignore", invalid="ignore"):
         measures[0], measures[1] = pixels.sum(axis=1), np.vecdot(pixels, pixels)
         measures /= pixels.shape[1]
+        for row in np.flatnonzero(np.isnan(measures[0])):  # an image with holes is measured by the rest
+            known = pixels[row, ~np.isnan(pixels[row])]
+            measures[:, row] = np.divide([known.sum(), known @ known], len(known))
         measures[1] -= measures[0] ** 2
     return {NUMBERS: measures.T}
 

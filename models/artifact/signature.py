@@ -137,6 +137,8 @@ class ImageInput(Record, InputKind):
     contrast: float | None = None
     """How much lighter the training images' middle is than their border, as a share of the pixel range,
     where nearly all of them agree on the sign."""
+    holes: bool = Field(False, exclude_if=lambda holes: not holes)
+    """Whether a pixel may be missing. It is then NaN, and so are a picture file's transparent ones."""
 
     numeric_input: ClassVar[str] = IMAGES
     is_image: ClassVar[bool] = True
@@ -169,6 +171,8 @@ class ImageInput(Record, InputKind):
     def breaking_change(self, old: InputKind) -> str | None:
         if not isinstance(old, ImageInput) or (self.shape, self.columns) != (old.shape, old.columns):
             return "it does not take images of the same shape"
+        if old.holes and not self.holes:
+            return "it does not take images with holes"
         if self.in_same_units(old.pixel_range):
             return None
         (low, high), (old_low, old_high) = self.pixel_range, old.pixel_range

@@ -71,12 +71,15 @@ class FeatureSpec:
     """Whether it takes a table as well as images."""
     convolves: bool = False
     """Whether images arrive as (n, h, w, c) in float32, and not as flat rows in float64."""
+    raw_pixels: bool = False
+    """Whether they arrive in their own units, for the trainer to scale. `preprocess.scale` is refused."""
     scale: Literal["standard", "centre", "none"] = "standard"
     """What `preprocess.scale: auto` does to a table's numbers."""
     origin: Literal["matters", "ignored", "fixed"] = "matters"
     """`ignored`: adding a constant to a column changes no answer. `fixed`: scaling must leave 0 at 0."""
-    gaps: Literal["filled", "flagged"] = "filled"
-    """A missing number is the column's mean. With `flagged`, the trainer is told too: see `Features.gaps`."""
+    gaps: Literal["filled", "flagged", "holes"] = "filled"
+    """A missing number is the column's mean. With `flagged`, the trainer is told too: see `Features.gaps`.
+    With `holes`, the model takes images with missing pixels, which stay NaN."""
     trees: bool = False
     """Whether gaps stay NaN, a category is a code (see `Features.codes`), and a date's cycles are counted."""
     derived: bool = False

@@ -158,3 +158,32 @@ class Gan(Algorithm):
         )
         activations = size.features * (16 + self.width // 4) + 200 * self.width
         return _bytes(size, weights=weights, batch_size=self.batch_size, activations=activations)
+
+
+class Inpainting(Algorithm):
+    """A convolutional network that fills an image's `null` pixels, or a picture's transparent part."""
+
+    name = "inpainting"
+    tasks = ("projection",)
+    operations = ("project", "reconstruct")
+    trainer = "modelkiln.training.algorithms.neural.adversarial.inpainting:train"
+    default_features = FeatureSpec(takes_tables=False, convolves=True, raw_pixels=True, gaps="holes")
+    is_network = True
+
+    steps: Count = 1000
+    """Updates of the network, each on new random holes."""
+    batch_size: BatchSize = 16
+    """The images of one step."""
+    learning_rate: Positive = 5e-3
+    """The peak of a one-cycle schedule."""
+    width: Annotated[int, Field(ge=16, le=1024)] = 128
+    """The channels of the coarsest feature map."""
+    adversarial: float = Field(0.01, ge=0, le=10)
+    """The weight of a discriminator's verdict beside the error. More is sharper, and less true."""
+    mirror: bool = False
+    """Flip half of the training images from left to right: good for photographs, bad for writing."""
+
+    def memory(self, size: Size) -> int:
+        activations = size.features * (48 + self.width // 4) + 200 * self.width
+        weights = self.width * (2048 + 32 * self.width)
+        return _bytes(size, weights=weights, batch_size=self.batch_size, activations=activations)

@@ -76,10 +76,14 @@ def _rounded_outwards(low: float, high: float) -> tuple[float, float]:
 
 
 def make_example(signature: Signature, inputs: Batch) -> Any:
-    """A made-up input: the mean image, or each column's typical value."""
+    """A made-up input: the mean image, with a hole if it may have one, or each column's typical value."""
     if signature.image:
         black, white = signature.image.pixel_range
         mean = _sample(inputs[IMAGES]).mean(axis=0, dtype=float).round(digits_for(white - black) + 1)
+        if signature.image.holes:
+            height, width, _ = mean.shape
+            mean = mean.astype(object)
+            mean[height // 3 : 2 * height // 3, width // 3 : 2 * width // 3] = None
         return mean.reshape(signature.image.shown_shape).tolist()
     typical = {
         c.name: _typical_number(c, _sample(inputs[NUMBERS])[:, i], clock=c.name in signature.reading.times)

@@ -25,7 +25,8 @@ from modelkiln.models.common.errors import (
 from modelkiln.models.common.labels import Costs, check_class_names, label_text
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Array, Batch, Label, count_rows
-from modelkiln.models.data.inputs.json import RowDecoder
+from modelkiln.models.data.images.holes import SentPicture
+from modelkiln.models.data.inputs.json import RowDecoder, picture_bytes
 from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.source import Source
 from modelkiln.models.data.values.ids import read_ids
@@ -60,6 +61,8 @@ class DecodedRequest:
     """With `explain`, the cells of the boolean columns as they were written, such as `Yes`."""
     row_shape: tuple[int, ...] | None = None
     """The shape of the caller's rows, if they were lists."""
+    picture: SentPicture | None = None
+    """The file, where the request is one picture for a model that fills holes."""
     row_numbers: Array | None = None
     """Each row's number in the caller's file, where these are only some of its rows."""
     kept: dict[str, list[Any]] | None = None
@@ -81,6 +84,7 @@ class DecodedRequest:
         """The bytes of its rows. Each text counts in full: a run or an answer copies even a repeated one."""
         size = sum(values.nbytes for values in self.batch.values())
         cells = [values.flat for values in self.batch.values() if values.dtype.hasobject]
+        size += len(self.picture.data) if self.picture else 0
         columns = [*(self.kept or {}).values(), self.ids or []]
         texts = (cell for cell in chain(*cells, *columns) if isinstance(cell, str))
         return size + sum(map(len, texts)) + 8 * sum(map(len, columns))
@@ -97,6 +101,7 @@ class Reader:
         self.names = self._signature.table.column_names
         self.all_numbers = all(column.type == "number" for column in self._signature.inputs)
         self._booleans = [c.name for c in self._signature.inputs if c.type == "boolean" and not c.unused]
+        self._fills_holes = bool(self._signature.image and self._signature.image.holes)
         self._decoder, self.checker = self._decoder_and_checker()
 
     def _decoder_and_checker(self) -> tuple[RowDecoder | ImportedRows, InputChecker | ImportedRows]:
@@ -132,6 +137,8 @@ class Reader:
         rows: Any = [inputs] if isinstance(inputs, dict) else inputs
         if "reconstruct" in request.options and not isinstance(rows[0], dict):
             request.row_shape = np.array(rows[0], object).shape
+        if self._fills_holes and len(rows) == 1 and isinstance(rows[0], dict) and "b64" in rows[0]:
+            request.picture = SentPicture(picture_bytes(rows[0]["b64"]), self.limits)
         if fields.keep:
             names = self.names_to_keep(fields.keep)
             request.kept = {name: self._column("keep", name, rows, batch) for name in names}
@@ -206,6 +213,11 @@ class Reader:
         )
         request = self.table(fields, table, kept)
         request.warnings = warnings
+        if self._fills_holes and count_rows(table) == 1:
+            from modelkiln.models.data.images.files import is_picture
+
+            sent = SentPicture(sources[0].read_bytes(), self.limits)
+            request.picture = sent if is_picture(sent) else None
         return request
 
     def written_columns(self, fields: Any) -> list[str]:

@@ -107,8 +107,10 @@ def _npy(result: Result) -> bytes:
 
 
 def _png(result: Result) -> bytes:
-    """The images as one grid, enlarged if they are small."""
+    """The images as one grid, enlarged if they are small. One with its holes filled keeps its size."""
     from PIL import Image  # in a helper process alone
+
+    from modelkiln.models.data.images.files import filled_picture
 
     image, output = result.manifest.signature.image, result.outputs[-1]
     if image is None or not isinstance(output, RestoredOutput):
@@ -124,10 +126,13 @@ def _png(result: Result) -> bytes:
     tiles = np.pad(np.nan_to_num(tiles).round().astype(np.uint8), spare)
     grid = tiles.reshape(down, across, *tiles.shape[1:]).swapaxes(1, 2)
     grid = grid.reshape(down * (height + GAP), -1, channels)[:-GAP, :-GAP]
-    zoom = max(1, min(TILE_PIXELS // max(height, width), GRID_PIXELS // max(grid.shape)))
-    grid = grid.repeat(zoom, axis=0).repeat(zoom, axis=1)
-    file = io.BytesIO()
-    Image.fromarray(grid[..., 0] if channels == 1 else grid).save(file, "PNG")
+    if not image.holes or len(tiles) > 1:
+        zoom = max(1, min(TILE_PIXELS // max(height, width), GRID_PIXELS // max(grid.shape)))
+        grid = grid.repeat(zoom, axis=0).repeat(zoom, axis=1)
+    picture, file = Image.fromarray(grid[..., 0] if channels == 1 else grid), io.BytesIO()
+    if result.request.picture:
+        picture = filled_picture(result.request.picture, picture)
+    picture.save(file, "PNG")
     return file.getvalue()
 
 

@@ -104,6 +104,10 @@ class InputChecker:
     def _check_images(self, images: Array, image: ImageInput, numbering: Array | None) -> list[Notice]:
         warnings = []
         black, white = image.pixel_range
+        if image.holes:
+            missing = np.isnan(images)
+            warnings += _check_holes(missing, numbering)
+            images = np.where(missing, np.float32(black), images)
         brightest = images.max(axis=(1, 2, 3))
         unit_scaled = (brightest > 0) & (brightest <= 1)
         dim = (brightest > black) & (brightest < black + _DIM * (white - black))
@@ -119,7 +123,7 @@ class InputChecker:
             rows = _rows(dim, numbering)
             message = f"The image in {rows} is nearly black. Scale its pixels to {black:g} to {white:g}."
             warnings.append(Notice(code="out_of_range", message=message))
-        if image.contrast:
+        if image.contrast and not image.holes:
             inverted = contrast(images, image) / image.contrast < -0.2
             if inverted.any():
                 styles = ["light on dark", "dark on light"]
@@ -146,6 +150,20 @@ def check_text_lengths(
                 f"{tokenizer.length} tokens, which are words or parts of words."
             )
             warnings.append(Notice(code="text_cut", message=message, column=name))
+    return warnings
+
+
+def _check_holes(missing: Array, numbering: Array | None) -> list[Notice]:
+    warnings = []
+    if (whole := ~missing.any(axis=(1, 2, 3))).any():
+        message = (
+            f"There is no hole to fill in {_rows(whole, numbering)}. Send its pixels as null, or make them "
+            "transparent in a PNG file."
+        )
+        warnings.append(Notice(code="no_holes", message=message))
+    if (empty := missing.all(axis=(1, 2, 3))).any():
+        message = f"Every pixel is missing in {_rows(empty, numbering)}, so the answer says nothing about it."
+        warnings.append(Notice(code="empty_row", message=message))
     return warnings
 
 

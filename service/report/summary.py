@@ -152,7 +152,9 @@ def _unsupervised(manifest: Manifest) -> list[str]:
     error = (metrics.test or metrics.train).get("reconstruction_rmse")
     if error is not None:
         kind = "test" if metrics.test else "training"
-        sentences.append(f"It rebuilds the {kind} rows with a typical error of {number(error)}.")
+        fills = manifest.signature.image and manifest.signature.image.holes
+        does = "fills random holes in" if fills else "rebuilds"
+        sentences.append(f"It {does} the {kind} rows with a typical error of {number(error)}.")
     if trust := details.get("trustworthiness"):
         sentences.append(f"Its map keeps neighbours with a trustworthiness of {trust:.2f}, where 1 is best.")
     if manifest.task == "clustering":

@@ -15,6 +15,7 @@ from modelkiln.models.artifact.manifest import (
 )
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS
 from modelkiln.models.common.types import Array, Batch, take_rows
+from modelkiln.models.data.images.holes import with_random_holes
 from modelkiln.service.report.clusters import mean_images
 from modelkiln.service.report.plotting import (
     ACCENT,
@@ -34,7 +35,9 @@ MAX_IMAGES, MAX_POINTS, MAX_BARS, MAX_NODES = 18, 1000, 12, 16
 def unsupervised_panels(run: Predictions) -> Iterator[Panel]:
     if ratios := run.manifest.details.get("explained_variance_ratio"):
         yield _variance(ratios)
-    if PROJECTION in run.outputs:
+    if run.manifest.signature.image and run.manifest.signature.image.holes:
+        yield _filled_holes(run, run.manifest.signature.image.pixel_range)
+    elif PROJECTION in run.outputs:
         yield _embedding(run)
         yield from _eigenimages(run)
     if run.manifest.task == "clustering":
@@ -85,6 +88,15 @@ def _eigenimages(run: Predictions) -> Iterator[Panel]:
     images = patterns[:MAX_IMAGES].reshape(-1, *rebuilt.shape[1:])
     tiles = [tile(image, str(number)) for number, image in enumerate(images, 1)]
     yield Panel("Eigen-images", "The pattern that each coordinate adds to an image.", tiles=tiles)
+
+
+def _filled_holes(run: Predictions, span: tuple[float, float]) -> Panel:
+    real = run.inputs[IMAGES][: MAX_IMAGES // 3]
+    holed = with_random_holes(real)
+    filled = run.run({IMAGES: holed})[restored(RECONSTRUCTION, IMAGES)]
+    shown = {"with holes": np.nan_to_num(holed, nan=span[1]), "filled": filled, "real": real}
+    tiles = [tile(images[row], label, span) for row in range(len(real)) for label, images in shown.items()]
+    return Panel("Filled holes", f"Random holes, shown white, in some of {run.rows}.", tiles=tiles)
 
 
 def _values(run: Predictions, batch: Batch) -> Array:

@@ -9,9 +9,10 @@ from modelkiln.models.artifact.manifest import ERROR_SCALE, LABEL, NOISE, PROBAB
 from modelkiln.models.artifact.reconstruction import reconstruction_rmse
 from modelkiln.models.artifact.report_data import Notes, ReportData, draw_report_rows
 from modelkiln.models.artifact.runtime import Runtime
-from modelkiln.models.artifact.signature import Signature
+from modelkiln.models.artifact.signature import IMAGES, Signature
 from modelkiln.models.common.errors import Notice
-from modelkiln.models.common.types import Batch, take_rows
+from modelkiln.models.common.types import Array, Batch, take_rows
+from modelkiln.models.data.images.holes import with_random_holes
 from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.rows import Rows, Split
 from modelkiln.training.export.onnx_and_pickle import Export, export_checked
@@ -48,6 +49,8 @@ def export_and_check(model: Model, split: Split, spec: JobSpec) -> Export:
     """Export a model, and check its parity on the test rows and, if it is a generator, on noise."""
     rows = (split.test or split.train).evenly_spaced(MAX_PARITY_ROWS)
     inputs, count = ({}, PARITY_SAMPLES) if model.fit.noise else (rows.inputs, len(rows))
+    if split.signature.image and split.signature.image.holes:
+        inputs = {IMAGES: with_random_holes(inputs[IMAGES][:PARITY_SAMPLES])}
     if generator := model.fit.generator:
         rng = np.random.default_rng(spec.recipe.seed)
         inputs[NOISE] = rng.standard_normal((count, generator.noise), np.float32)
@@ -77,8 +80,16 @@ def evaluate(model: Model, runtime: Runtime, split: Split) -> Evaluation:
 
 
 def _reconstruction_rmse(signature: Signature, runtime: Runtime, rows: Rows) -> float | None:
-    chunks = runtime.chunks(rows.inputs)
-    errors = np.concatenate([reconstruction_rmse(signature, chunk, runtime.run(chunk)) for chunk in chunks])
+    """The error of the rows as they are rebuilt or, for a model that fills holes, inside random ones."""
+
+    def of_chunk(seed: int, chunk: Batch) -> Array:
+        asked = chunk
+        if signature.image and signature.image.holes:
+            asked = {IMAGES: with_random_holes(chunk[IMAGES], seed)}
+            chunk = {IMAGES: np.where(np.isnan(asked[IMAGES]), chunk[IMAGES], np.nan)}
+        return reconstruction_rmse(signature, chunk, runtime.run(asked))
+
+    errors = np.concatenate([of_chunk(*each) for each in enumerate(runtime.chunks(rows.inputs))])
     known = ~np.isnan(errors)
     weights = rows.target.row_weights[known]
     return float(np.hypot.reduce(errors[known] * np.sqrt(weights / weights.sum()))) if known.any() else None

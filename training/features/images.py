@@ -17,6 +17,8 @@ class ImageFeatures(Features):
 
     def __init__(self, image: ImageInput, method: Method, spec: FeatureSpec) -> None:
         self.image, self._method, self._keep_origin = image, method, spec.origin == "fixed"
+        if spec.raw_pixels:
+            self._method = "none"
         self.layout = []
         self._pixels = image.row_size
         self._dtype = np.float32 if spec.convolves else np.float64

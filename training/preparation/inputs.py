@@ -23,10 +23,8 @@ def choose_signature(data: Dataset, spec: JobSpec, monitor: Monitor) -> Signatur
         update={"target": plan.target or data.reading.target, "beside_inputs": beside_inputs}
     )
     if plan.image_shape:
-        return Signature(
-            image=_image_input(data, _image_shape(spec), [columns[name] for name in plan.features]),
-            reading=reading,
-        )
+        image = _image_input(data, spec, [columns[name] for name in plan.features])
+        return Signature(image=image, reading=reading)
     needed, unused = {}, _identifiers_of_generator(columns, spec)
     for name in plan.features:
         if live and name in plan.optional_texts and name not in live:
@@ -125,12 +123,12 @@ def _image_shape(spec: JobSpec) -> tuple[int, int, int]:
     return live.shape if was_shrunk and live.shape[2] == planned[2] else planned
 
 
-def _image_input(data: Dataset, shape: tuple[int, int, int], pixels: list[Column]) -> ImageInput:
+def _image_input(data: Dataset, spec: JobSpec, pixels: list[Column]) -> ImageInput:
     black, white = data.pixel_range or (
         min(0, *(column.values.min() for column in pixels)),
         max(column.values.max() for column in pixels),
     )
     pixel_range = (black, white if white > black else black + 1)
     return ImageInput(
-        shape=shape, pixel_range=pixel_range, columns=[column.name for column in pixels] or None
+        shape=_image_shape(spec), pixel_range=pixel_range, columns=[column.name for column in pixels] or None, holes=spec.recipe.entry().feature_spec.gaps == "holes",
     )

@@ -1,5 +1,6 @@
 """Picture files to 8-bit pixels, as a viewer would show them."""
 
+import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.common.errors import KilnError, Unreadable
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Array
+from modelkiln.models.data.images.holes import SentPicture
 from modelkiln.models.data.images.pixels import EIGHT_BIT, fit_images, require_image
 from modelkiln.models.data.raw.limits import check_decoded_size, too_many_pixels
 
@@ -23,6 +25,7 @@ _NOT_PICTURES = {"EPS", "WMF", "BUFR", "GRIB", "HDF5", "MPEG", "IM", "IMT", "IPT
 _FORMATS = [name for name in Image.ID if name not in _NOT_PICTURES]
 EXTENSIONS = tuple(ext for ext, name in Image.registered_extensions().items() if name in _FORMATS)
 _QUARTER_TURNS = (5, 6, 7, 8)
+_HALF_OPAQUE = 128
 
 
 class NotAPicture(Unreadable):
@@ -38,26 +41,56 @@ def picture_size(stream: IO[bytes], limits: Limits) -> tuple[int, int]:
         return picture.size if turned else (picture.height, picture.width)
 
 
-def read_picture(stream: IO[bytes], size: tuple[int, int], limits: Limits) -> Array:
-    """uint8 (height, width, channels), with one channel if the picture is grey and three if not."""
+def read_picture(stream: IO[bytes], size: tuple[int, int], limits: Limits, *, holes: bool = False) -> Array:
+    """uint8 (height, width, channels), with one channel if the picture is grey and three if not.
+
+    With `holes`, a picture that has transparency is float32, and NaN where it is transparent.
+    """
     with _opened(stream, limits) as picture:
         # A JPEG decodes several times faster at a fraction of its size.
         picture.draft(None, (2 * max(size), 2 * max(size)))
         check_decoded_size(picture.width * picture.height * len(picture.getbands()), limits)
         picture.load()
         ImageOps.exif_transpose(picture, in_place=True)
-        pixels = np.asarray(_flattened(picture).resize(size[::-1], Image.Resampling.BICUBIC))
-    if pixels.ndim == 2:
-        return pixels[..., None]
-    return pixels[..., :1] if (pixels == pixels[..., :1]).all() else pixels
+        if holes and picture.has_transparency_data:
+            # Pillow weighs colours by their opacity, so none spreads from a hole. Bicubic would ring there.
+            resized = _cut_out(picture).resize(size[::-1], Image.Resampling.BILINEAR)
+        else:
+            resized = _flattened(picture).resize(size[::-1], Image.Resampling.BICUBIC)
+    pixels = np.atleast_3d(np.asarray(resized))
+    pixels, opacity = pixels[..., :3], pixels[..., 3:]
+    if (pixels == pixels[..., :1]).all():
+        pixels = pixels[..., :1]
+    return np.where(opacity < _HALF_OPAQUE, np.float32(np.nan), pixels) if opacity.size else pixels
 
 
 def picture_for(stream: IO[bytes], signature: Signature, limits: Limits) -> Array:
     """A picture as one row of the graph's input, resized by the same steps as the training pictures."""
     image = require_image(signature)
     stored = signature.reading.image_size if signature.reading.pictures else None
-    pixels = read_picture(stream, stored or image.shape[:2], limits)
+    pixels = read_picture(stream, stored or image.shape[:2], limits, holes=image.holes)
     return np.asarray(fit_images(pixels[None], image, EIGHT_BIT)[0])
+
+
+def is_picture(sent: SentPicture) -> bool:
+    """Whether a file that has been decoded was a picture, and not an array, a table or an archive."""
+    try:
+        return bool(picture_size(io.BytesIO(sent.data), sent.limits))
+    except Unreadable:
+        return False
+
+
+def filled_picture(sent: SentPicture, filling: Image.Image) -> Image.Image:
+    """The picture at its own size, with its holes taken from `filling`, which is stretched to fit."""
+    with _opened(io.BytesIO(sent.data), sent.limits) as picture:
+        ImageOps.exif_transpose(picture, in_place=True)
+        if not picture.has_transparency_data:
+            return _flattened(picture)
+        known = _cut_out(picture)
+        is_grey = filling.mode == "L" and Image.getmodebase(picture.mode) == "L"
+    filled = filling.convert("L" if is_grey else "RGB").resize(known.size, Image.Resampling.BICUBIC)
+    filled.paste(known, mask=known)
+    return filled
 
 
 @contextmanager
@@ -79,6 +112,13 @@ def _opened(stream: IO[bytes], limits: Limits) -> Iterator[Image.Image]:
         raise
     except Exception as error:  # Pillow's decoders raise many kinds on damaged data.
         raise Unreadable("The picture is damaged or cut off. Save it and send it again.") from error
+
+
+def _cut_out(picture: Image.Image) -> Image.Image:
+    """The picture in mode RGBA, with each pixel either opaque or a hole."""
+    layer = picture.convert("RGBA")
+    layer.putalpha(layer.getchannel("A").point(lambda opacity: 255 if opacity >= _HALF_OPAQUE else 0))
+    return layer
 
 
 def _flattened(picture: Image.Image) -> Image.Image:

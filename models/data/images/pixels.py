@@ -19,12 +19,15 @@ def pixel_range_of(pixels: Array) -> tuple[float, float]:
     return (low, high) if high > low else (low, low + max(1.0, -low))
 
 
-def as_float32(pixels: Array) -> Array:
-    """The pixels as float32, or the faults of the rows that hold NaN or Infinity."""
-    if float(pixels.min()) >= -_FLOAT32_MAX and float(pixels.max()) <= _FLOAT32_MAX:
+def as_float32(pixels: Array, *, holes: bool = False) -> Array:
+    """The pixels as float32, or the faults of the rows that hold Infinity or, unless `holes`, NaN."""
+    known = np.where(np.isnan(pixels), 0, pixels) if holes else pixels
+    if float(known.min()) >= -_FLOAT32_MAX and float(known.max()) <= _FLOAT32_MAX:
         return np.ascontiguousarray(pixels, np.float32)
-    bad = [row for row, image in enumerate(pixels) if not float(np.abs(image).max()) <= _FLOAT32_MAX]
+    bad = [row for row, image in enumerate(known) if not float(np.abs(image).max()) <= _FLOAT32_MAX]
     message = "The image has a pixel that is missing, NaN or Infinity. Give every pixel a number."
+    if holes:
+        message = "The image has a pixel that is Infinity. Give each a number, or null where it is missing."
     raise invalid_rows([Fault(row=row, message=message) for row in bad[:MAX_FAULTS]])
 
 
@@ -40,11 +43,15 @@ def images_from_array(values: Array, image: ImageInput, stored: tuple[int, int] 
     """Numbers in the training data's units, as the graph's input. `stored` is the dataset's own size."""
     height, width, channels = image.shape
     if values.shape[1:] in image.array_shapes:
-        return as_float32(values.reshape(-1, *image.shape))
+        return as_float32(values.reshape(-1, *image.shape), holes=image.holes)
     if values.shape[1:] == (channels, height, width):
-        return as_float32(values.transpose(0, 2, 3, 1))
+        return as_float32(values.transpose(0, 2, 3, 1), holes=image.holes)
     if stored and values.shape[1:3] == stored and values.shape[3:] in ((), (1,), (3,), (4,)):
-        return fit_images(as_float32(values.reshape(len(values), *stored, -1)), image)
+        pixels = as_float32(values.reshape(len(values), *stored, -1), holes=image.holes)
+        if image.holes and pixels.shape[3] == 4 != channels:
+            opacity = np.nan_to_num(pixels[..., 3:])
+            pixels = np.where(opacity > opacity.max(axis=(1, 2), keepdims=True) / 2, pixels, np.nan)
+        return fit_images(pixels, image)
     raise Invalid(
         f"The array has shape {values.shape}, but the model takes images of shape {image.shown_shape}. Send "
         f"(n, {', '.join(map(str, image.shown_shape))}), or picture files, which are resized.",
@@ -80,12 +87,17 @@ def _with_channels(pixels: Array, channels: int, white: float) -> Array:
     return fitted
 
 
-def _stretch(pixels: Array, height: int, width: int) -> Array:
+def _stretch(pixels: Array, height: int, width: int, method: str = "BICUBIC") -> Array:
     if pixels.shape[:2] == (height, width):
         return pixels
+    if (missing := np.isnan(pixels)).any():
+        # A new pixel is the weighted mean of the known ones that it covers, or missing if most of those are.
+        sums = _stretch(np.where(missing, 0, pixels), height, width, "BOX")
+        shares = _stretch(1.0 - missing, height, width, "BOX")
+        return np.where(shares > 0.5, sums / shares.clip(0.5), np.nan)
     from PIL import Image
 
     planes = (Image.fromarray(pixels[..., plane].astype(np.float32)) for plane in range(pixels.shape[2]))
-    resized = [np.asarray(plane.resize((width, height), Image.Resampling.BICUBIC)) for plane in planes]
+    resized = [np.asarray(plane.resize((width, height), Image.Resampling[method])) for plane in planes]
     # Bicubic weights overshoot at sharp edges.
     return np.asarray(np.stack(resized, axis=2).clip(pixels.min(), pixels.max()))

@@ -225,14 +225,7 @@ class ImageRows:
     def _picture(self, text: object) -> Array:
         from modelkiln.models.data.images.files import picture_for
 
-        if not isinstance(text, str):
-            raise BadCell("`b64` must be a string: a picture file in base64.")
-        encoded = "".join((text.partition(",")[2] if text.startswith("data:") else text).split()).rstrip("=")
-        try:
-            data = base64.b64decode(encoded + "=" * (-len(encoded) % 4), altchars="-_", validate=True)
-        except ValueError:
-            raise BadCell("`b64` is not valid base64. Encode the bytes of a picture file.") from None
-        return picture_for(io.BytesIO(data), self._signature, self._limits)
+        return picture_for(io.BytesIO(picture_bytes(text)), self._signature, self._limits)
 
     def _pixels(self, row: Any) -> Array:
         image = self._image
@@ -244,7 +237,12 @@ class ImageRows:
             row = None
         shape: list[int] = []
         level = [row]
-        while level and type(level[0]) is list and len(shape) < 4:
+        while level and len(shape) < 4:
+            if image.holes and len(shape) == 2 and list in map(type, level):  # one null for a colour pixel
+                blank = [None] * len(next(pixel for pixel in level if type(pixel) is list))
+                level = [blank if pixel is None else pixel for pixel in level]
+            if type(level[0]) is not list:
+                break
             if set(map(type, level)) != {list} or len(set(map(len, level))) > 1:
                 raise BadCell("The image's lists differ in length. Give every row the same number of pixels.")
             shape.append(len(level[0]))
@@ -263,6 +261,17 @@ class ImageRows:
             f"The image {found}, but the model takes {image.shown_shape}. `inputs` is a list of images, "
             'each nested lists of that shape or {"b64": ...} holding a picture file of any size.'
         )
+
+
+def picture_bytes(text: object) -> bytes:
+    """The file in a row's `b64`."""
+    if not isinstance(text, str):
+        raise BadCell("`b64` must be a string: a picture file in base64.")
+    encoded = "".join((text.partition(",")[2] if text.startswith("data:") else text).split()).rstrip("=")
+    try:
+        return base64.b64decode(encoded + "=" * (-len(encoded) % 4), altchars="-_", validate=True)
+    except ValueError:
+        raise BadCell("`b64` is not valid base64. Encode the bytes of a picture file.") from None
 
 
 def _picker(keys: Sequence[str] | Sequence[int], optional: Collection[str] = ()) -> Picker:

@@ -146,7 +146,7 @@ def _batch(signature: Signature, inputs: list[Input], rows: int, read: Callable[
     if signature.image is not None:
         with np.errstate(over="ignore"):
             pixels = _stack_columns([read(column) for column in inputs], rows, np.float32)
-        return {IMAGES: as_float32(pixels).reshape(rows, *signature.image.shape)}
+        return {IMAGES: as_float32(pixels, holes=signature.image.holes).reshape(rows, *signature.image.shape)}
     batch = {}
     for name, columns, blank in (NUMBERS, signature.numbers, math.nan), (STRINGS, signature.strings, ""):
         if columns:

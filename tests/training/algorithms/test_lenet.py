@@ -11,7 +11,7 @@ from torch import nn
 
 from modelkiln.models.common.errors import Invalid
 from modelkiln.training.algorithms.neural import torch_utils
-from modelkiln.training.algorithms.neural.lenet import augmented
+from modelkiln.training.algorithms.neural.torch_utils import augmented
 from modelkiln.training.core.monitor import Monitor
 from support.fits import dataset, train
 

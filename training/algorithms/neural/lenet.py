@@ -20,7 +20,6 @@ MAX_FIRST_MAP, MAX_LAST_MAP = 48, 8  # pixels a side, which bound the work and t
 # By stage, the least side that needs no padding. LeNet-5 has none, but takes its digits in a frame of 32.
 UNPADDED, CLASSIC_UNPADDED = (20, 16), (32, 12)
 WEIGHT_DECAY = 0.05
-SHIFT_SHARE = 1 / 14
 STANDARDISING_ROWS = 4096
 
 
@@ -37,7 +36,7 @@ def train(params: LeNet, data: TrainingSet) -> Fit:
         widths = [body(images[:2]).shape[1], *hidden]
         body += _dense(widths, objective.outputs, params.dropout, classic=classic)
         body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        augment = partial(augmented, shift=params.augment, mirror=params.mirror)
+        augment = partial(torch_utils.augmented, shift=params.augment, mirror=params.mirror)
         rows = torch.arange(len(images))
         fit_network(body, images, rows, objective, schedule, data, prepare=standardise, augment=augment)
     network = nn.Sequential(standardise, *body).eval()
@@ -119,22 +118,3 @@ def _dense(widths: list[int], outputs: int, dropout: float, *, classic: bool) ->
         layers.append(nn.Linear(inputs, units, bias=classic))
         layers.extend([nn.Tanh()] if classic else [nn.BatchNorm1d(units), nn.ReLU(inplace=True)])
     return layers.append(nn.Linear(widths[-1], outputs))
-
-
-def augmented(images: Tensor, *, shift: bool, mirror: bool) -> Tensor:
-    """Shift and flip each image at random. Its edge pixels fill what a shift uncovers."""
-    if not shift and not mirror:
-        return images
-    count, _, height, width = images.shape
-
-    def positions(side: int) -> Tensor:
-        limit = max(1, round(side * SHIFT_SHARE)) if shift else 0
-        return (torch.arange(side) + torch.randint(-limit, limit + 1, (count, 1))).clamp(0, side - 1)
-
-    rows, columns = positions(height), positions(width)
-    if mirror:
-        columns = columns.where(torch.rand(count, 1) < 0.5, columns.flip(1))
-    pixels = images.permute(0, 2, 3, 1)[
-        torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None]
-    ]
-    return pixels.permute(0, 3, 1, 2)

@@ -48,7 +48,12 @@ class OneCycle(Schedule):
 
     def rates(self, steps: int, monitor: Monitor) -> Iterator[float]:
         for done in paced(steps, monitor):
-            yield self.learning_rate * min(done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE))
+            yield self.learning_rate * one_cycle(done)
+
+
+def one_cycle(done: float) -> float:
+    """Return the share of the peak learning rate, once this share of the training is done."""
+    return min(done / WARM_UP_SHARE, (1 - done) / (1 - WARM_UP_SHARE))
 
 
 class EarlyStopping:

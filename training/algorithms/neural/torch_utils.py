@@ -1,4 +1,4 @@
-"""What every network uses: seeding, threads, the optimiser, weight averaging and inference."""
+"""What every network uses: seeding, threads, the optimiser, weight averaging, augmentation and inference."""
 
 import contextlib
 import time
@@ -17,6 +17,7 @@ MAX_CHUNK_ROWS = 1024  # a few columns can feed a wide layer
 GRACE_SHARE = 0.25  # of the time limit, before the clock may set the pace
 MIN_THREADED_PRODUCTS = 10_000_000  # in a step
 AVERAGED_SHARE = 0.05  # of the steps so far: about how many the moving average remembers
+SHIFT_SHARE = 1 / 14  # of an image's side
 
 
 @contextlib.contextmanager
@@ -88,6 +89,25 @@ def as_tensor(x: Array) -> Tensor:
     """Convert to float32. Images become (n, c, h, w), but stay channels-last in memory, for speed."""
     rows = torch.from_numpy(x).float()
     return rows.permute(0, 3, 1, 2) if x.ndim == 4 else rows
+
+
+def augmented(images: Tensor, *, shift: bool, mirror: bool) -> Tensor:
+    """Shift and flip each image at random. Its edge pixels fill what a shift uncovers."""
+    if not shift and not mirror:
+        return images
+    count, _, height, width = images.shape
+
+    def positions(side: int) -> Tensor:
+        limit = max(1, round(side * SHIFT_SHARE)) if shift else 0
+        return (torch.arange(side) + torch.randint(-limit, limit + 1, (count, 1))).clamp(0, side - 1)
+
+    rows, columns = positions(height), positions(width)
+    if mirror:
+        columns = columns.where(torch.rand(count, 1) < 0.5, columns.flip(1))
+    pixels = images.permute(0, 2, 3, 1)[
+        torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None]
+    ]
+    return pixels.permute(0, 3, 1, 2)
 
 
 @torch.no_grad()

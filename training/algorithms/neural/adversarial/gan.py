@@ -17,6 +17,7 @@ from modelkiln.models.common.types import Array, Batch
 from modelkiln.training.algorithms.neural import torch_utils
 from modelkiln.training.algorithms.neural.adversarial import networks
 from modelkiln.training.algorithms.neural.adversarial.conditioning import Conditioning
+from modelkiln.training.algorithms.neural.adversarial.history import History
 from modelkiln.training.algorithms.neural.adversarial.networks import Generator
 from modelkiln.training.core.contract import Fit, TrainingSet, diverged
 from modelkiln.training.features.scaling import Scaling
@@ -24,7 +25,6 @@ from modelkiln.training.graph import Graph, Tensors, Value
 
 INSTANCE_NOISE, NOISE_ENDS = 0.5, 0.7  # its first deviation, and the share of the steps by which it is gone
 BETAS = (0.5, 0.999)
-MIN_RECORDS, MAX_STEPS_PER_RECORD = 20, 25
 CHUNK_ROWS, BATCH_NORM_ROWS = 64, 1024
 MAX_DONORS = 1000
 JITTER = 0.01  # of a deviation: enough that rows which tie do not all get the same donor
@@ -125,17 +125,9 @@ def _fit(
     average = torch_utils.moving_average(generator)
     generator_optimizer = torch_utils.adamw(generator, params.learning_rate, BETAS)
     discriminator_optimizer = torch_utils.adamw(discriminator, params.learning_rate, BETAS)
-    losses: list[tuple[float, float]] = []
-    steps_per_record = min(math.ceil(steps / MIN_RECORDS), MAX_STEPS_PER_RECORD)
+    history = History(data.monitor, steps, batch_size / len(x), params.learning_rate)
 
-    def record(step: int) -> None:
-        loss, discriminator_loss = np.mean(losses, axis=0).tolist()
-        data.monitor.record(
-            epoch=step * batch_size / len(x), step=step, loss=loss, discriminator_loss=discriminator_loss
-        )
-        losses.clear()
-
-    for step, done in enumerate(torch_utils.paced(steps, data.monitor), start=1):
+    for done in torch_utils.paced(steps, data.monitor):
         rows = torch.randint(len(x), [batch_size])
         real, conditions = x[rows].to(device), conditioning.of_rows(rows).to(device)
         fake = generator(torch.randn(batch_size, generator.noise_width, device=device), conditions)
@@ -150,17 +142,12 @@ def _fit(
         torch_utils.take_step(generator_optimizer, loss)
 
         average.update_parameters(generator)
-        losses.append((loss.item(), discriminator_loss.item()))
-        if not math.isfinite(sum(losses[-1])):
-            raise diverged(params.learning_rate)
-        if step % steps_per_record == 0:
-            record(step)
-    if losses:
-        record(step)
+        history.add({"loss": loss.item(), "discriminator_loss": discriminator_loss.item()})
+    history.flush()
 
     # The averaged weights need batch statistics of their own.
     averaged = cast(Generator, average.module.cpu())
     conditions = conditioning.of_rows(torch.randint(len(x), [BATCH_NORM_ROWS]))
     codes = averaged.code(torch.randn(BATCH_NORM_ROWS, averaged.noise_width), conditions)
     update_bn(codes.split(CHUNK_ROWS), averaged.layers)
-    return averaged, {"steps": step, "batch_size": batch_size, "learning_rate": params.learning_rate}
+    return averaged, {"steps": history.steps, "batch_size": batch_size, "learning_rate": params.learning_rate}

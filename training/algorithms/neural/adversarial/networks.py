@@ -41,16 +41,20 @@ class Generator(nn.Module):
         return translate(graph, self.layers, code)
 
 
-def _pyramid(height: int, width: int, channels: int) -> list[tuple[int, int, int]]:
+def pyramid(height: int, width: int, channels: int, at_least: int = 8) -> list[tuple[int, int, int]]:
     """The shapes of the feature maps, from the finest, at half the image's size, to the coarsest."""
     halvings = max(1, math.ceil(math.log2(max(height, width) / COARSEST_SIDE)))
     return [
-        (max(8, channels >> (halvings - level)), math.ceil(height / 2**level), math.ceil(width / 2**level))
+        (
+            max(at_least, channels >> (halvings - level)),
+            math.ceil(height / 2**level),
+            math.ceil(width / 2**level),
+        )
         for level in range(1, halvings + 1)
     ]
 
 
-def _kernel_size(height: int, width: int) -> tuple[int, int]:
+def kernel_size(height: int, width: int) -> tuple[int, int]:
     """Return the size that halves a side, rounding up, and doubles it back, at stride 2 and padding 1."""
     return 4 - height % 2, 4 - width % 2
 
@@ -62,7 +66,7 @@ class ImageGenerator(Generator):
         super().__init__(params.latent_dim)
         height, width, colours = shape
         self.min_noise = torch.zeros(1)
-        shapes = [*reversed(_pyramid(height, width, params.width)), (colours, height, width)]
+        shapes = [*reversed(pyramid(height, width, params.width)), (colours, height, width)]
         self.layers = nn.Sequential(nn.Linear(self.latent_dim + n_conditions, math.prod(shapes[0])))
         self.layers.append(nn.Unflatten(1, shapes[0]))
         # The convolutions work channels-last, and an activation whose gradient is laid out otherwise is slow.
@@ -70,7 +74,7 @@ class ImageGenerator(Generator):
             lambda _, __, maps: maps.contiguous(memory_format=torch.channels_last)
         )
         for (depth, _, _), (filters, *sides) in pairwise(shapes):
-            double = nn.ConvTranspose2d(depth, filters, _kernel_size(*sides), stride=2, padding=1)
+            double = nn.ConvTranspose2d(depth, filters, kernel_size(*sides), stride=2, padding=1)
             self.layers.extend([nn.BatchNorm2d(depth), nn.ReLU(inplace=True), double])
         self.layers.append(nn.Tanh())
 
@@ -150,9 +154,9 @@ class Discriminator(nn.Module):
                 self.layers.extend([nn.Linear(inputs, width), nn.LeakyReLU(SLOPE)])
         else:
             height, across, colours = row_shape
-            shapes = [(colours, height, across), *_pyramid(height, across, width)]
+            shapes = [(colours, height, across), *pyramid(height, across, width)]
             for (depth, *sides), (filters, _, _) in pairwise(shapes):
-                halve = nn.Conv2d(depth, filters, _kernel_size(*sides), stride=2, padding=1)
+                halve = nn.Conv2d(depth, filters, kernel_size(*sides), stride=2, padding=1)
                 self.layers.extend([halve, nn.LeakyReLU(SLOPE)])
             self.layers.extend(
                 [_FlattenChannelsLast(), nn.Linear(math.prod(shapes[-1]), width), nn.LeakyReLU(SLOPE)]
