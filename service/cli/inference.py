@@ -203,7 +203,7 @@ def _run_on_files(
 ) -> None:
     from modelkiln.client import Refused
 
-    media = _media_type(output, as_json, {})
+    media = _media_type(output, as_json, {".png": PNG} if "reconstruct" in options else {})
     # Pieces go to one version by its number, which would pass the alias's canary and shadow by.
     in_one_call = "id" in options
     if in_one_call and chunk_rows:
@@ -213,6 +213,9 @@ def _run_on_files(
         return _content(client.ask(operation, model, paths, accept=media, **reading, **options), media)
 
     def answer(paths: list[Path]) -> Iterator[bytes]:
+        if media == PNG:  # pictures cannot be joined from pieces
+            yield from whole(paths)
+            return
         if in_one_call or (chunk_rows is None and sum(path.stat().st_size for path in paths) <= WHOLE_BYTES):
             try:
                 yield from whole(paths)
