@@ -142,11 +142,11 @@ class Gan(Algorithm):
     is_network = True
 
     steps: Count | None = None
-    """Updates of each network. Default: 1,500 for images and 4,000 for tables."""
+    """Updates of each network. Default: 4,000 for tables, 1,500 for images, up to 12,000 for photographs."""
     latent_dim: Annotated[int, Field(ge=1, le=1024)] = 32
     """How many random numbers the generator draws a sample from."""
     batch_size: BatchSize | None = None
-    """Default: 256 for tables, 64 for images, and 32 for those of more than 32 × 32 pixels."""
+    """Default: 256 for tables, 64 for small images, and 32 for others."""
     learning_rate: Positive = 1e-3
     """Adam's, for both networks."""
     width: Annotated[int, Field(ge=8, le=1024)] = 128

@@ -41,6 +41,13 @@ def threads_for(step_products: int) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
+def has_fast_bfloat16(device: str) -> bool:
+    """Whether the device multiplies bfloat16 matrices in hardware. Elsewhere that is slower than float32."""
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("amx_bf16"))
+
+
 def adamw(network: nn.Module, rate: float, betas: tuple[float, float], decay: float = 0) -> torch.optim.AdamW:
     """Return an optimiser of the weights that are not frozen."""
     weights = [weight for weight in network.parameters() if weight.requires_grad]

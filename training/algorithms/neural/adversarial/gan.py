@@ -1,14 +1,13 @@
 """A generator trained against a discriminator (Goodfellow and others, 2014)."""
 
 import math
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from typing import cast
 
 import numpy as np
 import torch
 from sklearn.metrics import pairwise_distances_argmin
 from torch import Tensor
-from torch.nn.functional import softplus
 from torch.optim.swa_utils import update_bn
 
 from modelkiln.models.artifact.manifest import SAMPLE
@@ -17,17 +16,26 @@ from modelkiln.models.common.types import Array, Batch
 from modelkiln.training.algorithms.neural import torch_utils
 from modelkiln.training.algorithms.neural.adversarial import networks
 from modelkiln.training.algorithms.neural.adversarial.conditioning import Conditioning
+from modelkiln.training.algorithms.neural.adversarial.games import HingeGame, NoisyGame
 from modelkiln.training.algorithms.neural.adversarial.history import History
 from modelkiln.training.algorithms.neural.adversarial.networks import Generator
 from modelkiln.training.core.contract import Fit, TrainingSet, diverged
 from modelkiln.training.features.scaling import Scaling
 from modelkiln.training.graph import Graph, Tensors, Value
 
-INSTANCE_NOISE, NOISE_ENDS = 0.5, 0.7  # its first deviation, and the share of the steps by which it is gone
-BETAS = (0.5, 0.999)
+PHOTOGRAPH_VALUES = 32 * 32 * 3  # an image with fewer is a digit or an icon
+PHOTOGRAPH_EPOCHS, MIN_IMAGE_STEPS, MAX_IMAGE_STEPS = 40, 1500, 12_000
 CHUNK_ROWS, BATCH_NORM_ROWS = 64, 1024
 MAX_DONORS = 1000
 JITTER = 0.01  # of a deviation: enough that rows which tie do not all get the same donor
+
+
+@dataclass
+class Schedule:
+    steps: int
+    batch_size: int
+    learning_rate: float
+    precision: str
 
 
 def train(params: Gan, data: TrainingSet) -> Fit:
@@ -40,13 +48,14 @@ def train(params: Gan, data: TrainingSet) -> Fit:
     rows /= scale.astype(x.dtype)
     rows = rows.astype(np.float32, copy=False)
     conditioning = Conditioning(rows, data.y, len(data.classes), data.seed)
+    schedule = _schedule(params, x.shape, data.device)
     generator: Generator
     with torch_utils.seeded(data.seed, data.device):
         if x.ndim == 4:
             generator = networks.ImageGenerator(x.shape[1:], conditioning.width, params)
         else:
             generator = networks.TableGenerator(rows, one_hot, conditioning.centres(rows), params)
-        generator, schedule = _fit(generator, params, torch.from_numpy(rows), conditioning, data)
+        generator, steps = _fit(generator, params.width, torch.from_numpy(rows), conditioning, schedule, data)
     del rows
 
     @torch.no_grad()
@@ -57,7 +66,7 @@ def train(params: Gan, data: TrainingSet) -> Fit:
         chunks = map(generator, codes.split(CHUNK_ROWS), conditions.split(CHUNK_ROWS))
         drawn = torch.cat(list(chunks)).numpy().astype(x.dtype)
         if not np.isfinite(drawn).all():
-            raise diverged(params.learning_rate)
+            raise diverged(schedule.learning_rate)
         return {SAMPLE: drawn * scale.astype(x.dtype) + shift.astype(x.dtype)}
 
     def build(graph: Graph, noise: Value, labels: Value | None = None) -> Tensors:
@@ -71,7 +80,7 @@ def train(params: Gan, data: TrainingSet) -> Fit:
         portable=torch_utils.portable(generator.layers)
         | {name: values.numpy() for name, values in generator.named_buffers(recurse=False)}
         | {"latent_dim": params.latent_dim, "bounds": conditioning.bounds, "shift": shift, "scale": scale},
-        details={"n_parameters": torch_utils.count_parameters(generator), **schedule},
+        details={"n_parameters": torch_utils.count_parameters(generator), **asdict(schedule), "steps": steps},
         noise=noise_width,
         tolerance=1e-3,
         allowed_flips=0 if x.ndim == 4 else 0.01,
@@ -112,33 +121,63 @@ def _scaling(x: Array, one_hot: list[slice]) -> Scaling:
     return Scaling(shift, scale)
 
 
+def _are_photographs(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 4 and math.prod(shape[1:]) >= PHOTOGRAPH_VALUES
+
+
+def _schedule(params: Gan, shape: tuple[int, ...], device: str) -> Schedule:
+    precision = "float32"
+    if _are_photographs(shape):
+        batch_size = 32
+        steps = min(max(PHOTOGRAPH_EPOCHS * shape[0] // batch_size, MIN_IMAGE_STEPS), MAX_IMAGE_STEPS)
+        if torch_utils.has_fast_bfloat16(device):  # its 8 bits are those that a photograph has
+            precision = "bfloat16"
+    elif len(shape) == 4:
+        steps, batch_size = MIN_IMAGE_STEPS, 64 if math.prod(shape[1:3]) <= 32 * 32 else 32
+    else:
+        steps, batch_size = 4000, 256
+    return Schedule(params.steps or steps, params.batch_size or batch_size, params.learning_rate, precision)
+
+
 def _fit(
-    generator: Generator, params: Gan, x: Tensor, conditioning: Conditioning, data: TrainingSet
-) -> tuple[Generator, dict[str, float]]:
-    """Train against a discriminator. Return the generator's moving average, on the CPU, and the schedule."""
-    steps, batch_size = (4000, 256) if x.ndim == 2 else (1500, 64 if math.prod(x.shape[1:3]) <= 1024 else 32)
-    steps, batch_size, device = params.steps or steps, params.batch_size or batch_size, data.device
-    discriminator = networks.Discriminator(tuple(x.shape[1:]), conditioning.width, params.width)
-    min_noise = generator.min_noise.to(device)
+    generator: Generator,
+    width: int,
+    x: Tensor,
+    conditioning: Conditioning,
+    schedule: Schedule,
+    data: TrainingSet,
+) -> tuple[Generator, int]:
+    """Train against a discriminator. Return the generator's moving average, on the CPU, and its steps."""
+    device, batch_size, y = data.device, schedule.batch_size, torch.tensor(data.y, dtype=torch.int64)
+    photographs = _are_photographs(x.shape)
+    classes = len(data.classes) if photographs else 0
+    game = HingeGame(classes) if photographs else NoisyGame(generator.min_noise.to(device))
+    discriminator = networks.Discriminator(tuple(x.shape[1:]), conditioning.width, width, classes)
     for network in generator, discriminator:
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     average = torch_utils.moving_average(generator)
-    generator_optimizer = torch_utils.adamw(generator, params.learning_rate, BETAS)
-    discriminator_optimizer = torch_utils.adamw(discriminator, params.learning_rate, BETAS)
-    history = History(data.monitor, steps, batch_size / len(x), params.learning_rate)
+    generator_optimizer = torch_utils.adamw(generator, schedule.learning_rate, game.betas)
+    discriminator_optimizer = torch_utils.adamw(discriminator, schedule.learning_rate, game.betas)
+    precision = torch.autocast(device, torch.bfloat16, enabled=schedule.precision == "bfloat16")
+    history = History(data.monitor, schedule.steps, batch_size / len(x), schedule.learning_rate)
 
-    for done in torch_utils.paced(steps, data.monitor):
+    for done in torch_utils.paced(schedule.steps, data.monitor):
+        for optimizer in generator_optimizer, discriminator_optimizer:
+            optimizer.param_groups[0]["lr"] = schedule.learning_rate * game.rate_share(done)
         rows = torch.randint(len(x), [batch_size])
-        real, conditions = x[rows].to(device), conditioning.of_rows(rows).to(device)
-        fake = generator(torch.randn(batch_size, generator.noise_width, device=device), conditions)
-        # Noise on both makes them overlap, so that a missed mode still pulls (Sønderby and others, 2017).
-        noise_level = min_noise.clamp(min=INSTANCE_NOISE * (1 - done / NOISE_ENDS))
-        real, fake = (batch + noise_level * torch.randn_like(batch) for batch in (real, fake))
+        real, labels, conditions = (
+            part.to(device) for part in (x[rows], y[rows], conditioning.of_rows(rows))
+        )
 
-        on_real, on_fake = discriminator(torch.cat([real, fake.detach()]), conditions.repeat(2, 1)).chunk(2)
-        discriminator_loss = softplus(-on_real).mean() + softplus(on_fake).mean()
+        with precision:
+            fake = generator(torch.randn(batch_size, generator.noise_width, device=device), conditions)
+            real, fake = game.disturb(real.to(fake.dtype), fake, done)
+            discriminator_loss = game.discriminator_loss(
+                *discriminator.compare(real, fake, conditions), labels
+            )
         torch_utils.take_step(discriminator_optimizer, discriminator_loss)
-        loss = softplus(-discriminator(fake, conditions)).mean()
+        with precision:
+            loss = game.generator_loss(discriminator(fake, conditions), labels)
         torch_utils.take_step(generator_optimizer, loss)
 
         average.update_parameters(generator)
@@ -150,4 +189,4 @@ def _fit(
     conditions = conditioning.of_rows(torch.randint(len(x), [BATCH_NORM_ROWS]))
     codes = averaged.code(torch.randn(BATCH_NORM_ROWS, averaged.noise_width), conditions)
     update_bn(codes.split(CHUNK_ROWS), averaged.layers)
-    return averaged, {"steps": history.steps, "batch_size": batch_size, "learning_rate": params.learning_rate}
+    return averaged, history.steps

@@ -6,7 +6,6 @@ from itertools import pairwise
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 from torch.optim.swa_utils import update_bn
 
 from modelkiln.models.artifact.manifest import PROJECTION, RECONSTRUCTION
@@ -14,6 +13,7 @@ from modelkiln.models.catalog.networks import Inpainting
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.models.data.images.holes import random_holes
 from modelkiln.training.algorithms.neural import torch_utils
+from modelkiln.training.algorithms.neural.adversarial.games import logistic_loss, non_saturating_loss
 from modelkiln.training.algorithms.neural.adversarial.history import History
 from modelkiln.training.algorithms.neural.adversarial.networks import Discriminator, kernel_size, pyramid
 from modelkiln.training.algorithms.neural.export import channels_first, channels_last, translate
@@ -138,10 +138,6 @@ def _fit(network: UNet, images: Tensor, params: Inpainting, data: TrainingSet) -
         holes = torch.from_numpy(random_holes(batch_size, height, width, random)).permute(0, 3, 1, 2)
         return real.to(device), real.masked_fill(holes, math.nan).to(device)
 
-    def realness(batch: Tensor) -> Tensor:
-        logits: Tensor = discriminator(batch.permute(0, 2, 3, 1), batch.new_empty(len(batch), 0))
-        return logits
-
     for done in torch_utils.paced(params.steps, data.monitor):
         real, holed = next_batch()
         holes = holed.isnan()
@@ -150,10 +146,10 @@ def _fit(network: UNet, images: Tensor, params: Inpainting, data: TrainingSet) -
         losses = {"loss": error.item()}
         # The error alone is least for a blur of all that a hole could hide.
         if params.adversarial:
-            on_real, on_filled = realness(torch.cat([real, filled.detach()])).chunk(2)
-            discriminator_loss = softplus(-on_real).mean() + softplus(on_filled).mean()
+            real, filled = real.permute(0, 2, 3, 1), filled.permute(0, 2, 3, 1)
+            discriminator_loss = logistic_loss(*discriminator.compare(real, filled))
             torch_utils.take_step(discriminator_optimizer, discriminator_loss)
-            loss = error + params.adversarial * softplus(-realness(filled)).mean()
+            loss = error + params.adversarial * non_saturating_loss(discriminator(filled))
             losses["discriminator_loss"] = discriminator_loss.item()
         optimizer.param_groups[0]["lr"] = params.learning_rate * one_cycle(done)
         torch_utils.take_step(optimizer, loss)

@@ -2,7 +2,7 @@
 
 import math
 from itertools import pairwise
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -140,14 +140,23 @@ class _FlattenChannelsLast(nn.Module):
         return maps.permute(0, 2, 3, 1).flatten(1)
 
 
+class Verdict(NamedTuple):
+    """What a discriminator makes of some rows."""
+
+    realness: Tensor
+    classes: Tensor
+    """(rows, 2 × classes): a logit for each class of real rows, and then for each class of generated ones."""
+
+
 class Discriminator(nn.Module):
     """Gives the logit that a row is real: one output for the row, plus one for each of its conditions.
 
     That is Miyato and Koyama's projection (2018), whose cost hardly grows with the classes.
     """
 
-    def __init__(self, row_shape: tuple[int, ...], n_conditions: int, width: int) -> None:
+    def __init__(self, row_shape: tuple[int, ...], n_conditions: int, width: int, classes: int = 0) -> None:
         super().__init__()
+        self._sizes = [1, n_conditions, 2 * classes]
         self.layers = nn.Sequential()
         if len(row_shape) == 1:
             for inputs in row_shape[0], width:
@@ -161,8 +170,19 @@ class Discriminator(nn.Module):
             self.layers.extend(
                 [_FlattenChannelsLast(), nn.Linear(math.prod(shapes[-1]), width), nn.LeakyReLU(SLOPE)]
             )
-        self.layers.append(nn.Linear(width, 1 + n_conditions))
+        self.layers.append(nn.Linear(width, sum(self._sizes)))
 
-    def forward(self, rows: Tensor, conditions: Tensor) -> Tensor:
-        logits: Tensor = self.layers(rows.permute(0, 3, 1, 2) if rows.ndim == 4 else rows)
-        return logits[:, 0] + (logits[:, 1:] * conditions).sum(dim=1)
+    def forward(self, rows: Tensor, conditions: Tensor | None = None) -> Verdict:
+        logits = self.layers(rows.permute(0, 3, 1, 2) if rows.ndim == 4 else rows).float()
+        realness, by_condition, classes = logits.split(self._sizes, dim=1)
+        if conditions is not None:
+            realness = realness + (by_condition * conditions).sum(dim=1, keepdim=True)
+        return Verdict(realness[:, 0], classes)
+
+    def compare(
+        self, real: Tensor, fake: Tensor, conditions: Tensor | None = None
+    ) -> tuple[Verdict, Verdict]:
+        """Judge two batches in one pass, through which no gradient reaches the generator."""
+        both = self(torch.cat([real, fake.detach()]), None if conditions is None else conditions.repeat(2, 1))
+        on_real, on_fake = map(Verdict, *(part.chunk(2) for part in both))
+        return on_real, on_fake
