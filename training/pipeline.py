@@ -33,6 +33,7 @@ from modelkiln.training.fitting.fitter import Fitter
 from modelkiln.training.fitting.shapes import TargetShape
 from modelkiln.training.model_selection.free_text import select_text
 from modelkiln.training.model_selection.select import FinalFit, refit_on_all_rows, select_and_fit
+from modelkiln.training.preparation.base import open_base, seen_by_base
 from modelkiln.training.preparation.encoder import encode_rows, open_encoder
 from modelkiln.training.preparation.holdout import split_dataset
 
@@ -64,7 +65,7 @@ def _run_steps(spec: JobSpec, monitor: Monitor, device: str) -> Artifacts:
     split = split_dataset(spec, monitor)
     recalibrates = automatic and spec.plan.task == "classification"
     fitter = Fitter(split.signature, recipe.seed, device, recipe.costs, recalibrates)
-    fitter.embedder = open_encoder(spec, split, monitor)
+    fitter.embedder, fitter.base = open_encoder(spec, split, monitor), open_base(spec, monitor)
     fitter, split = select_text(spec, fitter, split, monitor)
     if fitter.embedder:
         encode_rows(fitter.embedder, split.signature, [split.train, split.test], spec, monitor)
@@ -100,11 +101,12 @@ def _run_steps(spec: JobSpec, monitor: Monitor, device: str) -> Artifacts:
 
     # Describe it, and compare it with the live version.
     manifest = _manifest(spec, split, published, export, evaluation, monitor, device)
+    seen = published.rows.fingerprints() if split.task.supervised else np.empty(0, np.uint64)
     return Artifacts(
         manifest=manifest,
         onnx=export.with_manifest(manifest),
         pickle=portable_pickle(published.model),
-        seen=published.rows.fingerprints() if split.task.supervised else np.empty(0, np.uint64),
+        seen=np.union1d(seen, seen_by_base(spec)) if spec.base else seen,
         report_data=sample_report_data(published.model, evaluation, manifest.warnings, monitor.history),
         comparison=compare_with_live(spec, manifest, split, evaluation),
     )
@@ -128,9 +130,11 @@ def _manifest(
         }
     shares = rows.target.class_shares.tolist() if split.task.classes else model.fit.clusters
     signature = describe_inputs(split.signature, rows.inputs, model.features.target_encoded, monitor.warnings)
-    latest, encoder = rows.splitter.latest, model.embedder.entry.used() if model.embedder else None
+    latest, encoder = rows.splitter.latest, model.encoder
+    has_holes = signature.image and signature.image.holes
+    is_new_format = isinstance(model, ModelWithErrorScale) or spec.plan.targets or encoder or has_holes
     return Manifest(
-        format_version=2 if isinstance(model, ModelWithErrorScale) or spec.plan.targets or encoder else 1,
+        format_version=2 if is_new_format else 1,
         algorithm=entry.name,
         task=spec.plan.task,
         operations=model.operations,

@@ -5,7 +5,7 @@ from modelkiln.models.catalog.clusters import GaussianMixture, Kmeans
 from modelkiln.models.catalog.graphical import BayesianNetwork
 from modelkiln.models.catalog.kernels import KernelPca, KernelRidge, Rvm, Svm
 from modelkiln.models.catalog.linear import LeastSquares, Lms, Logistic, NaiveBayes, Perceptron
-from modelkiln.models.catalog.networks import Gan, Inpainting, LeNet, Mlp
+from modelkiln.models.catalog.networks import FineTune, Gan, Inpainting, LeNet, Mlp
 from modelkiln.models.catalog.projections import Dictionary, Hankel, LowRank, Pca, Tsne
 from modelkiln.models.catalog.trees import GradientBoosting, RandomForest
 
@@ -39,6 +39,7 @@ _ENTRIES: list[type[Algorithm]] = [
     RandomForest,
     Mlp,
     LeNet,
+    FineTune,
     Pca,
     KernelPca,
     Tsne,

@@ -16,6 +16,7 @@ from modelkiln.models.catalog.base import (
     Positive,
     Size,
 )
+from modelkiln.models.common.names import NAME, Reference
 
 FLOAT_BYTES = 4
 COPIES_OF_THE_ROWS = 4  # decoded, split, scaled, and a transient
@@ -129,6 +130,53 @@ class LeNet(Classifier):
 
     def search_space(self, size: Size) -> Grid:
         return {"dropout": [0.4, 0.2, 0]}
+
+
+class FineTune(Classifier):
+    """A pretrained picture encoder, or a `lenet` version of yours, trained further under a new head."""
+
+    name = "fine_tune"
+    tasks = SUPERVISED
+    trainer = "modelkiln.training.algorithms.neural.fine_tune:train"
+    weighs_rows = True
+    joint_targets = True
+    default_features = FeatureSpec(takes_tables=False, convolves=True, raw_pixels=True)
+    is_network = True
+
+    base: str | None = Field(None, pattern=f"^{NAME}(:[0-9]{{1,9}}|@{NAME})?$")
+    """An encoder's name, or a version as `name`, `name:3` or `name@staging`. Default: the picture encoder."""
+    layers: Annotated[int, Field(ge=1, le=100)] | None = None
+    """How many of the base's last layers learn. Default: 3 of an encoder's, and all of a `lenet`'s."""
+    epochs: Count | None = None
+    """Passes over the images. Default: fewer for more images: for 300, 3 of an encoder or 35 of a `lenet`."""
+    batch_size: BatchSize | None = None
+    """Default: 16, or 64 for many images."""
+    learning_rate: Positive | None = None
+    """The peak of a one-cycle schedule. Default: 0.0001 for an encoder, and 0.001 for a `lenet`."""
+    augment: bool = False
+    """Shift each training image at random. As with `mirror`, the frozen layers then run in every epoch."""
+    mirror: bool = False
+    """Flip half of the training images from left to right: good for photographs, bad for writing."""
+    class_weight: ClassWeight = None
+
+    @property
+    def base_version(self) -> Reference | None:
+        """The base, if it is a version. By the time a job is planned, one is named by its number."""
+        return Reference.parse(self.base) if self.base and ":" in self.base else None
+
+    def memory(self, size: Size) -> int:
+        if self.base_version:
+            return LeNet(batch_size=self.batch_size).memory(size)
+        # A token has 384 numbers, and takes about 20 times that in each layer that learns.
+        tokens = min(max(size.features // 256, 65), 145)
+        activations = 20 * 384 * tokens * (self.layers or 3)
+        frozen_outputs = 2 * 384 * tokens * size.rows
+        return frozen_outputs + _bytes(
+            size, weights=22_000_000, batch_size=self.batch_size or 64, activations=activations
+        )
+
+    def search_space(self, size: Size) -> Grid:
+        return {"layers": [1, 3]}
 
 
 class Gan(Algorithm):

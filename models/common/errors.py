@@ -45,6 +45,7 @@ NOTES = {
     "joined_types",
     "many_categories",
     "respelled_labels",
+    "seen_by_base",
     "split_by_folder",
     "split_by_group",
     "split_by_time",

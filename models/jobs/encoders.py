@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from modelkiln.models.catalog.networks import FineTune
 from modelkiln.models.common.errors import Invalid, quote
 from modelkiln.models.dataset.table import ColumnSummary, DatasetSummary
 from modelkiln.models.jobs.recipe import PREPROCESS, Recipe
@@ -25,6 +26,8 @@ def choose_encoders(
         named = find_encoder(listed, name, FIELD)
         _check_named(named, recipe, has_images=has_images, has_text=has_text)
         return [named]
+    if isinstance(algorithm := recipe.entry(), FineTune):
+        return _base_encoders(algorithm, recipe, data, listed)
     if recipe.preprocess.encoder or not recipe.is_automatic:
         return []
     takes = "text" if has_text else "pictures" if _has_photographs(recipe, data) else None
@@ -40,6 +43,28 @@ def shape_for_encoder(
     height, width = data.image_shape[:2]
     shape = min(height, encoder.side), min(width, encoder.side), usual[2]
     return shape if data.rows * math.prod(shape) * BYTES_PER_VALUE <= memory else usual
+
+
+def _base_encoders(
+    entry: FineTune, recipe: Recipe, data: DatasetSummary, listed: Sequence[EncoderEntry]
+) -> list[EncoderEntry]:
+    """The encoder that `fine_tune` starts from, unless it starts from a version."""
+    if recipe.tune and "base" in (recipe.tune.grid or {}):
+        raise Invalid("`tune.grid` cannot vary `base`. Train once from each.")
+    if entry.base_version:
+        return []
+    if data.image_shape and data.image_shape[2:] == [4] and len(recipe.image_shape or ()) < 3:
+        raise Invalid(
+            "An encoder takes 1 channel or 3, and these images have 4. Set `image_shape` to [h, w, 3]."
+        )
+    if entry.base:
+        named = find_encoder(listed, entry.base, "params.base")
+        if named.takes != "pictures":
+            raise Invalid(f"`params.base`: {quote(named.name)} takes text, and `fine_tune` pictures.")
+        return [named]
+    if first := next((encoder for encoder in listed if encoder.takes == "pictures"), None):
+        return [first]
+    raise Invalid("The operator allows no encoder of pictures. Name a `lenet` version as `params.base`.")
 
 
 def _has_photographs(recipe: Recipe, data: DatasetSummary) -> bool:

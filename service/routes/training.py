@@ -10,6 +10,7 @@ from modelkiln.models.common.errors import Invalid, Notice, quote
 from modelkiln.models.common.resources import fit_memory
 from modelkiln.models.common.types import JSON, TaskName
 from modelkiln.models.dataset.table import DatasetSummary, check_joinable
+from modelkiln.models.jobs.base_version import pin_base
 from modelkiln.models.jobs.job import Job, JobError
 from modelkiln.models.jobs.plan import Plan, plan_training
 from modelkiln.models.store.records.datasets import StoredDataset

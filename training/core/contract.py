@@ -13,10 +13,16 @@ from modelkiln.models.common.labels import check_class_names, label_text
 from modelkiln.models.common.types import Array, Batch, Label
 from modelkiln.models.common.weights import Weights
 from modelkiln.models.jobs.task import Target, Task
+from modelkiln.models.pretrained.listing import UsedEncoder
+from modelkiln.training.core.job_spec import BaseVersion
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.splits import Splitter
 from modelkiln.training.features.base import Features
 from modelkiln.training.graph import Tensors
+from modelkiln.training.pretrained.pictures import VisionTransformer
+
+Base = VisionTransformer | BaseVersion
+"""A network that has been trained before."""
 
 
 class HeldOut(NamedTuple):
@@ -47,6 +53,8 @@ class TrainingSet:
     """Rows to stop early by. A trainer that gets them holds out none of `x`."""
     log_target: bool = False
     """Whether `run_trainer` hands the trainer the logarithm of the target."""
+    base: Base | None = None
+    """What `fine_tune` starts from."""
 
     @property
     def y(self) -> Array:
@@ -113,6 +121,8 @@ class Fit:
     """The share of the rows in each cluster that was found. They become the model's classes, from 0."""
     sampler: "Fit | None" = None
     """The generator of a model that also has another operation."""
+    encoder: UsedEncoder | None = None
+    """The pretrained encoder that it was trained from."""
 
     @property
     def generator(self) -> "Fit | None":

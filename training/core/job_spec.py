@@ -32,6 +32,16 @@ class LiveVersion(BaseModel):
     seen: Path | None = None
 
 
+class BaseVersion(BaseModel):
+    """The version that `fine_tune` starts from."""
+
+    name: str
+    """As `name:3`."""
+    manifest: Manifest
+    onnx: Path
+    seen: Path | None
+
+
 class JobSpec(BaseModel):
     """All that a fit needs to know of its job."""
 
@@ -42,6 +52,7 @@ class JobSpec(BaseModel):
     joined_sha256: list[str] = Field(default_factory=list)
     """The hashes of the datasets of which `dataset` was made, if it was given as a list."""
     live: LiveVersion | None = None
+    base: BaseVersion | None = None
     encoders: EncoderStore = EncoderStore()
     threads: int
     folder: Path

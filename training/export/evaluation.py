@@ -20,6 +20,7 @@ from modelkiln.training.fitting.error_scale import ModelWithErrorScale
 from modelkiln.training.fitting.fitter import Model
 
 MAX_PARITY_ROWS, PARITY_SAMPLES = 2000, 200
+TUNED_PARITY_ROWS = 32  # each passes through the encoder twice
 MAX_ENCODED_REPORT_ROWS = 400  # the report runs the encoder on them, more than once
 
 
@@ -47,7 +48,9 @@ class Evaluation:
 
 def export_and_check(model: Model, split: Split, spec: JobSpec) -> Export:
     """Export a model, and check its parity on the test rows and, if it is a generator, on noise."""
-    rows = (split.test or split.train).evenly_spaced(MAX_PARITY_ROWS)
+    rows = (split.test or split.train).evenly_spaced(
+        TUNED_PARITY_ROWS if model.fit.encoder else MAX_PARITY_ROWS
+    )
     inputs, count = ({}, PARITY_SAMPLES) if model.fit.noise else (rows.inputs, len(rows))
     if split.signature.image and split.signature.image.holes:
         inputs = {IMAGES: with_random_holes(inputs[IMAGES][:PARITY_SAMPLES])}
@@ -101,7 +104,7 @@ def sample_report_data(
     """The rows that the report is later drawn from, so that publishing waits for no plot."""
     rows = evaluation.rows
     drawn = draw_report_rows(
-        rows.inputs, rows.target.weights, MAX_ENCODED_REPORT_ROWS if model.embedder else None
+        rows.inputs, rows.target.weights, MAX_ENCODED_REPORT_ROWS if model.encoder else None
     )
     # A refitted model has seen these rows, so the earlier fit's predictions are kept with them.
     keeps_outputs = evaluation.refit and rows.target.task.supervised

@@ -24,7 +24,8 @@ from modelkiln.models.catalog.base import Algorithm, FeatureSpec
 from modelkiln.models.common.labels import Costs, choose_classes, in_class_order, label_array
 from modelkiln.models.common.types import Array, Batch, Label, Operation
 from modelkiln.models.jobs.recipe import Candidate, Preprocess
-from modelkiln.training.core.contract import Fit, TrainingSet
+from modelkiln.models.pretrained.listing import UsedEncoder
+from modelkiln.training.core.contract import Base, Fit, TrainingSet
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows
 from modelkiln.training.features.base import Features, Supervision
@@ -58,6 +59,11 @@ class Model:
     costs: Costs = None
     embedder: Embedder | None = None
     """The pretrained encoder, if its features come from one."""
+
+    @property
+    def encoder(self) -> UsedEncoder | None:
+        """The pretrained encoder that its graph holds, frozen or trained further."""
+        return self.embedder.entry.used() if self.embedder else self.fit.encoder
 
     @property
     def operations(self) -> list[Operation]:
@@ -135,6 +141,8 @@ class Fitter:
     """Whether the probabilities are calibrated afterwards, from the folds, so that no trainer needs to."""
     embedder: Embedder | None = None
     """For the candidates that name an encoder."""
+    base: Base | None = None
+    """For `fine_tune`."""
 
     def fit(self, candidate: Candidate, rows: Rows, monitor: Monitor) -> Model:
         return self.fit_prepared(candidate, self.prepare(candidate, rows, monitor))
@@ -183,6 +191,7 @@ class Fitter:
             splitter=splitter,
             labels_only=self.recalibrates,
             log_target=candidate.preprocess.log_target,
+            base=self.base,
         )
 
 

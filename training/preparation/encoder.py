@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from modelkiln.models.artifact.signature import Signature
+from modelkiln.models.catalog.networks import FineTune
 from modelkiln.models.common.errors import quote
 from modelkiln.models.common.types import Array
 from modelkiln.models.pretrained.listing import PATCH, TOKENIZER, EncoderEntry
@@ -32,7 +33,7 @@ def open_encoder(spec: JobSpec, split: Split, monitor: Monitor) -> Embedder | No
 
     `auto` goes on without one, and says so, if its weights cannot be had or the time would not do.
     """
-    if not spec.plan.encoders:
+    if not spec.plan.encoders or spec.recipe.algorithm == FineTune.name:  # it opens its own, to train
         return None
     named = spec.recipe.preprocess.encoder_name
     try:

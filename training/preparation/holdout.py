@@ -14,6 +14,7 @@ from modelkiln.training.core.job_spec import JobSpec
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.rows import Rows, Split
 from modelkiln.training.core.splits import Parts, Splitter
+from modelkiln.training.preparation.base import new_to_base
 from modelkiln.training.preparation.inputs import choose_signature
 from modelkiln.training.preparation.reading import read_labelled, read_test_dataset, warn_of_blank_targets
 from modelkiln.training.preparation.sampling import load_sample
@@ -62,14 +63,14 @@ def split_dataset(spec: JobSpec, monitor: Monitor) -> Split:
 
     parts = _folder_parts(data, labelled, spec, monitor) or _held_out_parts(rows, spec, monitor)
     if not parts:
-        return Split.of(signature, rows, test, rows.unlabelled, None)
+        return Split.of(signature, rows, new_to_base(test, spec, monitor), rows.unlabelled, None)
     train, test = rows.partition(*parts, in_place=True)
     if not train.target.is_learnable:
         raise Invalid(
             "Once the test rows are set apart by `group_by`, `order_by` or their folder, a single class or "
             "row is left to learn from. Set `test_size`, or split by another column."
         )
-    return Split.of(signature, train, test, rows.unlabelled, order_by)
+    return Split.of(signature, train, new_to_base(test, spec, monitor), rows.unlabelled, order_by)
 
 
 def _keeping_copies_together(rows: Rows, positions: Array, total: int, monitor: Monitor) -> Splitter:

@@ -130,5 +130,8 @@ def _image_input(data: Dataset, spec: JobSpec, pixels: list[Column]) -> ImageInp
     )
     pixel_range = (black, white if white > black else black + 1)
     return ImageInput(
-        shape=_image_shape(spec), pixel_range=pixel_range, columns=[column.name for column in pixels] or None, holes=spec.recipe.entry().feature_spec.gaps == "holes",
+        shape=_image_shape(spec),
+        pixel_range=pixel_range,
+        columns=[column.name for column in pixels] or None,
+        holes=spec.recipe.entry().feature_spec.gaps == "holes",
     )

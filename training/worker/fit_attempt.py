@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from modelkiln.models.catalog.networks import FineTune
 from modelkiln.models.common.errors import Unavailable
 from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Settings
@@ -10,7 +11,14 @@ from modelkiln.models.pretrained.store import EncoderStore
 from modelkiln.models.store import Store
 from modelkiln.models.store.blobs import DAMAGED, sha256_of
 from modelkiln.models.store.records.job_claims import TrainingClaim
-from modelkiln.training.core.job_spec import ARTIFACT_FILES, JobSpec, LiveVersion, LocalDataset, Outcome
+from modelkiln.training.core.job_spec import (
+    ARTIFACT_FILES,
+    BaseVersion,
+    JobSpec,
+    LiveVersion,
+    LocalDataset,
+    Outcome,
+)
 from modelkiln.training.fitting.devices import TORCH_BACKEND
 from modelkiln.training.worker.attempt import Attempt
 from modelkiln.training.worker.forking import FIT_MODULE, preload
@@ -91,7 +99,22 @@ class FitAttempt(Attempt[TrainingClaim]):
             test_dataset=dataset(claim.test_blob) if claim.test_blob else None,
             joined_sha256=claim.joined_sha256,
             live=live,
+            base=self._fetch_base(folder),
             encoders=EncoderStore.of(self._settings),
             threads=thread_count(self._settings),
             folder=folder,
+        )
+
+    def _fetch_base(self, folder: Path) -> BaseVersion | None:
+        """Download the version that `fine_tune` starts from, if it starts from one."""
+        entry = self._claim.recipe.entry()
+        if not (isinstance(entry, FineTune) and entry.base and entry.base_version):
+            return None
+        version = self._store.registry.version(entry.base_version)
+        files = version.files
+        return BaseVersion(
+            name=entry.base,
+            manifest=version.manifest,
+            onnx=self._download(files.onnx_blob, folder),
+            seen=self._download(files.seen_blob, folder) if files.seen_blob else None,
         )

@@ -62,6 +62,16 @@ def test_colour_images_of_cifars_shape_follow_their_label():
     assert drawn[:, :16].mean() > drawn[:, 16:].mean() + 30
 
 
+@pytest.mark.parametrize(("has_amx", "precision"), [(False, "float32"), (True, "bfloat16")])
+def test_only_photographs_train_in_bfloat16_and_only_where_that_is_fast(monkeypatch, has_amx, precision):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": has_amx})
+    for shape, expected in ((32, 32, 3), precision), ((28, 28, 1), "float32"):
+        data = dataset(np.random.default_rng(0).uniform(0, 255, (8, *shape)))
+        first, again = (gan(data, params={"steps": 2, "width": 8, "batch_size": 4}) for _ in range(2))
+        assert first.details["dtype"] == expected
+        assert np.array_equal(sample(first, IMAGES, 2), sample(again, IMAGES, 2))
+
+
 def test_a_gan_stopped_early_is_not_passed_off_as_trained():
     x = np.random.default_rng(0).normal(size=(1000, 10))
     assert gan(dataset(x), params={"steps": 5}).codes == ["mode_collapse"]

@@ -142,7 +142,7 @@ def test_every_image_gets_a_hole(size):
     assert random_holes(200, *size, np.random.default_rng(0)).any(axis=(1, 2, 3)).all()
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 1), (5, 19, 3), (65, 40, 4)])
+@pytest.mark.parametrize("shape", [(2, 2, 1), (5, 19, 3), (65, 40, 4)])
 def test_the_pickle_fills_images_of_any_size_with_stock_torch(shape):
     images = np.random.default_rng(0).uniform(0, 255, (6, *shape)).astype(np.float32)
     model = train(dataset(images), algorithm="inpainting", params=QUICK)

@@ -35,7 +35,7 @@ class Schedule:
     steps: int
     batch_size: int
     learning_rate: float
-    precision: str
+    dtype: str
 
 
 def train(params: Gan, data: TrainingSet) -> Fit:
@@ -126,17 +126,17 @@ def _are_photographs(shape: tuple[int, ...]) -> bool:
 
 
 def _schedule(params: Gan, shape: tuple[int, ...], device: str) -> Schedule:
-    precision = "float32"
+    dtype = "float32"
     if _are_photographs(shape):
         batch_size = 32
         steps = min(max(PHOTOGRAPH_EPOCHS * shape[0] // batch_size, MIN_IMAGE_STEPS), MAX_IMAGE_STEPS)
         if torch_utils.has_fast_bfloat16(device):  # its 8 bits are those that a photograph has
-            precision = "bfloat16"
+            dtype = "bfloat16"
     elif len(shape) == 4:
         steps, batch_size = MIN_IMAGE_STEPS, 64 if math.prod(shape[1:3]) <= 32 * 32 else 32
     else:
         steps, batch_size = 4000, 256
-    return Schedule(params.steps or steps, params.batch_size or batch_size, params.learning_rate, precision)
+    return Schedule(params.steps or steps, params.batch_size or batch_size, params.learning_rate, dtype)
 
 
 def _fit(
@@ -158,7 +158,7 @@ def _fit(
     average = torch_utils.moving_average(generator)
     generator_optimizer = torch_utils.adamw(generator, schedule.learning_rate, game.betas)
     discriminator_optimizer = torch_utils.adamw(discriminator, schedule.learning_rate, game.betas)
-    precision = torch.autocast(device, torch.bfloat16, enabled=schedule.precision == "bfloat16")
+    precision = torch.autocast(device, torch.bfloat16, enabled=schedule.dtype == "bfloat16")
     history = History(data.monitor, schedule.steps, batch_size / len(x), schedule.learning_rate)
 
     for done in torch_utils.paced(schedule.steps, data.monitor):
