@@ -55,7 +55,7 @@ def test_colour_images_of_cifars_shape_follow_their_label():
     model = gan(
         dataset(images, y),
         target="y",
-        params={"steps": 200, "width": 32, "batch_size": 8, "learning_rate": 0.003},
+        params={"steps": 600, "width": 32, "batch_size": 8, "learning_rate": 0.003},
     )
     drawn = sample(model, IMAGES, 60, y)
     assert np.array_equal(drawn[:, :16].mean(axis=(1, 2)).argmax(axis=1), y)
