@@ -71,8 +71,6 @@ class FeatureSpec:
     """Whether it takes a table as well as images."""
     convolves: bool = False
     """Whether images arrive as (n, h, w, c) in float32, and not as flat rows in float64."""
-    raw_pixels: bool = False
-    """Whether they arrive in their own units, for the trainer to scale. `preprocess.scale` is refused."""
     scale: Literal["standard", "centre", "none"] = "standard"
     """What `preprocess.scale: auto` does to a table's numbers."""
     origin: Literal["matters", "ignored", "fixed"] = "matters"
@@ -89,7 +87,7 @@ class FeatureSpec:
     unlabelled_rows: bool = False
     """Whether the rows with a blank target follow the others."""
     scalable: bool = True
-    """Whether the request may set `preprocess.scale`."""
+    """Whether the request may set `preprocess.scale`. If not, a convolution gets unscaled pixels."""
     traces: bool = False
     """Whether a row is one evenly sampled signal: a table's numbers, even constant ones, and never images."""
 

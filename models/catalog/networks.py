@@ -140,7 +140,7 @@ class FineTune(Classifier):
     trainer = "modelkiln.training.algorithms.neural.fine_tune:train"
     weighs_rows = True
     joint_targets = True
-    default_features = FeatureSpec(takes_tables=False, convolves=True, raw_pixels=True)
+    default_features = FeatureSpec(takes_tables=False, convolves=True, scalable=False)
     is_network = True
 
     base: str | None = Field(None, pattern=f"^{NAME}(:[0-9]{{1,9}}|@{NAME})?$")
@@ -215,7 +215,7 @@ class Inpainting(Algorithm):
     tasks = ("projection",)
     operations = ("project", "reconstruct")
     trainer = "modelkiln.training.algorithms.neural.adversarial.inpainting:train"
-    default_features = FeatureSpec(takes_tables=False, convolves=True, raw_pixels=True, gaps="holes")
+    default_features = FeatureSpec(takes_tables=False, convolves=True, scalable=False, gaps="holes")
     is_network = True
 
     steps: Count = 1000

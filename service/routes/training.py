@@ -13,6 +13,7 @@ from modelkiln.models.dataset.table import DatasetSummary, check_joinable
 from modelkiln.models.jobs.base_version import pin_base
 from modelkiln.models.jobs.job import Job, JobError
 from modelkiln.models.jobs.plan import Plan, plan_training
+from modelkiln.models.jobs.recipe import Recipe
 from modelkiln.models.store.records.datasets import StoredDataset
 from modelkiln.models.store.records.jobs import Idempotency
 from modelkiln.service.context import Context, Shared
@@ -82,7 +83,7 @@ async def preview_plan(request: Request, context: Shared) -> PlanView:
         if not isinstance(fields.dataset, str) or fields.rows is not None:
             raise Invalid("A plan needs one stored `dataset`, and no `rows`.", code="invalid_request")
         dataset = await asyncio.to_thread(context.store.datasets.get, fields.dataset)
-        planned, _ = await asyncio.to_thread(_plan, fields, dataset, context)
+        _, planned, _ = await asyncio.to_thread(_plan, fields, dataset, context)
     except Invalid as error:
         return PlanView(refusal=JobError.of(error))
     return PlanView(**dict(planned) | {"targets": planned.target_names})
@@ -139,11 +140,14 @@ async def _join(stored: dict[str, StoredDataset], context: Context, to: Path) ->
     return await context.upload_pool.run(join_files, files, context.settings, to)
 
 
-def _plan(fields: TrainFields, data: DatasetSummary, context: Context) -> tuple[Plan, StoredDataset | None]:
-    """The plan of a request, and its test dataset."""
+def _plan(
+    fields: TrainFields, data: DatasetSummary, context: Context
+) -> tuple[Recipe, Plan, StoredDataset | None]:
+    """The recipe of a request, its plan, and its test dataset."""
+    recipe = pin_base(fields.recipe(), context.encoders, context.store.registry.version)
     test = None if fields.test_dataset is None else context.store.datasets.get(fields.test_dataset)
     memory = fit_memory(context.settings)
-    return plan_training(fields.recipe(), data, test, memory=memory, encoders=context.encoders), test
+    return recipe, plan_training(recipe, data, test, memory=memory, encoders=context.encoders), test
 
 
 def _queue(
@@ -155,8 +159,8 @@ def _queue(
     context: Context,
 ) -> Job:
     """Queue the job on the one stored dataset or, with `own`, on the file that was uploaded or joined."""
-    store, recipe = context.store, fields.recipe()
-    plan, test = _plan(fields, own or stored[0], context)
+    store = context.store
+    recipe, plan, test = _plan(fields, own or stored[0], context)
     store.workers.check()
     if own:
         return store.jobs.add(recipe, plan, file, test, idempotency, joined=stored)

@@ -17,7 +17,7 @@ class ImageFeatures(Features):
 
     def __init__(self, image: ImageInput, method: Method, spec: FeatureSpec) -> None:
         self.image, self._method, self._keep_origin = image, method, spec.origin == "fixed"
-        if spec.raw_pixels:
+        if spec.convolves and not spec.scalable:
             self._method = "none"
         self.layout = []
         self._pixels = image.row_size

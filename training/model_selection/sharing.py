@@ -88,9 +88,10 @@ class SharedTrials:
     def _may_move(self, candidate: Candidate) -> bool:
         """Whether another worker would save this one any time.
 
-        `auto` publishes a network as its folds' models, and an encoder's features are kept in this process.
+        `auto` publishes a network as its folds' models. An encoder's features, and the base of `fine_tune`,
+        are kept in this process.
         """
-        if candidate.preprocess.encoder_name:
+        if candidate.preprocess.encoder_name or self._folds.fitter.base:
             return False
         return not candidate.entry.is_network or (
             not self._folds.bagging and self._folds.fitter.device == "cpu"

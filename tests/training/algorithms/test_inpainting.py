@@ -169,5 +169,5 @@ def test_the_pickle_fills_images_of_any_size_with_stock_torch(shape):
 def test_what_it_cannot_learn_from_is_refused():
     with refusal("takes images"):
         plan(dataset(np.eye(4)), algorithm="inpainting")
-    with refusal("scales the pixels itself"):
+    with refusal("own units"):
         plan(dataset(NEW), algorithm="inpainting", preprocess={"scale": "standard"})
