@@ -4,21 +4,28 @@ INSTALLED := .venv/installed
 NEWMAN := .venv/newman/installed
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: bench install demo lint test
+.PHONY: bench install demo lint lock test
 
 install: $(INSTALLED)
 
-# compileall uses every core where pip uses one, and takes in our editable source. It fails on the few files that
-# libraries ship for a later Python.
+# compileall uses every core where pip uses one, takes in our editable source, and leaves out the libraries' own
+# tests. It fails on the few files that they ship for a later Python.
 # Type checkers cannot follow setuptools' package-dir, so .venv/src mirrors it with links.
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -m compileall -qq -j 0 .venv/lib models service training || true
+	$(BIN)/python install.py dev --no-compile
+	$(BIN)/pip install --quiet --no-deps --editable .
+	$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib/*/site-packages models service training || true
 	mkdir -p .venv/src/modelkiln
 	for folder in models service training; do ln -sfn ../../../$$folder .venv/src/modelkiln/$$folder; done
 	ln -sfn ../../../service/client .venv/src/modelkiln/client
 	touch $@
+
+# torch's version is kept without its build, and CUDA's libraries are left to it.
+lock:
+	echo "# The versions that make, the image and CI install. \`make lock\` writes down those of .venv." > constraints.txt
+	$(BIN)/pip freeze --exclude-editable | grep -Ev '^(#|nvidia-|cuda-|triton==)' \
+		| sed -E 's/\+.*//; s/^onnxruntime.gpu/onnxruntime/' >> constraints.txt
 
 demo: install
 	$(BIN)/modelkiln demo

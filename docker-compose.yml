@@ -21,7 +21,7 @@ services:
     build:
       context: .
       args:
-        RUNTIME: onnxruntime-gpu[cuda,cudnn]~=1.32.0
+        CUDA: "1"
     image: modelkiln-gpu
     deploy:
       resources:

@@ -2,8 +2,6 @@
 name: modelkiln-cluster
 
 x-modelkiln: &modelkiln
-  build: ..
-  image: modelkiln
   init: true
   restart: unless-stopped
   stop_grace_period: 30s
@@ -17,19 +15,25 @@ x-modelkiln: &modelkiln
     postgres: {condition: service_healthy}
     bucket: {condition: service_completed_successfully}
 
+x-server: &server
+  <<: *modelkiln
+  build: {context: .., target: serve}
+  image: modelkiln-serve
+  command: serve --no-worker
+
 services:
   server-1:
-    <<: *modelkiln
-    command: serve --no-worker
+    <<: *server
     ports: ["127.0.0.1:8001:8000"]
 
   server-2:
-    <<: *modelkiln
-    command: serve --no-worker
+    <<: *server
     ports: ["127.0.0.1:8002:8000"]
 
   worker:
     <<: *modelkiln
+    build: ..
+    image: modelkiln
     command: worker
     healthcheck: {disable: true}  # it has no port; its heartbeats go to the database
     deploy: {replicas: 2}

@@ -19,7 +19,7 @@ spec:
         - {name: scratch, emptyDir: {}}
       containers:
         - name: server
-          image: modelkiln:0.1.0
+          image: modelkiln-serve:0.1.0
           args: [serve, --no-worker]
           envFrom:
             - secretRef: {name: modelkiln}

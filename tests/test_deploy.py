@@ -46,6 +46,13 @@ def test_the_clusters_settings_lead_to_its_own_database_and_bucket():
         assert bucket["secret_access_key"] == found["seaweedfs"]["environment"]["AWS_SECRET_ACCESS_KEY"]
 
 
+def test_the_clusters_servers_take_the_image_that_only_serves():
+    found = services("deploy/compose.yml")
+    targets = [found[name]["build"].get("target") for name in ("server-1", "server-2", "worker")]
+    assert targets == ["serve", "serve", None]
+    assert " AS serve\n" in (ROOT / "Dockerfile").read_text()
+
+
 @pytest.mark.parametrize("manifest", MANIFESTS, ids=lambda manifest: manifest["metadata"]["name"])
 def test_a_manifest_fits_the_schema_of_kubernetes(manifest):
     kubernetes_validate.validate(manifest, "1.34", strict=True)

@@ -10,7 +10,6 @@ from pathlib import Path
 from modelkiln.models.common.errors import KilnError
 from modelkiln.models.common.logs import configure_logging
 from modelkiln.models.common.watchdog import on_parent_exit, tell_supervisor
-from modelkiln.training.worker.forking import start_fork_server
 
 # Of the worker and its fits. Serving comes first, and yet a fit keeps 29% of a core that it shares with a
 # busy process of normal priority: Linux weighs the two as 423 to 1,024. At 19 it would keep 1.4%.
@@ -33,6 +32,8 @@ def main(program: str, *arguments: str) -> None:
     if supervised:
         on_parent_exit(lambda: os.kill(os.getpid(), signal.SIGTERM))
     os.nice(WORKER_NICENESS)
+    from modelkiln.training.worker.forking import start_fork_server
+
     start_fork_server()  # first, since its imports take the longest
     gc.disable()  # collections would take a fifth of the time of ours, and free next to nothing
     from modelkiln.models.common.settings import Settings

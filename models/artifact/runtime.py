@@ -5,6 +5,7 @@ import logging
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cache
+from importlib.metadata import distributions
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,15 @@ def cuda_works() -> bool:
         logging.getLogger("modelkiln").warning("ONNX Runtime cannot use a GPU here.", extra=cause)
         return False
     return CUDA in session.get_providers()
+
+
+def warn_of_replaced_gpu_build() -> None:
+    """The two builds of ONNX Runtime share their files, and pip puts one over the other without a word."""
+    if CUDA not in onnxruntime.get_available_providers() and any(distributions(name="onnxruntime-gpu")):
+        logging.getLogger("modelkiln").warning(
+            "onnxruntime has been installed over onnxruntime-gpu, so no model can run on a GPU. Uninstall "
+            "both, and install onnxruntime-gpu[cuda,cudnn] again."
+        )
 
 
 def choose_provider(setting: Device, model_bytes: int = 0, *, convolves: bool = False) -> str:

@@ -1,14 +1,10 @@
 """Compares a new version with the live one, on rows that neither learned from."""
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
-import numpy as np
-import pandas as pd
-
 from modelkiln.models.artifact.manifest import Manifest, Scores
-from modelkiln.models.common.types import Array, Batch, row_chunks, take_rows
+from modelkiln.models.common.types import Array, Batch, take_rows
 from modelkiln.models.jobs.job import Comparison
 from modelkiln.models.jobs.task import Target
 from modelkiln.models.monitoring.metrics import Metric
@@ -65,28 +61,3 @@ def compare_scores(
         rows=new["rows"],
         rows_left_out=None,
     )
-
-
-def fingerprints(parts: Iterable[Array]) -> Array:
-    """A 64-bit hash of each row of these arrays side by side. Versions store them, so it must not change."""
-    hashes, rng = [], np.random.default_rng(0)
-    for values in parts:
-        values = values.reshape(len(values), -1)
-        factors = rng.integers(2**63, size=values.shape[1], dtype=np.uint64) * 2 + 1
-        cells = (pd.util.hash_array(values[rows].ravel()) for rows in row_chunks(*values.shape))
-        hashes.append(np.concatenate([chunk.reshape(-1, len(factors)) @ factors for chunk in cells]))
-    return np.asarray(np.sum(hashes, axis=0))
-
-
-def unseen(test: Array, train: Array, seen: Array) -> Array:
-    """Which test rows the live model was not trained on, by the three sets' fingerprints.
-
-    Rows with few possible values repeat by chance, so copies are counted: where today's data has a row ten
-    times and the live model saw it eight times, two copies are new to it.
-    """
-    rows = pd.Series(test)
-
-    def copies(among: Array) -> Array:
-        return np.asarray(pd.Series(among).value_counts().reindex(test, fill_value=0))
-
-    return np.asarray(rows.groupby(rows).cumcount() < copies(test) + copies(train) - copies(seen))

@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from modelkiln.models.artifact.drift_profile import MAX_MARKS, ColumnProfile, Profile, lengths, to_measures
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS, Input, Signature
@@ -23,9 +22,8 @@ DECILES = np.arange(1, 10) / 10
 
 def commonest(values: Array) -> list[str]:
     """The categories that get a feature, the most frequent first."""
-    codes, distinct = pd.factorize(values, sort=True)
-    order = np.argsort(-np.bincount(codes), kind="stable")
-    return list(distinct[order[: category_limit(len(values))]])
+    counts = Counter(values.tolist())
+    return sorted(sorted(counts), key=counts.__getitem__, reverse=True)[: category_limit(len(values))]
 
 
 def describe_inputs(

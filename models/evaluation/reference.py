@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from modelkiln.models.artifact.conformal import Calibration
 from modelkiln.models.artifact.imported_interface import FURTHER
@@ -14,7 +13,8 @@ from modelkiln.models.common.types import Array, Batch, count_rows, take_rows
 from modelkiln.models.data.inputs.tables import conform
 from modelkiln.models.dataset.table import Dataset
 from modelkiln.models.evaluation.census import take_census
-from modelkiln.models.evaluation.comparison import Contender, compare_answers, fingerprints, unseen
+from modelkiln.models.evaluation.comparison import Contender, compare_answers
+from modelkiln.models.evaluation.fingerprints import fingerprints, unseen
 from modelkiln.models.evaluation.input_summary import describe_inputs, make_example, profile_of
 from modelkiln.models.inference.labelled import labelled_dataset
 from modelkiln.models.inference.scorer import Scorer
@@ -69,7 +69,7 @@ class Measurement:
         confusion = np.zeros((len(classes) + 1, len(classes)))
         np.add.at(confusion, (y, self.outputs[PROBABILITIES].argmax(axis=1)), 1)
         shares = confusion[:-1] / confusion[:-1].sum(axis=1, keepdims=True).clip(1) / len(classes)
-        columns, best = linear_sum_assignment(shares.T, maximize=True)
+        columns, best = np.arange(len(classes)), _match_greedily(shares)
         fewest = confusion[:-1].sum(axis=1).clip(1).min()
         if shares[best, columns].sum() > shares.trace() + CLEAR_GAIN + 1 / np.sqrt(fewest):
             raise Invalid(
@@ -79,6 +79,16 @@ class Measurement:
             )
         message = f"The file numbers its classes, which were taken to be {listing(classes)}, in that order."
         self.manifest.warnings.append(Notice(code="classes_named", message=message))
+
+
+def _match_greedily(shares: Array) -> Array:
+    """A different row for each column of a square matrix. The largest entries are matched first."""
+    rows, is_taken = np.full(len(shares), -1), np.zeros(len(shares), bool)
+    for position in np.argsort(-shares, axis=None, kind="stable").tolist():
+        row, column = divmod(position, len(shares))
+        if rows[column] < 0 and not is_taken[row]:
+            rows[column], is_taken[row] = row, True
+    return rows
 
 
 def measure(scorer: Scorer, dataset: Dataset) -> Measurement:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,26 @@ ROUNDING = 1e-9  # of the metric: a smaller gain is the same model, summed in an
 TIE = 0.04  # of the error; half as much of its square root
 
 
+def _t_within(t: float, degrees: int) -> float:
+    """The chance that Student's t lies between -t and t, as a finite series. A server may have no SciPy."""
+    angle, is_odd = math.atan(t / math.sqrt(degrees)), degrees % 2 == 1
+    series, term = 0.0, math.cos(angle) if is_odd else 1.0
+    for power in range(degrees % 2, degrees - 1, 2):
+        series += term
+        term *= (power + 1) / (power + 2) * math.cos(angle) ** 2
+    return 2 / math.pi * (angle + math.sin(angle) * series) if is_odd else math.sin(angle) * series
+
+
+@cache
+def _t_quantile(probability: float, degrees: int) -> float:
+    """The quantile of Student's t, for a probability of a half or more, by bisection."""
+    low, high = 0.0, 1e12
+    for _ in range(100):
+        middle = (low + high) / 2
+        low, high = (middle, high) if _t_within(middle, degrees) < 2 * probability - 1 else (low, middle)
+    return high
+
+
 class SamplingError(NamedTuple):
     """How much a statistic would vary between samples of as many rows."""
 
@@ -26,17 +47,13 @@ class SamplingError(NamedTuple):
 
     def margin(self, confidence: float) -> float:
         """The one-sided margin of error, by Student's t."""
-        from scipy.special import stdtrit  # a server that has no outcomes is spared the import
-
-        return float(stdtrit(self.degrees_of_freedom, confidence) * self.standard_error)
+        return _t_quantile(confidence, self.degrees_of_freedom) * self.standard_error
 
     def p_value(self, statistic: float) -> float:
         """How often luck alone would put the statistic this far from 0, on either side."""
-        from scipy.special import stdtr
-
         if not self.standard_error:
             return 0.0 if statistic else 1.0
-        return float(2 * stdtr(self.degrees_of_freedom, -abs(statistic) / self.standard_error))
+        return max(1 - _t_within(abs(statistic) / self.standard_error, self.degrees_of_freedom), 0.0)
 
 
 UNKNOWN = SamplingError(math.inf, 1)

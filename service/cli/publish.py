@@ -20,7 +20,7 @@ from modelkiln.service.cli.options import (
     without_none,
 )
 from modelkiln.service.cli.remote import AsJson, Exit, Promote, fail
-from modelkiln.service.processes.programs import training_program
+from modelkiln.service.processes.programs import can_train, training_program
 
 if TYPE_CHECKING:
     from modelkiln.client import Client
@@ -212,6 +212,11 @@ def import_model(
 
 def _convert(pickle: Path, rows: Path | None, folder: Path) -> Path:
     """Convert a pickle in another process, and return the ONNX file."""
+    if not can_train():
+        fail(
+            "Converting a pickle needs a full installation of modelkiln, and this one only serves.",
+            Exit.USAGE,
+        )
     onnx, report = folder / "model.onnx", folder / "report.json"
     paths = [pickle, onnx, report, *([rows] if rows else [])]
     # What the pickle prints must not mix with the result.

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from modelkiln.service.processes.programs import training_program
+from modelkiln.service.processes.programs import CANNOT_TRAIN, can_train, training_program
 
 if TYPE_CHECKING:
     from modelkiln.models.common.settings import Settings
@@ -53,6 +54,18 @@ def configured(**flags: object) -> Iterator["Settings"]:
         raise typer.Exit(1) from None
 
 
+def _require(*, training: bool) -> None:
+    """End the command if this system or this installation cannot run it."""
+    if sys.platform == "win32":
+        typer.echo(
+            "The service does not run on Windows. Use WSL or a container; the other commands work.", err=True
+        )
+        raise typer.Exit(1)
+    if training and not can_train():
+        typer.echo(CANNOT_TRAIN, err=True)
+        raise typer.Exit(1)
+
+
 def serve(
     host: Host = None,
     port: Port = None,
@@ -63,6 +76,7 @@ def serve(
     no_auth: Annotated[bool, typer.Option("--no-auth", help="Listen beyond loopback without keys.")] = False,
 ) -> None:
     """Run the service, with one training worker beside it."""
+    _require(training=False)
     with configured(**locals() | {"no_auth": no_auth or None}) as settings:
         from modelkiln.service.server import run as server
 
@@ -76,6 +90,7 @@ def demo(
     files: Annotated[Path, typer.Option(help="Where to write the sample files.")] = Path("modelkiln-demo"),
 ) -> None:
     """Run the service, train sample models through its API, and print calls to try."""
+    _require(training=True)
     with configured(host=host, port=port, data_dir=data_dir, worker=True, log_level="warning") as settings:
         from modelkiln.service.cli.demo import run_demo
         from modelkiln.service.server import run as server
@@ -88,6 +103,7 @@ def demo(
 
 def worker(data_dir: DataDir = None) -> None:
     """Run a training worker alone."""
+    _require(training=True)
     with configured(data_dir=data_dir) as settings:
         command = training_program("worker")
         os.execve(command[0], command, os.environ | settings.environment())

@@ -18,6 +18,7 @@ from modelkiln.models.common.types import CSV, JSON, Label
 from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.models.dataset.storage import load_dataset
 from modelkiln.models.dataset.table import Dataset
+from modelkiln.models.evaluation.reference import measure
 from modelkiln.models.evaluation.reference_columns import (
     check_labels,
     fitted_to_reference,
@@ -144,8 +145,6 @@ def _measured(
     order_assumed: bool,
 ) -> Verdict:
     """Measure the model on its reference, compare it with the live version, and leave the report's rows."""
-    from modelkiln.models.evaluation.reference import measure  # pandas and SciPy take a second to import
-
     manifest, dataset = fitted_to_reference(manifest, dataset, spec.targets)
     measurement, live, comparison = measure(_load(manifest, data, settings), dataset), spec.live, None
     if order_assumed:

@@ -17,13 +17,14 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
-from modelkiln.models.artifact.runtime import choose_provider
+from modelkiln.models.artifact.runtime import choose_provider, warn_of_replaced_gpu_build
 from modelkiln.models.common.errors import Unavailable
 from modelkiln.models.common.logs import configure_logging
 from modelkiln.models.common.settings import MIB, Settings
 from modelkiln.models.common.watchdog import on_parent_exit
-from modelkiln.models.store import Store
+from modelkiln.models.store import Store, report_dead_worker
 from modelkiln.service.access.locality import check_exposure
+from modelkiln.service.processes.programs import CANNOT_TRAIN, can_train
 from modelkiln.service.server.uvicorn_protocol import Connection
 from modelkiln.service.server.worker import supervised_worker
 
@@ -35,14 +36,18 @@ log = logging.getLogger("modelkiln")
 
 def serve(settings: Settings, listening: Callable[[], None] = lambda: None) -> None:
     configure_logging(settings.log_level)
+    warn_of_replaced_gpu_build()
     choose_provider(settings.provider)
     # uvicorn raises the signal again once it has shut down. As an exception it lets the rest end in order.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with contextlib.ExitStack() as stack:
         _check_store(settings)
         listener = stack.enter_context(_listen(settings))
-        if settings.worker:
+        if settings.worker and can_train():
             stack.enter_context(supervised_worker(settings, GRACE_SECONDS))
+        elif settings.worker:
+            log.warning(CANNOT_TRAIN)
+            report_dead_worker(settings, CANNOT_TRAIN)
         several = settings.processes > 1
         sockets = (
             Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="modelkiln"))) if several else None

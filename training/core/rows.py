@@ -9,7 +9,7 @@ import pandas as pd
 from modelkiln.models.artifact.runtime import join_batches
 from modelkiln.models.artifact.signature import STRINGS, Signature
 from modelkiln.models.common.types import Array, Batch, row_chunks, take_rows
-from modelkiln.models.evaluation.comparison import fingerprints
+from modelkiln.models.evaluation.fingerprints import fingerprints
 from modelkiln.models.jobs.task import Target, Task
 from modelkiln.training.core.splits import Parts, Splitter, hold_out
 

@@ -7,7 +7,8 @@ import numpy as np
 from modelkiln.models.artifact.manifest import Manifest
 from modelkiln.models.artifact.runtime import Runtime
 from modelkiln.models.artifact.signature import NUMBERS, STRINGS
-from modelkiln.models.evaluation.comparison import Contender, compare_answers, compare_scores, unseen
+from modelkiln.models.evaluation.comparison import Contender, compare_answers, compare_scores
+from modelkiln.models.evaluation.fingerprints import unseen
 from modelkiln.models.jobs.job import Comparison
 from modelkiln.models.jobs.promotion import what_would_break
 from modelkiln.models.monitoring.significance import CONFIDENCE, jackknife

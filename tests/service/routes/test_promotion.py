@@ -1,11 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from modelkiln.models.artifact.manifest import Manifest
 from modelkiln.models.artifact.signature import ImageInput, Signature
-from modelkiln.models.evaluation.comparison import fingerprints, unseen
+from modelkiln.models.evaluation.fingerprints import fingerprints, hash_cells, unseen
 from modelkiln.models.jobs.promotion import what_would_break
 from support.service import ok, table
 
@@ -100,6 +101,15 @@ ROW_IDS = st.lists(st.integers(0, 5), max_size=20).map(lambda ids: np.array(ids,
 def test_copies_of_a_row_are_counted(test, train):
     assert unseen(test, train, seen=train).all()
     assert not unseen(test, train, seen=np.concatenate([train, test])).any()
+
+
+@given(
+    st.lists(st.floats(width=32), min_size=1),
+    st.lists(st.text(st.characters(min_codepoint=1, codec="utf-8"))),
+)
+def test_cells_hash_as_pandas_hashes_them(numbers, strings):
+    for cells in np.array(numbers), np.array(numbers, np.float32), np.array([*strings, ""], object):
+        assert hash_cells(cells).tolist() == pd.util.hash_array(cells).tolist()
 
 
 def test_stored_fingerprints_keep_their_values():
