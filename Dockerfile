@@ -15,6 +15,8 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt install.py ./
 
 FROM build AS build-serve
+# For `strip`. This stage is not part of the image.
+RUN apt-get update && apt-get install --yes --no-install-recommends binutils
 RUN python install.py serve ${CUDA:+--cuda}
 COPY . .
 RUN pip install --no-deps . && pip uninstall --yes pip setuptools

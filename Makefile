@@ -8,14 +8,12 @@ export ORT_DISABLE_TELEMETRY := 1
 
 install: $(INSTALLED)
 
-# compileall uses every core where pip uses one, takes in our editable source, and leaves out the libraries' own
-# tests. It fails on the few files that they ship for a later Python.
 # Type checkers cannot follow setuptools' package-dir, so .venv/src mirrors it with links.
-$(INSTALLED): pyproject.toml constraints.txt
+$(INSTALLED): pyproject.toml constraints.txt install.py
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/python install.py dev --no-compile
+	$(BIN)/python install.py dev
 	$(BIN)/pip install --quiet --no-deps --editable .
-	$(BIN)/python -m compileall -qq -j 0 -x /tests/ .venv/lib/*/site-packages models service training || true
+	$(BIN)/python -m compileall -q models service training
 	mkdir -p .venv/src/modelkiln
 	for folder in models service training; do ln -sfn ../../../$$folder .venv/src/modelkiln/$$folder; done
 	ln -sfn ../../../service/client .venv/src/modelkiln/client

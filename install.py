@@ -6,10 +6,13 @@ gigabytes where there is no GPU, and keeps `onnxruntime-gpu`.
 """
 
 import argparse
+import compileall
 import ctypes
 import re
+import shutil
 import subprocess
 import sys
+import sysconfig
 import tomllib
 from importlib.metadata import distributions
 from pathlib import Path
@@ -17,6 +20,9 @@ from pathlib import Path
 ROOT = Path(__file__).parent
 PIP = [sys.executable, "-m", "pip"]
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
+PACKAGES = Path(sysconfig.get_path("platlib"))
+# Their wheels carry 100 MB of symbols. None bundles other libraries, whose patched files `strip` can damage.
+WITH_SYMBOLS = "_polars_runtime_32", "csimdjson", "fontTools", "kiwisolver", "ml_dtypes", "simdjson", "uvloop"
 
 
 def name_of(requirement: str) -> str:
@@ -63,12 +69,30 @@ def pip(*arguments: str) -> None:
         sys.exit(status)
 
 
+def strip_symbols() -> None:
+    if not shutil.which("strip"):
+        print("Without `strip`, from binutils, this installation stays 100 MB larger.")
+        return
+    files = [
+        file
+        for file in PACKAGES.rglob("*.so")
+        if file.relative_to(PACKAGES).as_posix().startswith(WITH_SYMBOLS)
+    ]
+    subprocess.run(["strip", "--strip-unneeded", *files], check=True)
+
+
+def compile_bytecode() -> None:
+    """Unlike pip, use every core, and leave out the libraries' own tests. Files for a later Python fail quietly."""
+    print("Compiling the libraries.", flush=True)
+    compileall.compile_dir(PACKAGES, rx=re.compile(r"-packages/.*/tests/"), quiet=2, workers=0)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("purpose", choices=["serve", "full", "dev"])
     parser.add_argument("--cuda", action="store_true", help="Take CUDA's builds of PyTorch and ONNX Runtime.")
-    options, for_pip = parser.parse_known_args()
-    install = ["install", "--constraint", str(ROOT / "constraints.txt"), *for_pip]
+    options = parser.parse_args()
+    install = ["install", "--no-compile", "--constraint", str(ROOT / "constraints.txt")]
 
     gpu_runtime = options.cuda or is_installed("onnxruntime-gpu")
     if gpu_runtime:
@@ -83,6 +107,9 @@ def main() -> None:
         print("There is no GPU: taking PyTorch's build for CPUs.", flush=True)
         pip(*install, "--no-deps", "--index-url", TORCH_CPU_INDEX, "torch")
     pip(*install, *requirements(options.purpose, gpu_runtime=gpu_runtime))
+    if options.purpose == "serve" and sys.platform == "linux":
+        strip_symbols()
+    compile_bytecode()
 
 
 if __name__ == "__main__":

@@ -68,6 +68,8 @@ def test_the_builds_suit_the_machine(monkeypatch, arguments, machine, cpu_torch,
     monkeypatch.setattr(install, "has_gpu", lambda: "gpu" in present)
     monkeypatch.setattr(install, "pip_has_own_index", lambda: "index" in present)
     monkeypatch.setattr(install, "is_installed", present.__contains__)
+    for step in "strip_symbols", "compile_bytecode":
+        monkeypatch.setattr(install, step, lambda: None)
     install.main()
     assert any(install.TORCH_CPU_INDEX in call for call in calls) == cpu_torch
     assert [install.name_of(each) for each in calls[-1] if each.startswith("onnxruntime")] == [runtime]
