@@ -69,7 +69,12 @@ def pip(*arguments: str) -> None:
         sys.exit(status)
 
 
-def strip_symbols() -> None:
+def remove_unused() -> None:
+    """Remove the libraries' own tests and symbols, and the copy of ONNX Runtime that is for programs in C."""
+    for folder in list(PACKAGES.glob("*/**/tests")):
+        shutil.rmtree(folder, ignore_errors=True)
+    for file in PACKAGES.glob("onnxruntime/capi/libonnxruntime.so*"):
+        file.unlink()
     if not shutil.which("strip"):
         print("Without `strip`, from binutils, this installation stays 100 MB larger.")
         return
@@ -82,7 +87,7 @@ def strip_symbols() -> None:
 
 
 def compile_bytecode() -> None:
-    """Unlike pip, use every core, and leave out the libraries' own tests. Files for a later Python fail quietly."""
+    """Unlike pip, use every core, and leave out the libraries' own tests."""
     print("Compiling the libraries.", flush=True)
     compileall.compile_dir(PACKAGES, rx=re.compile(r"-packages/.*/tests/"), quiet=2, workers=0)
 
@@ -107,8 +112,9 @@ def main() -> None:
         print("There is no GPU: taking PyTorch's build for CPUs.", flush=True)
         pip(*install, "--no-deps", "--index-url", TORCH_CPU_INDEX, "torch")
     pip(*install, *requirements(options.purpose, gpu_runtime=gpu_runtime))
-    if options.purpose == "serve" and sys.platform == "linux":
-        strip_symbols()
+    # Outside a virtual environment, the files are other programs' too.
+    if options.purpose == "serve" and sys.platform == "linux" and sys.prefix != sys.base_prefix:
+        remove_unused()
     compile_bytecode()
 
 

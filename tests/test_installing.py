@@ -16,9 +16,8 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from modelkiln.models.common.settings import Settings
-from modelkiln.models.store import Store
 from support.service import LINE, Service, ok, refused
+from support.stores import assert_holds, open_store
 
 ROOT = Path(__file__).parents[1]
 install = importlib.util.module_from_spec(
@@ -68,7 +67,7 @@ def test_the_builds_suit_the_machine(monkeypatch, arguments, machine, cpu_torch,
     monkeypatch.setattr(install, "has_gpu", lambda: "gpu" in present)
     monkeypatch.setattr(install, "pip_has_own_index", lambda: "index" in present)
     monkeypatch.setattr(install, "is_installed", present.__contains__)
-    for step in "strip_symbols", "compile_bytecode":
+    for step in "remove_unused", "compile_bytecode":
         monkeypatch.setattr(install, step, lambda: None)
     install.main()
     assert any(install.TORCH_CPU_INDEX in call for call in calls) == cpu_torch
@@ -80,7 +79,7 @@ def test_the_client_and_the_command_line_import_only_what_windows_gets():
     absent = {each.name for each in marked if not each.marker.evaluate({"sys_platform": "win32"})}
     assert {"uvloop", "torch"} <= absent
     code = (
-        f"import os, sys; sys.modules.update(dict.fromkeys({[*absent, 'simdjson', 'resource']})); "
+        f"import os, sys; sys.modules.update(dict.fromkeys({[*absent, 'simdjson']})); "
         "del os.fork, os.nice; "
         "import modelkiln.client, modelkiln.service.cli.chunks, modelkiln.training.__main__; " + COMMAND_LINE
     )
@@ -109,15 +108,11 @@ def test_an_installation_that_only_serves_answers_as_a_full_one_did(serving_pyth
     service.command[:1] = [serving_python, "-P", "-c", COMMAND_LINE]
     service.http.headers["Authorization"] = f"Bearer {kept['key']}"
     with service:
-        answers = [(ok(service.http.request(**request)), then) for request, then in kept["calls"]]
-        predicted = [
-            (now["predictions"], then["predictions"]) for now, then in answers if "predictions" in then
-        ]
-        assert predicted
-        assert all(now == pytest.approx(then, rel=1e-4) for now, then in predicted)
+        for request, answer in kept["calls"]:
+            assert_holds(ok(service.http.request(**request)), answer)
 
         refused(service.submit(**LINE), 503, "only serves", "`modelkiln worker`")
-        with contextlib.closing(Store(Settings(data_dir=service.data_dir))) as store:
+        with open_store(service.data_dir) as store:
             store.workers.beat("elsewhere", cuda=False)
         assert ok(service.submit(wait=0, **LINE), 202)["status"] == "queued"
 

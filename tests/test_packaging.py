@@ -25,6 +25,6 @@ def test_every_imported_library_is_declared():
     undeclared = [
         name
         for name in imported - sys.stdlib_module_names - {"modelkiln"}
-        if not declared & {provider.lower().replace("_", "-") for provider in providers[name]}
+        if not declared & {provider.lower().replace("_", "-") for provider in providers.get(name, [name])}
     ]
     assert not undeclared

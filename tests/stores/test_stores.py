@@ -8,20 +8,9 @@ import pytest
 
 from modelkiln.models.store.database import LATEST_MIGRATION
 from support.service import Service, ok, reach
+from support.stores import assert_holds
 
 STORES = sorted(Path(__file__).parent.glob("*.zip"))
-
-
-def assert_holds(now, then):
-    """An object may have gained fields."""
-    if isinstance(then, dict):
-        for name in then.keys() - {"provider"}:
-            assert_holds(now[name], then[name])
-    elif isinstance(then, list):
-        for pair in zip(now, then, strict=True):
-            assert_holds(*pair)
-    else:
-        assert now == (pytest.approx(then, rel=1e-4, abs=1e-6) if isinstance(then, float) else then)
 
 
 def test_the_latest_schema_has_a_store():

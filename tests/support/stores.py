@@ -4,6 +4,8 @@ import shutil
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.store import Store
 
@@ -19,3 +21,15 @@ def unpack_released_store(folder):
     """
     shutil.unpack_archive(Path(__file__).parents[1] / "stores/0003.zip", folder)
     return folder / "store"
+
+
+def assert_holds(now, then):
+    """Compare an answer with one that an earlier release gave. An object may have gained fields."""
+    if isinstance(then, dict):
+        for name in then.keys() - {"provider"}:
+            assert_holds(now[name], then[name])
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_holds(*pair)
+    else:
+        assert now == (pytest.approx(then, rel=1e-4, abs=1e-6) if isinstance(then, float) else then)
