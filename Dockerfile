@@ -1,5 +1,5 @@
 # `docker build .` trains and serves. `docker build --target serve .` only serves, and is far smaller.
-# The base needs Python 3.11 or later as `python3`, with its venv module.
+# The base needs Python 3.11 to 3.14 as `python3`, with its venv module.
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build
