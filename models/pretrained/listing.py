@@ -50,7 +50,7 @@ class EncoderEntry(Strict):
     """How many it makes of a picture or a text."""
     layers: PositiveInt
     heads: PositiveInt
-    side: int = Field(192, ge=PATCH, le=1024, multiple_of=PATCH)
+    side: int = Field(160, ge=PATCH, le=1024, multiple_of=PATCH)
     """The side of the square, in pixels, to which it stretches a photograph."""
     max_tokens: int = Field(256, ge=4, le=512)
     """How much of a text it reads."""

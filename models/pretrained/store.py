@@ -113,20 +113,21 @@ def _download(entry: EncoderEntry, name: str, folder: Path, progress: Callable[[
 
 
 def _served_revision(entry: EncoderEntry, name: str) -> str:
-    """Ask for the file once, which fails in seconds where the download would keep trying for minutes.
+    """Ask whether the hub has the file, which fails in seconds where the download would keep trying for minutes.
 
     A mirror may keep only the main branch. The hash settles whether its file is the same.
     """
     import huggingface_hub as hub
 
-    url = hub.hf_hub_url(entry.repository, name, revision=entry.revision)
-    try:
+    def ask(revision: str) -> str:
+        url = hub.hf_hub_url(entry.repository, name, revision=revision)
         hub.get_hf_file_metadata(url, token=False, timeout=ANSWER_SECONDS)
-    except hub.errors.HfHubHTTPError as error:
-        if error.response.status_code not in (403, 404):
-            raise
-        return "main"
-    return entry.revision
+        return revision
+
+    try:
+        return ask(entry.revision)
+    except hub.errors.HfHubHTTPError:
+        return ask("main")
 
 
 def _progress_bar(progress: Callable[[float], None]) -> Any:

@@ -15,9 +15,9 @@ from modelkiln.training.pretrained.layers import Layers, Weights
 EPSILON = 1e-6
 
 
-def resizing_matrix(old: int, new: int, method: Image.Resampling = Image.Resampling.BILINEAR) -> Array:
+def resizing_matrix(old: int, new: int) -> Array:
     """The (new, old) matrix that resizes along one axis. Unlike an operator, it is alike in any runtime."""
-    return np.array(Image.fromarray(np.eye(old, dtype=np.float32)).resize((old, new), method))
+    return np.array(Image.fromarray(np.eye(old, dtype=np.float32)).resize((old, new), Image.Resampling.BICUBIC))
 
 
 @dataclass
@@ -31,7 +31,7 @@ class VisionTransformer:
         """What is added to each patch for its place, (patches, features), in a picture of this side."""
         learned = self.weights["pos_embed"][0, 1:]
         grid = math.isqrt(len(learned))
-        matrix = resizing_matrix(grid, side // PATCH, Image.Resampling.BICUBIC)
+        matrix = resizing_matrix(grid, side // PATCH)
         resized = np.einsum("ai,bj,ijf->abf", matrix, matrix, learned.reshape(grid, grid, -1), optimize=True)
         return np.asarray(resized.reshape(-1, self.entry.features))
 
