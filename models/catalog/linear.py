@@ -95,6 +95,10 @@ class Logistic(Classifier):
         remembered = 30 * 8 * size.features * size.classes  # L-BFGS keeps its last steps and gradients
         return super().memory(size) + remembered
 
+    def seconds(self, size: Size) -> float:
+        # All classes are one product of matrices, in which each further one costs less.
+        return super().seconds(size._replace(classes=2)) * float(max(size.classes - 1, 1) ** 0.6)
+
     def search_space(self, size: Size) -> Grid:
         return {"C": [0.001, 0.01, 0.1, 1, 10, 100, 1000]} if self.penalty in ("l1", "l2") else {}
 

@@ -1,6 +1,5 @@
 """The encoders that the operator allows. Nothing else is ever fetched or loaded."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -16,7 +15,6 @@ NO_ENCODER = "none"
 WEIGHTS, TOKENIZER = "model.safetensors", "tokenizer.json"
 PATCH = 16
 """The side, in pixels, of the square that a picture encoder reads as one token."""
-SMALL_PICTURE_SHARE = 2 / 3  # of `side`: enlarging a small picture further costs more than it gains
 OPERATIONS_PER_SECOND = 6e10  # of one core, in float32
 
 Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
@@ -51,7 +49,7 @@ class EncoderEntry(Strict):
     layers: PositiveInt
     heads: PositiveInt
     side: int = Field(160, ge=PATCH, le=1024, multiple_of=PATCH)
-    """The side of the square, in pixels, to which it stretches a photograph."""
+    """The side of the square, in pixels, to which it stretches every picture."""
     max_tokens: int = Field(256, ge=4, le=512)
     """How much of a text it reads."""
     multilingual: bool = False
@@ -73,11 +71,6 @@ class EncoderEntry(Strict):
     def token_seconds(self) -> float:
         """A layer multiplies each token by 12 × features² weights, and adds as often."""
         return 24 * self.layers * self.features**2 / OPERATIONS_PER_SECOND
-
-    def side_for(self, height: int, width: int) -> int:
-        """The side to which pictures of this size are stretched: a whole number of patches."""
-        wanted = min(max(height, width, SMALL_PICTURE_SHARE * self.side), self.side)
-        return PATCH * math.ceil(wanted / PATCH)
 
     def used(self) -> UsedEncoder:
         return UsedEncoder(

@@ -79,8 +79,9 @@ def _warn_of_over_or_underfit(
     own = f"`{name}` is {metrics.train[name]:.3g} on the training rows"
     unseen = metrics.test or metrics.validation
     # A forest's trees are meant to learn their rows by heart, and so are those that validation preferred.
+    # An encoder's hundreds of features separate any few rows, also at the penalty that validates best.
     memorises = any(
-        part.entry.name == "random_forest" or (automatic and part.entry.feature_spec.trees)
+        part.entry.name == "random_forest" or (automatic and (part.entry.feature_spec.trees or part.embedder))
         for part in parts_of(model)
     )
     if _misses_a_pattern(model, runtime, train):

@@ -95,8 +95,8 @@ def _sample_texts(split: Split) -> list[Array]:
 
 def _is_affordable(entry: EncoderEntry, spec: JobSpec, split: Split, monitor: Monitor) -> bool:
     """Whether `auto` has the time to encode all rows, by estimate. If not, the user is told."""
-    if image := split.signature.image:
-        tokens = float((entry.side_for(*image.shape[:2]) // PATCH) ** 2)
+    if split.signature.image:
+        tokens = float((entry.side // PATCH) ** 2)
     else:
         lengths = (np.array([len(text) for text in texts]) for texts in _sample_texts(split))
         tokens = sum(

@@ -17,7 +17,9 @@ EPSILON = 1e-6
 
 def resizing_matrix(old: int, new: int) -> Array:
     """The (new, old) matrix that resizes along one axis. Unlike an operator, it is alike in any runtime."""
-    return np.array(Image.fromarray(np.eye(old, dtype=np.float32)).resize((old, new), Image.Resampling.BICUBIC))
+    return np.array(
+        Image.fromarray(np.eye(old, dtype=np.float32)).resize((old, new), Image.Resampling.BICUBIC)
+    )
 
 
 @dataclass
@@ -27,11 +29,12 @@ class VisionTransformer:
     entry: EncoderEntry
     weights: Weights
 
-    def positions(self, side: int) -> Array:
-        """What is added to each patch for its place, (patches, features), in a picture of this side."""
+    @property
+    def positions(self) -> Array:
+        """What is added to each patch for its place, (patches, features), at the entry's `side`."""
         learned = self.weights["pos_embed"][0, 1:]
         grid = math.isqrt(len(learned))
-        matrix = resizing_matrix(grid, side // PATCH)
+        matrix = resizing_matrix(grid, self.entry.side // PATCH)
         resized = np.einsum("ai,bj,ijf->abf", matrix, matrix, learned.reshape(grid, grid, -1), optimize=True)
         return np.asarray(resized.reshape(-1, self.entry.features))
 
@@ -60,7 +63,7 @@ class VisionTransformer:
         graph, op, features = layers.graph, layers.op, self.entry.features
         shape: Any = images.shape
         _, height, width, channels = shape
-        side = self.entry.side_for(height, width)
+        side = self.entry.side
 
         def floats(values: Any) -> Value:
             return graph.constant(values, np.float32)
@@ -78,4 +81,4 @@ class VisionTransformer:
         patches = op.Transpose(graph.reshape_rows(x, features, (side // PATCH) ** 2), perm=[0, 2, 1])
         # A token of zeros in front becomes the class token, as the positions are added.
         padded = op.Pad(patches, graph.indexes([0, 1, 0, 0, 0, 0]))
-        return op.Add(padded, floats(np.concatenate([self.class_token[0], self.positions(side)])))
+        return op.Add(padded, floats(np.concatenate([self.class_token[0], self.positions])))

@@ -9,7 +9,8 @@ from sklearn.datasets import load_sample_images
 from torch import nn
 
 from modelkiln.models.artifact.signature import ImageInput, Signature
-from modelkiln.models.pretrained.listing import BUILT_IN, find_encoder
+from modelkiln.models.common.settings import Settings
+from modelkiln.models.pretrained.listing import find_encoder
 from modelkiln.models.pretrained.store import EncoderStore, EncoderUnavailable
 from modelkiln.training.algorithms.neural.vision_transformer import as_torch, from_torch
 from modelkiln.training.pretrained.embedder import Embedder
@@ -115,9 +116,9 @@ def test_weights_of_another_size_than_listed_are_refused(name, wrong):
 
 
 @pytest.fixture(scope="module")
-def published(request):
-    """The built-in encoders, fetched once into pytest's cache."""
-    return EncoderStore(entries=BUILT_IN, folder=request.config.cache.mkdir("encoders"), fetches=True)
+def published(tmp_path_factory):
+    """The built-in encoders. They are fetched, unless MODELKILN_ENCODER_DIR has them."""
+    return EncoderStore.of(Settings(encoders=(), data_dir=tmp_path_factory.mktemp("published")))
 
 
 def published_network(name, store):

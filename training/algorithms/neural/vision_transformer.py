@@ -16,9 +16,9 @@ class Stem(nn.Module):
 
     def __init__(self, network: VisionTransformer, height: int, width: int) -> None:
         super().__init__()
-        side = network.entry.side_for(height, width)
+        side = network.entry.side
         self.proj = nn.Conv2d(3, network.entry.features, PATCH, PATCH)
-        fixed = resizing_matrix(height, side), resizing_matrix(width, side).T, network.positions(side)
+        fixed = resizing_matrix(height, side), resizing_matrix(width, side).T, network.positions
         self.down, self.across, self.positions, self.class_token = (
             nn.Buffer(torch.tensor(values), persistent=False) for values in (*fixed, network.class_token)
         )
