@@ -113,7 +113,7 @@ def _download(entry: EncoderEntry, name: str, folder: Path, progress: Callable[[
 
 
 def _served_revision(entry: EncoderEntry, name: str) -> str:
-    """Ask whether the hub has the file, which fails in seconds where the download would keep trying for minutes.
+    """Ask whether the hub has the file, which fails in seconds where a download would retry for minutes.
 
     A mirror may keep only the main branch. The hash settles whether its file is the same.
     """
