@@ -84,6 +84,8 @@ class Portfolio:
         params: dict[str, Any] = {}
         if self.size.rows > EXACT_KERNEL_ROWS:
             params = {"exact": False, "landmarks": LANDMARKS}
+        if self.embedding and self.size.classes:  # an encoder's classes hardly overlap
+            params["C"] = 10
         method = Svm if self.size.classes else KernelRidge
         return [self.candidate(method(gamma=gamma, **params), shape) for gamma in gammas]
 
