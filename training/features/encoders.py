@@ -52,7 +52,10 @@ def _imputer(means: Array) -> SimpleImputer:
 
 
 def _impute(graph: Graph, values: Value, imputer: SimpleImputer) -> Value:
-    return graph.op.Where(graph.op.IsNaN(values), graph.constant(imputer.statistics_), values)
+    # `Where` takes ten times as long as a linear model, so it runs only if a sum shows that there is a gap.
+    has_gaps = graph.op.IsNaN(graph.op.ReduceSum(values, keepdims=0))
+    means = graph.constant(imputer.statistics_)
+    return graph.only_if(has_gaps, values, lambda op: op.Where(op.IsNaN(values), means, values))
 
 
 class Numbers(Encoder):

@@ -9,6 +9,7 @@ import numpy.typing as npt
 import onnx
 import onnx_ir as ir
 from onnx_ir import Value
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 from onnxscript import GraphBuilder
 
 from modelkiln.models.artifact.manifest import PREDICTION, SAMPLE
@@ -123,6 +124,20 @@ class Graph:
         inputs = [placeholder("iteration", np.int64), placeholder("running", bool), *inputs]
         return self._builder.subgraph(scoped, inputs, [placeholder("still_running", bool), *outputs])
 
+    def only_if(self, condition: Value, value: Value, change: Callable[[Operators], Value]) -> Value:
+        """`change(op)` where a scalar condition holds, and else `value`. Both have one type and shape."""
+
+        def branch(step: Callable[[Any], Value]) -> ir.Graph:
+            def scoped(op: Any) -> Value:
+                op.builder.push_module("branch")  # as for a loop's body
+                return step(op)
+
+            return self._builder.subgraph(scoped, [], [Value(type=value.type, shape=value.shape)])
+
+        return self.op.If(
+            condition, then_branch=branch(change), else_branch=branch(lambda op: op.Identity(value))
+        )
+
     def row_bytes(self) -> int:
         """The size of the largest tensor that grows with the rows, per row."""
         values = [*self._graph.inputs, *(output for node in self._graph for output in node.outputs)]
@@ -141,11 +156,11 @@ class Graph:
             rows = "samples" if name.startswith(SAMPLE) and PREDICTION in outputs else "rows"
             output.shape = ir.Shape([rows, *output.shape[1:]])
             self._builder.add_output(output, name)
-        for node in self._graph:
+        for node in self._graph.all_nodes():
             node.metadata_props.clear()
         model = ir.Model(
             self._graph, ir_version=IR_VERSION, producer_name="modelkiln", metadata_props=self.metadata
         )
-        proto: onnx.ModelProto = ir.to_proto(model)
+        proto: onnx.ModelProto = ir.to_proto(RemoveUnusedNodesPass()(model).model)
         onnx.checker.check_model(proto)
         return proto
