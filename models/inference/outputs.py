@@ -143,10 +143,10 @@ class Prediction(Output):
 
 
 class Probabilities(Output):
-    route, tensor, only_if_present = "predict", PROBABILITIES, True
+    route, tensor, field, only_if_present = "predict", PROBABILITIES, "probabilities", True
 
     def fields(self, result: Result) -> Fields:
-        return {"classes": result.manifest.classes, "probabilities": result.tensors[PROBABILITIES]}
+        return {"classes": result.manifest.classes, self.field: result.tensors[PROBABILITIES]}
 
     def columns(self, result: Result) -> Columns:
         return to_columns("probability", self.array(result), result.manifest.classes)

@@ -5,8 +5,9 @@ import contextlib
 import secrets
 import time
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,23 @@ from modelkiln.models.common.errors import KilnError, NotFound, Unavailable
 from modelkiln.models.common.names import LIVE, Reference
 from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Settings
+from modelkiln.models.common.types import Batch
+from modelkiln.models.inference.decoding import DecodedRequest
+from modelkiln.models.inference.options import RequestOptions
 from modelkiln.models.inference.scorer import OutputSet, Scorer, load_scorer
 from modelkiln.models.live.trials import AliasTrials, Trials
 from modelkiln.models.monitoring.drift_window import Slice
 from modelkiln.models.store import Store
 from modelkiln.service.inference.batching import Batcher, Threads
+from modelkiln.service.inference.calls import Work
+from modelkiln.service.inference.joining import JoinedCalls, Rows, joined_rows
 from modelkiln.service.inference.metrics import Metrics
+from modelkiln.service.inference.offloaded import Reply
+from modelkiln.service.inference.recorder import Recorder
 
 # A session holds its weights and a packed copy of them, and a graph's nodes cost more than their bytes.
 SESSION_BYTES, COPIES = 512 * 1024, 2
+MAX_BATCHERS = 64  # callers choose the names of their `id` columns
 
 
 class LoadedVersion:
@@ -38,13 +47,31 @@ class LoadedVersion:
         self.size = SESSION_BYTES + COPIES * scorer.version.files.onnx_bytes
         self.bulk_counts: list[Slice] = []
         """The counts for drift of the rows that helper processes ran."""
-        self._batchers: dict[OutputSet, Batcher] = {}
+        self.joined_rows = joined_rows(scorer)
+        """For each route, the most rows of a call that is decoded together with others."""
+        self._batchers: dict[Hashable, Batcher[Any, Any]] = {}
 
-    def batcher(self, output_set: OutputSet) -> Batcher:
-        if output_set not in self._batchers:
-            observe = self._metrics.batch_rows[self.name, output_set.route].observe
-            self._batchers[output_set] = Batcher(self.scorer, output_set, self._threads, observe)
-        return self._batchers[output_set]
+    def batcher(self, output_set: OutputSet) -> Batcher[DecodedRequest, Batch]:
+        """The batcher of decoded requests for those outputs."""
+        return self._batchers.get(output_set) or self._add_batcher(
+            output_set, output_set, partial(self.scorer.run, output_set=output_set)
+        )
+
+    def joiner(self, call: Work, options: RequestOptions, recorder: Recorder) -> Batcher[Rows, Reply]:
+        """The batcher of the plain calls that differ from this one in nothing but their rows."""
+        terms = call.route, options.__dict__.get("id"), call.restricted, call.monitored
+        if terms in self._batchers:
+            return self._batchers[terms]
+        output_set = self.scorer.output_set(call.route, DecodedRequest({}))
+        joined = JoinedCalls(self.scorer, output_set, options, call.restricted, call.monitored, recorder)
+        return self._add_batcher(terms, output_set, joined.answer)
+
+    def _add_batcher(self, key: Hashable, output_set: OutputSet, run: Any) -> Batcher[Any, Any]:
+        if len(self._batchers) >= MAX_BATCHERS:  # one that is dropped still answers those who wait for it
+            self._batchers.clear()
+        observe = self._metrics.batch_rows[self.name, output_set.route].observe
+        self._batchers[key] = Batcher(run, output_set.cost, self._threads, observe)
+        return self._batchers[key]
 
 
 def _by_text(trials: dict[Reference, AliasTrials]) -> dict[str, AliasTrials]:

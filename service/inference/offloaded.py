@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from modelkiln.models.artifact.manifest import Manifest
 from modelkiln.models.common.errors import TooLarge
@@ -14,9 +14,9 @@ from modelkiln.models.data.raw.limits import DecodedTooLarge, check_decoded_size
 from modelkiln.models.explanation.explainer import values_per_row
 from modelkiln.models.inference.decoding import DecodedRequest, Reader, make_reader
 from modelkiln.models.inference.encoding import encode_answer
-from modelkiln.models.inference.options import Route
+from modelkiln.models.inference.options import RequestOptions, Route
 from modelkiln.models.inference.outputs import Result
-from modelkiln.models.inference.scorer import Scorer, load_scorer
+from modelkiln.models.inference.scorer import OutputSet, Scorer, load_scorer
 from modelkiln.models.live.answers import Answers, Block
 from modelkiln.models.live.trials import Canary
 from modelkiln.models.monitoring.drift_window import Slice
@@ -38,6 +38,9 @@ class RawRequest(ABC):
 
     room = 0
     """The bytes that it may take once a helper has decoded it."""
+    plain: tuple[RequestOptions, list[Any]] | None = None
+    """Its options and parsed rows, if it is small and asks for no optional output, so that it can be decoded
+    together with others."""
 
     @abstractmethod
     def size(self) -> int:
@@ -124,6 +127,14 @@ def _needed_size(error: BaseException | None) -> int:
     return error.size if isinstance(error, DecodedTooLarge) else 0
 
 
+def run_request(scorer: Scorer, output_set: OutputSet, request: DecodedRequest, restricted: bool) -> Result:
+    """Run one request here and now. A `restricted` one is shown no cell of the training data."""
+    if restricted:
+        restrict_request(scorer, request)
+    result = scorer.result(output_set, request, *scorer.run([request], output_set))
+    return redact_result(scorer, result) if restricted else result
+
+
 def encode(result: Result, media: str, path: Path) -> Reply:
     """Encode an answer, into the file if it is large."""
     body, headers = encode_answer(result, media)
@@ -162,11 +173,7 @@ def answer(task: BulkTask, version: Version, onnx: Path, settings: Settings, pat
         values = output_set.row_values + values_per_row(version.manifest, request.reasons)
         replace(output_set, max_rows=settings.max_answer_values // values).check_rows(rows)
         scorer.explainer.check_work(scorer.reader.to_table(request.batch), settings.max_explain_seconds)
-    if task.restricted:
-        restrict_request(scorer, request)
-    result = scorer.result(output_set, request, *scorer.run([request], output_set))
-    if task.restricted:
-        result = redact_result(scorer, result)
+    result = run_request(scorer, output_set, request, task.restricted)
     recorded = []
     if request.ids and request.monitored:
         recorded = Answers.of(version.manifest, request.ids, result.tensors, time.time()).blocks()

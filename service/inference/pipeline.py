@@ -1,5 +1,8 @@
 """The way of every inference request, whatever its protocol: resolve, decode, run, encode, record.
 
+Requests that have arrived together share the model's run. Small calls that differ only in their rows, which
+is most traffic, are joined before they are decoded, and so share every step from there on.
+
 Where a request is decoded depends on how long that takes. Sizes are those after the Content-Encoding:
     on the event loop      JSON up to 64 KiB; lists of numbers and npy up to 1 MiB
     in a helper process    other bodies up to 1 MiB that decode to 8 MiB; the model still runs here
@@ -12,24 +15,24 @@ A canary answers through the same steps in place of the alias's version, and a s
 the answer has gone.
 """
 
+from collections.abc import Awaitable
 from time import perf_counter
 
 from modelkiln.models.common.errors import Busy, Invalid, NotFound
 from modelkiln.models.common.names import Reference
 from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Settings
-from modelkiln.models.common.types import CSV, PNG, count_rows
+from modelkiln.models.common.types import CSV, JSON, PNG, count_rows
 from modelkiln.models.inference.decoding import DecodedRequest
 from modelkiln.models.inference.encoding import encode_answer
 from modelkiln.models.inference.outputs import Result
-from modelkiln.models.inference.scorer import Scorer
+from modelkiln.models.inference.scorer import OutputSet
 from modelkiln.models.live.trials import Canary, Trials
 from modelkiln.models.monitoring.drift_window import latest
 from modelkiln.models.store import Store
 from modelkiln.service.http.bodies import MEDIUM_BYTES
 from modelkiln.service.inference import offloaded
 from modelkiln.service.inference.admission import Admission, Ticket
-from modelkiln.service.inference.batching import Batcher
 from modelkiln.service.inference.cache import LoadedVersion, ModelCache
 from modelkiln.service.inference.calls import Call, Work
 from modelkiln.service.inference.metrics import Metrics
@@ -133,8 +136,18 @@ class Pipeline:
         loaded.last_used = work.started
         return loaded
 
-    async def _answer(self, call: Work, loaded: LoadedVersion, canary: Canary | None) -> Reply:
+    def _answer(self, call: Work, loaded: LoadedVersion, canary: Canary | None) -> Awaitable[Reply]:
         """Decode, run, encode and record with one version, unless the call is drawn for the `canary`."""
+        if call.raw.plain and call.media == JSON and not canary:
+            options, rows = call.raw.plain
+            if 0 < len(rows) <= loaded.joined_rows[call.route]:
+                if call.monitored and options.__dict__.get("id"):
+                    call.recorded_rows = len(rows)
+                return loaded.joiner(call, options, self.recorder).submit(rows, len(rows))
+        return self._answer_unjoined(call, loaded, canary)
+
+    async def _answer_unjoined(self, call: Work, loaded: LoadedVersion, canary: Canary | None) -> Reply:
+        """The same for a call that shares only the model's run with others."""
         scorer, request = loaded.scorer, await self._decode(call, loaded, call.raw)
         if request is None:
             return await self._answer_in_bulk(call, loaded, call.raw, canary)
@@ -145,7 +158,7 @@ class Pipeline:
         if request.reasons or (values > LARGE_ANSWER_VALUES and not scorer.on_gpu):
             call.ticket.reserve(4 * values)
             return await self._answer_in_bulk(call, loaded, request, None)
-        result = await self._run(call, scorer, loaded.batcher(output_set), request, rows)
+        result = await self._run(call, loaded, output_set, request, rows)
         reply = await self._encode(call, result, values if output_set.exact_size else result.size())
         if request.ids and request.monitored:
             self.recorder.add(scorer, request.ids, result.tensors)
@@ -173,12 +186,13 @@ class Pipeline:
                 return request
 
     async def _run(
-        self, call: Work, scorer: Scorer, batcher: Batcher, request: DecodedRequest, rows: int
+        self, call: Work, loaded: LoadedVersion, output_set: OutputSet, request: DecodedRequest, rows: int
     ) -> Result:
         """Run the model, in one batch with the other requests that have arrived."""
+        scorer = loaded.scorer
         if call.restricted:
             restrict_request(scorer, request)
-        result = scorer.result(batcher.output_set, request, await batcher.run(request, rows))
+        result = scorer.result(output_set, request, await loaded.batcher(output_set).submit(request, rows))
         return redact_result(scorer, result) if call.restricted else result
 
     async def _encode(self, call: Work, result: Result, values: int) -> Reply:

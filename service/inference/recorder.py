@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
@@ -58,23 +59,27 @@ class Recorder:
         self._thread = ThreadPoolExecutor(1)
         self._collecting: dict[Scorer, Unsaved] = {}
         self._queue: deque[Unsaved] = deque()
-        # The event loop alone writes the first, and the thread the second, so neither needs a lock.
+        self._adding = threading.Lock()  # a slow model's batches are answered on other threads
+        # The first is written under that lock, and the second by the saving thread alone.
         self._bytes_added = self._bytes_saved = 0
 
     def add(self, scorer: Scorer, ids: list[str], outputs: Batch) -> None:
         rows = len(ids)
-        unsaved = self._collecting.get(scorer) or self._start(scorer)
-        if self._has_room(unsaved, rows, CALL_BYTES + rows * (unsaved.row_bytes + len(ids[0]))):
-            unsaved.ids += ids
-            unsaved.times += [time.time()] * rows
-            unsaved.predictions.append(outputs[PREDICTION])
-            if PROBABILITIES in outputs:
-                unsaved.probabilities.append(outputs[PROBABILITIES])
+        with self._adding:
+            unsaved = self._collecting.get(scorer) or self._start(scorer)
+            if self._has_room(unsaved, rows, CALL_BYTES + rows * unsaved.row_bytes + sum(map(len, ids))):
+                unsaved.ids += ids
+                unsaved.times += [time.time()] * rows
+                unsaved.predictions.append(outputs[PREDICTION])
+                if PROBABILITIES in outputs:
+                    unsaved.probabilities.append(outputs[PROBABILITIES])
 
     def add_blocks(self, scorer: Scorer, blocks: list[Block]) -> None:
-        unsaved = self._collecting.get(scorer) or self._start(scorer)
-        if self._has_room(unsaved, sum(block.rows for block in blocks), sum(block.size for block in blocks)):
-            unsaved.blocks += blocks
+        rows, size = sum(block.rows for block in blocks), sum(block.size for block in blocks)
+        with self._adding:
+            unsaved = self._collecting.get(scorer) or self._start(scorer)
+            if self._has_room(unsaved, rows, size):
+                unsaved.blocks += blocks
 
     def _start(self, scorer: Scorer) -> Unsaved:
         self._collecting[scorer] = unsaved = Unsaved(scorer)
@@ -97,8 +102,9 @@ class Recorder:
 
     async def save(self) -> None:
         """Store all answers so far. Those that the store cannot take now wait for the next call."""
-        self._queue.extend(unsaved for unsaved in self._collecting.values() if unsaved.size)
-        self._collecting = {}
+        with self._adding:
+            collected, self._collecting = self._collecting, {}
+        self._queue.extend(unsaved for unsaved in collected.values() if unsaved.size)
         if self._queue:
             await asyncio.get_running_loop().run_in_executor(self._thread, self._write_queue)
 

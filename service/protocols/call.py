@@ -1,5 +1,6 @@
 """What the protocols share: a call's key, body and answer over ASGI."""
 
+import io
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from urllib.parse import parse_qsl
@@ -114,12 +115,12 @@ class HttpCall(Call):
 
     async def read_bytes_or_stream(self) -> bytes | AsyncIterator[bytes]:
         """The body, as a stream if it is too large to keep in memory."""
-        start, chunks = bytearray(), self._chunks()
+        start, chunks = io.BytesIO(), self._chunks()
         async for chunk in chunks:
-            start += chunk
-            if len(start) > MEDIUM_BYTES:
-                return bodies.joined(bytes(start), chunks)
-        return bytes(start)
+            start.write(chunk)
+            if start.tell() > MEDIUM_BYTES:
+                return bodies.joined(start.getvalue(), chunks)
+        return start.getvalue()  # which, unlike a bytearray's, is no copy
 
     async def _chunks(self) -> AsyncIterator[bytes]:
         """The body's chunks. They are admitted as they arrive, so a length only declared takes no room."""

@@ -21,13 +21,20 @@ from modelkiln.service.http import bodies
 from modelkiln.service.http.bodies import MULTIPART, SMALL_BYTES
 from modelkiln.service.http.forms import Parts, field_values, read_form, read_form_in_memory
 from modelkiln.service.inference.offloaded import NeedsHelper, RawRequest
-from modelkiln.service.inference.parsing import ARRAY_BYTES, fields_with_array, model_field, parse_fields
+from modelkiln.service.inference.parsing import (
+    ARRAY_BYTES,
+    fields_with_array,
+    model_field,
+    plain_options,
+    validate_fields,
+)
 from modelkiln.service.inference.pipeline import INLINE_ARRAY_VALUES
 from modelkiln.service.inference.schemas import CONTRACTS
 from modelkiln.service.protocols.call import BodyRequest, HttpCall, as_source
 
 FILE_SUBTYPES = ("vnd.", "octet-stream", "zip", "gzip", "x-ndjson", "jsonl", "csv")
 FILE_TYPES = ("text/", "image/", *(f"application/{subtype}" for subtype in FILE_SUBTYPES))
+JOINED_BYTES = 8 * 1024  # a larger call gains little from being decoded with others
 SEND_JSON = "Send the header 'Content-Type: application/json', as `curl --json` does"
 
 
@@ -68,7 +75,14 @@ class JsonRequest(BodyRequest):
             if inline and len(body) > SMALL_BYTES:
                 raise NeedsHelper
             fields = parse_json(body or b"{}", limits)
-        return parse_fields(self.route, fields, self._query)
+        options = None if self._query else plain_options(self.route, fields)
+        if options is None:
+            options = validate_fields(self.route, fields, self._query)
+            return options, getattr(options, "inputs", None)
+        inputs = fields["inputs"]
+        if len(body) <= JOINED_BYTES and type(inputs) is not np.ndarray:
+            self.plain = options, [inputs] if type(inputs) is dict else inputs
+        return options, inputs
 
 
 class FileRequest(RawRequest):
@@ -96,6 +110,14 @@ def _parse_query(route: Route, is_json: bool, text: bytes) -> dict[str, Any]:
     contract = CONTRACTS[route]
     schema = contract.request if is_json or not contract.files else contract.files
     return field_values(schema, parse_qsl(text.decode(errors="replace")))
+
+
+@lru_cache(maxsize=64)
+def _file_options(route: Route, query_text: bytes) -> RequestOptions:
+    """The options for a body that is a file, which are all in the query."""
+    schema = CONTRACTS[route].files
+    assert schema is not None
+    return schema.parse(_parse_query(route, False, query_text))
 
 
 class NativeCall(HttpCall):
@@ -142,11 +164,11 @@ class NativeCall(HttpCall):
         )
 
     async def _reference_of_files(self, media: str, query: dict[str, Any]) -> str:
+        if media != MULTIPART:
+            self._options = _file_options(self.route, self.scope["query_string"])
+            return self._options.model
         schema = CONTRACTS[self.route].files
         assert schema is not None
-        if media != MULTIPART:
-            self._options = schema.parse(query)
-            return self._options.model
         body = await self.read_bytes_or_stream()
         form: Parts[Any]
         if isinstance(body, bytes):

@@ -5,12 +5,11 @@ import struct
 from typing import Any
 
 import numpy as np
-import simdjson
 from pydantic import ValidationError
 
 from modelkiln.models.common.errors import Invalid, Unreadable, quote
 from modelkiln.models.common.types import Array, Batch, invalid_fields
-from modelkiln.service.inference.parsing import DECLINED, lazy_json
+from modelkiln.service.inference.parsing import DECLINED, built, lazy_json
 from modelkiln.service.protocols.v2_schemas import DTYPES, InferRequest, RequestInput
 
 MOST_QUICK_INPUTS = 200
@@ -41,13 +40,7 @@ def fields_with_arrays(text: bytes) -> dict[str, Any] | None:
 
 
 def _fields(source: Any, skip: str) -> dict[str, Any]:
-    fields = {name: source[name] for name in source.keys() if name != skip}  # noqa: SIM118
-    for name, value in fields.items():
-        if isinstance(value, simdjson.Array | simdjson.Object):
-            if len(value.mini) > 4096:
-                raise ValueError
-            fields[name] = value.as_list() if isinstance(value, simdjson.Array) else value.as_dict()
-    return fields
+    return {name: built(source[name], 4096) for name in source.keys() if name != skip}  # noqa: SIM118
 
 
 def _block(data: Any, shape: list[int], datatype: str) -> Array:

@@ -9,6 +9,7 @@ import httptools
 from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT, FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
+from modelkiln.service.http.bodies import declared_length
 from modelkiln.service.server.uvicorn_cycle import Exchange
 
 CHECKS_PER_TIMEOUT = 3
@@ -43,6 +44,7 @@ class Connection(HttpToolsProtocol):
         self._received = self._unsent = self._stalls = self._idle_checks = 0
         self._head_bytes = 0
         """The bytes of the head, the chunk's extensions or the trailers that are being read."""
+        self._body_bytes = 0
         self._seen = self.cycle
         self._watch = self.loop.call_later(self._period, self._check)
         self._fast_path = self.app_state.get("fast_path")
@@ -71,13 +73,20 @@ class Connection(HttpToolsProtocol):
 
     def _parse_in_chunks(self, data: bytes) -> None:
         """Parses until requests have to wait their turn. No more is read while any does."""
-        start = 0
-        while start < len(data) and not self.pipeline and not self.transport.is_closing():
-            self._parse(data[start : start + FEED_BYTES])
-            start += FEED_BYTES
-        self._unparsed = data[start:]
+        rest = memoryview(data)
+        while rest and not self.pipeline and not self.transport.is_closing():
+            size = max(FEED_BYTES, self._body_to_come())  # a body is one object, however long it is
+            self._parse(rest[:size])
+            rest = rest[size:]
+        self._unparsed = bytes(rest)
 
-    def _parse(self, data: bytes) -> None:
+    def _body_to_come(self) -> int:
+        """The bytes that are still missing from a body whose length was declared."""
+        if not (self.cycle and self.cycle.more_body):
+            return 0
+        return (declared_length(dict(self.cycle.scope["headers"])) or 0) - self._body_bytes
+
+    def _parse(self, data: bytes | memoryview) -> None:
         self._head_bytes += len(data)
         while data:
             try:
@@ -115,7 +124,7 @@ class Connection(HttpToolsProtocol):
         if parser.should_upgrade():
             return
         # The parser reports trailers as headers. They go to a list that the request's scope does not hold.
-        self.headers, self._head_bytes = [], 0
+        self.headers, self._head_bytes, self._body_bytes = [], 0, 0
         if not (
             (target := PLAIN_TARGET.fullmatch(self.url))
             and (self.cycle is None or self.cycle.response_complete)
@@ -154,6 +163,7 @@ class Connection(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
+        self._body_bytes += len(body)
         cycle = self.cycle
         if not cycle.response_complete:
             cycle.body += body

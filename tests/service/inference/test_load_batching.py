@@ -4,11 +4,9 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
-from modelkiln.models.inference.decoding import DecodedRequest
-from modelkiln.models.inference.scorer import Cost, OutputSet
+from modelkiln.models.inference.scorer import Cost
 from modelkiln.service.inference.batching import MAX_JOINED_ROWS, Batcher, Threads
 
 QUICK, SLOW = Cost(1e-5, 1e-6), Cost(0.01, 0.001)
@@ -20,12 +18,12 @@ class Doubler:
     def __init__(self):
         self.runs, self.threads = [], set()
 
-    def run(self, works, _):
+    def run(self, works):
         self.runs.append(len(works))
         self.threads.add(threading.current_thread())
-        if any((work.batch["x"] < 0).any() for work in works):
+        if any(min(values) < 0 for values in works):
             raise ValueError
-        return [{"x": 2 * work.batch["x"]} for work in works]
+        return [[2 * value for value in values] for values in works]
 
 
 def play(cost, *turns, give_up=None):
@@ -33,13 +31,10 @@ def play(cost, *turns, give_up=None):
     scorer = Doubler()
 
     async def ask(batcher, values):
-        work = DecodedRequest({"x": np.array(values)})
-        return (await batcher.run(work, len(values)))["x"].tolist()
+        return await batcher.submit(values, len(values))
 
     async def main():
-        batcher = Batcher(
-            scorer, OutputSet("predict", [], ["x"], 1, True, 10**6, cost), Threads(pool, pool), lambda _: None
-        )
+        batcher = Batcher(scorer.run, cost, Threads(pool, pool), lambda _: None)
         for turn in turns:
             tasks = [asyncio.create_task(ask(batcher, values)) for values in turn]
             await asyncio.sleep(0)
