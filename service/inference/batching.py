@@ -40,7 +40,9 @@ class Batcher(Generic[Item, Outcome]):
         self._run, self._threads, self._observe = run, threads, observe
         self._loop = asyncio.get_running_loop()
         self._inline = cost.rows_within(INLINE_SECONDS) > 0
-        self._batch_rows = max(cost.least_rows, cost.rows_within(INLINE_SECONDS if self._inline else THREAD_SECONDS))
+        self._batch_rows = max(
+            cost.least_rows, cost.rows_within(INLINE_SECONDS if self._inline else THREAD_SECONDS)
+        )
         self._waiting: deque[tuple[Item, int, asyncio.Future[Outcome]]] = deque()
         self._scheduled = False
         """Whether a callback is due that will see to the waiting requests."""

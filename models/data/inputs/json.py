@@ -142,7 +142,7 @@ class TableRows:
         if numbers:
             if not _PLAIN_OR_NULL.issuperset(map(type, numbers)):
                 raise TypeError
-            values = np.array(numbers, np.float64)
+            values = np.fromiter(numbers, np.float64, len(numbers))
             if np.count_nonzero(np.isinf(values)):
                 raise TypeError
             if self._missing and any(map(numbers.__contains__, self._missing)):

@@ -11,10 +11,13 @@ from modelkiln.models.common.errors import KilnError
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.models.inference.decoding import Reader
+from modelkiln.service.inference import parsing
 from modelkiln.service.inference.parsing import ARRAY_BYTES, fields_with_array
 from modelkiln.service.inference.schemas import PredictRequest
 from modelkiln.service.protocols.native import JsonRequest
+from modelkiln.service.protocols.v2_tensors import fields_with_arrays
 
+needs_simdjson = pytest.mark.skipif(not parsing.HAS_SIMDJSON, reason="pysimdjson is not installed")
 LIMITS = Limits()
 SIGNATURES = {
     "numbers": Signature(inputs=[Input(name=name, type="number") for name in "ab"]),
@@ -111,11 +114,22 @@ def test_a_long_code_keeps_its_digits():
     assert work.batch["strings"].tolist() == [["9007199254740993"]]
 
 
+@needs_simdjson
 def test_a_block_of_numbers_takes_the_quick_way():
     fields = fields_with_array(b'{"inputs": [[[1, 2.5], [3, 4]]], "model": "m", "scores": true}', LIMITS)
     np.testing.assert_equal(fields, {"model": "m", "scores": True, "inputs": np.array([[[1, 2.5], [3, 4]]])})
 
 
+def test_without_simdjson_a_block_is_read_the_usual_way(monkeypatch):
+    monkeypatch.setattr(parsing, "HAS_SIMDJSON", False)
+    monkeypatch.delattr(parsing, "simdjson", raising=False)
+    body = b'{"model":"m","inputs":[[1,2],[3,4]]}'.ljust(ARRAY_BYTES + 1)
+    assert JsonRequest("predict", body, {}).reference(LIMITS, inline=False) == "m"
+    assert decoded(reader_of("numbers"), body).batch["numbers"].tolist() == [[1, 2], [3, 4]]
+    assert fields_with_arrays(b'{"inputs":[{"shape":[1],"datatype":"FP64","data":[1]}]}') is None
+
+
+@needs_simdjson
 def test_the_shared_parser_is_free_again_after_any_body():
     first = fields_with_array(b'{"model": "m", "inputs": [[1, 2]]}', LIMITS)
     assert fields_with_array(b'{"model": "m", "inputs": [[1, 2], [null]]}', LIMITS) is None

@@ -122,6 +122,22 @@ def test_a_body_of_many_small_chunks_is_not_taken_for_a_long_head():
     run(scenario)
 
 
+@pytest.mark.parametrize("first_read", [20, 5000, 20_000, 70_000])
+def test_what_follows_a_long_body_is_parsed_no_further_than_needed(first_read):
+    async def scenario(link):
+        link.may_answer.clear()
+        data = (
+            b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99000\r\n\r\n"
+            + b"x" * 99_000
+            + GET * 2000
+        )
+        await link.feed(data[:first_read])
+        await link.feed(data[first_read:])
+        assert 0 < len(link.connection.pipeline) < 300
+
+    run(scenario)
+
+
 def test_pipelined_requests_are_read_no_faster_than_they_are_answered():
     async def scenario(link):
         link.may_answer.clear()
