@@ -14,6 +14,7 @@ class BayesianNetwork(Classifier):
     tasks = ("generation", "classification")
     operations = ("predict", "sample")
     trainer = "modelkiln.training.algorithms.graphical.bayesian_network:train"
+    calibrates = True
     default_features = FeatureSpec(scale="none", scalable=False, gaps="flagged")
 
     max_parents: int = Field(3, ge=1, le=8)

@@ -158,9 +158,10 @@ def to_dataset(data: RawData, context: ReadContext) -> tuple[Dataset, dict[str, 
 def _usable_columns(data: RawData) -> tuple[list[RawColumn], list[str], list[Notice]]:
     """The columns to keep; the names of all up to the last of those; and the warnings so far."""
     kept, warnings, last = [], list(data.warnings), 0
+    margins = _margins(data)
     for position, raw in enumerate(data.columns, 1):
         name = quote(raw.name)
-        if (raw.unnamed or not data.headed) and raw.blank().all():
+        if position in margins or (raw.unnamed and raw.blank().all()):
             continue
         last = position
         if any(isinstance(cell, list | dict) for cell in raw.cells or ()):
@@ -174,3 +175,17 @@ def _usable_columns(data: RawData) -> tuple[list[RawColumn], list[str], list[Not
     if not kept and data.images is None:
         raise Invalid("No column holds single values. Send a flat table.", code="no_columns")
     return kept, [raw.name for raw in data.columns[:last]], warnings
+
+
+def _margins(data: RawData) -> set[int]:
+    """The positions, from 1, of the empty columns around a table without a header.
+
+    Those within it stay, since a column's place is all that tells what it is. An array has no margins.
+    """
+    if data.headed:
+        return set()
+    filled = [position for position, raw in enumerate(data.columns, 1) if not raw.blank().all()]
+    everything = set(range(1, len(data.columns) + 1))
+    if not filled:
+        return everything
+    return set() if data.is_array else everything - set(range(filled[0], filled[-1] + 1))

@@ -62,7 +62,7 @@ def from_array(values: Array, context: ReadContext) -> RawData:
     check_width(values.shape[1], context.limits)
     check_decoded_size(8 * values.size, context.limits)
     names = positional_names(values.shape[1], context)
-    return RawData(list(map(RawColumn.from_array, names, values.T)), headed=False)
+    return RawData(list(map(RawColumn.from_array, names, values.T)), headed=False, is_array=True)
 
 
 def _label_columns(labels: Array, context: ReadContext) -> list[RawColumn]:

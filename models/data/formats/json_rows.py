@@ -53,7 +53,9 @@ def from_records(rows: list[Any], context: ReadContext) -> RawData:
 def _from_lists(rows: list[list[Any]], context: ReadContext) -> RawData:
     check_width(len(rows[0]), context.limits)
     cells = zip(positional_names(len(rows[0]), context), zip(*rows, strict=True), strict=True)
-    return RawData([RawColumn.of(name, values, quoted=True) for name, values in cells], headed=False)
+    return RawData(
+        [RawColumn.of(name, values, quoted=True) for name, values in cells], headed=False, is_array=True
+    )
 
 
 def _from_objects(rows: list[dict[str, Any]], context: ReadContext) -> RawData:

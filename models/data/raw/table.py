@@ -202,6 +202,8 @@ class RawData:
     label: str | list[str] | None = None
     headed: bool = True
     """Whether the names came from the file."""
+    is_array: bool = False
+    """Whether its width is exact, and no stray delimiter or cell can have added a column."""
     decimal: Mark | None = None
     """The decimal mark shown by the columns that are already numbers."""
     code_page: str | None = None

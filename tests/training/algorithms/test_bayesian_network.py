@@ -80,6 +80,16 @@ def test_its_probabilities_are_the_classes_shares_and_a_gap_is_evidence():
     )
 
 
+def test_rows_that_were_exported_twice_prove_no_relation():
+    x = np.random.default_rng(0).normal(size=(150, 4))
+    assert len(network(dataset(np.r_[x, x])).details["edges"]) <= 1
+
+
+def test_a_few_halves_do_not_make_all_ages_fractions():
+    ages = np.r_[np.arange(100) // 2, 3.5, 20.5, 41.5]
+    assert not (network(dataset(age=ages)).sample(500).age % 1).any()
+
+
 def test_it_can_be_tuned():
     model = network(dataset(**passengers()), target="crew", tune={"folds": 2})
     assert (model.metrics.tuning.best.keys(), model.metrics.test["accuracy"]) == ({"bins", "max_parents"}, 1)

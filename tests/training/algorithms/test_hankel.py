@@ -4,6 +4,7 @@ from scipy.linalg import hankel
 
 from modelkiln.models.common.errors import Invalid
 from support.fits import dataset, plan, train
+from support.service import npz
 
 TIMES = np.arange(64)
 
@@ -96,3 +97,11 @@ def test_constant_and_empty_samples_keep_their_places_and_a_label_is_left_out():
 def test_what_is_no_trace_is_refused_before_the_job(data, fields, words):
     with pytest.raises(Invalid, match=words):
         plan(data, algorithm="hankel", **fields)
+
+
+@pytest.mark.parametrize(("form", "length"), [("npz", 64), ("csv", 63)])
+def test_a_file_without_a_header_keeps_a_sample_that_every_trace_lacks(api, form, length):
+    x = waves(4)
+    x[:, [20, 63]] = np.nan  # the last could be a CSV file's stray delimiter
+    text = "\n".join(",".join(map(str, row)).replace("nan", "") for row in x.tolist())
+    assert len(api.upload(npz(x=x) if form == "npz" else text.encode())["columns"]) == length

@@ -38,7 +38,7 @@ class Sampler:
             self._first_pieces = np.cumsum([0, *(len(each.rows) for each in pieces[:-1])])
             self._lows = np.concatenate([each.lows for each in pieces])
             self._widths = np.concatenate([each.highs - each.lows for each in pieces])
-            resolutions = np.array([column.resolution for column in columns.numbers], float)
+            resolutions = np.concatenate([each.resolutions for each in pieces])
             self._rounded = resolutions > 0
             # As a fraction, since 3 ÷ 10 is the nearest float to 0.3, and 3 × 0.1 is not.
             self._units = resolutions.clip(1)
@@ -66,8 +66,9 @@ class Sampler:
         pieces = self._first_pieces[numbered] + (picks[..., None] > self._cuts[numbered]).sum(axis=2)
         # A normal number's fractional part is uniform to eight digits, and needs no rounded function.
         values = self._lows[pieces] + self._widths[pieces] * (places.astype(float) % 1)
-        rounded = np.round(values * self._per_one / self._units) * self._units / self._per_one
-        return {SAMPLE: np.c_[np.where(self._rounded, rounded, values), flags]}
+        per_one, units = self._per_one[pieces], self._units[pieces]
+        rounded = np.round(values * per_one / units) * units / per_one
+        return {SAMPLE: np.c_[np.where(self._rounded[pieces], rounded, values), flags]}
 
     def build(self, graph: Graph, noise: Value, label: Value | None = None) -> Tensors:
         """`draw` in ONNX operators."""
@@ -95,9 +96,9 @@ class Sampler:
         cuts = op.Gather(graph.constant(self._cuts, np.float32), numbered)
         within = count_true(graph, op.Greater(graph.reshape_rows(picks, count, 1), cuts))
         pieces = op.Add(op.Gather(graph.indexes(self._first_pieces), numbered), within)
-        lows, widths = (op.Gather(graph.constant(each), pieces) for each in (self._lows, self._widths))
+        tables = self._lows, self._widths, self._per_one, self._units
+        lows, widths, per_one, units = (op.Gather(graph.constant(table), pieces) for table in tables)
         fractions = op.Sub(graph.cast(places, np.float64), graph.cast(op.Floor(places), np.float64))
         values = op.Add(lows, op.Mul(widths, fractions))
-        per_one, units = graph.constant(self._per_one), graph.constant(self._units)
         rounded = op.Div(op.Mul(op.Round(op.Div(op.Mul(values, per_one), units)), units), per_one)
-        return op.Where(graph.constant(self._rounded, bool), rounded, values)
+        return op.Where(op.Gather(graph.constant(self._rounded, bool), pieces), rounded, values)

@@ -16,7 +16,8 @@ from modelkiln.training.features.identifiers import near_unique
 from modelkiln.training.graph import Graph, Value
 
 MAX_POINT_MASSES, MAX_INTERVALS = 48, 16  # of one state
-MAX_DECIMALS = 4
+DECIMAL_UNITS, DATE_UNITS = (1, 0.1, 0.01, 0.001, 0.0001), (DAY, 3600, 60)
+MOST = 0.75  # ages are drawn in whole years, though a few were given as halves
 
 
 class Pieces(NamedTuple):
@@ -25,6 +26,8 @@ class Pieces(NamedTuple):
     lows: Array
     highs: Array
     rows: Array
+    resolutions: Array
+    """What each one's samples are multiples of; 0 if they are not rounded."""
 
 
 class Binned(NamedTuple):
@@ -34,13 +37,12 @@ class Binned(NamedTuple):
     """A number's state is how many of these it exceeds."""
     pieces: list[Pieces]
     """For each state, the gap too."""
-    resolution: float
-    """What its samples are multiples of; 0 if they are not rounded."""
+    distinct: int
 
 
 def bin_numbers(column: Array, bins: int, *, is_date: bool) -> Binned:
     """Cut a column into about `bins` states of equally many rows. A very common value has its own."""
-    present, nothing = column[~np.isnan(column)], Pieces(np.zeros(1), np.zeros(1), np.ones(1))
+    present, nothing = column[~np.isnan(column)], Pieces(np.zeros(1), np.zeros(1), np.ones(1), np.zeros(1))
     if not len(present):
         return Binned(np.empty(0), [nothing, nothing], 0)
     values, counts = np.unique(present, return_counts=True)
@@ -48,9 +50,10 @@ def bin_numbers(column: Array, bins: int, *, is_date: bool) -> Binned:
     ordered = np.repeat(values, counts)
     # The outermost rows stand out most, so a piece ends at their mean, and not at the last of them.
     ends = ordered[:MIN_ROWS].mean(), ordered[-MIN_ROWS:].mean()
-    pieces = [_pieces(values[a:b], counts[a:b], ends) for a, b in pairwise([0, *starts, len(values)])]
-    cuts = values[starts - 1] / 2 + values[starts] / 2
-    return Binned(cuts, [*pieces, nothing], _resolution(values, present, is_date=is_date))
+    # Where nearly every row has its own number, rounded samples would meet real ones.
+    units = DATE_UNITS if is_date else DECIMAL_UNITS if near_unique(present) is None else ()
+    pieces = [_pieces(values[a:b], counts[a:b], ends, units) for a, b in pairwise([0, *starts, len(values)])]
+    return Binned(values[starts - 1] / 2 + values[starts] / 2, [*pieces, nothing], len(values))
 
 
 def _state_starts(values: Array, counts: Array, bins: int) -> Array:
@@ -71,7 +74,7 @@ def _state_starts(values: Array, counts: Array, bins: int) -> Array:
     return np.array(kept[1:], int)
 
 
-def _pieces(values: Array, counts: Array, ends: tuple[float, float]) -> Pieces:
+def _pieces(values: Array, counts: Array, ends: tuple[float, float], units: tuple[float, ...]) -> Pieces:
     """A point mass for each value that several rows share, and intervals of several rows for the others."""
     commonest = np.argsort(-counts, kind="stable")[:MAX_POINT_MASSES]
     shared = commonest[counts[commonest] >= MIN_ROWS]
@@ -79,19 +82,17 @@ def _pieces(values: Array, counts: Array, ends: tuple[float, float]) -> Pieces:
     count = min(len(others) // MIN_ROWS, MAX_INTERVALS) or (0 if len(shared) else 1)
     edges = np.quantile(others, np.linspace(0, 1, count + 1)).clip(*ends) if count else np.empty(0)
     rows = np.r_[counts[shared], np.full(count, len(others) / max(count, 1))]
-    return Pieces(np.r_[values[shared], edges[:-1]], np.r_[values[shared], edges[1:]], rows)
+    resolutions = np.repeat([0.0, _resolution(others, units)], [len(shared), count])
+    return Pieces(np.r_[values[shared], edges[:-1]], np.r_[values[shared], edges[1:]], rows, resolutions)
 
 
-def _resolution(values: Array, column: Array, *, is_date: bool) -> float:
-    if is_date:
-        return next((unit for unit in (DAY, 3600, 60) if not (values % unit).any()), 0)
-    if near_unique(column) is not None:  # rounded samples would meet real values
-        return 0
-    return next((10.0**-places for places in range(MAX_DECIMALS + 1) if _has_places(values, places)), 0)
-
-
-def _has_places(values: Array, places: int) -> bool:
-    return bool((values.round(places) == values).all())
+def _resolution(values: Array, units: tuple[float, ...]) -> float:
+    """The coarsest of the units that most of these values are multiples of, or else 0."""
+    for unit in units if len(values) else ():
+        multiples = values / unit
+        if np.mean(np.isclose(multiples, multiples.round(), rtol=1e-12, atol=0)) >= MOST:
+            return unit
+    return 0
 
 
 class Columns:
