@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import multiprocessing
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import TypeVar
 
@@ -39,6 +39,7 @@ class ProcessPool:
         self._recycle_bytes = RECYCLE_BYTES + cache_bytes
         self._processes, self._niceness, self._preload = processes, niceness, preload
         self._pool: ProcessPoolExecutor | None = None
+        self._warming: Future[None] | None = None
         self.calls = 0
         """Those that are running or waiting."""
 
@@ -60,7 +61,7 @@ class ProcessPool:
     def warm(self) -> None:
         """Start a process and preload it, which spares the next work a second's wait."""
         if self._preload:
-            self._open().submit(self._preload)
+            self._warming = self._open().submit(self._preload)
 
     def _open(self) -> ProcessPoolExecutor:
         self._pool = self._pool or ProcessPoolExecutor(
@@ -69,6 +70,9 @@ class ProcessPool:
         return self._pool
 
     async def _attempt(self, function: Callable[..., Result], *arguments: object) -> Result:
+        if self._warming and not self._warming.done():  # or a second process would start, and be no sooner
+            with contextlib.suppress(Exception):  # the call meets the same fault
+                await asyncio.shield(asyncio.wrap_future(self._warming))
         pool = self._open()
         try:
             result, size = await asyncio.wrap_future(pool.submit(_with_memory, function, *arguments))

@@ -86,6 +86,7 @@ class Worker:
         self._heartbeat = Heartbeat(self._store.workers, self._id, settings.worker_timeout)
         self._memory = MemoryBudget(fit_memory(settings))
         self._stopping = threading.Event()
+        self._dispatcher: Dispatcher | None = None
         self._attempts: dict[str, Attempt[Any]] = {}
 
         # The store's own count of attempts is the limit. DBOS counts retries and recoveries apart, and starts
@@ -195,19 +196,15 @@ class Worker:
         return thread
 
     def _start(self) -> Dispatcher | None:
-        """Launch DBOS. If that fails, log the cause once and put it in the store, for `/train` to give."""
-        store, settings, heartbeat = self._store, self._settings, self._heartbeat
+        """Start. If that fails, log the cause once and put it in the store, for `/train` to give."""
+        store, heartbeat = self._store, self._heartbeat
         try:
             store.check()
+            self._dispatcher = self._dispatcher or self._launch_paused()
             check_libraries()
-            heartbeat.cuda = has_cuda()
-            heartbeat.beat()  # a workflow whose worker is unknown would be taken from it
-            launch_dbos(store.database, settings, self._id, cuda=heartbeat.cuda)
-            dispatcher = Dispatcher(store, self._workflows, settings.concurrent_jobs, cuda=heartbeat.cuda)
             heartbeat.fault = None
-            heartbeat.beat()
+            heartbeat.beat()  # a workflow whose worker is unknown would be taken from it
         except Exception as error:
-            DBOS.destroy()
             cause = _cause(error)
             if cause != heartbeat.fault:
                 log.error("The worker cannot start.", extra={"cause": cause})
@@ -215,7 +212,21 @@ class Worker:
             with contextlib.suppress(Outage, KilnError):
                 heartbeat.beat()
             return None
-        return dispatcher
+        QueueConnections.resume()
+        return self._dispatcher
+
+    def _launch_paused(self) -> Dispatcher:
+        """Launch DBOS while the fork server is still importing, but let it take no work yet."""
+        store, settings = self._store, self._settings
+        self._heartbeat.cuda = cuda = has_cuda()
+        QueueConnections.pause()
+        try:
+            launch_dbos(store.database, settings, self._id, cuda=cuda)
+            return Dispatcher(store, self._workflows, settings.concurrent_jobs, cuda=cuda)
+        except Exception:
+            QueueConnections.resume()  # its threads cannot end while they wait
+            DBOS.destroy()
+            raise
 
     def _hand_back_jobs(self, beating: threading.Thread) -> None:
         beating.join()

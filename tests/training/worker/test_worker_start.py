@@ -28,7 +28,7 @@ def test_a_worker_without_the_right_to_its_schema_says_so_once_and_starts_when_g
                 return admin.execute("SELECT beats FROM workers").fetchone()[0]
 
             before = beats()
-            eventually(lambda: beats() >= before + 2)  # it has failed once more
+            eventually(lambda: beats() >= before + 1)  # it has failed once more
             (line,) = (line for line in service.lines() if line["level"] != "info")
             assert "permission denied" in line["cause"]
 
