@@ -11,10 +11,10 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from modelkiln.models.common.outage import Outage, outage_of
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.pretrained.listing import listed_encoders
 from modelkiln.models.store import Store
-from modelkiln.models.store.outage import Outage, outage_of
 from modelkiln.models.store.records.keys import POLL_SECONDS
 from modelkiln.service.access.authentication import Authenticator
 from modelkiln.service.inference.cache import ModelCache

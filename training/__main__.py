@@ -36,9 +36,9 @@ def main(program: str, *arguments: str) -> None:
 
     start_fork_server()  # first, since its imports take the longest
     gc.disable()  # collections would take a fifth of the time of ours, and free next to nothing
+    from modelkiln.models.common.outage import Outage
     from modelkiln.models.common.settings import Settings
     from modelkiln.models.store import report_dead_worker
-    from modelkiln.models.store.outage import Outage
 
     settings = Settings()
     configure_logging(settings.log_level)

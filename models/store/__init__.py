@@ -12,6 +12,7 @@ from sqlalchemy import Connection, select, union
 from modelkiln.models.artifact.manifest import Manifest
 from modelkiln.models.common.errors import Conflict, KilnError
 from modelkiln.models.common.names import Reference
+from modelkiln.models.common.outage import Outage
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.jobs.job import UNFINISHED, Comparison, Progress
 from modelkiln.models.jobs.recipe import Promote
@@ -19,7 +20,6 @@ from modelkiln.models.store import tables
 from modelkiln.models.store.blobs import Blobs
 from modelkiln.models.store.database import Database, postgresql_url, sqlite_url
 from modelkiln.models.store.folder import SQLITE_FILE, Reserve, Scratch, lock_worker_id, prepare_data_folder
-from modelkiln.models.store.outage import Outage
 from modelkiln.models.store.records.answers import RecordedAnswers
 from modelkiln.models.store.records.datasets import Datasets
 from modelkiln.models.store.records.job_claims import TrainingClaim

@@ -19,10 +19,10 @@ from obstore.exceptions import BaseError, PermissionDeniedError, Unauthenticated
 from obstore.store import LocalStore, S3Store
 
 from modelkiln.models.common.errors import KilnError, Unavailable
+from modelkiln.models.common.outage import Outage, denied
 from modelkiln.models.common.settings import MIB, Settings
 from modelkiln.models.store.bucket import open_bucket
 from modelkiln.models.store.folder import PRIVATE_FILE
-from modelkiln.models.store.outage import Outage, denied
 
 CHUNK = 4 * MIB
 DAMAGED = "damaged_blob"

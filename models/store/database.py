@@ -28,10 +28,10 @@ from sqlalchemy import (
 )
 
 from modelkiln.models.common.errors import Invalid, Unavailable
+from modelkiln.models.common.outage import DISK_IS_FULL, Outage, denied
 from modelkiln.models.common.settings import MIB, Settings
 from modelkiln.models.store import tables
 from modelkiln.models.store.folder import Reserve
-from modelkiln.models.store.outage import DISK_IS_FULL, Outage, denied
 
 LATEST_MIGRATION = max(file.name[:4] for file in Path(__file__).parent.glob("migrations/versions/0*.py"))
 WRITE_LOCK = 0x6B696C6E  # "kiln"

@@ -28,10 +28,10 @@ def configured(**flags: object) -> Iterator["Settings"]:
     from pydantic import ValidationError
 
     from modelkiln.models.common.errors import KilnError
+    from modelkiln.models.common.outage import outage_of
     from modelkiln.models.common.settings import Settings
     from modelkiln.models.common.types import invalid_fields
     from modelkiln.models.pretrained.listing import listed_encoders
-    from modelkiln.models.store.outage import outage_of
 
     try:
         settings = Settings(**{name: value for name, value in flags.items() if value is not None})  # type: ignore[arg-type]

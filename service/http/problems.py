@@ -11,9 +11,9 @@ from starlette.responses import Response
 
 from modelkiln.models.common import errors
 from modelkiln.models.common.errors import Fault, KilnError, Unavailable
+from modelkiln.models.common.outage import outage_of
 from modelkiln.models.common.types import JSON
 from modelkiln.models.jobs.job import Job
-from modelkiln.models.store.outage import outage_of
 from modelkiln.service.http.openapi_examples import example
 
 PROBLEM_JSON = "application/problem+json"

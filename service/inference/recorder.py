@@ -12,10 +12,10 @@ import numpy as np
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES
 from modelkiln.models.common.errors import Unavailable
 from modelkiln.models.common.names import Reference
+from modelkiln.models.common.outage import outage_of
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.models.inference.scorer import Scorer
 from modelkiln.models.live.answers import Answers, Block
-from modelkiln.models.store.outage import outage_of
 from modelkiln.models.store.records.answers import RecordedAnswers
 from modelkiln.service.inference.metrics import Metrics
 

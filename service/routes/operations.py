@@ -12,10 +12,10 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel, Field
 
 from modelkiln.models.catalog import CATALOG
+from modelkiln.models.common.outage import Outage
 from modelkiln.models.common.types import Operation, TaskName
 from modelkiln.models.pretrained.listing import EncoderEntry
 from modelkiln.models.store.database import Page
-from modelkiln.models.store.outage import Outage
 from modelkiln.models.store.records.audit import AuditEntry, audit_page
 from modelkiln.service.context import Shared
 from modelkiln.service.inference.metrics import Exposition

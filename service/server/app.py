@@ -16,9 +16,9 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from modelkiln.models.common.errors import Invalid, KilnError, did_you_mean, listing, quote
+from modelkiln.models.common.outage import Outage
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.common.types import invalid_fields
-from modelkiln.models.store.outage import Outage
 from modelkiln.service.access.authentication import permit
 from modelkiln.service.access.scopes import PUBLIC, needed_scope
 from modelkiln.service.context import Context

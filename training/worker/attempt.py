@@ -18,11 +18,11 @@ from pydantic import BaseModel
 
 from modelkiln.models.common.errors import Conflict, KilnError, Unavailable
 from modelkiln.models.common.logs import ACTOR
+from modelkiln.models.common.outage import Outage, retry_on_outage
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.common.watchdog import watch
 from modelkiln.models.jobs.job import JobError, Progress
 from modelkiln.models.store import Store
-from modelkiln.models.store.outage import Outage, retry_on_outage
 from modelkiln.models.store.records.job_claims import Claim
 from modelkiln.training.core.job_spec import OUTCOME_FILE, Ending
 from modelkiln.training.worker.forking import exit_status, forked

@@ -11,8 +11,8 @@ import orjson
 from threadpoolctl import ThreadpoolController
 
 from modelkiln.models.catalog import CATALOG, Auto
+from modelkiln.models.common.outage import retry_on_outage
 from modelkiln.models.common.watchdog import become_background_child
-from modelkiln.models.store.outage import retry_on_outage
 from modelkiln.training.core.job_spec import ARTIFACT_FILES, OUTCOME_FILE, Ending, JobSpec, Outcome
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.core.search_folder import TrialSpec

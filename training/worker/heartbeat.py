@@ -3,7 +3,7 @@
 import logging
 import time
 
-from modelkiln.models.store.outage import Outage
+from modelkiln.models.common.outage import Outage
 from modelkiln.models.store.records.workers import Workers
 
 BEATS_PER_TIMEOUT = 15

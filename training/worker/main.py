@@ -14,13 +14,13 @@ from dbos import DBOS
 from dbos import error as dbos_errors
 
 from modelkiln.models.common.errors import KilnError
+from modelkiln.models.common.outage import Outage, retry_on_outage
 from modelkiln.models.common.resources import fit_memory
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.common.watchdog import READY, tell_supervisor
 from modelkiln.models.jobs.job import JobKind
 from modelkiln.models.store import Store
 from modelkiln.models.store.folder import lock_worker_id
-from modelkiln.models.store.outage import Outage, retry_on_outage
 from modelkiln.models.store.records.job_claims import (
     Claim,
     PartClaim,

@@ -9,6 +9,7 @@ from time import time
 import numpy as np
 import orjson
 
+from modelkiln.models.common.outage import retry_on_outage
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.common.watchdog import become_background_child
 from modelkiln.models.inference.decoding import make_reader
@@ -18,7 +19,6 @@ from modelkiln.models.inference.parquet import write_parquet
 from modelkiln.models.inference.parts import cut_into_parts, load_part, score_part
 from modelkiln.models.inference.scorer import load_scorer
 from modelkiln.models.live.answers import Answers
-from modelkiln.models.store.outage import retry_on_outage
 from modelkiln.training.core.job_spec import OUTCOME_FILE, Ending
 from modelkiln.training.worker.limits import job_error
 from modelkiln.training.worker.score_spec import (

@@ -14,11 +14,11 @@ from queue import SimpleQueue
 from typing import Any
 
 from modelkiln.models.common.errors import Unavailable
+from modelkiln.models.common.outage import Outage
 from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.jobs.job import JobError
 from modelkiln.models.store import Store
-from modelkiln.models.store.outage import Outage
 from modelkiln.models.store.records.job_claims import TrialClaim
 from modelkiln.training.core.job_spec import Ending
 from modelkiln.training.core.search_folder import TRIAL_SUFFIX, Offer, SearchFolder, TrialSpec

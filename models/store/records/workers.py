@@ -7,8 +7,8 @@ from typing import NamedTuple
 from sqlalchemy import Connection, delete, insert, select, update
 
 from modelkiln.models.common.errors import Unavailable
+from modelkiln.models.common.outage import Outage
 from modelkiln.models.store.database import Database
-from modelkiln.models.store.outage import Outage
 from modelkiln.models.store.tables import workers
 
 

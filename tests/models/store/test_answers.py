@@ -10,10 +10,10 @@ import pytest
 from sqlalchemy import func, select
 
 from modelkiln.models.common.names import Reference
+from modelkiln.models.common.outage import Outage
 from modelkiln.models.live.answers import Answers, Outcomes
 from modelkiln.models.store import tables
 from modelkiln.models.store.backup import back_up, restore
-from modelkiln.models.store.outage import Outage
 from modelkiln.service.inference.metrics import Metrics
 from modelkiln.service.inference.recorder import Recorder
 from support.stores import open_store, unpack_released_store

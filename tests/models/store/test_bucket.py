@@ -9,11 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from modelkiln.models.common.errors import Unavailable
+from modelkiln.models.common.outage import Outage
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.store import bucket as buckets
 from modelkiln.models.store.backup import back_up
 from modelkiln.models.store.blobs import Blobs
-from modelkiln.models.store.outage import Outage
 from support.stores import open_store, unpack_released_store
 
 KEYS = {"s3_access_key_id": "ours", "s3_secret_access_key": "secret"}

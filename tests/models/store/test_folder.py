@@ -15,10 +15,10 @@ from pathlib import Path
 import pytest
 from sqlalchemy import insert, update
 
+from modelkiln.models.common.outage import Outage
 from modelkiln.models.dataset.table import DatasetSummary
 from modelkiln.models.store import tables
 from modelkiln.models.store.backup import back_up, restore
-from modelkiln.models.store.outage import Outage
 from support.service import LINE
 from support.stores import open_store, unpack_released_store
 
