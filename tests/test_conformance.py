@@ -89,11 +89,23 @@ def make_traces(task):
     return Data({"file": npz(x=x, y=np.zeros(ROWS))}, inputs, {"numbers": x[:ASKED]}, x[:ASKED])
 
 
-MAKERS = {"table": make_table, "images": make_images, "traces": make_traces}
+def make_series(task):
+    """Ten years of each of twelve series. The rows that are asked for are their names."""
+    values = np.random.default_rng(0).normal(2, 1, (ASKED, ROWS // ASKED)).cumsum(axis=1) + 50
+    names = [f"s{number:02}" for number in range(ASKED)]
+    rows = [{"name": names[i], "year": 2010 + j, "label": value} for (i, j), value in np.ndenumerate(values)]
+    past = np.pad(values, [(0, 0), (24 - values.shape[1], 0)], constant_values=np.nan)
+    source = {"rows": rows, "order_by": "year", "group_by": "name"}
+    return Data(source, names, {"past": past, "floor": np.zeros((ASKED, 1))}, past)
+
+
+MAKERS = {"table": make_table, "images": make_images, "traces": make_traces, "series": make_series}
 
 
 def kinds_of(entry, task):
     spec = entry().feature_spec
+    if task == "forecasting":
+        return ["series"]
     if spec.traces:
         return ["traces"]
     return ["table"] * spec.takes_tables + ["images"] * (task == entry.tasks[0] or not spec.takes_tables)
@@ -165,6 +177,10 @@ def ask(service, job, inputs):
         answer |= service.call("/project", job, inputs=inputs, reconstruct="reconstruct" in operations)
     if "sample" in operations:
         answer |= service.call("/sample", job, n=len(inputs), seed=SEED)
+    if "forecast" in operations:
+        asked = {"series": inputs} if isinstance(inputs[0], str) else {"history": inputs}
+        points = service.call("/forecast", job, **asked)["forecasts"]
+        answer["predictions"] = np.reshape([point["prediction"] for point in points], (-1, 10)).tolist()
     return {name: value for name, value in answer.items() if name not in ("model", "version", "warnings")}
 
 
@@ -197,7 +213,7 @@ def test_it_trains_and_agrees_with_its_fit(service, job_of, case):
     assert metrics["train"]["rows"] + (metrics["test"]["rows"] if case.task in SUPERVISED else 0) == ROWS
     if case.task == "classification":
         assert metrics["test"]["accuracy"] > metrics["baseline"]["accuracy"]
-    elif case.task == "regression":
+    elif case.task in ("regression", "forecasting"):
         assert metrics["test"]["rmse"] < metrics["baseline"]["rmse"]
 
 

@@ -1,6 +1,8 @@
 """A job's steps, from its dataset to a checked artifact."""
 
+import pkgutil
 import platform
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import version
@@ -53,6 +55,10 @@ class Artifacts:
 
 def train_model(spec: JobSpec, monitor: Monitor) -> Artifacts:
     """Run a job's steps on the device that it asks for."""
+    if spec.plan.task == "forecasting":
+        # Its rows are windows and its test is a backtest, so its trainer takes the whole job.
+        train: Callable[[JobSpec, Monitor], Artifacts] = pkgutil.resolve_name(spec.recipe.entry().trainer)
+        return train(spec, monitor)
     steps = partial(_run_steps, spec, monitor)
     return on_device(spec.recipe.device, monitor, steps, networks=spec.plan.may_fit_network)
 
@@ -121,7 +127,7 @@ def _manifest(
     monitor: Monitor,
     device: str,
 ) -> Manifest:
-    recipe, model, rows = spec.recipe, fitted.model, fitted.rows
+    model, rows = fitted.model, fitted.rows
     entry, generator, details = model.entry, model.fit.generator, model.fit.details | fitted.choice.details
     if model.recalibration:
         details["calibration"] = {
@@ -151,15 +157,7 @@ def _manifest(
         metrics=evaluation.metrics,
         details=details,
         parity=export.parity,
-        lineage=Lineage(
-            request=recipe.model_dump(),
-            dataset_sha256=spec.dataset.sha256,
-            joined_sha256=spec.joined_sha256,
-            test_dataset_sha256=spec.test_dataset.sha256 if spec.test_dataset else None,
-            seed=recipe.seed,
-            device=device if any(part.entry.is_network for part in parts_of(model)) else "cpu",
-            libraries=library_versions(),
-        ),
+        lineage=lineage_of(spec, device if any(part.entry.is_network for part in parts_of(model)) else "cpu"),
         calibration=evaluation.calibration,
         profile=None if model.fit.noise else profile_of(signature, rows.inputs, rows.target.weights),
         census=take_census(signature, rows.inputs),
@@ -167,6 +165,18 @@ def _manifest(
         costs=dict(zip(map(label_text, model.classes), model.costs, strict=True)) if model.costs else None,
         refit=evaluation.refit,
         learned_until={split.order_by: latest} if split.order_by and latest > -np.inf else {},
+    )
+
+
+def lineage_of(spec: JobSpec, device: str) -> Lineage:
+    return Lineage(
+        request=spec.recipe.model_dump(),
+        dataset_sha256=spec.dataset.sha256,
+        joined_sha256=spec.joined_sha256,
+        test_dataset_sha256=spec.test_dataset.sha256 if spec.test_dataset else None,
+        seed=spec.recipe.seed,
+        device=device,
+        libraries=library_versions(),
     )
 
 

@@ -8,6 +8,7 @@ from modelkiln.models.artifact.census import Census
 from modelkiln.models.artifact.conformal import Calibration
 from modelkiln.models.artifact.drift_profile import Profile, monitored_columns
 from modelkiln.models.artifact.imported_interface import ImportedGraph
+from modelkiln.models.artifact.series import SeriesLayout
 from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.common.errors import Conflict, Notice, quote
 from modelkiln.models.common.labels import in_class_order
@@ -53,7 +54,9 @@ class Tuning(BaseModel):
 class Metrics(BaseModel):
     train: Scores
     test: Scores | None
-    baseline: Scores | None = Field(description="The majority class or the mean, on the test rows.")
+    baseline: Scores | None = Field(
+        description="The majority class, the mean or the last season, on the test rows."
+    )
     validation: Scores | None = Field(None, description="By cross-validation on the training rows.")
     tuning: Tuning | None = None
 
@@ -107,6 +110,8 @@ class Manifest(Record, serialize_by_alias=True):
     signature: Signature
     imported: ImportedGraph | None = Field(None, alias="foreign", exclude_if=lambda graph: graph is None)
     """For a graph that was made elsewhere, which has neither `parity` nor `lineage`."""
+    series: SeriesLayout | None = Field(None, exclude_if=lambda layout: layout is None)
+    """For a forecast, whose `signature` is that of the table from which its windows are cut."""
     target: str | None
     """None where there is none, or there are several."""
     targets: list[str] | None = Field(None, min_length=2)
@@ -151,7 +156,7 @@ class Manifest(Record, serialize_by_alias=True):
     @property
     def learned_rows(self) -> int:
         """How many rows the published model learned from, or 0 if that is not known."""
-        tested = self.metrics.test["rows"] if self.refit and self.metrics.test else 0
+        tested = self.metrics.test["rows"] if self.refit and self.metrics.test and not self.series else 0
         return int(self.metrics.train.get("rows", 0) + tested)
 
     @model_validator(mode="before")
@@ -170,6 +175,8 @@ class Manifest(Record, serialize_by_alias=True):
     def _parts_agree(self) -> Self:
         if self.profile and len(self.profile.columns) != len(monitored_columns(self.signature)):
             raise ValueError("the `profile` is not that of the `signature`")
-        if self.calibration and self.task not in ("classification", "regression"):
+        if self.calibration and self.task not in ("classification", "regression", "forecasting"):
             raise ValueError("only a supervised model has a `calibration`")
+        if len({self.task == "forecasting", "forecast" in self.operations, bool(self.series)}) > 1:
+            raise ValueError("a forecast has `series`, and no other model does")
         return self

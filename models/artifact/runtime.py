@@ -108,6 +108,9 @@ class Runtime:
         self.token_inputs = TokenInputs.of(self._session)
         self._no_rows = self.blank(0)
 
+    def metadata(self) -> dict[str, str]:
+        return dict(self._session.get_modelmeta().custom_metadata_map)
+
     def blank(self, rows: int) -> Batch:
         """Zeros and empty strings for every input that a caller gives."""
         nodes = (node for node in self._session.get_inputs() if not node.name.startswith(PREFIX))

@@ -7,6 +7,7 @@ from modelkiln.models.catalog.kernels import KernelPca, KernelRidge, Rvm, Svm
 from modelkiln.models.catalog.linear import LeastSquares, Lms, Logistic, NaiveBayes, Perceptron
 from modelkiln.models.catalog.networks import FineTune, Gan, Inpainting, LeNet, Mlp
 from modelkiln.models.catalog.projections import Dictionary, Hankel, LowRank, Pca, Tsne
+from modelkiln.models.catalog.series import Forecast
 from modelkiln.models.catalog.trees import GradientBoosting, RandomForest
 
 
@@ -40,6 +41,7 @@ _ENTRIES: list[type[Algorithm]] = [
     Mlp,
     LeNet,
     FineTune,
+    Forecast,
     Pca,
     KernelPca,
     Tsne,

@@ -18,6 +18,7 @@ def refreshed(page: str) -> str:
     for name, entry in CATALOG.items():
         spec = entry().feature_spec
         data = "traces" if spec.traces else "tables, images" if spec.takes_tables else "images"
+        data = "series" if "forecasting" in entry.tasks else data
         abilities = ", ".join(entry.tasks), ", ".join(entry.operations), data
         lines.append(_row(f"[`{name}`](#{name})", *abilities, "yes" if entry.weighs_rows else "no"))
     for name, entry in CATALOG.items():

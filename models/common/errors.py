@@ -51,6 +51,7 @@ NOTES = {
     "split_by_time",
     "task_guessed",
     "text_used",
+    "time_joined",
     "time_limit",
     # Of an import
     "best_round",
@@ -58,7 +59,9 @@ NOTES = {
     "raw_scores",
     "scaled_probabilities",
     # Of a call
+    "future_ignored",
     "ignored_params",
+    "series_not_drawn",
     "text_cut",
     "unseen_category",
     "unweighted",

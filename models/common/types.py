@@ -11,8 +11,8 @@ from modelkiln.models.common.errors import Invalid, did_you_mean, listing, quote
 Array = npt.NDArray[Any]
 Label = bool | int | float | str
 ColumnType = Literal["number", "category", "boolean", "datetime", "text"]
-TaskName = Literal["classification", "regression", "projection", "clustering", "generation"]
-Operation = Literal["predict", "project", "reconstruct", "sample"]
+TaskName = Literal["classification", "regression", "projection", "clustering", "generation", "forecasting"]
+Operation = Literal["predict", "project", "reconstruct", "sample", "forecast"]
 Device = Literal["auto", "cpu", "cuda"]
 
 JSON, CSV, NPY, PNG = "application/json", "text/csv", "application/x-npy", "image/png"

@@ -83,6 +83,8 @@ def fitted_to_reference(manifest: Manifest, dataset: Dataset, targets: list[str]
 
 
 def _require_targets(manifest: Manifest, targets: list[str], count: int) -> None:
+    if manifest.series:
+        raise Invalid("`reference`: a forecast brings its own backtests. Leave it out, and use /evaluate.")
     if manifest.lineage and manifest.task not in ("classification", "regression"):
         raise Invalid(f"`reference`: this {manifest.algorithm} model predicts no target. Leave it out.")
     if not targets:

@@ -30,6 +30,7 @@ from modelkiln.models.data.inputs.json import RowDecoder, picture_bytes
 from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.source import Source
 from modelkiln.models.data.values.ids import read_ids
+from modelkiln.models.forecasting.forecaster import Query
 from modelkiln.models.imported.rows import ImportedRows
 from modelkiln.models.inference.options import PredictOptions, ProjectOptions, RequestOptions, SampleOptions
 from modelkiln.models.live.answers import require_recordable
@@ -74,6 +75,10 @@ class DecodedRequest:
     """That of a request for samples. No other has one."""
     label_given: bool = False
     """Whether the caller named the class to sample."""
+    forecast: Query | None = None
+    """What a request for forecasts asks."""
+    repeated: bool = False
+    """Whether its answers are those that were last recorded, and need not be again."""
     restricted: bool = False
     """Whether the caller may see no cell of the training data."""
     warnings: list[Notice] = field(default_factory=list)

@@ -8,7 +8,7 @@ from modelkiln.models.artifact.read_options import ReadOptions
 from modelkiln.models.catalog.base import Positive
 from modelkiln.models.common.types import Label, Strict
 
-Route = Literal["predict", "project", "sample"]
+Route = Literal["predict", "project", "sample", "forecast"]
 ROUTES: tuple[Route, ...] = get_args(Route)
 ClassCosts = dict[str, Positive]
 
@@ -67,3 +67,14 @@ class SampleOptions(RequestOptions):
     """The same seed gives the same samples. Left out, one is drawn and returned."""
     label: Label | None = None
     """The class to draw, for a conditional model. Left out, classes come as often as in training."""
+
+
+class ForecastOptions(RequestOptions):
+    horizon: int | None = Field(None, ge=1)
+    """How many steps to forecast. Left out, all that the model was trained for."""
+    coverage: float | None = Field(None, gt=0, le=0.999)
+    """Adds `low` and `high`, between which this share of the true values is expected, such as 0.9."""
+    series: list[Label] | None = Field(None, min_length=1)
+    """The series to forecast. Left out, all: those of training, and the new ones in `history`."""
+    past: int | None = Field(None, ge=1)
+    """Adds this many of each series' last values, to draw beside its forecast. It needs the scope `train`."""

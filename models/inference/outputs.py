@@ -30,6 +30,17 @@ from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import Array, Batch, Operation
 from modelkiln.models.explanation.explainer import Explanation, check_explainable
 from modelkiln.models.explanation.players import most_players
+from modelkiln.models.forecasting.forecaster import (
+    HIGH,
+    LOW,
+    PAST_SERIES,
+    PAST_TIME,
+    PAST_VALUE,
+    SERIES,
+    TIME,
+)
+from modelkiln.models.forecasting.rows import series_labels
+from modelkiln.models.forecasting.steps import write_times
 from modelkiln.models.inference.cells import Columns, to_cells, to_columns, writable
 from modelkiln.models.inference.decoding import DecodedRequest
 from modelkiln.models.inference.options import Route
@@ -333,6 +344,37 @@ class Samples(RestoredOutput):
         return columns
 
 
+class Forecasts(Output):
+    """A row for each series and time. In JSON, the past values that were asked for stand beside them."""
+
+    route, tensor = "forecast", PREDICTION
+
+    def _table(self, result: Result, series: str, time: str, values: dict[str, str]) -> Columns:
+        layout, tensors = result.manifest.series, result.tensors
+        assert layout is not None
+        columns: Columns = [("series", series_labels(layout, tensors[series]))]
+        columns.append(("time", write_times(layout.step, tensors[time]).tolist()))
+        return columns + [
+            (title, tensors[name].tolist()) for title, name in values.items() if name in tensors
+        ]
+
+    def columns(self, result: Result) -> Columns:
+        return self._table(result, SERIES, TIME, {"prediction": PREDICTION, "low": LOW, "high": HIGH})
+
+    def fields(self, result: Result) -> Fields:
+        tables = {"forecasts": self.columns(result)}
+        if PAST_VALUE in result.tensors:
+            tables["past"] = self._table(result, PAST_SERIES, PAST_TIME, {"value": PAST_VALUE})
+        fields = {}
+        for name, columns in tables.items():
+            titles, cells = zip(*columns, strict=True)
+            fields[name] = [dict(zip(titles, row, strict=True)) for row in zip(*cells, strict=True)]
+        return fields
+
+    def has_cells(self, manifest: Manifest) -> bool:
+        return True
+
+
 OUTPUTS = [
     Prediction(),
     Probabilities(),
@@ -343,6 +385,7 @@ OUTPUTS = [
     Projection(),
     Reconstruction(),
     Samples(),
+    Forecasts(),
 ]
 """In the order in which an answer holds them."""
 

@@ -1,9 +1,10 @@
 """One version, ready to run. It knows nothing of the event loop, so helper processes use it too."""
 
 import contextlib
+import hashlib
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import combinations
 from operator import attrgetter
@@ -22,6 +23,9 @@ from modelkiln.models.common.settings import Settings
 from modelkiln.models.common.types import Array, Batch, count_rows, take_rows
 from modelkiln.models.explanation.explainer import Explainer, Explanation
 from modelkiln.models.explanation.graph_cost import nanoseconds_per_row
+from modelkiln.models.forecasting.forecaster import SERIES, TIME, Forecaster
+from modelkiln.models.forecasting.rows import forecast_ids
+from modelkiln.models.forecasting.steps import DAY
 from modelkiln.models.imported.runtime import ImportedRuntime
 from modelkiln.models.inference.cells import cells_as_sent
 from modelkiln.models.inference.decoding import DecodedRequest, make_reader
@@ -35,6 +39,7 @@ from modelkiln.models.store.records.registry import Version
 _is_monitored = attrgetter("monitored")
 
 TRIAL_ROWS = 16
+VALUES_OF_A_FORECAST = 32  # as an object with its id, it takes the memory of so many numbers
 # More than may pass on the event loop: a run can wait for other users of the GPU, or fall back to the CPU.
 OFF_LOOP_SECONDS = 0.005
 TEXT_TOKENS, PICTURE_TOKENS = 16, 128  # of a usual row
@@ -290,7 +295,42 @@ class ImportedScorer(Scorer):
         return self._runtime.blank(rows)
 
 
+class ForecastScorer(Scorer):
+    """Runs a forecasting version, whose rows are windows that it cuts from its stored series."""
+
+    _last_recorded = b""
+
+    def _open(self, onnx: bytes, threads: int) -> Runtime:
+        runtime = Runtime(onnx, row_bytes=self.manifest.row_bytes, threads=threads, session=self._gpu)
+        self.forecaster = Forecaster(self.manifest, runtime)
+        return runtime
+
+    def _select_outputs(self, route: Route, options: frozenset[str]) -> OutputSet:
+        return replace(super()._select_outputs(route, options), exact_size=False)
+
+    def _measure(self, output_set: OutputSet) -> Cost:
+        return UNKNOWN_COST
+
+    def run(self, requests: Sequence[DecodedRequest], output_set: OutputSet) -> list[Batch]:
+        return list(map(self._forecast, requests))
+
+    def _forecast(self, request: DecodedRequest) -> Batch:
+        assert request.forecast is not None
+        assert self.manifest.series is not None
+        most = self._settings.max_answer_values // VALUES_OF_A_FORECAST
+        tensors = self.forecaster.forecast(request.forecast, most, request.warnings)
+        if request.monitored:
+            request.ids = forecast_ids(self.manifest.series, tensors[SERIES], tensors[TIME])
+            # A dashboard asks for the same forecasts again and again. They are recorded once a day.
+            facts = f"{time.time() // DAY}{''.join(request.ids)}".encode(errors="replace")
+            digest = hashlib.sha256(facts + tensors[PREDICTION].tobytes()).digest()
+            request.repeated, self._last_recorded = digest == self._last_recorded, digest
+        return tensors
+
+
 def _scorer_class(version: Version) -> type[Scorer]:
+    if version.manifest.series:
+        return ForecastScorer
     return ImportedScorer if version.manifest.imported else Scorer
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from modelkiln.models.catalog import Auto
 from modelkiln.models.catalog.base import SUPERVISED, Algorithm, Size
+from modelkiln.models.catalog.series import Forecast
 from modelkiln.models.common.errors import Invalid, Notice, listing, quote
 from modelkiln.models.common.types import ColumnType, TaskName, as_names
 from modelkiln.models.dataset.table import ColumnSummary, DatasetSummary
@@ -15,6 +16,7 @@ from modelkiln.models.jobs.columns import choose_columns, find_columns, left_out
 from modelkiln.models.jobs.encoders import choose_encoders, shape_for_encoder
 from modelkiln.models.jobs.recipe import SMALL_ROWS, Candidate, Recipe
 from modelkiln.models.jobs.sample_size import sample_notices, sample_share, share_of_test_rows
+from modelkiln.models.jobs.series import find_series_columns
 from modelkiln.models.jobs.sizing import check_size, table_width
 from modelkiln.models.jobs.targets import check_target, choose_task, find_targets, find_weight
 from modelkiln.models.jobs.task import make_task
@@ -79,6 +81,8 @@ def plan_training(
     `encoders` are those that the operator allows.
     """
     entry = recipe.entry()
+    if isinstance(entry, Forecast):
+        return _plan_forecast(recipe, entry, data, test, memory)
     warnings = list(data.warnings)
     weight = find_weight(recipe, data)
     named = find_targets(recipe, entry, data, weight)
@@ -173,6 +177,25 @@ def plan_training(
     )
 
 
+def _plan_forecast(
+    recipe: Recipe, entry: Forecast, data: DatasetSummary, test: DatasetSummary | None, memory: int
+) -> Plan:
+    columns = find_series_columns(recipe, entry, data, test is not None, memory)
+    return Plan(
+        task="forecasting",
+        target=columns.target,
+        features=columns.known,
+        image_shape=None,
+        test_size=0,
+        group_by=columns.series,
+        order_by=columns.time,
+        metric=_metric(recipe, "forecasting"),
+        memory=memory,
+        may_fit_network=False,
+        warnings=data.warnings,
+    )
+
+
 def _may_refit(recipe: Recipe, data: DatasetSummary) -> bool:
     """Whether a fit may get all the rows. Only the worker sees whether a table is in date order."""
     if recipe.refit is not None:
@@ -224,7 +247,7 @@ def _test_size(recipe: Recipe, task: TaskName, rows: int, test: DatasetSummary |
 
 
 def _metric(recipe: Recipe, task: TaskName) -> MetricName | None:
-    if recipe.metric and METRICS[recipe.metric].task != task:
+    if recipe.metric and METRICS[recipe.metric] not in make_task(task).metrics:
         raise Invalid(f"`metric`: {recipe.metric} does not measure {task}.")
     default = make_task(task).default_metric
     return recipe.metric or (default.name if default else None)

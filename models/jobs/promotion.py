@@ -58,6 +58,8 @@ def _unless_worse(new: Manifest, live: Manifest, comparison: Comparison | None) 
     if _lost_its_skill(new, live):
         reason = "It is not clearly better than its baseline, and the live version was better than its own."
         return False, reason
+    if new.series and max(new.learned_until.values()) < max(live.learned_until.values()):
+        return False, "Its series end before those of the live version. Was the data cut off?"
     if comparison and comparison.worse:
         return False, f"It is worse by more than luck. {_describe(comparison)}"
     compared = comparison.rows if comparison and not comparison.lacking else 0
@@ -117,6 +119,8 @@ def what_would_break(new: Manifest, live: Manifest) -> str | None:
         return f"its target is {new.targets or new.target!r}, not {live.targets or live.target!r}"
     if repr(new.classes) != repr(live.classes):  # unlike ==, this tells True from 1
         return f"its classes are {listing(new.classes or ())}, not {listing(live.classes or ())}"
+    if new.series and live.series and (change := new.series.breaking_change(live.series)):
+        return change
     if imported and _takes_same_columns(new, live):
         return None
     return new.signature.kind.breaking_change(live.signature.kind)

@@ -162,6 +162,28 @@ class Regression(Task):
         return Calibration.of(outputs[PREDICTION], target.y, target.weights, outputs.get(ERROR_SCALE))
 
 
+class Forecasting(Task):
+    """Predicts the next values of series. A row is one time of one forecast."""
+
+    default_metric = METRICS["mase"]
+    outputs: ClassVar = [PREDICTION]
+
+    @property
+    def metrics(self) -> list[Metric]:
+        return [METRICS["mase"], METRICS["rmse"], METRICS["mae"]]
+
+    def evaluate(self, target: "Target", outputs: Batch, costs: Costs = None) -> Scores:
+        """MASE (Hyndman and Koehler, 2006) leaves out the series that had never changed."""
+        assert target.scales is not None
+        y, predicted, scaled = target.y, outputs[PREDICTION], target.scales > 0
+        scales = target.scales[scaled]
+        mase, *others = self.metrics
+        scores: Scores = {"rows": len(target), mase.name: None}
+        if scaled.any():
+            scores[mase.name] = mase.function(y[scaled] / scales, predicted[scaled] / scales, None)
+        return scores | {metric.name: metric.function(y, predicted, None) for metric in others}
+
+
 class Clustering(Task):
     """Finds groups of rows, and scores how well each row fits them."""
 
@@ -176,7 +198,12 @@ def make_task(
     name: TaskName, classes: Sequence[Label] | None = None, targets: Sequence[str] | None = None
 ) -> Task:
     """The task that a plan or a manifest names."""
-    kinds = {"classification": Classification, "regression": Regression, "clustering": Clustering}
+    kinds = {
+        "classification": Classification,
+        "regression": Regression,
+        "clustering": Clustering,
+        "forecasting": Forecasting,
+    }
     return kinds.get(name, Task)(name, list(classes or ()), list(targets or ()))
 
 
@@ -189,12 +216,15 @@ class Target:
     """Indexes into the task's classes, or a regression's values; zeros where there is no target column.
     A class that the task lacks has the index `len(task.classes)`. Several targets are (n, targets)."""
     weights: Weights = None
+    scales: Array | None = None
+    """For a forecast, the usual change of each row's series, by which MASE divides its error."""
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: slice | Array) -> "Target":
-        return replace(self, y=self.y[rows], weights=take_weights(self.weights, rows))
+        scales = None if self.scales is None else self.scales[rows]
+        return replace(self, y=self.y[rows], weights=take_weights(self.weights, rows), scales=scales)
 
     def followed_by(self, other: "Target") -> "Target":
         weights = None if self.weights is None else np.r_[self.weights, other.row_weights]

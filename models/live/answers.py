@@ -12,6 +12,7 @@ import numpy as np
 import orjson
 
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, Manifest
+from modelkiln.models.artifact.series import MASE_SCALE
 from modelkiln.models.common.errors import Invalid, Notice
 from modelkiln.models.common.types import Array, Batch
 
@@ -22,7 +23,7 @@ STORED_FLOAT = "<f8"
 
 def is_recordable(manifest: Manifest) -> bool:
     """Whether an outcome can judge the version's answers."""
-    return manifest.task in ("classification", "regression")
+    return manifest.task in ("classification", "regression", "forecasting")
 
 
 def require_recordable(manifest: Manifest, asked: str) -> None:
@@ -80,8 +81,8 @@ class Answers:
     times: Array
     """Seconds since 1970."""
     values: Array
-    """A regression's predictions, (n, targets); or a classifier's label as an index, and any probabilities.
-    Once an answer has an outcome, the true class or values follow."""
+    """A regression's predictions, (n, targets); or a classifier's label as an index, and any probabilities;
+    or a forecast and its MASE's scale. Once an answer has an outcome, the true class or values follow."""
 
     @classmethod
     def of(cls, manifest: Manifest, ids: list[str], outputs: Batch, times: Array | float) -> "Answers":
@@ -91,6 +92,8 @@ class Answers:
             indexes = {label: index for index, label in enumerate(manifest.classes)}
             labels = np.fromiter(map(indexes.get, values.tolist(), repeat(len(indexes))), float, len(ids))
             values = np.column_stack([labels, outputs[PROBABILITIES]]) if PROBABILITIES in outputs else labels
+        elif manifest.series:
+            values = np.column_stack([values, outputs[MASE_SCALE]])
         return cls(ids, np.broadcast_to(times, len(ids)), values.reshape(len(ids), -1))
 
     @classmethod

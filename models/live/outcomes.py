@@ -8,6 +8,7 @@ import numpy as np
 
 from modelkiln.models.artifact.manifest import Manifest
 from modelkiln.models.artifact.read_options import ReadOptions
+from modelkiln.models.artifact.series import TimeColumns
 from modelkiln.models.artifact.signature import NUMBERS, Input, Signature
 from modelkiln.models.common.errors import (
     MAX_FAULTS,
@@ -31,9 +32,10 @@ from modelkiln.models.data.raw.table import RawColumn, RawData, ReadContext, cap
 from modelkiln.models.data.values.cells import NO_VALUE, as_text
 from modelkiln.models.data.values.ids import read_ids
 from modelkiln.models.dataset.table import Column
+from modelkiln.models.forecasting.rows import by_name, forecast_ids, series_rows
 from modelkiln.models.live.answers import Outcomes, share_target
 
-ID, ACTUAL = "id", "actual"
+ID, ACTUAL, SERIES, TIME = "id", "actual", "series", "time"
 BLANK, UNKNOWN = -1, -2
 MAX_MISSES = 1000
 """After so many cells that are no class, no more are tried in other spellings: it is the wrong column."""
@@ -54,6 +56,10 @@ def read_outcome_file(
     expected = [named.id or ID, *(named.actual or [ACTUAL, *manifest.target_names])]
     context = ReadContext(options, limits, keep=expected)
     data = read_file(file, context)
+    if manifest.series and not named.id:
+        timed = ReadContext(options, limits, manifest.signature, keep=[SERIES, TIME, *expected[1:]])
+        if outcomes := _read_timed(read_file(file, timed), expected[1:], timed, versions, skip_blanks=True):
+            return outcomes
     names = _choose_columns(data, named, manifest)
     if not set(names) <= set(expected):  # read again, now that it is known which must keep their spelling
         context = ReadContext(options, limits, keep=names)
@@ -77,6 +83,49 @@ def read_outcome_lists(
     data = RawData([RawColumn.of(name, values, quoted=True) for name, values in cells.items()])
     id_column = RawColumn(ID, np.arange(len(ids)), ids)
     return _read(id_column, data, ReadContext(ReadOptions(), limits), versions, skip_blanks=False)
+
+
+def read_timed_lists(
+    columns: dict[str, list[object]], limits: Limits, versions: dict[int, Manifest]
+) -> Outcomes:
+    """Outcomes that came as JSON, with the `series` and the `time` of their forecasts in place of ids."""
+    data = RawData([RawColumn.of(name, values, quoted=True) for name, values in columns.items()])
+    manifest = next(iter(versions.values()))
+    context = ReadContext(ReadOptions(), limits)
+    outcomes = _read_timed(data, [ACTUAL], context, versions, skip_blanks=False) if manifest.series else None
+    if not outcomes:
+        raise Invalid("Give each outcome an `id` or, for a forecast, its `time` and any `series`.")
+    return outcomes
+
+
+def _read_timed(
+    data: RawData, actual: list[str], context: ReadContext, versions: dict[int, Manifest], skip_blanks: bool
+) -> Outcomes | None:
+    """A table's outcomes, if it has the series and the time, named as in training or as in an answer."""
+    manifest, raws = next(iter(versions.values())), {column.name: column for column in data.columns}
+    layout, trained = manifest.series, {column.name: column for column in manifest.signature.inputs}
+    assert layout is not None
+    columns = layout.columns
+    if not raws.keys() >= set(columns.names):
+        columns = TimeColumns(series=SERIES if columns.series else None, time=TIME)
+        trained = {
+            SERIES: trained[layout.columns.series or layout.columns.time].model_copy(update={"name": SERIES}),
+            TIME: Input(name=TIME, type="datetime" if layout.step.is_dated else "number"),
+        }
+    values = next((raws[name] for name in actual if name in raws), None)
+    if not (values and raws.keys() >= set(columns.names)):
+        return None
+    signature = Signature(
+        inputs=[trained[name] for name in columns.names], reading=manifest.signature.reading
+    )
+    table = by_name(signature, file_to_batch(data, signature, replace(context, signature=signature, keep=())))
+    # Each row's number stands as its value, which shows the rows that have a time.
+    rows = series_rows(table | {"": np.arange(data.rows)}, columns, "", [], data.warnings)
+    if not rows:
+        raise Invalid(f"No outcome has a {quote(columns.time)}. Give each one.", code="no_rows")
+    ids = RawColumn(ID, np.arange(len(rows)), list(forecast_ids(layout, rows.series, rows.times)))
+    values = values.take(rows.values)
+    return _read(ids, replace(data, columns=[values]), context, versions, skip_blanks)
 
 
 def _choose_columns(data: RawData, named: OutcomeColumns, manifest: Manifest) -> list[str]:

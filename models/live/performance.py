@@ -73,11 +73,18 @@ class JudgedAnswers:
         if task.classes:
             return cls(Target(task, values[:, -1].astype(int)), values[:, 0].astype(int), values[:, 1:-1])
         values = values.clip(-LARGEST, LARGEST)
+        if manifest.series:
+            return cls(Target(task, values[:, 2], scales=values[:, 1]), values[:, 0], values[:, :0])
         predicted, actual = np.hsplit(values, 2) if task.targets else values.T
         return cls(Target(task, actual), predicted, values[:, :0])
 
     def __len__(self) -> int:
         return len(self.target)
+
+    @property
+    def units(self) -> Array | None:
+        """For `jackknife`. The steps of one forecast err alike, and are recorded side by side."""
+        return None if self.target.scales is None else np.arange(len(self))
 
     def take(self, rows: Array) -> "JudgedAnswers":
         return JudgedAnswers(self.target.take(rows), self.predicted[rows], self.probabilities[rows])
@@ -92,6 +99,8 @@ class JudgedAnswers:
 
     def signed(self, metric: Metric, rows: Array) -> float:
         """One metric on some of the rows, signed so that higher is better."""
+        if self.target.scales is not None:
+            return metric.signed(self.take(rows).scores())
         predicted = self.probabilities if metric.needs_probabilities else self.predicted
         return metric.signed({metric.name: metric.function(self.target.y[rows], predicted[rows], None)})
 
@@ -117,7 +126,8 @@ def measure_performance(manifest: Manifest, blocks: list[Block], length: PeriodL
     matrix = np.concatenate([block.matrix() for block in blocks] or [np.zeros((0, 1))])
     matrix = matrix[np.isfinite(matrix).all(axis=1)]  # an answer that was null has no error
     if not len(matrix):
-        summary = "No recorded answer has an outcome yet. Call /predict with `id`, then send the outcomes."
+        call = "/forecast" if manifest.series else "/predict with `id`"
+        summary = f"No recorded answer has an outcome yet. Call {call}, then send the outcomes."
         return Performance(
             rows=0,
             metrics=None,
@@ -170,7 +180,7 @@ def _beside_test_figures(
     if len(judged) < MIN_COMPARED_ROWS:
         return False, f"{found}. It takes {MIN_COMPARED_ROWS} to compare that with its test figure."
     # The test rows were a sample too. They are gone, so they are taken to vary as these do.
-    margin = jackknife(lambda rows: judged.signed(metric, rows), len(judged)).margin(CONFIDENCE)
+    margin = jackknife(lambda rows: judged.signed(metric, rows), len(judged), judged.units).margin(CONFIDENCE)
     margin *= math.sqrt(1 + len(judged) / tested["rows"])
     loss = metric.signed(tested) - metric.signed(scores)
     degraded = loss > max(margin, tie_tolerance(metric, tested, manifest.metrics.baseline))
@@ -213,7 +223,7 @@ def compare_versions(
     lead = metric.signed(scores[0]) - metric.signed(scores[1])
     # On all rows: a sample could miss the few on which the versions differ, and then find no luck in them.
     error = jackknife(
-        lambda some: ours.signed(metric, some) - theirs.signed(metric, some), rows, most_rows=rows
+        lambda some: ours.signed(metric, some) - theirs.signed(metric, some), rows, ours.units, most_rows=rows
     )
     comparison.confidence = 1 - error.p_value(lead) if abs(lead) > ROUNDING * abs(values[0]) else 0.0
     confidence = f"a confidence of {math.floor(1000 * min(comparison.confidence, 0.999)) / 10:g}%"

@@ -25,6 +25,7 @@ MetricName = Literal[
     "r2",
     "rmse",
     "mae",
+    "mase",
 ]
 
 
@@ -33,7 +34,7 @@ class Metric:
     """A measure of how close predictions are to the truth."""
 
     name: MetricName
-    task: Literal["classification", "regression"]
+    task: Literal["classification", "regression", "forecasting"]
     sign: Literal[1, -1]
     """1 if higher is better, and 1 is perfect. -1 for a loss, where 0 is perfect."""
     function: Callable[[Array, Array, Weights], float | None]
@@ -162,5 +163,6 @@ METRICS: dict[MetricName, Metric] = {
         Metric("r2", "regression", 1, _r2),
         Metric("rmse", "regression", -1, lambda y, predicted, weights: _mse(y, predicted, weights) ** 0.5),
         Metric("mae", "regression", -1, _mae),
+        Metric("mase", "forecasting", -1, _mae),  # of values that are divided by `Target.scales`
     )
 }

@@ -34,7 +34,7 @@ ROUTES: dict[Needed, dict[str, list[str]]] = {
             *("/models/{reference}/ping", f"{VERSION}/drift"),
         ],
         "POST": [
-            *("/predict", "/project", "/sample", "/models/{reference}/invocations"),
+            *("/predict", "/project", "/sample", "/forecast", "/models/{reference}/invocations"),
             *(f"{V2_MODEL}/infer", f"{V2_VERSION}/infer"),
             *("/v2/repository/index", "/v2/repository/models/{name}/load"),
         ],

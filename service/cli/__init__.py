@@ -31,6 +31,7 @@ for call in (
     inference.evaluate,
     inference.project,
     inference.sample,
+    inference.forecast,
     postman.postman,
 ):
     remote_command(app)(call)

@@ -45,6 +45,17 @@ def demo_models(url: str, files: Path) -> list[DemoModel]:
             {"model": "digits-gan", "algorithm": "gan", "target": "label"},
             [*as_picture, *ask("sample", model="digits-gan", n=64)],
         ),
+        DemoModel(
+            "sales.csv",
+            {
+                "model": "sales",
+                "algorithm": "forecast",
+                "target": "sold",
+                "order_by": "day",
+                "group_by": "shop",
+            },
+            ask("forecast", model="sales", horizon=2, coverage=0.9),
+        ),
     ]
 
 
@@ -70,4 +81,7 @@ def _train(client: httpx.Client, demo: DemoModel, files: Path) -> str:
     if reply.status_code != httpx.codes.CREATED:
         return f"not ready: {reply.json().get('detail', 'its job is still running')}"
     test = reply.json()["metrics"]["test"] or {}
+    if "mase" in test:
+        baseline = reply.json()["metrics"]["baseline"]["mase"]
+        return f"a MASE of {test['mase']:.2f} in its backtests, where repeating last week has {baseline:.2f}"
     return f"{test['accuracy']:.1%} right on its test rows" if "accuracy" in test else "trained"

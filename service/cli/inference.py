@@ -1,4 +1,4 @@
-"""`modelkiln predict`, `score`, `evaluate`, `project` and `sample`."""
+"""`modelkiln predict`, `score`, `evaluate`, `project`, `sample` and `forecast`."""
 
 import csv
 import io
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from modelkiln.service.cli import jobs, streams, terminal
-from modelkiln.service.cli.options import parse_pairs, with_read_options, without_none
+from modelkiln.service.cli.options import parse_list, parse_pairs, with_read_options, without_none
 from modelkiln.service.cli.remote import AsJson, Exit, fail
 
 if TYPE_CHECKING:
@@ -180,6 +180,31 @@ def sample(
     _write_answer(_content(reply, media), media, output)
 
 
+@with_read_options
+def forecast(
+    client: "Client",
+    reading: dict[str, Any],
+    model: Model,
+    horizon: Annotated[int | None, typer.Option(min=1, help="The steps to forecast; by default all.")] = None,
+    coverage: Annotated[float | None, typer.Option(help="Add intervals, such as for 0.9.")] = None,
+    history: Annotated[
+        Path | None, typer.Option(help="Newer rows, or new series. - is standard input.")
+    ] = None,
+    future: Annotated[Path | None, typer.Option(help="Rows of the columns that are known ahead.")] = None,
+    series: Annotated[list[str] | None, typer.Option(help="The series to forecast, as north,south.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A .csv, .png or .json file.")] = None,
+    monitor: Annotated[bool, typer.Option(help="Whether the forecasts are recorded, for outcomes.")] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Forecast the next values of each series."""
+    media, files = _media_type(output, as_json, {".png": PNG}), without_none(history=history, future=future)
+    options = without_none(horizon=horizon, coverage=coverage, series=parse_list(series), monitor=monitor)
+    with streams.on_disk(list(files.values())) as paths:
+        options |= dict(zip(files, paths, strict=True)) | (reading if files else {})
+        reply = client.ask("forecast", model, accept=media, **options)
+    _write_answer(_content(reply, media), media, output)
+
+
 def _media_type(output: Path | None, as_json: bool, others: dict[str, str]) -> str:
     """The media type to ask for, by the output's suffix."""
     suffix, known = output.suffix.lower() if output else "", {".csv": CSV, ".json": JSON} | others
@@ -269,7 +294,7 @@ def _preview(text: str) -> None:
 
 def _preview_cell(title: str, cell: str) -> str | float:
     """A computed cell as a number, to be shortened. An id or a label keeps its spelling."""
-    computed = title.startswith(COMPUTED) or title in ("base", "other")
+    computed = title.startswith(COMPUTED) or title in ("base", "other", "low", "high")
     try:
         return float(cell) if computed and "." in cell else cell
     except ValueError:

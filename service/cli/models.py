@@ -24,7 +24,7 @@ Output = Annotated[
 Format = Literal["onnx", "pickle"]
 SUFFIXES: dict[str, Format] = {".onnx": "onnx", ".pickle": "pickle", ".pkl": "pickle", ".joblib": "pickle"}
 SHOWN_INPUTS = 30
-MAIN_METRICS = ("log_loss", "balanced_accuracy", "rmse")
+MAIN_METRICS = ("log_loss", "balanced_accuracy", "rmse", "mase")
 REFITTED = "These figures come from before the model was fitted again on all rows."
 
 app = typer.Typer(cls=ListsByDefault, help="List, try, promote, judge, roll back, export and delete models.")

@@ -202,6 +202,17 @@ class Client:
         reply = self.ask("sample", reference, n=n, seed=seed, label=label)
         return cast(shapes.Samples, self._api.parsed(reply))
 
+    def forecast(
+        self,
+        reference: str,
+        history: Data | None = None,
+        future: Data | None = None,
+        **options: Unpack[shapes.ForecastOptions],
+    ) -> shapes.Forecasts:
+        """The next values of each series. `history` has newer rows, and `future` the columns known ahead."""
+        reply = self.ask("forecast", reference, history=history, future=future, **options)
+        return cast(shapes.Forecasts, self._api.parsed(reply))
+
     def ask(
         self,
         operation: str,
@@ -212,10 +223,19 @@ class Client:
         monitor: bool = True,
         **options: Any,
     ) -> httpx.Response:
-        """Call `predict`, `project` or `sample` for an answer in any format, such as `text/csv`."""
+        """Call `predict`, `project`, `sample` or `forecast` for an answer in any format, such as CSV."""
         route, fields, headers = path(operation), {"model": reference, **options}, {"Accept": accept}
         if not monitor:
             headers["Modelkiln-Monitor"] = "off"
+        if operation == "forecast":
+            tables = {name: fields.pop(name, None) for name in ("history", "future")}
+            given = {name: rows for name, rows in tables.items() if rows is not None}
+            if any(map(payloads.is_file, given.values())):
+                with ExitStack() as stack:
+                    files = [payloads.file_part(name, rows, stack) for name, rows in given.items()]
+                    form = {"data": payloads.as_text(fields), "files": files, "headers": headers}
+                    return self._api.send("POST", route, repeatable=True, **form)
+            fields |= {name: payloads.as_rows(rows) for name, rows in given.items()}
         rows = None
         if inputs is not None:
             rows = [inputs] if payloads.is_file(inputs) else payloads.as_rows(inputs)

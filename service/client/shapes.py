@@ -76,6 +76,14 @@ class ProjectOptions(ReadOptions, total=False):
     monitor: bool
 
 
+class ForecastOptions(ReadOptions, total=False):
+    horizon: int
+    coverage: float
+    series: list[Label]
+    past: int
+    monitor: bool
+
+
 class OutcomeOptions(ReadOptions, total=False):
     id: str
     actual: str | list[str]
@@ -317,3 +325,23 @@ class Samples(Answer):
     samples: list[Any]
     labels: list[Label] | None
     seed: int
+
+
+class SeriesPoint(TypedDict):
+    series: str | int | None
+    time: str | int | float
+
+
+class ForecastPoint(SeriesPoint):
+    prediction: float
+    low: NotRequired[float]
+    high: NotRequired[float]
+
+
+class PastPoint(SeriesPoint):
+    value: float
+
+
+class Forecasts(Answer):
+    forecasts: list[ForecastPoint]
+    past: NotRequired[list[PastPoint]]

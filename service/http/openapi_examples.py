@@ -29,6 +29,13 @@ TRAININGS = {
         "params": {"steps": 200},
         "rows": FRUITS,
     },
+    "A forecast, for /forecast": {
+        "model": "plums-sold",
+        "algorithm": "forecast",
+        "target": "sold",
+        "order_by": "day",
+        "rows": [{"day": f"2026-01-{day:02}", "sold": 30 + day % 7 * 3 + day % 3} for day in range(1, 22)],
+    },
 }
 TO_PLAN = {"model": "fruit", "dataset": "fruits", "target": "kind"}
 

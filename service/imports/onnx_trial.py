@@ -34,7 +34,7 @@ from modelkiln.models.imported.safety import parse_safely
 from modelkiln.models.inference.decoding import DecodedRequest
 from modelkiln.models.inference.encoding import encode_answer
 from modelkiln.models.inference.options import Route
-from modelkiln.models.inference.scorer import Scorer, load_scorer
+from modelkiln.models.inference.scorer import ForecastScorer, Scorer, load_scorer
 from modelkiln.models.jobs.job import Promotion
 from modelkiln.models.jobs.promotion import what_would_break
 from modelkiln.models.store.records.registry import Files, Version
@@ -196,6 +196,9 @@ def _try_operations(scorer: Scorer) -> None:
     manifest, probabilities = scorer.manifest, scorer.trial_outputs.get(PROBABILITIES)
     if probabilities is not None and probabilities.size != len(manifest.classes or ()):
         raise Invalid("`classes` does not name each column of the probabilities")
+    if isinstance(scorer, ForecastScorer):
+        scorer.forecaster.check()
+        return
     routes = [route for route in CONTRACTS if route in manifest.operations]
     if not routes:
         raise Invalid("`operations` has none that a route serves")

@@ -42,6 +42,7 @@ SUMMARIES = {
         "hidden",
     ),
     *("producer", "outputs"),
+    *("group_by", "time", "step", "seasons", "known", "mix"),
 }
 """The details that are more than one number, and describe the fit as a whole."""
 LINEAR_DETAILS = ("coefficients", "intercept", "margin")

@@ -8,15 +8,16 @@ from pydantic import Field, model_validator
 
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, Manifest, Scores
 from modelkiln.models.artifact.read_options import ReadOptions, read_options
-from modelkiln.models.artifact.signature import Input
+from modelkiln.models.artifact.signature import Input, Signature
 from modelkiln.models.common.errors import Invalid, Notice, quote
 from modelkiln.models.common.settings import Limits, Settings
 from modelkiln.models.common.types import Batch
 from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.table import no_rows
+from modelkiln.models.forecasting.rows import by_name, series_rows
 from modelkiln.models.inference.options import ClassCosts, RequestOptions
-from modelkiln.models.inference.scorer import load_scorer
+from modelkiln.models.inference.scorer import ForecastScorer, load_scorer
 from modelkiln.models.jobs.task import Target
 from modelkiln.models.store.records.registry import Version
 from modelkiln.service.http.openapi_examples import FRUITS, example
@@ -54,7 +55,9 @@ class EvaluateAnswer(Answer):
         }
     )
     metrics: Scores
-    baseline: Scores = Field(description="Of always answering these rows' commonest class, or their mean.")
+    baseline: Scores = Field(
+        description="Of always answering these rows' commonest class or their mean, or of the last season."
+    )
 
 
 def parse_request(body: Path, limits: Limits, rows_file: Path) -> EvaluateRequest:
@@ -80,6 +83,8 @@ def evaluate(
     from modelkiln.models.inference.labelled import labelled_dataset
 
     scorer = load_scorer(version, onnx.read_bytes(), settings, all_cores=True)
+    if isinstance(scorer, ForecastScorer):
+        return _evaluate_forecasts(request, data, scorer, settings)
     manifest = _with_target(version.manifest, request.target)
     costs = scorer.reader.costs(request.costs)
     weight = request.weight or (manifest.lineage.request.get("weight") if manifest.lineage else None)
@@ -108,6 +113,37 @@ def evaluate(
         baseline=target.task.baseline(target, target),
         warnings=warnings + about_labels + scorer.reader.checker.check(scorer.reader.from_table(inputs)),
     )
+
+
+def _evaluate_forecasts(
+    request: EvaluateRequest, data: Path, scorer: ForecastScorer, limits: Limits
+) -> EvaluateAnswer:
+    from modelkiln.models.data.read import conform, read_labelled
+    from modelkiln.models.dataset.storage import load_dataset
+
+    manifest, layout = scorer.manifest, scorer.manifest.series
+    assert layout is not None
+    assert manifest.target is not None
+    if request.weight or request.costs:
+        raise Invalid("A forecast is measured without `weight` and `costs`. Leave them out.")
+    target = request.target or manifest.target
+    inputs = [
+        Input(name=target, type=c.type) if c.name == manifest.target else c for c in manifest.signature.inputs
+    ]
+    signature, warnings = Signature(inputs=inputs, reading=manifest.signature.reading), list[Notice]()
+    if request.dataset is None:
+        dataset = read_labelled(data, signature, [], options=read_options(request), limits=limits)
+        warnings += dataset.warnings
+    else:
+        dataset = load_dataset(data)
+    rows = series_rows(
+        by_name(signature, conform(dataset, signature)), layout.columns, target, layout.known, warnings
+    )
+    if not rows:
+        raise no_rows("The data")
+    metrics, baseline = scorer.forecaster.evaluate(rows, warnings)
+    model, number = scorer.version.model, scorer.version.number
+    return EvaluateAnswer(model=model, version=number, metrics=metrics, baseline=baseline, warnings=warnings)
 
 
 def _comparable(outputs: Batch, target: Target, request: EvaluateRequest) -> Batch:

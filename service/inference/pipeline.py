@@ -161,8 +161,9 @@ class Pipeline:
         result = await self._run(call, loaded, output_set, request, rows)
         reply = await self._encode(call, result, values if output_set.exact_size else result.size())
         if request.ids and request.monitored:
-            self.recorder.add(scorer, request.ids, result.tensors)
-            call.recorded_rows = rows
+            if not request.repeated:
+                self.recorder.add(scorer, request.ids, result.tensors)
+            call.recorded_rows = len(request.ids)
         return reply
 
     async def _decode(self, call: Work, loaded: LoadedVersion, raw: RawRequest) -> DecodedRequest | None:

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES
+from modelkiln.models.artifact.series import MASE_SCALE
 from modelkiln.models.common.errors import Unavailable
 from modelkiln.models.common.names import Reference
 from modelkiln.models.common.outage import outage_of
@@ -39,6 +40,7 @@ class Unsaved:
         self.times: list[float] = []
         self.predictions: list[Array] = []
         self.probabilities: list[Array] = []
+        self.scales: list[Array] = []
         self.blocks: list[Block] = []
 
     def pack(self) -> None:
@@ -47,8 +49,10 @@ class Unsaved:
             outputs = {PREDICTION: np.concatenate(self.predictions)}
             if self.probabilities:
                 outputs[PROBABILITIES] = np.concatenate(self.probabilities)
+            if self.scales:
+                outputs[MASE_SCALE] = np.concatenate(self.scales)
             self.blocks += Answers.of(self.manifest, self.ids, outputs, np.array(self.times)).blocks()
-            self.ids, self.times, self.predictions, self.probabilities = [], [], [], []
+            self.ids, self.times, self.predictions, self.probabilities, self.scales = [], [], [], [], []
 
 
 class Recorder:
@@ -73,6 +77,8 @@ class Recorder:
                 unsaved.predictions.append(outputs[PREDICTION])
                 if PROBABILITIES in outputs:
                     unsaved.probabilities.append(outputs[PROBABILITIES])
+                elif MASE_SCALE in outputs:
+                    unsaved.scales.append(outputs[MASE_SCALE])
 
     def add_blocks(self, scorer: Scorer, blocks: list[Block]) -> None:
         rows, size = sum(block.rows for block in blocks), sum(block.size for block in blocks)

@@ -53,6 +53,10 @@ def _forbidden(cause: str) -> Forbidden:
 def restrict_request(scorer: Scorer, request: DecodedRequest) -> None:
     """Refuse a request that would give back training rows, and keep rare classes out of its samples."""
     request.restricted = True
+    if request.forecast and request.forecast.past:
+        if not request.forecast.charted:
+            raise _forbidden("`past` gives the last rows of the training data")
+        request.forecast.past = 0
     if not _restored_output(request):
         return
     manifest = scorer.manifest

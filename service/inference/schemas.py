@@ -9,11 +9,11 @@ from modelkiln.models.artifact.read_options import ReadOptions
 from modelkiln.models.common.errors import Notice
 from modelkiln.models.common.types import Label
 from modelkiln.models.inference.options import (
+    ForecastOptions,
     PredictOptions,
     ProjectOptions,
     RequestOptions,
     Route,
-    RowsOptions,
     SampleOptions,
 )
 from modelkiln.service.http.openapi_examples import FRUIT, example
@@ -59,6 +59,18 @@ class ProjectFiles(ProjectOptions, ReadOptions):
 
 class SampleRequest(SampleOptions):
     model_config = example({"model": "fruit-gan", "n": 2, "seed": 0, "label": "plum"})
+
+
+class ForecastRequest(ForecastOptions):
+    model_config = example({"model": "plums-sold", "horizon": 2, "coverage": 0.9})
+    history: list[dict[str, Any]] | None = Field(None, fail_fast=True)
+    """Newer rows, like those of training. They replace the stored end of their series, or begin a new one."""
+    future: list[dict[str, Any]] | None = Field(None, fail_fast=True)
+    """A row for each series and time to forecast, with the columns that are known ahead."""
+
+
+class ForecastFiles(ForecastOptions, ReadOptions):
+    """A form's fields, beside the files `history` and `future`."""
 
 
 class Answer(BaseModel, extra="forbid"):
@@ -144,9 +156,39 @@ class SampleAnswer(Answer):
     seed: int
 
 
+class SeriesPoint(BaseModel):
+    series: str | int | None = Field(description="Null for a model of one series.")
+    time: str | int | float = Field(description="ISO 8601, or a number where the times are years or numbers.")
+
+
+class ForecastPoint(SeriesPoint):
+    prediction: float
+    low: float | None = Field(None, description="With `coverage`.")
+    high: float | None = None
+
+
+class PastPoint(SeriesPoint):
+    value: float
+
+
+class ForecastAnswer(Answer):
+    model_config = example(
+        {
+            "model": "plums-sold",
+            "version": 1,
+            "forecasts": [
+                {"series": None, "time": "2026-01-22", "prediction": 33.0, "low": 30.5, "high": 35.5}
+            ],
+            "warnings": [],
+        }
+    )
+    forecasts: list[ForecastPoint] = Field(description="By series, and then by time.")
+    past: list[PastPoint] | None = Field(None, description="With `past`.")
+
+
 class Contract(NamedTuple):
     request: type[RequestOptions]
-    files: type[RowsOptions] | None
+    files: type[RequestOptions] | None
     answer: type[Answer]
 
 
@@ -154,4 +196,5 @@ CONTRACTS: dict[Route, Contract] = {
     "predict": Contract(PredictRequest, PredictFiles, PredictAnswer),
     "project": Contract(ProjectRequest, ProjectFiles, ProjectAnswer),
     "sample": Contract(SampleRequest, None, SampleAnswer),
+    "forecast": Contract(ForecastRequest, ForecastFiles, ForecastAnswer),
 }

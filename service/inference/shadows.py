@@ -27,6 +27,7 @@ class Shadows:
         assert call.shadow is not None
         work, rows = Work(), call.recorded_rows
         work.version, work.raw, work.started = call.shadow, call.raw, call.started
+        work.route = call.route
         work.ticket = Ticket(self._admission)
         try:
             work.ticket.admit()

@@ -12,10 +12,15 @@ from modelkiln.models.common.types import Strict
 from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.models.live.answers import Outcomes
 
+Name = Annotated[Any, WithJsonSchema({"type": ["string", "number", "null"]})]
+
 
 class Outcome(Strict):
-    id: Annotated[Any, WithJsonSchema({"type": ["string", "number"]})]
+    id: Name = None
     """The value that the row had in the call's `id` column."""
+    series: Name = None
+    """With `time`, it names a forecast as /forecast did, in place of `id`."""
+    time: Name = None
     actual: Annotated[Any, WithJsonSchema({"type": ["string", "number", "boolean", "array"]})]
     """Its true class or number; a list, where the model has several targets."""
 
@@ -32,10 +37,13 @@ class OutcomeFields(ReadOptions):
 
 
 def read_json(body: Path, limits: Limits, versions: dict[int, Manifest]) -> Outcomes:
-    from modelkiln.models.live.outcomes import read_outcome_lists
+    from modelkiln.models.live.outcomes import read_outcome_lists, read_timed_lists
 
     outcomes = OutcomeList.parse(parse_json(body.read_bytes(), limits)).outcomes
     ids, actual = [outcome.id for outcome in outcomes], [outcome.actual for outcome in outcomes]
+    if all(each is None for each in ids):
+        columns = {name: [getattr(outcome, name) for outcome in outcomes] for name in ("series", "time")}
+        return read_timed_lists(columns | {"actual": actual}, limits, versions)
     return read_outcome_lists(ids, actual, limits, versions)
 
 

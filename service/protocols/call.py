@@ -152,6 +152,10 @@ class PathCall(HttpCall):
 
     async def read(self, scorer: Scorer) -> RawRequest:
         if self.route not in scorer.manifest.operations:
+            if (
+                scorer.manifest.series
+            ):  # its answers are no rows of the request's, so it has its own route alone
+                scorer.require(self.route)
             self.route = main_route(scorer.manifest.operations)
         query = self.scope["query_string"]
         id_column = dict(parse_qsl(query.decode(errors="replace"))).get("id") if query else None

@@ -13,6 +13,7 @@ from modelkiln.models.live.performance import Performance
 from modelkiln.models.store.records.registry import Version
 from modelkiln.service.report import POLICY
 from modelkiln.service.report.clusters import cluster_table
+from modelkiln.service.report.forecasts import forecast_panels
 from modelkiln.service.report.live import live_panels
 from modelkiln.service.report.plotting import Panel, Predictions, legend, new_axes, short_label, to_panel
 from modelkiln.service.report.summary import number, summarise
@@ -33,7 +34,10 @@ def render(version: Version, onnx: Path, data_file: Path | None, live: Performan
     """The report as HTML. An import without a reference gets only what its manifest shows."""
     manifest, notes, panels = version.manifest, None, list[Panel]()
     clusters = []
-    if data_file:
+    if data_file and manifest.series:
+        data = load_report_data(data_file)
+        notes, panels = data.notes, list(forecast_panels(manifest, data))
+    elif data_file:
         data = load_report_data(data_file)
         run, notes = Predictions(manifest, onnx, data), data.notes
         if manifest.task in TASK_PANELS:
@@ -66,7 +70,7 @@ def _scores(manifest: Manifest) -> Iterator[list[Any]]:
     metrics = manifest.metrics
     parts = {"Test": metrics.test, "Baseline": metrics.baseline, "Training": metrics.train}
     present = {title: scores for title, scores in parts.items() if scores}
-    listed = metrics.train or metrics.test or {}
+    listed = (metrics.train or {}) | (metrics.test or {})
     names = [name for name in listed if name not in ("per_class", "per_target")]
     if names:
         yield ["", *present]
@@ -81,13 +85,15 @@ def _columns(manifest: Manifest, notes: Notes | None) -> Iterator[tuple[str, str
     """Each column's name, its type, and what was done to it."""
     signature, treatments = manifest.signature, notes.treatments if notes else {}
     for name in manifest.target_names:
-        yield name, "target", "predicted" if "predict" in manifest.operations else "conditioned on"
+        yield name, "target", "conditioned on" if manifest.task == "generation" else "predicted"
     for name in signature.reading.beside_inputs:
         if name not in manifest.target_names:
             yield name, "weight", "how many rows each row counts as"
     if signature.kind.is_image:
         yield "image", "image", treatments.get("image")
     for column in signature.inputs:
+        if column.name == manifest.target:  # a forecast takes its target's past
+            continue
         treatment = "accepted, and ignored" if column.unused else treatments.get(column.name)
         yield column.name, column.type, treatment
     used = {manifest.target, *signature.reading.beside_inputs, *signature.kind.column_names}

@@ -4,6 +4,7 @@ import math
 
 from modelkiln.models.artifact.conformal import Calibration
 from modelkiln.models.artifact.manifest import Manifest, Scores
+from modelkiln.models.forecasting.steps import describe_step
 from modelkiln.models.jobs.task import counted_rows
 
 Z = 1.96
@@ -24,6 +25,8 @@ def summarise(manifest: Manifest) -> list[str]:
     test, baseline = manifest.metrics.test, manifest.metrics.baseline
     if not (manifest.lineage or test):
         return ["This graph was made elsewhere. modelkiln checked that it runs, but has not measured it."]
+    if manifest.series and test and baseline:
+        return _forecast(manifest, test, baseline)
     if manifest.task not in ("classification", "regression"):
         return _unsupervised(manifest)
     if not (test and baseline):
@@ -138,6 +141,25 @@ def _several_targets(test: Scores, dependence: str | None) -> list[str]:
         sentences.append(f"The mean R² is {test['r2']:.3f}, where always answering the means gives about 0.")
     sentences.append("The overall errors below are in the targets' standard deviations.")
     return [*sentences, dependence] if dependence else sentences
+
+
+def _forecast(manifest: Manifest, test: Scores, baseline: Scores) -> list[str]:
+    layout, details = manifest.series, manifest.details
+    assert layout is not None
+
+    def errors(scores: Scores) -> str:
+        mase = "" if scores["mase"] is None else f"a MASE of {number(scores['mase'])} and "
+        return f"{mase}an RMSE of {number(scores['rmse'])}"
+
+    steps = f"{counted(layout.horizon, 'step')} of {describe_step(layout.step)}"
+    repeated = "value" if layout.naive_season == 1 else f"{layout.naive_season:,} steps"
+    mix = ", ".join(f"{name.replace('_', ' ')} ({weight:.0%})" for name, weight in details["mix"].items())
+    return [
+        f"It forecasts {details['series']:,} series, {steps} ahead.",
+        f"On {counted(test['rows'], 'value')} in rolling backtests, it has {errors(test)}.",
+        f"Repeating the last {repeated} has {errors(baseline)}.",
+        f"It is a weighted mean of {mix}, and has since learned from the latest rows too.",
+    ]
 
 
 def _unsupervised(manifest: Manifest) -> list[str]:

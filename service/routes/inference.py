@@ -8,8 +8,9 @@ from starlette.types import Receive, Scope, Send
 from modelkiln.models.common.types import CSV, NPY, PNG
 from modelkiln.models.inference.options import Route
 from modelkiln.service.context import Context
-from modelkiln.service.inference.schemas import CONTRACTS
+from modelkiln.service.inference.schemas import CONTRACTS, ForecastFiles, ForecastRequest
 from modelkiln.service.protocols.call import HttpCall
+from modelkiln.service.protocols.forecast import FILES, ForecastCall
 from modelkiln.service.protocols.native import NativeCall
 from modelkiln.service.routes.openapi import BINARY, Body, answered_by_pipeline
 from modelkiln.service.routes.protocols import protocol_call
@@ -18,6 +19,7 @@ DESCRIPTIONS: dict[Route, str] = {
     "predict": "Labels with their probabilities, or numbers.",
     "project": "Rows in a model's own coordinates, and optionally rebuilt from them.",
     "sample": "New rows or images like the training data.",
+    "forecast": "The next values of each series, from its stored end or from newer rows.",
 }
 QUERY = {
     "model": "The model, where the body is a file.",
@@ -39,6 +41,7 @@ BODIES = {
     )
     for route, contract in CONTRACTS.items()
 }
+BODIES["forecast"] = Body(json=ForecastRequest, form=ForecastFiles, files=dict.fromkeys(FILES, BINARY))
 PATHS = {f"/{route}": route for route in CONTRACTS}
 
 router = APIRouter(tags=["Inference"])
@@ -49,7 +52,8 @@ def inference_call(context: Context, scope: Scope, receive: Receive, send: Send)
     if scope["method"] != "POST":
         return None
     if route := PATHS.get(scope["path"]):
-        return NativeCall(context.pipeline, context.authenticator, route, scope, receive, send)
+        call = ForecastCall if route == "forecast" else NativeCall
+        return call(context.pipeline, context.authenticator, route, scope, receive, send)
     return protocol_call(context, scope, receive, send)
 
 

@@ -243,6 +243,7 @@ async def _monitored(name: str, number: int, context: Context) -> tuple[Signatur
     manifest = (await asyncio.to_thread(context.store.registry.version, Reference(name, number))).manifest
     if not manifest.profile:
         cause = "it takes no rows" if manifest.operations == ["sample"] else "its training rows are not known"
+        cause = "a series is meant to move; outcomes judge its forecasts" if manifest.series else cause
         cure = "" if manifest.lineage else " Import it with a `reference` dataset."
         raise Invalid(f"This version has no drift, since {cause}.{cure}", code="unsupported_operation")
     await context.siblings.ask_all("traffic")

@@ -80,5 +80,5 @@ def _form(schema: dict[str, Any], files: dict[str, Any]) -> dict[str, Any]:
         for name, about in schema["properties"].items()
         if name != "rows"
     }
-    required = ["file", *schema.get("required", [])]
+    required = [name for name in files if name == "file"] + schema.get("required", [])
     return {"type": "object", "properties": files | fields, "required": required}

@@ -45,7 +45,7 @@ from modelkiln.service.server.fast_path import FastPath
 DESCRIPTION = """A file in, a served model out.
 
 To try it here, send the examples of `/train` with `wait` set to 60. They make the models that the examples of
-`/predict`, `/project` and `/sample` call."""
+`/predict`, `/project`, `/sample` and `/forecast` call."""
 
 
 def create_app(settings: Settings, sockets: Path | None = None) -> ASGIApp:

@@ -56,10 +56,13 @@ def export_checked(model: Model, inputs: Batch, *, threads: int) -> Export:
         export = _export(model, variant, inputs, expected, threads)
         if export.parity.passed:
             return export
-    parity = export.parity
-    raise Unavailable(
-        f"The exported graph did not agree with the fitted model (off by {parity.max_error:.2g} of an "
-        f"output's spread, with {parity.tolerance:g} allowed), so nothing was published.",
+    raise parity_failed(export.parity.max_error, export.parity.tolerance)
+
+
+def parity_failed(error: float, tolerance: float) -> Unavailable:
+    return Unavailable(
+        f"The exported graph did not agree with the fitted model (off by {error:.2g} of an "
+        f"output's spread, with {tolerance:g} allowed), so nothing was published.",
         code="parity_failed",
     )
 

@@ -131,6 +131,11 @@ def parse_date(text: str, latest_year: int = POSIX_LATEST_YEAR) -> ParsedDate | 
     return ParsedDate(written, swapped, separator == ".", short_year, year_first, separator == "-")
 
 
+def month_number(name: str) -> int:
+    """From 1 to 12 for a month's name, and otherwise 0."""
+    return _MONTHS.get(_FILLER.sub("", unicodedata.normalize("NFD", name).lower()).rstrip("."), 0)
+
+
 def parse_compact_date(text: str) -> ParsedDate | None:
     """A date written as 20260423."""
     return parse_date(f"{text[:4]}-{text[4:6]}-{text[6:]}") if len(text) == 8 and text.isdigit() else None

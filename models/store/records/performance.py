@@ -63,8 +63,8 @@ class Performances:
             warnings.append(Notice(code="repeated_ids", message=message))
         if unmatched := [each for each in outcomes.ids if each not in matched]:
             message = (
-                f"No answer is recorded for {listing(unmatched, 5)}. Only calls with `id` are recorded, and "
-                "these outcomes are not kept: send them again after their answers."
+                f"No answer is recorded for {listing(unmatched, 5)}. Only forecasts and calls with `id` are "
+                "recorded, and these outcomes are not kept: send them again after their answers."
             )
             warnings.append(Notice(code="unmatched_ids", message=message))
         missed = len(unmatched)

@@ -21,6 +21,9 @@ SECRETS = [MARK, *(number[:-2] for number in (LEAST_PAY, LARGEST_PAY, LONERS_PAY
 COLUMNS = ["pay", "age", "bonus", "town", "street", "note"]
 ROW = {"pay": 50_000, "age": 40, "bonus": None, "town": "Bonn", "street": None, "note": "fine"}
 SUPERVISED, UNSUPERVISED = {"target": "kind", "test_size": 0}, {"features": COLUMNS[:-1]}
+PAYROLL = [
+    {"year": 2000 + i, "pay": float(LONERS_PAY) if i == 19 else 60_000 + i % 3 * 900} for i in range(20)
+]
 RECIPES = {
     "logistic": SUPERVISED | {"tune": {"grid": {"C": [1, 10]}, "folds": 2}},
     "naive_bayes": SUPERVISED,
@@ -71,6 +74,11 @@ def locked(api, tmp_path_factory):
             (file := service.data_dir.with_name(f"{name}.onnx")).write_bytes(api.artifact(job))
             for copy in manifest, manifest.model_copy(update={"census": None}):
                 store.add_version(name, copy, file, "always")
+        job = api.train(rows=PAYROLL, algorithm="forecast", target="pay", order_by="year")
+        (file := service.data_dir.with_name("forecast.onnx")).write_bytes(api.artifact(job))
+        store.add_version(
+            "forecast", origin.registry.version(Reference(job["model"], 1)).manifest, file, "always"
+        )
     service.keys = {
         scope: command("keys", "create", "--scope", scope, data_dir=service.data_dir).stdout.strip()
         for scope in ("predict", "train")
@@ -158,6 +166,16 @@ def test_a_warning_of_a_far_value_does_not_quote_the_range(locked):
     assert shown["warnings"][0]["message"].endswith("in row 0 (999).")
     assert whole["warnings"][0]["message"].endswith("(999, against 18 to 97).")
     assert shown["probabilities"] == whole["probabilities"]
+
+
+def test_a_predict_key_may_forecast_but_not_read_the_stored_end(locked):
+    asked, as_picture = {"model": "forecast"}, {"Accept": "image/png"}
+    shown = [ok(locked.http.post("/forecast", json=asked)), locked.get("/models/forecast/versions/1")]
+    assert LONERS_PAY not in json.dumps(shown)
+    refused(locked.http.post("/forecast", json=asked | {"past": 1}), 403, "`train`")
+    assert LONERS_PAY in locked.http.post("/forecast", json=asked | {"past": 1}, headers=locked.trainer).text
+    charts = [locked.http.post("/forecast", json=asked | {"past": n}, headers=as_picture) for n in (1, 9)]
+    assert charts[0].raise_for_status().content == charts[1].content
 
 
 def test_a_large_request_is_screened_too(locked):

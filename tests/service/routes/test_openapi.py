@@ -56,7 +56,7 @@ def test_every_json_body_has_an_example_that_fits_its_schema(document):
         jsonschema_rs.validate(schema | {"components": document["components"]}, examples[0])
 
 
-@pytest.mark.parametrize("path", ["/predict", "/project", "/sample"])
+@pytest.mark.parametrize("path", ["/predict", "/project", "/sample", "/forecast"])
 def test_the_examples_work(taught, document, path):
     operation = document["paths"][path]["post"]
     request, answer = (
@@ -91,7 +91,8 @@ def fuzz(case, existing):
         for name in EXISTING.keys() & (case.path_parameters or {}).keys():
             case.path_parameters[name] = EXISTING[name]
         if isinstance(case.body, dict) and "model" in case.body:
-            case.body["model"] = {"/project": "fruit-pca", "/sample": "fruit-gan"}.get(case.path, "fruit")
+            models = {"/project": "fruit-pca", "/sample": "fruit-gan", "/forecast": "plums-sold"}
+            case.body["model"] = models.get(case.path, "fruit")
     case.call_and_validate(
         checks=[
             not_a_server_error,

@@ -1,0 +1,146 @@
+"""Sorts rows into a panel, checks that their times are regular, and fills the gaps."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from modelkiln.models.artifact.series import SeriesLayout, Step
+from modelkiln.models.common.errors import Invalid, Notice, quote
+from modelkiln.models.common.types import Array
+from modelkiln.models.forecasting.panel import Panel, spread
+from modelkiln.models.forecasting.rows import SeriesRows, the_series
+from modelkiln.models.forecasting.steps import advance, describe_step, steps_between, write_time
+
+MAX_FILLED_STEPS = 20_000_000
+REGULAR = "Correct the time, or sum or average the rows by hour, day or month first."
+
+
+def in_order(rows: SeriesRows) -> tuple[SeriesRows, Array, Array]:
+    """The rows by series and then by time; the series' names; and each row's index into those."""
+    cells = rows.series.tolist()
+    names = sorted(set(cells))
+    indexes = {name: index for index, name in enumerate(names)}
+    owners = np.fromiter(map(indexes.__getitem__, cells), np.int64, len(cells))
+    order = np.lexsort((rows.times, owners))
+    return rows.take(order), np.array(names, object), owners[order]
+
+
+def distances(rows: SeriesRows, owners: Array, step: Step) -> Array:
+    """For rows `in_order`, the steps since the row before; 0 for a series' first. Others are refused."""
+    steps, whole = steps_between(step, rows.times[:-1], rows.times[1:])
+    follows = owners[1:] == owners[:-1]
+    if (twice := follows & whole & (steps == 0)).any():
+        raise two_values(rows, int(twice.argmax()), step)
+    if (stray := follows & ~whole).any():
+        row = int(stray.argmax())
+        earlier, later = (write_time(step, time) for time in rows.times[row : row + 2])
+        raise Invalid(
+            f"{the_series(rows.series[row])} has irregular times: from {earlier} to {later} is no whole "
+            f"number of steps of {describe_step(step)}. {REGULAR}",
+            code="irregular_times",
+        )
+    return np.r_[0, steps * follows]
+
+
+def two_values(rows: SeriesRows, row: int, step: Step) -> Invalid:
+    return Invalid(
+        f"{the_series(rows.series[row])} has two values for {write_time(step, rows.times[row])}. Sum or "
+        "average them into one row or, if they belong to different series, train with the column that tells "
+        "those apart as `group_by`.",
+        code="duplicate_times",
+    )
+
+
+def assemble(
+    rows: SeriesRows, layout: SeriesLayout, warnings: list[Notice], most: int | None = None
+) -> Panel:
+    """The panel of these rows, with at most so many steps of each series. Each ends at its last value."""
+    rows, names, owners = in_order(rows)
+    places = np.cumsum(distances(rows, owners, layout.step))
+    valued = ~np.isnan(rows.values)
+    if len(lacking := np.setdiff1d(owners, owners[valued])):
+        message = f"{the_series(names[lacking[0]])} has no value. Give it one, or leave its rows out."
+        raise Invalid(message, code="no_rows")
+    never_negative = np.bincount(owners, rows.values < 0) == 0
+    every = np.arange(len(names))
+    last = np.flatnonzero(valued)[np.searchsorted(owners[valued], every, "right") - 1]
+    back = places[last][owners] - places  # from the series' last value
+    usable = valued & (back < (most or np.inf))
+    lengths = back[usable][np.searchsorted(owners[usable], every)] + 1
+    if lengths.sum(dtype=float) > len(rows) + MAX_FILLED_STEPS:
+        raise longest_gap(rows, owners, layout.step)
+
+    kept = (back >= 0) & (back < lengths[owners])
+    cells, total = (np.cumsum(lengths) - 1)[owners[kept]] - back[kept], int(lengths.sum())
+    values = np.full(total, 0 if layout.fill == "zero" else np.nan, float)
+    known = np.tile([column.typical for column in layout.known], (total, 1))
+    values[cells], known[cells] = rows.values[kept], rows.known[kept]
+    panel = Panel(names, lengths, rows.times[last], never_negative, values, ~np.isnan(values), known)
+    from_rows = np.zeros(total, bool)
+    from_rows[cells] = valued[kept]
+    if not from_rows.all():
+        warnings.append(_filled(panel, ~from_rows, layout))
+    for series in np.unique(spread(lengths)[0][~panel.observed]):
+        _interpolate(values[panel.starts[series] :][: lengths[series]], layout.seasons[0])
+    return panel
+
+
+def longest_gap(rows: SeriesRows, owners: Array, step: Step) -> Invalid:
+    """The error for rows `in_order` that leave most of their steps empty."""
+    row = int(distances(rows, owners, step).argmax())
+    earlier, later = (write_time(step, time) for time in rows.times[row - 1 : row + 1])
+    return Invalid(
+        f"{the_series(rows.series[row])} has no row between {earlier} and {later}, and too many steps of "
+        f"{describe_step(step)} would have to be filled. Correct the time, or leave out the earlier rows.",
+        code="irregular_times",
+    )
+
+
+def _filled(panel: Panel, filled: Array, layout: SeriesLayout) -> Notice:
+    owners, positions = (each[filled] for each in spread(panel.lengths))
+    first = owners[:1]
+    time = advance(layout.step, panel.last_times[first], positions[:1] - panel.lengths[first] + 1)[0]
+    place = f" in the series {quote(panel.names[first[0]])}" if layout.columns.series else ""
+    how = "Each was filled from its neighbours. If no row means 0, train with `params.fill` zero."
+    if layout.fill == "zero":
+        how = (
+            "A time without a row was filled with 0. If it is unknown, train with `params.fill` interpolate."
+        )
+    message = f"{len(owners):,} missing times had no value, the first {write_time(layout.step, time)}{place}."
+    return Notice(code="gaps_filled", message=f"{message} {how}", column=layout.columns.time)
+
+
+def _interpolate(values: Array, season: int) -> None:
+    """Fill one series' gaps in place, by the season's usual changes, bent to meet the values around them."""
+    changes, phases, gaps = np.diff(values), np.arange(len(values) - 1) % season, np.isnan(values)
+    seen = ~np.isnan(changes)
+    usual = np.bincount(phases[seen], changes[seen], season) / np.bincount(phases[seen], None, season).clip(1)
+    path = np.r_[0, np.cumsum(usual[phases])]
+    rest = np.interp(np.flatnonzero(gaps), np.flatnonzero(~gaps), (values - path)[~gaps])
+    values[gaps] = (path[gaps] + rest).clip(np.nanmin(values), np.nanmax(values))
+
+
+def continued(
+    ends: Panel, rows: SeriesRows, layout: SeriesLayout, warnings: list[Notice], most: int | None = None
+) -> Panel:
+    """The series of these rows, each after what `ends` holds from before its first row.
+
+    Rows that stop short of a stored end stand alone. Otherwise a caller could read that end step by step.
+    """
+    valued, names, owners = in_order(rows.take(~np.isnan(rows.values)))
+    every, stored = np.arange(len(names)), ends.find(names)
+    first, last = (valued.times[np.searchsorted(owners, every + after) - after] for after in (0, 1))
+    gap, _ = steps_between(layout.step, ends.last_times[stored], first)
+    lead, _ = steps_between(layout.step, ends.last_times[stored], last)
+    joins = (stored >= 0) & (lead >= 0) & (gap <= layout.window)
+
+    before = ends.take(stored[joins], layout.window)
+    series, positions = spread(before.lengths)
+    since_end = positions - before.lengths[series] + 1
+    times = advance(layout.step, before.last_times[series], since_end)
+    earlier = SeriesRows(before.names[series], times, before.values, before.known)
+    # A blank row before a series' first value would clash with the stored one for its time.
+    starts = dict(zip(names.tolist(), first.tolist(), strict=True))
+    rows = rows.take(rows.times >= np.array([starts.get(name, -np.inf) for name in rows.series.tolist()]))
+    panel = assemble(earlier.take(since_end < gap[joins][series]).followed_by(rows), layout, warnings, most)
+    return replace(panel, never_negative=panel.never_negative & ((stored < 0) | ends.never_negative[stored]))

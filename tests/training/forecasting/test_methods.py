@@ -1,0 +1,101 @@
+"""The forecasts themselves: the local methods against closed forms, and whole jobs on made-up series."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from modelkiln.models.forecasting.forecaster import Forecaster, Query
+from modelkiln.training.forecasting import local
+from support.fits import dataset, train
+
+MONTHS = pd.date_range("2015-01-01", periods=120, freq="MS").values
+PATTERN = 1 + 0.4 * np.sin(np.arange(120) * np.pi / 6)
+
+
+def fit(series, *, live=None, first=0, **params):
+    """Monthly series by name, which all end together."""
+    end = first + max(map(len, series.values()))
+    data = dataset(
+        s=np.concatenate([[name] * len(values) for name, values in series.items()]),
+        t=np.concatenate([MONTHS[end - len(values) : end] for values in series.values()]),
+        v=np.concatenate(list(series.values())),
+    )
+    return train(data, algorithm="forecast", target="v", order_by="t", group_by="s", params=params, live=live)
+
+
+def forecasts(trained):
+    forecaster = Forecaster(trained.artifacts.manifest, trained.runtime)
+    answer = pd.DataFrame(forecaster.forecast(Query(trained.series.horizon, coverage=0.9), 10**6, []))
+    return dict(list(answer.groupby("series")))
+
+
+def test_the_smoothing_filters_are_holts_recursion():
+    y, (alpha, beta, damping) = np.random.default_rng(0).normal(size=96).cumsum(), (0.55, 0.2, 0.9)
+    level, trend = y[0], 0.0
+    for value in y:
+        error = value - level - damping * trend
+        level, trend = level + damping * trend + alpha * error, damping * trend + beta * error
+    _, to_level, to_trend = local.smoothing_filters(((alpha, beta, damping),), 96)
+    np.testing.assert_allclose([y @ to_level[:, 0], y @ to_trend[:, 0]], [level, trend], atol=1e-8)
+
+
+@pytest.mark.parametrize("present", [36, 108])
+@pytest.mark.parametrize("multiplies", [False, True])
+def test_a_trend_and_its_season_are_carried_on(present, multiplies):
+    line = 100 + 2.0 * np.arange(120)
+    truth, seen = (
+        (line * PATTERN if multiplies else line + 50 * PATTERN)[None],
+        np.arange(108)[None] >= 108 - present,
+    )
+    seasonality = local.seasonality(truth[:, :108] * seen, seen * 1.0, 12, 12)
+    smoothed = local.smooth(seasonality.remove(truth[:, :108] * seen), seen * 1.0, 12)
+    np.testing.assert_allclose(seasonality.restore(smoothed.smoothing), truth[:, 108:], rtol=0.02)
+
+
+def test_series_of_every_kind_get_sensible_forecasts_from_one_model():
+    rng = np.random.default_rng(0)
+    growing = 1e9 * np.exp(0.01 * np.arange(84)) * PATTERN[:84]
+    series = {
+        "growing": growing[:72] * rng.normal(1, 0.02, 72),
+        "falling": np.linspace(150, 4, 72) + rng.random(72),
+        "cold": np.r_[-5, np.linspace(150, 4, 71)],
+        "rare": (rng.random(72) < 0.2) * 10.0,
+        "constant": np.full(72, 7.0),
+        "zero": np.zeros(72),
+        "one": [5.0],
+        "three": [1e-6, 1.2e-6, 0.9e-6],
+    }
+    said = forecasts(fit(series))
+    np.testing.assert_allclose(said["growing"].prediction, growing[72:], rtol=0.08)
+    assert said["falling"].prediction.iloc[-1] == said["falling"].low.iloc[-1] == 0
+    assert said["cold"].prediction.iloc[-1] < 0
+    assert 0.7 < said["rare"].prediction.mean() < 4
+    np.testing.assert_allclose(said["constant"].prediction, 7, rtol=1e-4)
+    np.testing.assert_allclose(said["zero"].prediction, 0, atol=1e-4)
+    assert said["one"].prediction.between(3, 7).all()
+    assert said["three"].prediction.between(0.6e-6, 1.5e-6).all()
+    assert all((np.diff(each.high - each.prediction) > 0).all() for each in said.values())
+
+
+def test_three_rows_are_enough():
+    trained = fit({"a": [10.0, 12.0, 11.0]}, horizon=4)
+    assert "short_series" in trained.codes
+    assert forecasts(trained)["a"].prediction.between(9, 14).all()
+
+
+def test_a_retraining_is_compared_on_what_the_live_version_had_not_learned():
+    rng = np.random.default_rng(0)
+    walks = 100 * PATTERN[:84] + rng.normal(size=(60, 84)).cumsum(1) + rng.normal(0, 3, (60, 84))
+    live = fit({f"s{i:02}": values[:60] for i, values in enumerate(walks)}, horizon=6)
+    said = pd.concat(forecasts(live).values())
+    assert (
+        0.82 < np.mean(np.abs(said.prediction - walks[:, 60:66].ravel()) < said.high - said.prediction) < 0.97
+    )
+    assert live.metrics.test["mase"] < live.metrics.baseline["mase"]
+
+    later = fit({f"s{i:02}": values for i, values in enumerate(walks[:8])}, horizon=6, live=live)
+    assert later.promotion.promoted
+    assert (later.promotion.comparison.rows, later.promotion.comparison.rows_left_out) == (48, 0)
+    cut_off = fit({"s00": walks[0, :40]}, horizon=6, live=live)
+    assert (cut_off.promotion.promoted, cut_off.promotion.comparison.rows) == (False, 0)
+    assert "end before" in cut_off.promotion.reason

@@ -1,0 +1,234 @@
+"""From a job's dataset to its panel of series, and the layout by which later rows are read."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from modelkiln.models.artifact.series import Fill, Known, Part, SeriesLayout, Step, TimeColumns
+from modelkiln.models.artifact.signature import Input, Signature
+from modelkiln.models.catalog.series import Forecast
+from modelkiln.models.common.errors import Invalid, Notice, listing, quote
+from modelkiln.models.common.types import Array, Batch
+from modelkiln.models.data.inputs.labels import has_value
+from modelkiln.models.data.inputs.tables import conform
+from modelkiln.models.data.values.totals import total_rows
+from modelkiln.models.dataset.table import Column, Dataset
+from modelkiln.models.forecasting.assembly import (
+    REGULAR,
+    assemble,
+    distances,
+    in_order,
+    longest_gap,
+    two_values,
+)
+from modelkiln.models.forecasting.panel import Panel
+from modelkiln.models.forecasting.rows import LARGEST, SeriesRows, by_name, series_rows, the_series
+from modelkiln.models.forecasting.steps import DAY, advance, describe_step, steps_between
+from modelkiln.models.jobs.columns import left_out
+from modelkiln.models.jobs.plan import Plan
+from modelkiln.training.forecasting.frequency import YEARS, calendar_of, find_season, find_step, seasons_of
+
+MIN_VALUES = 3
+MAX_CATEGORIES = 100  # large sets of categories make trees slow in ONNX Runtime
+MIN_WINDOW, MAX_WINDOW, WINDOW_CYCLES, MIN_WINDOW_CYCLES = 96, 1000, 10, 4
+USUAL_HORIZON = 12
+PART_NAMES: dict[Part, str] = {
+    "hour": r"(?i)(hours?|hr|h|time|stunde|heure|hora|ora|uur)([ _]?(of[ _]?day|ending))?",
+    "month": r"(?i)month|mnth|mon|mo|monat|mois|mes|mese|maand",
+    "quarter": r"(?i)quarter|qtr|q|quartal|trimestre",
+}
+
+
+class Prepared(NamedTuple):
+    signature: Signature
+    """That of a row of `history`."""
+    table: Batch
+    """The dataset's rows, laid out as the signature says."""
+    layout: SeriesLayout
+    panel: Panel
+
+
+def prepare(data: Dataset, plan: Plan, params: Forecast, warnings: list[Notice]) -> Prepared:
+    assert plan.target is not None
+    assert plan.order_by is not None
+    if len(totals := total_rows(data)):
+        data = data.take(np.setdiff1d(np.arange(data.rows), totals))
+    columns = TimeColumns(series=plan.group_by, time=plan.order_by)
+    columns = columns.model_copy(update={"part": _find_part(data, columns, plan.target, warnings)})
+    known = [_describe_known(data.column(name)) for name in plan.features if name not in columns.names]
+    signature = _signature(data, [*columns.names, plan.target, *(column.name for column in known)], plan)
+    unused = (column.name for column in data.columns if column.name not in signature.table.column_names)
+    warnings += [
+        left_out(name, "if its values are known ahead, list it in `params.known`") for name in unused
+    ]
+
+    table = conform(data, signature)
+    rows = series_rows(by_name(signature, table), columns, plan.target, known, warnings)
+    rows, _, owners = in_order(_without_empty_series(rows, plan.target, warnings))
+    step = _step_of(rows, owners, dated=bool(columns.part) or data.column(columns.time).type == "datetime")
+    steps = distances(rows, owners, step)
+    fill = params.fill or _usual_fill(rows.values, steps)
+    if fill == "interpolate":
+        _check_density(rows, owners, steps, step)
+    else:
+        rows = _ending_together(rows, owners, step, known)
+
+    series = data.column(columns.series) if columns.series else None
+    seasons = [params.season] if params.season else seasons_of(step)
+    layout = SeriesLayout(
+        columns=columns,
+        numbered=bool(series and series.type == "number" and not np.nansum(series.values % 1)),
+        known=known,
+        step=step,
+        fill=fill,
+        seasons=seasons or [1],
+        calendar=calendar_of(step, np.ptp(rows.times)),
+        window=1,
+        horizon=1,
+    )
+    panel = assemble(rows, layout, warnings)
+    if not seasons and step.unit == "number":
+        seasons = find_season(np.split(panel.values, panel.starts[1:])[:1000])
+    return Prepared(signature, table, _sized(layout, seasons, panel, params, warnings), panel)
+
+
+def _signature(data: Dataset, names: list[str], plan: Plan) -> Signature:
+    types = {name: data.column(name).type for name in names}
+    inputs = [Input(name=name, type="category" if name == plan.group_by else types[name]) for name in names]
+    return Signature(inputs=inputs, reading=data.reading)
+
+
+def _find_part(
+    data: Dataset, columns: TimeColumns, target: str, warnings: list[Notice]
+) -> tuple[str, Part] | None:
+    """The column that completes a time which repeats: a date's hour, or a year's month or quarter."""
+    time = data.column(columns.time)
+    if time.name in data.reading.times:
+        raise Invalid(f"`order_by`: {quote(time.name)} holds times of day. Name the column of the dates.")
+    times = time.values[has_value(time)]
+    keys = pd.DataFrame({name: data.column(name).values for name in columns.names})[has_value(time)]
+    if not keys.duplicated().any():
+        return None
+    parts: list[Part] = []
+    if time.type == "datetime" and not (times % DAY).any():
+        parts = ["clock", "hour"]
+    elif time.type == "number" and np.isin(times, YEARS).all():
+        parts = ["month", "quarter"]
+    for part in parts:
+        for column in data.columns:
+            if column.name not in (*columns.names, target) and _holds(column, part, data):
+                message = f"The time was read from {quote(time.name)} and {quote(column.name)} together."
+                warnings.append(Notice(code="time_joined", message=message, column=column.name))
+                return column.name, part
+    return None
+
+
+def _holds(column: Column, part: Part, data: Dataset) -> bool:
+    if part == "clock":
+        return column.name in data.reading.times
+    readable = column.type == "number" or (column.type == "category" and part != "hour")
+    return readable and bool(re.fullmatch(PART_NAMES[part], column.name))
+
+
+def _describe_known(column: Column) -> Known:
+    values = column.values[has_value(column)]
+    if column.type == "category":
+        counts = Counter(values.tolist())
+        categories = sorted(counts, key=lambda category: (-counts[category], category))[:MAX_CATEGORIES]
+        return Known(name=column.name, categories=categories, typical=0, deviation=1)
+    values = values.clip(-LARGEST, LARGEST)
+    return Known(name=column.name, typical=values.mean(), deviation=values.std() or 1)
+
+
+def _without_empty_series(rows: SeriesRows, target: str, warnings: list[Notice]) -> SeriesRows:
+    valued = pd.Series(~np.isnan(rows.values)).groupby(rows.series).transform("sum").to_numpy()
+    if valued.max(initial=0) < MIN_VALUES:
+        raise Invalid(
+            f"No series has {MIN_VALUES} values of {quote(target)}, the fewest that can be forecast. Add "
+            "rows, or check that `group_by` names the series.",
+            code="too_few_rows",
+        )
+    if empty := sorted(set(rows.series[valued == 0].tolist())):
+        message = (
+            f"These series were left out, as their {quote(target)} is always blank: {listing(empty, 5)}."
+        )
+        warnings.append(Notice(code="blank_target", message=message, column=target))
+    return rows.take(valued > 0)
+
+
+def _step_of(rows: SeriesRows, owners: Array, *, dated: bool) -> Step:
+    follows = owners[1:] == owners[:-1]
+    if not np.diff(rows.times)[follows].any():
+        raise two_values(rows, int(follows.argmax()), Step(unit="second" if dated else "number", size=DAY))
+    # 202412 and 202501 are neighbours, which counting would put 89 steps apart.
+    years, periods = np.divmod(rows.times, 10_000 if rows.times.min() > 1e7 else 100)
+    if not dated and np.isin(years, range(1900, 2200)).all() and periods.min() >= 1 and periods.max() <= 1231:
+        raise Invalid(
+            f"`order_by` holds numbers such as {rows.times[0]:.0f}, which look like dates. Write them as "
+            "2026-04-03, 2026-04 or 2026-W14.",
+            code="irregular_times",
+        )
+    return find_step(rows.times, owners, dated=dated)
+
+
+def _usual_fill(values: Array, steps: Array) -> Fill:
+    """`zero` for small counts that are never 0 and often absent, as in a list of sales."""
+    values = values[~np.isnan(values)]
+    are_counts = values.min() == 1 and np.median(values) <= 5 and not (values % 1).any()
+    return "zero" if are_counts and np.mean(steps[steps > 0] > 1) > 0.1 else "interpolate"
+
+
+def _check_density(rows: SeriesRows, owners: Array, steps: Array, step: Step) -> None:
+    """Refuse series that would be more gaps than values. A few rows may be far apart by chance."""
+    counts, next_door = np.bincount(owners, steps > 0), np.bincount(owners, steps == 1)
+    sparse = ((counts >= 12) & (next_door < counts / 4)) | ((counts >= 5) & (next_door == 0))
+    if sparse.any() or next_door.sum() < counts.sum() / 2:
+        worst = np.where(sparse.any(), sparse, 1) * (counts - next_door)
+        raise Invalid(
+            f"{the_series(rows.series[owners == worst.argmax()][0])} has irregular times: few of its rows "
+            f"are one step of {describe_step(step)} apart. {REGULAR} If no row means 0, set `params.fill` to "
+            "zero.",
+            code="irregular_times",
+        )
+    if steps.sum() > 4 * len(rows):
+        raise longest_gap(rows, owners, step)
+
+
+def _ending_together(rows: SeriesRows, owners: Array, step: Step, known: list[Known]) -> SeriesRows:
+    """The rows, with a 0 at the table's last time for each series whose rows end before that."""
+    ends = rows.take(np.r_[np.flatnonzero(np.diff(owners)), len(rows) - 1])
+    latest = rows.times[~np.isnan(rows.values)].max()
+    behind, _ = steps_between(step, ends.times, np.full(len(ends), latest))
+    typical = np.tile([column.typical for column in known], (len(ends), 1))
+    zeros = replace(ends, times=advance(step, ends.times, behind), values=np.zeros(len(ends)), known=typical)
+    return rows.followed_by(zeros.take(behind > 0))
+
+
+def _sized(
+    layout: SeriesLayout, seasons: list[int], panel: Panel, params: Forecast, warnings: list[Notice]
+) -> SeriesLayout:
+    """The layout with the seasons that the series are long enough for, its window and its horizon."""
+    longest = int(panel.lengths.max())
+    shown = [season for season in seasons[:1] if season < longest]
+    shown += [season for season in seasons[1:] if 2 * season < longest]
+    if params.season and not shown:
+        raise Invalid(
+            f"`params.season` is {params.season}, and the longest series has only {longest:,} steps."
+        )
+    horizon = params.horizon or (shown[0] if shown and 4 <= shown[0] <= 48 else min(USUAL_HORIZON, longest))
+    layout = layout.model_copy(update={"seasons": shown or [1], "horizon": horizon})
+    season = layout.seasons[-1]
+    wanted = max(min(WINDOW_CYCLES * season, MAX_WINDOW), MIN_WINDOW_CYCLES * season, MIN_WINDOW)
+    # Whole seasons, with room for a `history` that is longer than any series so far.
+    cycles = -(-min(wanted, max(longest + layout.lookback, 3 * layout.lookback)) // season)
+    if longest < 2 * horizon:
+        message = (
+            f"The longest series has {longest:,} steps, too few to test a horizon of {horizon:,}. The later "
+            "steps of its forecasts, and their intervals, are extrapolated."
+        )
+        warnings.append(Notice(code="short_series", message=message))
+    return layout.model_copy(update={"window": cycles * season})
