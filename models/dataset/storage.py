@@ -256,6 +256,7 @@ def _summarise_column(column: Column, *, with_distribution: bool) -> ColumnSumma
         missing=rows - present,
         distinct=distinct,
         whole=whole,
+        spellings=column.spellings,
         distribution=distribution,
     )
     summary.identifier = is_identifier(summary, present, unnamed=column.unnamed)

@@ -93,6 +93,8 @@ class ColumnSummary(BaseModel):
     """Whether it is a number column of whole numbers alone."""
     identifier: bool = False
     """Whether it names the rows and says nothing about them."""
+    spellings: tuple[str, str] | None = Field(None, exclude_if=lambda spellings: spellings is None)
+    """How a boolean column wrote false and true, if not as those words."""
     distribution: list[CountedBin] = Field(default_factory=list, exclude_if=lambda bins: not bins)
     """Of the values that are not missing, for a dataset's first 200 columns."""
 

@@ -5,25 +5,38 @@ from pathlib import Path
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import FileResponse
 
-FILES = {path.name: path for path in Path(__file__).parents[1].joinpath("console").iterdir()}
-HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "img-src 'self' blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
-}
+FOLDER = Path(__file__).parents[1] / "console"
+FILES = {path.relative_to(FOLDER).as_posix(): path for path in FOLDER.rglob("*.*")}
+SHARED_POLICY = (
+    "default-src 'none'; script-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+    "require-trusted-types-for 'script'"
+)
+POLICY = f"{SHARED_POLICY}; style-src 'self'; img-src 'self' blob:; frame-ancestors 'none'"
+# A frame that is made from a blob inherits the policy, and a report's styles and pictures are inline.
+REPORT_POLICY = (
+    f"{SHARED_POLICY}; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-src blob:; "
+    "frame-ancestors 'self'"
+)
 
 router = APIRouter(include_in_schema=False)
 
 
+def _serve(file: str) -> Response:
+    headers = {
+        "Content-Security-Policy": REPORT_POLICY if file == "report.html" else POLICY,
+        "X-Content-Type-Options": "nosniff",
+        "Cache-Control": "no-cache",
+    }
+    return FileResponse(FILES[file], headers=headers)
+
+
 @router.get("/")
 async def home() -> Response:
-    return FileResponse(FILES["index.html"], headers=HEADERS)
+    return _serve("index.html")
 
 
 @router.get("/console/{file:path}")
 async def console_file(file: str) -> Response:
     if file not in FILES:
         raise HTTPException(404)
-    return FileResponse(FILES[file], headers=HEADERS)
+    return _serve(file)

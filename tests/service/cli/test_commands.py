@@ -82,7 +82,8 @@ def test_a_models_whole_life(run):
     run("models alias cli-life:2 staging")
     assert json.loads(run("models promote cli-life@staging --json").stdout)["aliases"]["live"] == 2
     assert at_ten("cli-life") == at_ten("cli-life:2") != 20
-    assert run("models rollback cli-life").stdout == "cli-life: live is 1, staging is 2.\n"
+    assert "nothing was changed" in run("models rollback cli-life --from 1", code=1).stderr
+    assert run("models rollback cli-life --from 2").stdout == "cli-life: live is 1, staging is 2.\n"
     assert re.search(r"2 +staging +least_squares +rmse", run("models versions cli-life").stdout)
     assert re.search(r"inputs +x \(number\)", run("models show cli-life").stdout)
 
@@ -94,6 +95,9 @@ def test_a_models_whole_life(run):
     run("models export cli-life -o line.pkl")
     assert Path("line.pkl").read_bytes().startswith(b"\x80")
     run("models export cli-life -o line.onnx --format pickle", code=2)
+
+    latest = json.loads(run("jobs --limit 1 --json").stdout)["items"][0]
+    assert "cli-life:3 by least_squares, succeeded" in run("jobs retry", latest["id"]).stdout
 
     assert "--yes" in run("models delete cli-life", code=2).stderr
     assert "staging" in run("models delete cli-life:2 --yes", code=1).stderr

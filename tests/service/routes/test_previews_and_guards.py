@@ -52,7 +52,9 @@ def test_a_new_reading_replaces_only_an_unused_one_of_the_same_file(api):
 
 
 def test_a_plan_is_what_the_job_then_does(api, kiln):
-    dataset = api.upload(SHOP.encode())["id"]
+    stored = api.upload(SHOP.encode())
+    assert stored["columns"][-1]["spellings"] == ["no", "yes"]
+    dataset = stored["id"]
     fields = {"dataset": dataset, "algorithm": "logistic", "target": "sold"}
     assert "no column 'sld'" in kiln.plan("planned", **fields | {"target": "sld"})["refusal"]["detail"]
     plan = kiln.plan("planned", **fields)
