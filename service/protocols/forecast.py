@@ -18,7 +18,7 @@ from modelkiln.service.http import bodies
 from modelkiln.service.http.bodies import MULTIPART, SMALL_BYTES
 from modelkiln.service.http.forms import field_values, read_form
 from modelkiln.service.inference.offloaded import NeedsHelper, RawRequest
-from modelkiln.service.inference.parsing import model_field, parse_fields
+from modelkiln.service.inference.parsing import model_field, validate_fields
 from modelkiln.service.inference.schemas import ForecastFiles, ForecastRequest
 from modelkiln.service.protocols.call import BodyRequest, HttpCall
 from modelkiln.service.protocols.native import SEND_JSON
@@ -52,8 +52,8 @@ class JsonForecast(BodyRequest):
     def _fields(self, limits: Limits, inline: bool) -> ForecastRequest:
         if inline and self.size() > SMALL_BYTES:
             raise NeedsHelper
-        fields: ForecastRequest
-        fields, _ = parse_fields(self.route, parse_json(self.content(inline) or b"{}", limits), self._query)
+        fields = validate_fields(self.route, parse_json(self.content(inline) or b"{}", limits), self._query)
+        assert isinstance(fields, ForecastRequest)
         return fields
 
     def reference(self, limits: Limits, inline: bool) -> str:
