@@ -45,7 +45,7 @@ $(NEWMAN): tests/newman/package.json tests/newman/package-lock.json
 	cd $(@D) && npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel=error
 	touch $@
 
-# Options of benchmarks.serving.speed, such as `make bench ONLY="--servers modelkiln mosec --works json"`.
+# Some contests of benchmarks.serving.speed in place of everything, as in `make bench ONLY="short long"`.
 ONLY ?=
 REQUIREMENTS := benchmarks/serving/requirements
 BENCH_TOOLS := $(patsubst %,.bench/%/installed,bentoml fastapi granian mlserver mosec tools)
@@ -53,7 +53,7 @@ BENCH_TOOLS := $(patsubst %,.bench/%/installed,bentoml fastapi granian mlserver 
 bench: install $(BENCH_TOOLS)
 	command -v wrk || { apt-get update && apt-get install --yes wrk; } || { echo "Install wrk."; exit 1; }
 	$(BIN)/python -m benchmarks.serving.models
-	$(BIN)/python -m benchmarks.serving.speed --save $(ONLY)
+	$(BIN)/python -m benchmarks.serving.speed $(or $(ONLY),short long peers --rounds 11)
 	$(if $(ONLY),,$(BIN)/python -m benchmarks.serving.strain --save)
 	.bench/tools/bin/python -m benchmarks.serving.report
 

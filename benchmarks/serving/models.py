@@ -1,4 +1,4 @@
-"""Trains the benchmark's models on generated data, and keeps their ONNX files for the peers."""
+"""Trains the benchmark's models, and keeps their ONNX files for the peers."""
 
 import io
 import json
@@ -6,7 +6,7 @@ import shutil
 from functools import cache
 
 import numpy as np
-from sklearn.datasets import load_digits, make_classification
+from sklearn.datasets import load_breast_cancer, load_digits, make_classification
 
 from benchmarks.server import running_service, train
 from benchmarks.serving.paths import MODELS, STORE
@@ -19,6 +19,12 @@ TOWNS = ["Aachen", "Bonn", "Celle", "Dessau", "Essen", "Fulda", "Gera", "Halle"]
 @cache
 def numbers():
     return make_classification(2000, FEATURES, n_informative=10, random_state=0)
+
+
+@cache
+def real_numbers():
+    """scikit-learn's breast cancer table: 569 rows of 30 measurements, each of about four digits."""
+    return load_breast_cancer(return_X_y=True)
 
 
 def objects():
@@ -48,6 +54,7 @@ def main():
     rows = [row | {"y": y} for row, y in zip(objects(), numbers()[1].tolist(), strict=True)]
     requests = [
         upload(*numbers(), model="logistic", algorithm="logistic"),
+        upload(*real_numbers(), model="cancer", algorithm="logistic"),
         upload(*numbers(), model="boosting", algorithm="gradient_boosting", params=json.dumps(BOOSTING)),
         upload(*images(), model="lenet", algorithm="lenet", params='{"epochs": 2}'),
         {"json": {"model": "mixed", "algorithm": "logistic", "rows": rows, "target": "y"}},

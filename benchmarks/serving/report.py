@@ -1,26 +1,30 @@
 """Writes the saved figures into docs/serving-speed.md, and draws its chart. It runs in `.bench/tools`."""
 
-import json
 import re
-from collections import defaultdict
+from itertools import product
 from statistics import median, quantiles
 
 from matplotlib.figure import Figure
 
-from benchmarks.serving.paths import RESULTS, ROOT
+from benchmarks.serving.paths import ROOT
+from benchmarks.serving.results import saved
 
 PAGE, CHART = ROOT / "docs/serving-speed.md", ROOT / "docs/serving-speed.png"
 OURS = "modelkiln"
-PEERS = ("mosec", "mosec-batching", "mlserver", "bentoml", "fastapi")
+MOSEC = ("mosec", "mosec-batching")
+PEERS = (*MOSEC, "mlserver", "bentoml", "fastapi")
 ORDER = (OURS, "no-worker", *PEERS, "asgi", "granian")
-# Our workload, the other side's workload, and the servers whose fastest it is compared with.
+# Our workload, and mosec's that it is compared with: mosec is given lists where modelkiln is given npy.
+AGAINST_MOSEC = (("row-1", "row-1"), ("row-32", "row-32"), ("json", "json"), ("npy", "json"))
+# The same, with the servers whose fastest it is compared with.
 COMPARISONS = (
-    ("row-1", "row-1", PEERS),
-    ("row-32", "row-32", PEERS),
-    *(("row-32", "row-32", (server,)) for server in ("mlserver", "bentoml", "fastapi")),
-    ("json", "json", PEERS),
-    ("npy", "json", PEERS),
+    *(
+        (work, work, (server,))
+        for work in ("row-32", "json")
+        for server in ("mlserver", "bentoml", "fastapi")
+    ),
     ("lenet", "lenet", PEERS),
+    ("lightgbm", "lightgbm", MOSEC),
     ("lightgbm", "lightgbm", ("mlserver",)),
     ("object", "row-32", (OURS,)),
     *((work, work, ("mlserver",)) for work in ("v2-1", "v2-32", "v2-json")),
@@ -28,28 +32,26 @@ COMPARISONS = (
 
 
 class Speeds:
-    def __init__(self):
-        self.rounds, self.titles = defaultdict(list), {}
-        for path in sorted(RESULTS.glob("speed-*.json")):
-            figures = json.loads(path.read_text())
-            self.rounds[figures["work"], figures["server"]] = figures["rounds"]
-            self.titles |= figures["titles"]
-        self.works = list(dict.fromkeys(work for work, *_ in COMPARISONS))
+    """The figures of one contest."""
+
+    def __init__(self, figures):
+        self.rounds, self.titles = figures["rounds"], figures["titles"]
 
     def values(self, work, server, name="rate"):
-        return [figures[name] for figures in self.rounds[work, server]]
+        return [figures[name] for figures in self.rounds[work][server]]
 
     def middle(self, work, server, name="rate"):
         return median(self.values(work, server, name))
 
     def servers(self, work):
-        return [server for server in ORDER if self.rounds[work, server]]
+        return [server for server in ORDER if server in self.rounds[work]]
 
-    def is_complete(self):
-        pairs = [(work, OURS) for work in self.works]
-        pairs += [(work, server) for _, work, servers in COMPARISONS for server in servers]
-        counts = {len(self.rounds[pair]) for pair in pairs}
-        return len(counts) == 1 and counts != {0}
+    def compare(self, work, their_work, servers):
+        """The fastest of those servers, and modelkiln's rate over its rate in each round."""
+        entered = [server for server in servers if server in self.rounds[their_work]]
+        best = max(entered, key=lambda server: self.middle(their_work, server))
+        pairs = zip(self.values(work, OURS), self.values(their_work, best), strict=True)
+        return best, [ours / theirs for ours, theirs in pairs]
 
 
 def table(*rows):
@@ -57,37 +59,51 @@ def table(*rows):
 
 
 def quartiles(values):
-    return ", ".join(f"{value:.2f}" for value in quantiles(values)[::2])
+    return ", ".join(f"{value:.2f}" for value in quantiles(values, method="inclusive")[::2])
 
 
-def ratios(speeds):
+def mosec(short, long):
+    yield "Workload", "Method", "Against", "Ratio", "Quartiles", "Requests a second", "CPU for a request, µs"
+    methods = ("short turns", Speeds(short), ""), ("long turns", Speeds(long), "real-")
+    for works, (method, speeds, prefix) in product(AGAINST_MOSEC, methods):
+        work, their_work = (prefix + each for each in works)
+        best, rounds = speeds.compare(work, their_work, MOSEC)
+        both = (
+            f"{speeds.middle(work, OURS, name):,.0f} / {speeds.middle(their_work, best, name):,.0f}"
+            for name in ("rate", "cpu")
+        )
+        ratio = f"**{median(rounds):.2f}×**"
+        yield speeds.titles[work], method, speeds.titles[best], ratio, quartiles(rounds), *both
+
+
+def ratios(figures):
+    speeds = Speeds(figures)
     yield "Workload", "Against", "Ratio", "Quartiles"
     for work, their_work, servers in COMPARISONS:
-        best = max(servers, key=lambda server: speeds.middle(their_work, server))
-        pairs = zip(speeds.values(work, OURS), speeds.values(their_work, best), strict=True)
-        ratio = median(rounds := [ours / theirs for ours, theirs in pairs])
+        best, rounds = speeds.compare(work, their_work, servers)
         against = speeds.titles[best] + ("" if work == their_work else ", given lists")
-        yield speeds.titles[work], against, f"**{ratio:.2f}×**", quartiles(rounds)
+        yield speeds.titles[work], against, f"**{median(rounds):.2f}×**", quartiles(rounds)
 
 
-def rates(speeds):
+def rates(figures):
     def cell(work, server):
-        if not speeds.rounds[work, server]:
+        if server not in speeds.rounds[work]:
             return ""
         rate, p50, p99 = (speeds.middle(work, server, name) for name in ("rate", "p50", "p99"))
         return f"{rate:,.0f} ({p50:.2g} / {p99:.3g})" if p50 < 10 else f"{rate:,.0f} ({p50:.0f} / {p99:.0f})"
 
+    speeds = Speeds(figures)
     servers = speeds.servers("row-32")
     yield "", *(speeds.titles[server] for server in servers)
-    for work in speeds.works:
+    for work in speeds.rounds:
         yield speeds.titles[work], *(cell(work, server) for server in servers)
 
 
-def sizes(speeds):
+def sizes(figures):
     yield "", "Memory, MB", "Cold start, s"
-    for server in speeds.servers("size"):
-        memory, start = (speeds.middle("size", server, name) for name in ("memory", "start"))
-        yield speeds.titles[server], f"{memory:.0f}", f"{start:.2f}"
+    for server in ORDER:
+        size = figures["sizes"][server]
+        yield figures["titles"][server], f"{size['memory']:.0f}", f"{size['start']:.2f}"
 
 
 def latency(figures):
@@ -149,19 +165,27 @@ def draw(speeds):
     figure.savefig(CHART, dpi=110)
 
 
+# What makes each table, and the saved figures that it takes.
+TABLES = {
+    mosec: ("short", "long"),
+    **dict.fromkeys((ratios, rates, sizes), ("peers",)),
+    **{make: (make.__name__,) for make in (latency, scaling, keys, drift, memory)},
+}
+
+
 def main():
-    if not (speeds := Speeds()).is_complete():
-        raise SystemExit("The page is left as it is: some servers or works have no saved figures.")
-    tables = {make.__name__: table(*make(speeds)) for make in (ratios, rates, sizes)}
-    for make in latency, scaling, keys, drift, memory:
-        if (path := RESULTS / f"{make.__name__}.json").exists():
-            tables[make.__name__] = table(*make(json.loads(path.read_text())))
+    """A table without saved figures is left as it is."""
     page = PAGE.read_text()
-    for name, text in tables.items():
-        page = re.sub(rf"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1\n{text}\n\n\2", page, flags=re.DOTALL)
-        print(text, end="\n\n")
+    for make, names in TABLES.items():
+        if all(results := list(map(saved, names))):
+            machines = " and ".join(dict.fromkeys(each["machine"] for each in results))
+            text = f"{table(*make(*(each['figures'] for each in results)))}\n\nMeasured on: {machines}."
+            block = rf"(<!-- {make.__name__} -->\n).*?(<!-- end -->)"
+            page = re.sub(block, rf"\1\n{text}\n\n\2", page, flags=re.DOTALL)
+            print(text, end="\n\n")
     PAGE.write_text(page)
-    draw(speeds)
+    if peers := saved("peers"):
+        draw(Speeds(peers["figures"]))
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from benchmarks.serving.paths import BENCH, HERE, MODELS, STORE
 
 HOST = "127.0.0.1"
 CLIENT_CORE, SERVER_CORE = sorted(os.sched_getaffinity(0))[:2]
-START_SECONDS = 120
+START_SECONDS, REST_SECONDS = 120, 0.5
 WAKING_SECONDS = 0.2  # every timer that came due while a server was suspended fires at once
 MB = 1e6
 OWN_STORE = "store"  # within a server's folder, since a suspended server may hold its database's lock
@@ -74,7 +74,6 @@ class Server(NamedTuple):
     variables: tuple[tuple[str, str], ...] = ()
 
 
-# In the order of their turns, so that modelkiln's falls between those of its nearest rivals.
 SERVERS = {
     "mosec": Server("mosec", "plain", mosec),
     "modelkiln": Server("modelkiln", "modelkiln", modelkiln()),
@@ -116,10 +115,14 @@ class Running:
     def await_rest(self):
         """Some processes go on importing after the first answer."""
         while True:
-            before = self._sum(lambda process: sum(process.cpu_times()[:2]))
-            time.sleep(1)
-            if self._sum(lambda process: sum(process.cpu_times()[:2])) - before < 0.1:
+            before = self.cpu_seconds()
+            time.sleep(REST_SECONDS)
+            if self.cpu_seconds() - before < 0.1 * REST_SECONDS:
                 return
+
+    def cpu_seconds(self):
+        """So far, over all its processes."""
+        return self._sum(lambda process: sum(process.cpu_times()[:2]))
 
     def megabytes(self):
         """Resident, over all its processes."""

@@ -14,7 +14,8 @@ import onnx
 from benchmarks.server import MODELKILN, train
 from benchmarks.serving import models
 from benchmarks.serving.load import load
-from benchmarks.serving.paths import MODELS, RESULTS
+from benchmarks.serving.paths import MODELS
+from benchmarks.serving.results import save
 from benchmarks.serving.servers import CLIENT_CORE, MB, OWN_STORE, SERVER_CORE, SERVERS, modelkiln, running
 from benchmarks.serving.works import ROWS, WORKS, as_ours
 from modelkiln.models.artifact.manifest import METADATA_KEY
@@ -153,11 +154,10 @@ def main():
     parser.add_argument("--save", action="store_true", help="replace these figures among the report's")
     options = parser.parse_args()
     os.sched_setaffinity(0, {CLIENT_CORE})
-    RESULTS.mkdir(exist_ok=True)
     for name in options.trials:
-        print(name, figures := json.dumps(trials[name]()), flush=True)
+        print(name, json.dumps(figures := trials[name]()), flush=True)
         if options.save:
-            (RESULTS / f"{name}.json").write_text(figures)
+            save(name, figures)
 
 
 if __name__ == "__main__":

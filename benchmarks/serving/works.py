@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,13 @@ def as_npy(model, rows):
     return Request(f"/predict?model={model}", file.getvalue(), "application/x-npy")
 
 
+@cache
+def _session(model):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # a pool's threads would spin on through the next turn
+    return onnxruntime.InferenceSession(MODELS / f"{model}.onnx", options)
+
+
 class Work(NamedTuple):
     title: str
     model: str
@@ -58,8 +66,7 @@ class Work(NamedTuple):
         if "outputs" in answer:
             labels, shares = (output["data"] for output in answer["outputs"])
             answer = {"predictions": labels, "probabilities": shares}
-        session = onnxruntime.InferenceSession(MODELS / f"{self.model}.onnx")
-        predictions, probabilities = session.run(["prediction", "probabilities"], self._feed())
+        predictions, probabilities = _session(self.model).run(["prediction", "probabilities"], self._feed())
         np.testing.assert_array_equal(answer["predictions"], predictions, strict=True)
         np.testing.assert_allclose(np.ravel(answer["probabilities"]), probabilities.ravel(), atol=1e-5)
 
@@ -74,13 +81,23 @@ class Work(NamedTuple):
 
 
 ROWS, IMAGE = models.numbers()[0][:1000].tolist(), models.images()[0][:1].tolist()
+REAL_ROWS = np.resize(models.real_numbers()[0], (1000, models.FEATURES)).tolist()
 JSON = {"modelkiln": as_ours, "plain": as_plain, "v2": as_v2}
 V2 = {"modelkiln": as_v2, "v2": as_v2}
+
+
+def main_works(prefix, model, rows):
+    return {
+        f"{prefix}row-1": Work("One row, 1 connection", model, rows[:1], 1, JSON),
+        f"{prefix}row-32": Work("One row, 32 connections", model, rows[:1], 32, JSON),
+        f"{prefix}json": Work("1,000 rows as JSON, 4 connections", model, rows, 4, JSON),
+        f"{prefix}npy": Work("1,000 rows as npy, 4 connections", model, rows, 4, {"modelkiln": as_npy}),
+    }
+
+
 WORKS = {
-    "row-1": Work("One row, 1 connection", "logistic", ROWS[:1], 1, JSON),
-    "row-32": Work("One row, 32 connections", "logistic", ROWS[:1], 32, JSON),
-    "json": Work("1,000 rows as JSON, 4 connections", "logistic", ROWS, 4, JSON),
-    "npy": Work("1,000 rows as npy, 4 connections", "logistic", ROWS, 4, {"modelkiln": as_npy}),
+    **main_works("", "logistic", ROWS),
+    **main_works("real-", "cancer", REAL_ROWS),
     "v2-1": Work("/v2: one row, 1 connection", "logistic", ROWS[:1], 1, V2),
     "v2-32": Work("/v2: one row, 32 connections", "logistic", ROWS[:1], 32, V2),
     "v2-json": Work("/v2: 1,000 rows, 4 connections", "logistic", ROWS, 4, V2),
