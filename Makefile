@@ -55,6 +55,7 @@ bench: install $(BENCH_TOOLS)
 	$(BIN)/python -m benchmarks.serving.models
 	$(BIN)/python -m benchmarks.serving.speed $(or $(ONLY),short long peers --rounds 11)
 	$(if $(ONLY),,$(BIN)/python -m benchmarks.serving.strain --save)
+	$(if $(ONLY),,$(BIN)/python benchmarks/starting.py)
 	.bench/tools/bin/python -m benchmarks.serving.report
 
 .bench/%/installed: $(REQUIREMENTS)/%.txt $(REQUIREMENTS)/common.txt
