@@ -51,12 +51,12 @@ def write_table(path, rows):
     pl.DataFrame(x).with_columns(y=y.astype(int)).write_csv(path, float_precision=6)
 
 
-def peak_megabytes(pid, work):
+def peak_megabytes(pid, work, interval=0.05):
     """Of a process and its descendants, while `work` runs."""
     root, peak = psutil.Process(pid), 0
     with ThreadPoolExecutor(1) as thread:
         running = thread.submit(work)
-        while not wait([running], timeout=0.05).done:
+        while not wait([running], timeout=interval).done:
             with contextlib.suppress(psutil.Error):
                 tree = [root, *root.children(recursive=True)]
                 peak = max(peak, sum(process.memory_full_info().pss for process in tree))

@@ -76,9 +76,9 @@ def count_rows(batch: Batch) -> int:
     return len(next(iter(batch.values())))
 
 
-def row_chunks(rows: int, width: int) -> Iterator[slice]:
-    """Slices of so few rows that temporaries stay in the processor's cache, and add no peak memory."""
-    step = max((1 << 18) // width, 16)
+def row_chunks(rows: int, width: int, *, copies: int = 1) -> Iterator[slice]:
+    """Slices of so few rows that so many copies stay in the processor's cache, and add no peak memory."""
+    step = max((1 << 18) // (copies * width), 16)
     return (slice(start, start + step) for start in range(0, rows, step))
 
 

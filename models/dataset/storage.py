@@ -26,6 +26,7 @@ from modelkiln.models.artifact.read_options import Reading
 from modelkiln.models.artifact.signature import STRING_TYPES
 from modelkiln.models.common.array_files import number_strings
 from modelkiln.models.common.errors import Notice, Unavailable
+from modelkiln.models.common.threads import map_pieces
 from modelkiln.models.common.types import Array
 from modelkiln.models.dataset.distribution import numbers_distribution, strings_distribution
 from modelkiln.models.dataset.table import Column, ColumnSummary, Dataset, DatasetSummary, HeldOutFolder
@@ -176,13 +177,15 @@ def _read_chunk(file: _File) -> tuple[Dataset, dict[str, Array]]:
 def summarise(dataset: Dataset) -> DatasetSummary:
     shape = None if dataset.images is None else list(dataset.images.shape[1:])
     first_values = [_first_values(column, dataset.reading) for column in dataset.columns]
+
+    def summarise_column(position: int) -> ColumnSummary:
+        shown = position < _COLUMNS_WITH_DISTRIBUTIONS
+        return _summarise_column(dataset.columns[position], with_distribution=shown)
+
     return DatasetSummary(
         kind="table" if shape is None else "images",
         rows=dataset.rows,
-        columns=[
-            _summarise_column(column, with_distribution=position < _COLUMNS_WITH_DISTRIBUTIONS)
-            for position, column in enumerate(dataset.columns)
-        ],
+        columns=map_pieces(summarise_column, range(len(dataset.columns))),
         image_shape=shape[:2] if shape and shape[2] == 1 else shape,
         label=dataset.label,
         warnings=dataset.warnings,
@@ -248,7 +251,10 @@ def _summarise_column(column: Column, *, with_distribution: bool) -> ColumnSumma
         present = int(np.searchsorted(ordered, np.nan))
         ordered = ordered[:present]
         distinct = int(np.count_nonzero(ordered[1:] != ordered[:-1])) + 1 if present else 0
-        whole = column.type == "number" and present > 0 and bool((np.floor(ordered) == ordered).all())
+        stretches = column.values[:_ROWS_TO_TELL], ordered  # the first rows mostly spare a pass
+        whole = (
+            column.type == "number" and present > 0 and not any((np.floor(s) < s).any() for s in stretches)
+        )
         distribution = numbers_distribution(ordered, distinct) if with_distribution else []
     summary = ColumnSummary(
         name=column.name,

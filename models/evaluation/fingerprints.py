@@ -1,10 +1,12 @@
 """Hashes of rows, by which a version knows the rows that it was trained on."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 from siphash24 import siphash24
 
+from modelkiln.models.common.threads import map_pieces
 from modelkiln.models.common.types import Array, row_chunks
 
 HASH_KEY = b"0123456789123456"
@@ -16,9 +18,13 @@ def fingerprints(parts: Iterable[Array]) -> Array:
     for values in parts:
         values = values.reshape(len(values), -1)
         factors = rng.integers(2**63, size=values.shape[1], dtype=np.uint64) * 2 + 1
-        cells = (hash_cells(values[rows].ravel()) for rows in row_chunks(*values.shape))
-        hashes.append(np.concatenate([chunk.reshape(-1, len(factors)) @ factors for chunk in cells]))
+        chunks = [values[rows] for rows in row_chunks(*values.shape, copies=4)]
+        hashes.append(np.concatenate(map_pieces(partial(_hash_rows, factors), chunks)))
     return np.asarray(np.sum(hashes, axis=0))
+
+
+def _hash_rows(factors: Array, rows: Array) -> Array:
+    return np.asarray(hash_cells(rows.ravel()).reshape(rows.shape) @ factors)
 
 
 def hash_cells(cells: Array) -> Array:

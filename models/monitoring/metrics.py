@@ -97,14 +97,21 @@ def _one_vs_rest(
     return float(np.mean(areas)) if areas else None
 
 
+def _ranked(scores: Array, rows: Array, weights: Weights) -> tuple[Array, Array]:
+    """These rows' scores in ascending order, and the weight below each of them and below infinity."""
+    if weights is None:  # sorting is several times faster than finding the order
+        return np.sort(scores[rows]), np.arange(np.count_nonzero(rows) + 1.0)
+    order = np.argsort(scores[rows])
+    return scores[rows][order], np.r_[0, np.cumsum(weights[rows][order])]
+
+
 def _binary_auc(positive: Array, scores: Array, weights: Weights) -> float:
     """The chance that a positive row outranks a negative one, ties counting half."""
-    weights = np.ones(len(scores)) if weights is None else weights
-    order = np.argsort(scores)
-    negatives, positives = order[~positive[order]], order[positive[order]]
-    below = np.r_[0, np.cumsum(weights[negatives])]
-    left, right = (np.searchsorted(scores[negatives], scores[positives], side) for side in ("left", "right"))
-    return float(np.average(below[left] + below[right], weights=weights[positives]) / (2 * below[-1]))
+    (positives, found), (negatives, below) = (
+        _ranked(scores, rows, weights) for rows in (positive, ~positive)
+    )
+    left, right = (np.searchsorted(negatives, positives, side) for side in ("left", "right"))
+    return float(np.average(below[left] + below[right], weights=np.diff(found)) / (2 * below[-1]))
 
 
 def precision_recall(positive: Array, scores: Array, weights: Weights = None) -> tuple[Array, Array, Array]:
@@ -117,8 +124,12 @@ def precision_recall(positive: Array, scores: Array, weights: Weights = None) ->
 
 def _average_precision(positive: Array, scores: Array, weights: Weights) -> float:
     """The mean of the precision at each positive row's score."""
-    _, precision, recall = precision_recall(positive, scores, weights)
-    return float(np.diff(recall, prepend=0) @ precision)
+    # With the signs changed, the rows that reach a score are those up to it.
+    (positives, found), (everything, flagged) = (
+        _ranked(-scores, rows, weights) for rows in (positive, np.ones_like(positive))
+    )
+    hits, calls = (np.searchsorted(ranked, positives, "right") for ranked in (positives, everything))
+    return float(np.average(found[hits] / flagged[calls], weights=np.diff(found)))
 
 
 def _errors(y: Array, predicted: Array, weights: Weights) -> Array:

@@ -12,6 +12,7 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 
@@ -108,7 +109,11 @@ class Blobs:
             raise
 
     def put(self, file: Path) -> str:
-        key = f"{file_sha256(file)}-{self._mark}-{secrets.token_hex(6)}"
+        with ThreadPoolExecutor(1) as background:
+            sha256 = background.submit(file_sha256, file)
+            if self._folder:  # the blob will be a link to this file, so the disk can start meanwhile
+                _fsync(file)
+        key = f"{sha256.result()}-{self._mark}-{secrets.token_hex(6)}"
         if not self._folder:
             self.check()  # an upload would wait long for a bucket that has fallen silent
             with _translating_errors():

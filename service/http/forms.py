@@ -18,6 +18,7 @@ from modelkiln.models.data.raw.source import InMemory
 from modelkiln.service.http.bodies import MULTIPART, Headers, cut_off, joined
 
 MAX_FILES = 10_000
+BLOCK_BYTES = 2**20
 
 Stored = TypeVar("Stored")
 
@@ -100,8 +101,8 @@ async def _read_parts(
     try:
         boundary = parse_options_header(headers[b"content-type"])[1].get(b"boundary")
         parser = FormParser(MULTIPART, on_field, on_file, on_end, boundary, config=config)
-        async for chunk in body:
-            await asyncio.to_thread(parser.write, chunk)
+        async for block in _in_blocks(body):
+            await asyncio.to_thread(parser.write, block)
     except (FormParserError, UnicodeError) as error:
         raise Unreadable(
             f"The multipart form cannot be read ({str(error)[:200]}). Let the client write it and its "
@@ -110,6 +111,18 @@ async def _read_parts(
     if not form.complete:
         raise cut_off()
     return form
+
+
+async def _in_blocks(body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Join the body's chunks, since handing one to a thread costs more than parsing it."""
+    chunks, size = [], 0
+    async for chunk in body:
+        chunks.append(chunk)
+        size += len(chunk)
+        if size >= BLOCK_BYTES:
+            yield b"".join(chunks)
+            chunks, size = [], 0
+    yield b"".join(chunks)
 
 
 def field_values(schema: type[BaseModel], fields: Iterable[tuple[str, str]]) -> dict[str, Any]:

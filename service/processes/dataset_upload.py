@@ -7,7 +7,9 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from modelkiln.models.artifact.read_options import ReadOptions, read_options
-from modelkiln.models.common.settings import Limits
+from modelkiln.models.common.resources import thread_count
+from modelkiln.models.common.settings import Limits, Settings
+from modelkiln.models.common.threads import use_threads
 from modelkiln.models.data.formats.json_text import parse_json
 from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.dataset.table import Dataset, DatasetSummary
@@ -44,11 +46,12 @@ def import_decoders() -> None:
 
 
 def convert_file(
-    file: Path, labels: Path | None, options: ReadOptions, limits: Limits, to: Path
+    file: Path, labels: Path | None, options: ReadOptions, settings: Settings, to: Path
 ) -> DatasetSummary:
     from modelkiln.models.data.conversion import convert
 
-    return convert(file, to, labels=labels, options=options, limits=limits)
+    use_threads(thread_count(settings))
+    return convert(file, to, labels=labels, options=options, limits=settings)
 
 
 def convert_rows(fields: TrainFields, limits: Limits, to: Path) -> DatasetSummary | None:

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.preprocessing import StandardScaler
 
 from modelkiln.models.common.errors import Invalid
+from modelkiln.models.common.threads import map_pieces
 from modelkiln.models.common.types import Array, row_chunks
 from modelkiln.models.common.weights import Weights
 from modelkiln.training.graph import Graph, Value
@@ -22,6 +23,7 @@ IN_WORDS: dict[Method, str] = {
 }
 
 FAR_FROM_ZERO = 1000  # deviations
+WIDE = 512
 LARGEST = 1e100  # sums of squares stay finite
 
 
@@ -47,28 +49,38 @@ class ColumnStats(NamedTuple):
 
     @classmethod
     def of(cls, values: Array, weights: Weights = None) -> "ColumnStats":
-        low, high = (np.nan_to_num(end.reduce(values).astype(float)) for end in (np.fmin, np.fmax))
+        # Each chunk leaves a few rows' worth of sums, so those of a wide table must not be too short.
+        chunks = list(row_chunks(len(values), min(values.shape[1], WIDE), copies=4))
+        ends = map_pieces(lambda rows: (np.fmin.reduce(values[rows]), np.fmax.reduce(values[rows])), chunks)
+        lows, highs = np.array(ends, float).swapaxes(0, 1)
+        low, high = np.nan_to_num(np.fmin.reduce(lows)), np.nan_to_num(np.fmax.reduce(highs))
         width = np.where(high > low, high - low, 1)
         shares = np.ones(len(values)) if weights is None else weights / weights.mean()
-        total, squares, present, gaps = np.zeros((4, values.shape[1]))
-        for rows in row_chunks(*values.shape):
+
+        def sums(rows: slice) -> Array:
+            """The columns' totals, the weight of the values in them, and their gaps."""
             # From the lowest value, so that the digits which all timestamps share cost no precision.
-            above = values[rows] - low
+            above, found = values[rows] - low, np.zeros((3, len(low)))
             missing = np.isnan(above)
             if missing.any():
                 above[missing] = 0
-                gaps += missing.sum(axis=0)
-                present += shares[rows] @ ~missing
+                found[1:] = shares[rows] @ ~missing, missing.sum(axis=0)
             else:
-                present += shares[rows].sum()
-            total += np.einsum("i,ij->j", shares[rows], above)
+                found[1] = shares[rows].sum()
+            found[0] = np.einsum("i,ij->j", shares[rows], above)
+            return found
+
+        total, present, gaps = np.sum(map_pieces(sums, chunks), axis=0)
         mean = low + total / np.where(present > 0, present, 1)
-        for rows in row_chunks(*values.shape):
+
+        def squared_errors(rows: slice) -> Array:
             errors = values[rows] - mean
             if gaps.any():
                 errors[np.isnan(errors)] = 0
             errors /= width  # the squares of very large or very small numbers would not be representable
-            squares += np.einsum("i,ij,ij->j", shares[rows], errors, errors)
+            return np.asarray(np.einsum("i,ij,ij->j", shares[rows], errors, errors))
+
+        squares = np.sum(map_pieces(squared_errors, chunks), axis=0)
         return cls(low, high, mean, width * np.sqrt(squares / len(values)), gaps)
 
     def take(self, columns: list[int]) -> "ColumnStats":

@@ -7,6 +7,7 @@ from sklearn.compose import ColumnTransformer
 
 from modelkiln.models.artifact.signature import NUMBERS, STRING_TYPES, STRINGS, Input, Signature
 from modelkiln.models.catalog.base import FeatureSpec
+from modelkiln.models.common.threads import map_pieces
 from modelkiln.models.common.types import Array, Batch, count_rows, row_chunks, take_rows
 from modelkiln.models.common.weights import Weights
 from modelkiln.models.evaluation.input_summary import commonest
@@ -184,12 +185,22 @@ class TableFeatures(Features):
     def transform(self, batch: Batch) -> Array:
         features, start = np.empty((count_rows(batch), len(self.layout))), 0
         for encoder in self._encoders:
-            values, width = batch[encoder.source], len(encoder.layout)
-            columns = self._index(encoder.columns, values)
-            for rows in row_chunks(len(values), width):
-                encoder.transform_into(features[rows, start : start + width], values[rows, columns])
-            start += width
+            end = start + len(encoder.layout)
+            self._encode(encoder, batch[encoder.source], features[:, start:end])
+            start = end
         return features
+
+    def _encode(self, encoder: Encoder, values: Array, features: Array) -> None:
+        columns = self._index(encoder.columns, values)
+
+        def encode(rows: slice) -> None:
+            encoder.transform_into(features[rows], values[rows, columns])
+
+        if encoder.source == NUMBERS:
+            map_pieces(encode, row_chunks(*features.shape))
+        else:  # work on strings holds the interpreter's lock
+            for rows in row_chunks(*features.shape):
+                encode(rows)
 
     def treatments(self) -> dict[str, str]:
         steps: dict[str, list[str]] = {column.name: [] for column in self._signature.inputs}

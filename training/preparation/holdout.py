@@ -78,7 +78,8 @@ def _keeping_copies_together(rows: Rows, positions: Array, total: int, monitor: 
 
     It is for all `total` rows of the dataset, among which `rows` have these positions.
     """
-    if pd.Series(rows.partial_fingerprints()).duplicated(keep=False).mean() < MIN_COPIED_SHARE:
+    _, alike = np.unique(rows.partial_fingerprints(), return_counts=True)
+    if alike[alike > 1].sum() < MIN_COPIED_SHARE * len(rows):
         return Splitter()
     _, first, group, sizes = np.unique(
         rows.fingerprints(), return_index=True, return_inverse=True, return_counts=True

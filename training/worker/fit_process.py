@@ -12,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from modelkiln.models.catalog import CATALOG, Auto
 from modelkiln.models.common.outage import retry_on_outage
+from modelkiln.models.common.threads import use_threads
 from modelkiln.models.common.watchdog import become_background_child
 from modelkiln.training.core.job_spec import ARTIFACT_FILES, OUTCOME_FILE, Ending, JobSpec, Outcome
 from modelkiln.training.core.monitor import Monitor
@@ -43,6 +44,7 @@ def run(pipe: Connection, spec_json: str) -> None:
     become_background_child(niceness=0)  # it has the worker's
     spec = JobSpec.model_validate_json(spec_json)
     THREAD_POOLS.limit(limits=spec.threads)
+    use_threads(spec.threads)
     monitor = Monitor(
         report=lambda progress: pipe.send_bytes(orjson.dumps(progress, option=orjson.OPT_SERIALIZE_NUMPY)),
         deadline=time.monotonic() + spec.recipe.seconds,

@@ -1,7 +1,7 @@
 """CSV and its relatives. Columns of plain numbers go straight to arrays; the rest are kept as text."""
 
 import io
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import IO
 
 import numpy as np
@@ -54,7 +54,9 @@ def read_rows(reader: RowReader, context: ReadContext, as_text: Collection[str] 
     textual = _positions(reader, {*context.as_written, *as_text})
     while True:
         fractional: set[int] = set()
-        if table := _table(reader, reader.blocks(fractional), textual, fractional, context):
+        if table := _table(
+            reader, reader.blocks_read_ahead(fractional), textual, fractional, context, reader.expected_rows
+        ):
             data, blank = table
             data.warnings = [*reader.layout.table.warnings, *reader.warnings.values()]
             return drop_empty_rows(data, context, blank)
@@ -131,18 +133,20 @@ def _table(
     textual: set[int],
     fractional: set[int],
     context: ReadContext,
+    expected_rows: Callable[[int], int] = lambda rows: rows,
 ) -> tuple[RawData, Array] | None:
     """The blocks as one table, and which of its rows are blank.
 
     The columns that turn out to be text are added to `textual`. If the earlier rows of one were read as
-    numbers, it returns None, and the blocks have to be read again.
+    numbers, it returns None, and the blocks have to be read again. `expected_rows` takes the rows so far.
     """
     layout, names = reader.layout, reader.layout.table.names
-    numbers = [bytearray() for _ in names]  # grown in place, so that the table is never held twice
+    numbers = [np.empty(0) for _ in names]
     texts: list[list[pl.Series]] = [[] for _ in names]
     blanks, rows, known_textual = [], 0, len(textual)
     for block in blocks:
-        check_decoded_size(8 * len(names) * (rows + len(block[0])), context.limits)
+        end = rows + len(block[0])
+        check_decoded_size(8 * len(names) * end, context.limits)
         blank = np.ones(len(block[0]), bool)
         for at, values, is_odd, is_blank in _numbers_in(block, textual, reader.decimal):
             # Whether `NA` is missing or a category depends on what else the column holds.
@@ -150,7 +154,9 @@ def _table(
                 textual.add(at)
                 fractional.discard(at)
                 continue
-            numbers[at] += values.data
+            if len(numbers[at]) < end:
+                numbers[at] = _with_room(numbers[at][:rows], expected_rows(end))
+            numbers[at][rows:end] = values
             blank &= is_blank
             # A column with a fraction holds no codes, so its spelling no longer matters.
             if at not in fractional and (np.floor(values) < values).any():
@@ -174,12 +180,19 @@ def _table(
             dates = None if name in context.as_written else date_column(name, cells)
             columns.append(dates or text_column(name, cells))
         else:
-            columns.append(RawColumn(name, np.frombuffer(numbers[at])))
+            columns.append(RawColumn(name, numbers[at][:rows]))
         columns[-1].unnamed = layout.table.unnamed(at)
     dialect, headed = layout.dialect, layout.table.header is not None
     delimiter = None if dialect.delimiter == ONE_COLUMN else dialect.delimiter
     read_as = ReadAs(delimiter=delimiter, quote=dialect.quote or "none", escape=dialect.escape, header=headed)
     return RawData(columns, headed=headed, decimal=layout.decimal, read_as=read_as), np.concatenate(blanks)
+
+
+def _with_room(values: Array, rows: int) -> Array:
+    """A longer copy. Room that is never written to takes no memory."""
+    longer = np.empty(rows)
+    longer[: len(values)] = values
+    return longer
 
 
 def _numbers_in(

@@ -9,6 +9,7 @@ import numpy as np
 from modelkiln.models.artifact.read_options import Notation
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRING_TYPES, STRINGS, Input, Signature
 from modelkiln.models.common.errors import MAX_FAULTS, Fault, Invalid, Notice, did_you_mean, listing
+from modelkiln.models.common.threads import map_pieces
 from modelkiln.models.common.types import Array, Batch, as_names
 from modelkiln.models.data.images.pixels import as_float32, fit_images, require_image
 from modelkiln.models.data.infer.column_types import ColumnFormat, infer_format
@@ -157,11 +158,14 @@ def _batch(signature: Signature, inputs: list[Input], rows: int, read: Callable[
 
 def _stack_columns(columns: list[Array], rows: int, dtype: type) -> Array:
     table: Array = np.empty((rows, len(columns)), dtype)
-    # A band of rows stays in the cache while each column is written into it.
-    for start in range(0, rows, 4096):
+
+    def fill(start: int) -> None:
+        """A band of rows stays in the cache while each column is written into it."""
         band = table[start : start + 4096]
         for position, values in enumerate(columns):
             band[:, position] = values[start : start + 4096]
+
+    map_pieces(fill, range(0, rows, 4096))
     return table
 
 

@@ -4,8 +4,11 @@
 two cannot differ; on its own it pads short rows and misplaces stray quotes in silence.
 """
 
+import math
 import re
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import IO
 
 import polars as pl
@@ -55,10 +58,7 @@ class RowReader:
         position, row = self.layout.start, 0
         while position < end:
             self.skipped = {}
-            self.stream.seek(position)
-            data = self.stream.read(min(size, end - position))
-            if not data.endswith(b"\n"):
-                data += read_line(self.stream)
+            data = self._lines_from(position, min(size, end - position))
             data += self._rest_of_cell(data)
             block = self._read_with_polars(data, fractional)
             if block is None and b'"' not in data and _BLANK_LINES.search(data):
@@ -70,6 +70,38 @@ class RowReader:
             if block and len(block[0]):
                 row += len(block[0])
                 yield block
+
+    def blocks_read_ahead(self, fractional: set[int]) -> Iterator[list[pl.Series]]:
+        """`blocks`, each parsed in a thread while the caller has the one before. `skipped` runs ahead too."""
+        known: set[int] = set()  # the thread's own copy, so that no timing decides how a block is parsed
+        blocks = self.blocks(known)
+        yield from islice(blocks, 1)
+        if self.stream.tell() >= self.layout.end:
+            return
+        with ThreadPoolExecutor(1) as thread:
+
+            def read_next() -> Future[list[pl.Series] | None]:
+                known.clear()
+                known.update(fractional)
+                return thread.submit(lambda: next(blocks, None))
+
+            coming = read_next()
+            while block := coming.result():
+                coming = read_next()
+                yield block
+
+    def expected_rows(self, rows: int) -> int:
+        """Generously, the file's rows, if the blocks so far have had so many."""
+        read, whole = (position - self.layout.start for position in (self.stream.tell(), self.layout.end))
+        return rows if read >= whole else math.ceil(1.25 * rows * whole / read)
+
+    def _lines_from(self, position: int, size: int) -> bytes:
+        """At least so many bytes, to the end of a line. Finding that first spares a copy of them all."""
+        self.stream.seek(position + size - 1)
+        if self.stream.read(1) != b"\n":
+            size += len(read_line(self.stream))
+        self.stream.seek(position)
+        return self.stream.read(size)
 
     def _rest_of_cell(self, data: bytes) -> bytes:
         """The lines that close a quoted cell in which a block ends, if a few do."""

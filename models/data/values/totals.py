@@ -115,11 +115,11 @@ def _numbers_confirm_label(numbers: list[Array], row: int, others: Array, *, sum
 
 def _is_unlabelled_sum(columns: list[Column], row: int, others: Array) -> bool:
     """Whether a row holds a sum that chance would not give, and sums or means in half of its numbers."""
+    filled = [c.values for c in columns if c.type == "number" and abs(c.values[row]) > 0]
     others = others.copy()
     others[row] = False
-    filled = [c.values for c in columns if c.type == "number" and abs(c.values[row]) > 0]
     # This first pass copies nothing, and is the only one for an ordinary table.
-    sums = [np.sum(values, where=others & (values == values)) for values in filled]
+    sums = [_sum_of(values, others) for values in filled]
     near = [v for v, total in zip(filled, sums, strict=True) if np.isclose(total, v[row], rtol=0.05, atol=0)]
     if not any(_is_unlikely_by_chance(values[row], values[others & (values == values)]) for values in near):
         return False
@@ -132,6 +132,12 @@ def _is_unlabelled_sum(columns: list[Column], row: int, others: Array) -> bool:
     blanks = (c.values == "" if c.type in STRING_TYPES else np.isnan(c.values) for c in columns)
     unnamed = any(blank[row] and not blank[others].any() for blank in blanks)
     return (4 if unnamed else 2) * agreeing >= len(filled)
+
+
+def _sum_of(values: Array, rows: Array) -> float:
+    """The sum of these rows' numbers. Where they are nearly all, subtracting the others is far quicker."""
+    total = values.sum() - values[~rows].sum()
+    return float(total if np.isfinite(total) else np.sum(values, where=rows & (values == values)))
 
 
 def _is_unlikely_by_chance(cell: float, rest: Array) -> bool:
