@@ -38,7 +38,7 @@ from modelkiln.models.store.records.registry import Version
 
 _is_monitored = attrgetter("monitored")
 
-TRIAL_ROWS = 16
+TRIAL_ROWS, MIN_TRIALS, TRIAL_SECONDS = 16, 3, 0.0005
 VALUES_OF_A_FORECAST = 32  # as an object with its id, it takes the memory of so many numbers
 # More than may pass on the event loop: a run can wait for other users of the GPU, or fall back to the CPU.
 OFF_LOOP_SECONDS = 0.005
@@ -178,9 +178,9 @@ class Scorer:
         return Cost(max(one, OFF_LOOP_SECONDS) if self.on_gpu else one, per_row)
 
     def _best_seconds(self, output_set: OutputSet, rows: int) -> float:
-        """The quickest of a few runs, since other work can only add to one."""
-        batch, seconds = self._trial_rows(output_set.route, rows), []
-        for _ in range(3):
+        """The quickest of a few runs, since other work can only add to one. Short ones are repeated more."""
+        batch, seconds = self._trial_rows(output_set.route, rows), list[float]()
+        while len(seconds) < MIN_TRIALS or len(seconds) * min(seconds) < TRIAL_SECONDS:
             started = time.perf_counter()
             self._runtime.run(batch, output_set.tensors)
             seconds.append(time.perf_counter() - started)
