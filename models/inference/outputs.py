@@ -110,7 +110,7 @@ class Output:
     tensor: ClassVar[str]
     """It is made from the graph's outputs whose names start with this."""
     field: ClassVar[str]
-    """Its key in JSON."""
+    """Its key in JSON, under which it has a value for each row."""
     column: ClassVar[str]
     """The title of its columns in a table."""
     option: ClassVar[str | None] = None

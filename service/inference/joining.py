@@ -11,9 +11,9 @@ from typing import Any
 import orjson
 
 from modelkiln.models.common.errors import Invalid, Notice
-from modelkiln.models.common.types import take_rows
+from modelkiln.models.common.types import JSON, take_rows
 from modelkiln.models.inference.decoding import DecodedRequest
-from modelkiln.models.inference.encoding import JSON_HEADERS
+from modelkiln.models.inference.encoding import JSON_HEADERS, encode_answer
 from modelkiln.models.inference.options import ROUTES, RequestOptions, Route
 from modelkiln.models.inference.outputs import Result
 from modelkiln.models.inference.scorer import OutputSet, Scorer
@@ -81,7 +81,7 @@ class JoinedCalls:
 
     def _answer(self, calls: list[Rows], request: DecodedRequest) -> list[Reply]:
         result = run_request(self.scorer, self.output_set, request, self.restricted)
-        replies = self._encode(result, calls)
+        replies = [encode_answer(result, JSON)] if len(calls) == 1 else self._encode(result, calls)
         if request.ids and request.monitored:
             self.recorder.add(self.scorer, request.ids, result.tensors)
         return replies
@@ -90,11 +90,10 @@ class JoinedCalls:
         """Write the answer's fields once, and give each call its own rows of them and its own warnings."""
         fields, replies = result.fields(), list[Reply]()
         by_row = [(output.field, fields[output.field]) for output in result.outputs]
-        has_warnings = bool(result.request.warnings) and len(calls) > 1
         for rows in starmap(slice, pairwise(accumulate(map(len, calls), initial=0))):
             for name, values in by_row:
                 fields[name] = values[rows]
-            if has_warnings:
+            if result.request.warnings:
                 fields["warnings"] = [each.model_dump() for each in self._warnings(result.request, rows)]
             replies.append((orjson.dumps(fields, option=orjson.OPT_SERIALIZE_NUMPY), JSON_HEADERS))
         return replies
