@@ -21,6 +21,7 @@ from modelkiln.models.common.names import NAME, Reference
 FLOAT_BYTES = 4
 COPIES_OF_THE_ROWS = 4  # decoded, split, scaled, and a transient
 COPIES_OF_A_WEIGHT = 8  # itself, its gradient, Adam's two moments, and the exported files
+ENCODER_WEIGHTS, ENCODER_MAP = 22_000_000, 101 * 384  # the built-in one's; a map is tokens × features
 
 BatchSize = Annotated[int, Field(ge=2, le=65_536)]  # batch normalisation needs two rows
 Width = Annotated[int, Field(ge=1, le=4096)]
@@ -167,12 +168,10 @@ class FineTune(Classifier):
     def memory(self, size: Size) -> int:
         if self.base_version:
             return LeNet(batch_size=self.batch_size).memory(size)
-        # A token has 384 numbers, and takes about 20 times that in each layer that learns.
-        tokens = min(max(size.features // 256, 65), 145)
-        activations = 20 * 384 * tokens * (self.layers or 3)
-        frozen_outputs = 2 * 384 * tokens * size.rows
+        activations = 20 * ENCODER_MAP * (self.layers or 3)  # a layer that learns keeps about 20 maps
+        frozen_outputs = 2 * ENCODER_MAP * size.rows  # in half precision
         return frozen_outputs + _bytes(
-            size, weights=22_000_000, batch_size=self.batch_size or 64, activations=activations
+            size, weights=ENCODER_WEIGHTS, batch_size=self.batch_size or 64, activations=activations
         )
 
     def search_space(self, size: Size) -> Grid:

@@ -29,11 +29,8 @@ CHUNK_ROWS = 16
 
 def train(params: FineTune, data: TrainingSet) -> Fit:
     assert data.base is not None
-    objective, images, rows = (
-        objective_of(data, params.class_weight),
-        torch_utils.as_tensor(data.x),
-        len(data.x),
-    )
+    objective = objective_of(data, params.class_weight)
+    images, rows = torch_utils.as_tensor(data.x), len(data.x)
     with torch_utils.seeded(data.seed, data.device):
         backbone = backbone_of(data.base, data.signature)
         layers = min(params.layers or backbone.default_layers, len(backbone.blocks))
