@@ -42,7 +42,8 @@ def train(params: FineTune, data: TrainingSet) -> Fit:
             learning_rate=params.learning_rate or backbone.default_rate,
             weight_decay=WEIGHT_DECAY,
         )
-        x, prepare = images, backbone.scaled
+        x = images
+        prepare: Transform = backbone.scaled
         if params.augment or params.mirror:
             tuned = frozen + tuned
         elif len(frozen):  # it makes the same of an image in every epoch, so it is run once
@@ -106,6 +107,6 @@ def _fit_head(features: Tensor, objective: Objective) -> nn.Linear:
     optimizer.step(penalised_loss)
     optimizer.zero_grad()
     with torch.no_grad():
-        head.weight /= deviation
-        head.bias -= head.weight @ mean
+        head.weight.div_(deviation)
+        head.bias.sub_(head.weight @ mean)
     return head

@@ -64,9 +64,9 @@ def _layer(operator: str, tensors: list[Array], attributes: dict[str, Any]) -> n
     return None
 
 
-def _window(attributes: dict[str, Any]) -> list[Any]:
+def _window(attributes: dict[str, Any]) -> tuple[Any, Any, Any]:
     """Return the kernel's size, the stride and the padding."""
-    return [tuple(attributes[name][:2]) for name in ("kernel_shape", "strides", "pads")]
+    return tuple(attributes["kernel_shape"]), tuple(attributes["strides"]), tuple(attributes["pads"][:2])
 
 
 def _with_weights(layer: nn.Module, weight: Array, bias: Array | None = None) -> nn.Module:

@@ -44,7 +44,7 @@ def threads_for(step_products: int) -> Iterator[None]:
 def has_fast_bfloat16(device: str) -> bool:
     """Whether the device multiplies bfloat16 matrices in hardware. Elsewhere that is slower than float32."""
     if device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("amx_bf16"))
 
 
