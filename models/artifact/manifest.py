@@ -1,5 +1,6 @@
 """Everything known about a model. It travels in the metadata of the model's ONNX file."""
 
+import math
 from typing import Any, Self
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, model_validator
@@ -152,6 +153,11 @@ class Manifest(Record, serialize_by_alias=True):
     def class_costs(self) -> list[float] | None:
         """`costs` in the order of `classes`."""
         return in_class_order(self.costs, self.classes or [])
+
+    @property
+    def latest_time(self) -> float:
+        """The time of the latest row that it learned from, or -inf if that is not known."""
+        return max(self.learned_until.values(), default=-math.inf)
 
     @property
     def learned_rows(self) -> int:

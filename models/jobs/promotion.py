@@ -58,7 +58,7 @@ def _unless_worse(new: Manifest, live: Manifest, comparison: Comparison | None) 
     if _lost_its_skill(new, live):
         reason = "It is not clearly better than its baseline, and the live version was better than its own."
         return False, reason
-    if new.series and max(new.learned_until.values()) < max(live.learned_until.values()):
+    if new.series and new.latest_time < live.latest_time:
         return False, "Its series end before those of the live version. Was the data cut off?"
     if comparison and comparison.worse:
         return False, f"It is worse by more than luck. {_describe(comparison)}"

@@ -191,12 +191,13 @@ def _compare_with_live(
     assert target is not None
     if (layout.step.slots, layout.columns) != (prepared.layout.step.slots, prepared.layout.columns):
         return None
-    # The live version numbers its categories in its own way.
+    # The live version has a window of its own, and numbers its categories in its own way.
+    layout = layout.model_copy(update={"step": prepared.layout.step})
     rows = series_rows(by_name(prepared.signature, prepared.table), layout.columns, target, layout.known, [])
     panel = prepared.panel
     theirs = assemble(rows.take(panel.find(rows.series) >= 0), layout, [])
     windows = Windows(theirs, layout, latest.windows.series, latest.windows.origins)
-    fresh = latest.windows.times(0, 1)[:, 0] > live.manifest.learned_until[layout.columns.time]
+    fresh = latest.windows.times(0, 1)[:, 0] > live.manifest.latest_time
     fresh &= (theirs.lengths == panel.lengths)[windows.series]
     truth, known = truth_of(latest.actual[fresh, : layout.horizon], latest.scales[fresh])
     runtime = Runtime(live.onnx.read_bytes(), row_bytes=live.manifest.row_bytes)
