@@ -39,7 +39,7 @@ def distances(rows: SeriesRows, owners: Array, step: Step) -> Array:
             f"number of steps of {describe_step(step)}. {REGULAR}",
             code="irregular_times",
         )
-    return np.r_[0, steps * follows]
+    return np.asarray(np.r_[0, steps * follows])
 
 
 def two_values(rows: SeriesRows, row: int, step: Step) -> Invalid:

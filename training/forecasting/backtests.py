@@ -45,7 +45,7 @@ def plan_folds(panel: Panel, layout: SeriesLayout, seed: int) -> list[tuple[Wind
         starts = panel.starts[windows.series]
         origins = observed[np.searchsorted(observed, starts + windows.origins) - 1] - starts + 1
         windows = Windows(panel, layout, windows.series, origins)
-        windows = windows.take(~np.isnan(windows.actual(0, horizon)).all(axis=1))
+        windows = windows.take(np.flatnonzero(~np.isnan(windows.actual(0, horizon)).all(axis=1)))
         np.minimum.at(cuts, windows.series, windows.origins)
         if len(windows):
             folds.append((Windows(panel, layout, np.arange(len(panel)), cuts), windows))
@@ -122,7 +122,7 @@ def choose_mix(backtests: list[Backtest], metric: MetricName) -> dict[str, float
         misses = [(forecast - each.actual)[usable] for forecast in each.forecasts.values()]
         errors.append(np.array(misses) / each.scales[rows])
         facts.append([each.scales[rows], each.zeros[rows, 0]])
-        windows += np.count_nonzero(usable.any(axis=1))
+        windows += int(usable.any(axis=1).sum())
     if windows < 2:
         return {"smoothing": 0.5, "theta": 0.5}
     total = sum(part.shape[1] for part in errors)

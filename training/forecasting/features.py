@@ -3,6 +3,7 @@
 All of it runs on NumPy's arrays in training, and is traced into the graph.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -58,7 +59,7 @@ def views_for(layout: SeriesLayout) -> list[str]:
 
 def analyse(inputs: Batch, layout: SeriesLayout, views: list[str]) -> Analysis:
     windows = _ScaledWindows(inputs, layout)
-    makers = {
+    makers: dict[str, Callable[[], View]] = {
         REGRESSION: windows.regression_view,
         CORRECTION: lambda: windows.tree_view(windows.centre, windows.unit),
         LEVEL: lambda: windows.tree_view(0 * windows.centre, windows.level),

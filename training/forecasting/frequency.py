@@ -27,7 +27,7 @@ def find_step(times: Array, owners: Array, *, dated: bool) -> Step:
     moves = (owners[1:] == owners[:-1]) & (times[1:] > times[:-1])
     earlier, later = times[:-1][moves], times[1:][moves]
     if not dated:
-        size = float(f"{_commonest(np.float32(later - earlier)):.6g}")
+        size = float(f"{_commonest((later - earlier).astype(np.float32)):.6g}")
         return Step(unit="year" if np.isin(times, YEARS).all() else "number", size=size)
     size = _commonest(_rounded(later - earlier))
     period = min(size, DAY)
@@ -107,7 +107,8 @@ def find_season(series: list[Array]) -> list[int]:
     heights = correlation[lags]
     is_peak = (heights > correlation[lags - 1]) & (heights >= correlation[lags + 1])
     is_peak &= heights > max(MIN_AUTOCORRELATION, 3.5 / np.sqrt(max(weight, 1)))
-    return lags[is_peak & (heights >= 0.85 * heights[is_peak].max(initial=0))][:1].tolist()
+    is_high = heights >= 0.85 * heights[is_peak].max(initial=0)
+    return [int(lag) for lag in lags[is_peak & is_high][:1]]
 
 
 def calendar_of(step: Step, span: float) -> list[CalendarField]:

@@ -29,7 +29,8 @@ WITH_TREND = tuple(
 def average(values: Array, weights: Array, axis: int = 1) -> Array:
     """The weighted mean, which is 0 where there is no weight. It keeps the axis."""
     total: Array = (values * weights).sum(axis, keepdims=True)
-    return total / np.maximum(weights.sum(axis, keepdims=True), TINY)
+    mean: Array = total / np.maximum(weights.sum(axis, keepdims=True), TINY)
+    return mean
 
 
 def _fit_line(y: Array, weights: Array) -> tuple[Array, Array]:
@@ -146,7 +147,8 @@ def _smooth(y: Array, present: Array, grid: tuple[tuple[float, float, float], ..
 
 def _akaike_weights(criterion: Array) -> Array:
     weights: Array = np.exp(0.5 * (criterion.min(1, keepdims=True) - criterion))
-    return weights / weights.sum(1, keepdims=True)
+    shares: Array = weights / weights.sum(1, keepdims=True)
+    return shares
 
 
 class Smoothed(NamedTuple):
