@@ -1,6 +1,8 @@
 """Runs a forecasting graph: from the stored ends and a request's rows to forecasts, or to their errors."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -40,11 +42,12 @@ class Query:
 class Forecaster:
     """One version's graph, with the end of each series that it learned from."""
 
-    def __init__(self, manifest: Manifest, runtime: Runtime) -> None:
+    def __init__(self, manifest: Manifest, runtime: Runtime, threads: int = 1) -> None:
+        """`threads` share the chunks of a forecast of many series."""
         assert manifest.series is not None
         assert manifest.calibration is not None
         self._layout: SeriesLayout = manifest.series
-        self._calibration, self._runtime = manifest.calibration, runtime
+        self._calibration, self._runtime, self._threads = manifest.calibration, runtime, threads
         self._ends = Panel.unpack(runtime.metadata()[ENDS_KEY])
 
     def check(self) -> None:
@@ -135,18 +138,21 @@ class Forecaster:
 
     def _run(self, windows: Windows, known_ahead: Array | None = None) -> Batch:
         """The graph's outputs for these windows, with the floor, the baseline and the scale of MASE."""
-        layout, parts, done = self._layout, [], 0
-        for chunk in windows.chunks():
+        layout, chunks = self._layout, windows.chunks()
+
+        def run(chunk: Windows, start: int) -> Batch:
             inputs = chunk.inputs()
             if known_ahead is not None:
                 steps = slice(layout.lookback, layout.lookback + known_ahead.shape[1])
-                inputs[KNOWN][:, steps] = known_ahead[done : done + len(chunk)]
-            outputs = self._runtime.run(inputs) | {FLOOR: inputs[FLOOR]}
-            outputs[BASELINE] = seasonal_naive(inputs[PAST], layout.naive_season, layout.horizon)
-            outputs[MASE_SCALE] = mase_scale(inputs[PAST], layout.seasons[0])
-            parts.append(outputs)
-            done += len(chunk)
-        return join_batches(parts)
+                inputs[KNOWN][:, steps] = known_ahead[start : start + len(chunk)]
+            return self._runtime.run(inputs) | {
+                FLOOR: inputs[FLOOR],
+                BASELINE: seasonal_naive(inputs[PAST], layout.naive_season, layout.horizon),
+                MASE_SCALE: mase_scale(inputs[PAST], layout.seasons[0]),
+            }
+
+        with ThreadPoolExecutor(self._threads) as pool:
+            return join_batches(list(pool.map(run, chunks, accumulate(map(len, chunks), initial=0))))
 
     def evaluate(self, rows: SeriesRows, warnings: list[Notice]) -> tuple[Scores, Scores]:
         """The model's metrics and the baseline's, on the rows that come after the stored ends.

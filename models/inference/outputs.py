@@ -365,11 +365,15 @@ class Forecasts(Output):
         tables = {"forecasts": self.columns(result)}
         if PAST_VALUE in result.tensors:
             tables["past"] = self._table(result, PAST_SERIES, PAST_TIME, {"value": PAST_VALUE})
-        fields = {}
-        for name, columns in tables.items():
-            titles, cells = zip(*columns, strict=True)
-            fields[name] = [dict(zip(titles, row, strict=True)) for row in zip(*cells, strict=True)]
-        return fields
+        return {name: self._objects(columns) for name, columns in tables.items()}
+
+    def _objects(self, columns: Columns) -> list[Fields]:
+        """An object for each row. Filling them a column at a time is quicker than zipping each."""
+        objects: list[Fields] = [{} for _ in columns[0][1]]
+        for title, cells in columns:
+            for row, cell in zip(objects, cells, strict=True):
+                row[title] = cell
+        return objects
 
     def has_cells(self, manifest: Manifest) -> bool:
         return True

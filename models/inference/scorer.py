@@ -302,7 +302,7 @@ class ForecastScorer(Scorer):
 
     def _open(self, onnx: bytes, threads: int) -> Runtime:
         runtime = Runtime(onnx, row_bytes=self.manifest.row_bytes, threads=threads, session=self._gpu)
-        self.forecaster = Forecaster(self.manifest, runtime)
+        self.forecaster = Forecaster(self.manifest, runtime, thread_count(self._settings) // threads)
         return runtime
 
     def _select_outputs(self, route: Route, options: frozenset[str]) -> OutputSet:

@@ -18,8 +18,8 @@ from modelkiln.training.forecasting.loss import Loss
 from modelkiln.training.forecasting.model import forecast_by_each
 
 FOLDS = 3
-WANTED_WINDOWS = 12
-"""In a fold. With fewer series than this, each is forecast from several origins."""
+WANTED_WINDOWS, WANTED_FORECASTS = 12, 200
+"""In a fold. Where the series are too few for that, each is forecast from several origins."""
 MAX_FORECASTS = 200_000  # in a fold
 GREEDY_ROUNDS, MAX_MIXED_ROWS, MIN_WEIGHT = 20, 60_000, 0.02
 TRUSTED_WINDOWS = 20
@@ -32,7 +32,9 @@ def plan_folds(panel: Panel, layout: SeriesLayout, seed: int) -> list[tuple[Wind
     A fold is a horizon long, or several for few series, but shorter where that would use up a series.
     """
     horizon, lengths, folds = layout.horizon, panel.lengths, []
-    span = (lengths // 8).clip(1, horizon * math.ceil(WANTED_WINDOWS / len(panel)))
+    wanted = max(WANTED_WINDOWS, WANTED_FORECASTS / horizon)
+    span = (lengths // 8).clip(1, horizon * math.ceil(wanted / len(panel)))
+    span = np.where(span > horizon, span - span % horizon, span)
     latest = lengths - np.maximum(span, np.minimum(horizon, lengths // 3))
     for fold in range(FOLDS):
         cuts = latest - fold * span

@@ -24,7 +24,7 @@ MAX_TREE_EXAMPLES = 80_000
 MIN_VALUES = 12
 MAX_TARGET = 20  # in a view's units; past it lie the jumps of series that had been all but constant
 LAG_PENALTY, KNOWN_PENALTY, REWEIGHTINGS = 100, 1, 3
-MAX_TREE_VISITS, MIN_ROUNDS = 10_000_000, 40
+MAX_TREE_VISITS, MIN_ROUNDS = 7_000_000, 40
 """The trees that a forecast of all series may visit, which bounds its time; and the fewest rounds."""
 BOOSTING = {
     CORRECTION: (100, {"learning_rate": 0.08, "extra_trees": True}),
