@@ -36,7 +36,7 @@ from modelkiln.training.fitting.shapes import TargetShape
 from modelkiln.training.model_selection.free_text import select_text
 from modelkiln.training.model_selection.select import FinalFit, refit_on_all_rows, select_and_fit
 from modelkiln.training.preparation.base import open_base, seen_by_base
-from modelkiln.training.preparation.encoder import encode_rows, open_encoder
+from modelkiln.training.preparation.encoder import encode_split, open_encoder
 from modelkiln.training.preparation.holdout import split_dataset
 
 
@@ -74,8 +74,7 @@ def _run_steps(spec: JobSpec, monitor: Monitor, device: str) -> Artifacts:
     fitter.embedder, fitter.base = open_encoder(spec, split, monitor), open_base(spec, monitor)
     fitter, split = select_text(spec, fitter, split, monitor)
     if fitter.embedder:
-        encode_rows(fitter.embedder, split.signature, [split.train, split.test], spec, monitor)
-        fitter.embedder.release()
+        encode_split(fitter.embedder, split, spec, monitor)
     warn_of_split(split, spec.live, monitor)
 
     # Choose a model and fit it. A refit also learns from the test rows, so the first fit is the one tested.

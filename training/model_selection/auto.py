@@ -58,16 +58,16 @@ def choose_algorithm(portfolio: Portfolio, search: Search, *, images: bool, seco
 
 def _search_embeddings(portfolio: Portfolio, schedule: Schedule) -> None:
     """Tune the smooth models. No single feature of an embedding means much, so trees would be far behind."""
-    standings = schedule.standings
-    schedule.run([*portfolio.linear_shapes(), *_tuning_steps(portfolio, standings)])
+    standings, rivals = schedule.standings, portfolio.without_encoder()
+    quick = [rival for rival in rivals if not rival.entry.is_network]
+    schedule.run([*portfolio.linear_shapes(), *_tuning_steps(portfolio, standings), *quick])
     if portfolio.size.rows <= MAX_KERNEL_ROWS:
         schedule.run(portfolio.kernels(standings.best_shape(LINEAR)))
     for _ in range(EMBEDDING_ROUNDS):
         schedule.run(_tuning_steps(portfolio, standings))
     scores = (standings.best_alone().validation or {}) if standings.trials else {}
-    is_slow = portfolio.embedding and portfolio.embedding.of_pictures
-    if not (is_slow and (scores.get("accuracy") or scores.get("r2") or 0) >= OUT_OF_REACH):
-        schedule.run(portfolio.without_encoder())
+    if (scores.get("accuracy") or scores.get("r2") or 0) < OUT_OF_REACH:
+        schedule.run(rivals)
 
 
 def _rounds(

@@ -132,7 +132,8 @@ class Portfolio:
         if self.embedding.of_pictures and self.asked.preprocess.mixes_columns:
             return []
         rival = self.convolution() if self.embedding.of_pictures else self.linear()
-        return [rival.changed({f"{PREPROCESS}encoder": None})]
+        weak_penalty = {"C": 10} if isinstance(rival.entry, Logistic) else {}  # words' weights are small
+        return [rival.changed({f"{PREPROCESS}encoder": None} | weak_penalty)]
 
     def forest(self, shape: Shape) -> list[Candidate]:
         if self.size.rows > MAX_FOREST_ROWS:

@@ -51,6 +51,13 @@ def open_encoder(spec: JobSpec, split: Split, monitor: Monitor) -> Embedder | No
         return None
 
 
+def encode_split(embedder: Embedder, split: Split, spec: JobSpec, monitor: Monitor) -> None:
+    """Encode all the rows that the job will need, and free the encoder's session."""
+    unlabelled = split.unlabelled if spec.recipe.entry().feature_spec.unlabelled_rows else None
+    encode_rows(embedder, split.signature, [split.train, split.test, unlabelled], spec, monitor)
+    embedder.release()
+
+
 def encode_rows(
     embedder: Embedder, signature: Signature, parts: Sequence[Rows | None], spec: JobSpec, monitor: Monitor
 ) -> None:

@@ -69,6 +69,9 @@ class VisionTransformer:
             return graph.constant(values, np.float32)
 
         x = op.Transpose(images, perm=[0, 3, 1, 2])
+        if channels in (2, 4):  # the last is opacity
+            channels -= 1
+            x = op.Gather(x, graph.indexes(range(channels)), axis=1)
         if width != side:
             x = op.MatMul(x, floats(resizing_matrix(width, side).T))
         if height != side:

@@ -46,6 +46,13 @@ def test_the_picture_encoder_agrees_with_torch_also_once_trained(shape):
     assert np.allclose(embed_images(from_torch(tiny, layers), images), after, atol=1e-4)
 
 
+def test_opacity_is_no_colour():
+    images = np.random.default_rng(0).random((2, 16, 16, 4), np.float32)
+    assert np.allclose(
+        embed_images(network(PICTURES), images), embed_images(network(PICTURES), images[..., :3])
+    )
+
+
 @torch.no_grad()
 def test_the_text_encoder_agrees_with_torchs_transformer_layer():
     tiny, text = network(TEXT), "my card was very late"
