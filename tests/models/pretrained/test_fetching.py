@@ -73,7 +73,9 @@ def hub(aim_at, listed):
 
 
 @pytest.fixture
-def weights(tmp_path, listed):
+def weights(tmp_path, listed, monkeypatch):
+    monkeypatch.delenv("MODELKILN_ENCODER_DIR", raising=False)
+
     def weights(progress=lambda *_: None, **settings):
         store = EncoderStore.of(Settings(encoders=str(listed), data_dir=tmp_path / "data", **settings))
         return store.file(store.entries[0], WEIGHTS, progress)
