@@ -1,6 +1,6 @@
 """How well the table generators keep a table, and how well `hankel` restores traces, through the service.
 
-python benchmarks/structure.py [--titanic titanic.csv]
+python benchmarks/structure.py [--titanic titanic.csv] [--generators bayesian_network gaussian_mixture]
 
 The Titanic file has the columns of Kaggle's. Without it, only scikit-learn's breast cancer table is used.
 """
@@ -41,10 +41,10 @@ def titanic_facts(rows):
     }
 
 
-def compare_generators(client, table, target, facts=lambda rows: {}):
+def compare_generators(client, generators, table, target, facts=lambda rows: {}):
     real, test = train_test_split(table, test_size=0.3, random_state=0, stratify=table[target])
     results = {"real rows": {"auc": learned_from(real, test, target)} | facts(real)}
-    for name in GENERATORS:
+    for name in generators:
         fields = {"model": name, "algorithm": name, "promote": "always"}
         job = train(client, files={"file": ("table.csv", real.to_csv(index=False))}, data=fields)
         answer = client.post("/sample", json={"model": name, "n": 5000, "seed": 0}).raise_for_status()
@@ -89,11 +89,13 @@ def compare_fillers(client):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--titanic", type=Path)
+    parser.add_argument("--generators", nargs="+", choices=GENERATORS, default=GENERATORS)
     options = parser.parse_args()
     with running_service() as client:
         if options.titanic:
-            compare_generators(client, pd.read_csv(options.titanic)[PASSENGERS], "Survived", titanic_facts)
-        compare_generators(client, load_breast_cancer(as_frame=True).frame, "target")
+            passengers = pd.read_csv(options.titanic)[PASSENGERS]
+            compare_generators(client, options.generators, passengers, "Survived", titanic_facts)
+        compare_generators(client, options.generators, load_breast_cancer(as_frame=True).frame, "target")
         compare_fillers(client)
 
 

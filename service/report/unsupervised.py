@@ -29,7 +29,7 @@ from modelkiln.service.report.plotting import (
     to_panel,
 )
 
-MAX_IMAGES, MAX_POINTS, MAX_BARS, MAX_NODES = 18, 1000, 12, 16
+MAX_IMAGES, MAX_POINTS, MAX_BARS, MAX_NODES = 18, 1000, 12, 20
 
 
 def unsupervised_panels(run: Predictions) -> Iterator[Panel]:
@@ -134,23 +134,19 @@ def _clusters(run: Predictions) -> Panel:
 
 
 def _graph(edges: list[list[str]]) -> Panel:
-    """A directed graph with its nodes on a circle. The edges come strongest first."""
+    """A directed graph as a list of its nodes, with arcs beside it. The edges come strongest first."""
     names = list(dict.fromkeys(name for edge in edges for name in edge))[:MAX_NODES]
-    angles = 2 * np.pi * np.arange(len(names)) / len(names)
-    places = dict(zip(names, zip(-np.cos(angles), np.sin(angles), strict=True), strict=True))
-    shown = [edge for edge in edges if places.keys() >= set(edge)]
+    shown = [list(map(names.index, edge)) for edge in edges if set(edge) <= set(names)]
     axes = new_axes()
-    axes.set(xlim=(-2, 2), ylim=(-1.3, 1.3), aspect="equal")
-    axes.set_axis_off()
+    axes.set(xlim=(-0.04, 1), ylim=(len(names) - 0.5, -0.5), xticks=[], frame_on=False)
+    axes.set_yticks(range(len(names)), list(map(short_label, names)))
+    axes.tick_params(length=0)
+    axes.scatter(np.zeros(len(names)), range(len(names)), color=ACCENT)
     for rank, (parent, child) in enumerate(shown):
-        weight = 1 - rank / len(shown)
-        arrow = {"arrowstyle": "-|>", "color": COLOURS[1], "linewidth": 0.5 + 1.5 * weight}
-        arrow |= {"alpha": 0.4 + 0.6 * weight, "shrinkA": 5, "shrinkB": 5}
-        axes.annotate("", places[child], places[parent], arrowprops=arrow)
-    for name, (x, y) in places.items():
-        axes.plot(x, y, "o", color=ACCENT)
-        side = "center" if abs(x) < 0.1 else "left" if x > 0 else "right"
-        axes.text(1.1 * x, 1.14 * y, short_label(name), ha=side, va="center")
+        weight, bend = 1 - rank / len(shown), -1.4 if parent < child else 1.4
+        arrow = {"arrowstyle": "-|>", "connectionstyle": f"arc3,rad={bend}", "shrinkA": 4, "shrinkB": 4}
+        look = {"color": COLOURS[1], "linewidth": 0.5 + 1.5 * weight, "alpha": 0.35 + 0.65 * weight}
+        axes.annotate("", (0, child), (0, parent), arrowprops=arrow | look)
     caption = "An arrow leads to a column that is drawn given the other, and is bolder the more that helps. "
     caption += "It does not say which causes which."
     if len(shown) < len(edges):

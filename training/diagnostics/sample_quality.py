@@ -93,7 +93,7 @@ def _assess_table(model: Model, runtime: Runtime, rows: Rows, rng: np.random.Gen
     real_points = np.hstack([_coordinates(values, values) for values in real.values()], dtype=float)
     discrete = all(map(_is_discrete, real.values()))
     quality = measure(sample_points, labels[first], real_points, y, chosen, discrete=discrete)
-    if target := rows.target.task.classes and signature.reading.target:
+    if rows.target.task.classes and (target := signature.reading.target):
         real[target], samples[target] = y.astype(object), labels.astype(object)
     return quality | table_similarity(real, samples)
 
@@ -123,7 +123,8 @@ def _coordinates(values: Array, real: Array) -> Array:
     if not len(present) or not np.ptp(present):
         return np.zeros((len(values), 1))
     width = np.ptp(present)  # the squares of very large or very small numbers would not be representable
-    return np.nan_to_num((values - present.mean()) / width / (present / width).std())[:, None]
+    standardised: Array = (values - present.mean()) / width / (present / width).std()
+    return np.nan_to_num(standardised)[:, None]
 
 
 def measure(

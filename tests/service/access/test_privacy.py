@@ -47,7 +47,8 @@ def people():
     rng = np.random.default_rng(0)
     rows = [
         [
-            *(f"{rng.normal(50_000, 5000):.1f}", str(18 + i), ""),
+            # Pays repeat, or no key at all would find one of them in a sample.
+            *(f"{round(rng.normal(50_000, 5000), -3) + 0.5}", str(18 + i), ""),
             *(["Bonn", "Ulm"][i % 2], f"{MARK}street {i // 2}"),
             *(f"all is {['well', 'fine'][i % 2]} with us and with {MARK}name{i}", "ab"[i % 2]),
         ]

@@ -62,13 +62,15 @@ def learn_families(
     """
     columns = states[:, :label]
     groups = [columns] if label is None else [columns[states[:, label] == y] for y in range(sizes[label])]
-    information = sum(_information(group, sizes[:label]) for group in groups if len(group))
-    order = _tree_order(np.asarray(information))
+    information: Array = np.zeros((columns.shape[1],) * 2)
+    for group in filter(len, groups):
+        information += _information(group, sizes[:label])
+    order = _tree_order(information)
     search = _ParentSearch(states, sizes, max_parents)
     families = []
     for place, child in enumerate(order):
         monitor.progress(place / len(order))
-        ranked = sorted(order[:place], key=lambda other: -np.asarray(information)[child, other])
+        ranked = sorted(order[:place], key=lambda other: -information[child, other])
         candidates = ranked[: 1 if len(ranked) > 1 and monitor.out_of_time() else CANDIDATES]
         family = search.best(child, candidates)
         if label is not None:
