@@ -27,7 +27,8 @@ from modelkiln.training.pretrained.loading import load_network
 ENCODER, SIDE = BUILT_IN[0], 32
 FEW, COMPARED, SHOWN, SHOWN_REAL = 20, 50, 12, 3  # pictures of each class
 MIXTURES = {
-    "gaussian_mixture": {},
+    # The most that its own search tries, which on 3,072 pixels takes many minutes.
+    "gaussian_mixture, of 20 components": {"params": {"components": 20}},
     "gaussian_mixture, full, on 200 principal components": {
         "params": {"components": 10, "covariance": "full"},
         "preprocess": {"pca": 200},
