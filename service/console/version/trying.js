@@ -29,6 +29,17 @@ function coverageSelect(version) {
   return possible.length > 0 && select(options, version.classes ? "" : 0.9);
 }
 
+/** The request for what a projection's inputs are rebuilt as: pictures in a grid, or rows. */
+function reconstructions(request, name, image) {
+  const [body, [accept, ending]] = [request.json ? "json" : "form", image ? ["image/png", "png"] : ["text/csv", "csv"]];
+  return {
+    ...request,
+    [body]: { ...request[body], reconstruct: true },
+    accept,
+    saveAs: `${name}-reconstructed.${ending}`,
+  };
+}
+
 export function tryCards(version, routes) {
   const [model, { image }] = [reference(version), version.signature];
   const [route, coverage] = [select(routes.map(each => [each, each])), coverageSelect(version)];
@@ -62,7 +73,12 @@ export function tryCards(version, routes) {
     const answered = await call(request);
     const asCsv = { ...request, accept: "text/csv", saveAs: `${name}-${predicts() ? "answers" : "projections"}.csv` };
     const shown = answered.projections ? projections(answered, projected) : predictions(answered);
-    return [warnings(answered.warnings), shown, downloads([["Save as CSV", asCsv]])];
+    const restores = answered.projections && version.operations.includes("reconstruct");
+    const offers = [
+      ["Save as CSV", asCsv],
+      restores && ["Save the reconstructions", reconstructions(request, name, image)],
+    ];
+    return [warnings(answered.warnings), shown, downloads(offers)];
   }
 
   async function fileAnswer(chosen, keep) {

@@ -191,6 +191,19 @@ def test_a_job_is_watched_cancelled_and_tried_again(browser, api):
         sees(page, "epochs 1000000")
 
 
+def test_a_failed_job_is_mended_and_sent_again(browser, api):
+    data = api.upload(b"x,w,y\n1,1,2\n2,-1,4\n3,1,6\n4,2,8\n")["id"]
+    job = ok(api.submit(wait=0, dataset=data, algorithm="least_squares", target="y", weight="w"), 202)
+    with visit(browser, f"{api.url}/#/jobs/{job['id']}") as page:
+        expect(page.get_by_role("alert")).to_contain_text("row 1")
+        click(page, "Change it first", "link")
+        unfold(page, "weight w")
+        field(page, "weight").select_option("none")
+        click(page, "Train")
+        sees(page, "Version 1 is live")
+        assert inputs(api, job["model"]) == ["x", "w"]
+
+
 def test_the_leaderboard_fills_in_while_the_search_runs(browser, api):
     # The quick combination ends, and the other never does.
     tune = {"grid": {"epochs": [1, ENDLESS["params"]["epochs"]]}, "folds": 2}

@@ -111,6 +111,7 @@ def test_projections_and_samples_are_saved_as_they_are_shown(browser, api):
         drop(page, "all.csv", customers(120))
         expect(page.locator(".legend span")).to_have_count(2)
         assert list(rows_of(saved(page, "Save as CSV")[1])[0])[:3] == ["customerID", "left", "projection_1"]
+        assert len(rows_of(saved(page, "Save the reconstructions")[1])) == 120
         click(page, "Project")
         expect(page.locator("circle")).to_have_count(121)
 
