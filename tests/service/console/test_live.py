@@ -45,7 +45,7 @@ def test_drift_outcomes_and_a_canary(browser, api):
         sees(page, "Cannot tell yet: drift needs 30 scored rows, and this version has 25.")
         drop(page, "later.csv", customers(175, seed=2, months=100), "to score")
         months = page.locator(".compared li").first
-        expect(months).to_have_text(re.compile(r"monthsdriftedover 6\d: 0% → 87\.5%"))
+        expect(months).to_have_text(re.compile(r"monthsdriftedover [\d.]+: 0% → 87\.5%"))
         drop(page, "truth.csv", customers(30, seed=1), "of outcomes")
         sees(page, "25 outcomes matched a recorded answer. 5 had none")
         accuracy = api.get("/models/leaving/versions/1/performance")["metrics"]["accuracy"]

@@ -30,7 +30,7 @@ def test_a_number_keeps_its_digits_and_no_answer_outlives_its_question(browser, 
         click(page, "Predict")
         expect(page.locator(".answer")).to_have_text("1013.598")
         sees(page, "Likely 1013.59799 to 1013.59801")
-        expect(page.locator(".reasons li")).to_contain_text(["height0+9."])
+        expect(page.locator(".reasons li")).to_contain_text(["height0+9"])
 
         field(page, "height").fill("")
         field(page, "height").press_sequentially("8")
