@@ -88,7 +88,6 @@ def _export(model: Model, variant: int, inputs: Batch, expected: Batch, threads:
     graph = Graph()
     proto = graph.finish(model.build(graph, model.declare_inputs(graph), variant))
     row_bytes = graph.row_bytes()
-    del graph  # and its copy of the weights
     runtime = Runtime(proto.SerializeToString(), row_bytes=row_bytes, threads=threads)
     parity = check_parity(runtime, checked, expected, model)
     if head and parity.passed:

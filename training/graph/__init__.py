@@ -74,7 +74,10 @@ class Graph:
         return {name: self.input(name, dtype, len(columns)) for name, dtype, columns in parts if columns}
 
     def constant(self, values: npt.ArrayLike, dtype: npt.DTypeLike = np.float64) -> Value:
-        array = np.array(values, dtype=dtype, order="C")
+        return self.weights(np.array(values, dtype=dtype, order="C"))
+
+    def weights(self, array: npt.NDArray[Any]) -> Value:
+        """A constant that is not copied, so it has to stay as it is until the graph is finished."""
         self._weight_bytes += array.nbytes
         if self._weight_bytes > MAX_WEIGHT_BYTES:
             raise Invalid(

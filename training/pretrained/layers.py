@@ -24,7 +24,7 @@ class Layers:
     def constant(self, name: str, *, transposed: bool = False) -> Value:
         """A weight, which the graph holds once however many columns use it."""
         values = self.weights[name].T if transposed else self.weights[name]
-        return self.graph.once((id(self.weights), name), lambda: self.graph.constant(values, values.dtype))
+        return self.graph.once((id(self.weights), name), lambda: self.graph.weights(values))
 
     def linear(self, name: str, x: Value) -> Value:
         product = self.op.MatMul(x, self.constant(f"{name}.weight", transposed=True))

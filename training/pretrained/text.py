@@ -1,14 +1,13 @@
 """The text encoder: a BERT whose tokens are averaged (Reimers and Gurevych, 2019)."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from modelkiln.models.pretrained.listing import EncoderEntry
-from modelkiln.models.pretrained.tokens import MARKS, METADATA_KEY, PADDING, Tokenizer, tokens_input
+from modelkiln.models.pretrained.tokens import MARKS, METADATA_KEY, PADDING, tokens_input
 from modelkiln.training.graph import Graph, Value, placeholder
 from modelkiln.training.pretrained.layers import Layers, Weights
 
@@ -23,10 +22,6 @@ class SentenceTransformer:
     entry: EncoderEntry
     weights: Weights
     tokenizer_json: str
-
-    @cached_property
-    def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self.tokenizer_json, self.entry.max_tokens)
 
     def build(self, graph: Graph, position: int) -> Value:
         """Add an input for the tokens of this column of `strings`, and return its features: (n, features).

@@ -12,6 +12,7 @@ from modelkiln.models.artifact.signature import ImageInput, Signature
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.pretrained.listing import find_encoder
 from modelkiln.models.pretrained.store import EncoderStore, EncoderUnavailable
+from modelkiln.models.pretrained.tokens import Tokenizer
 from modelkiln.training.algorithms.neural.vision_transformer import as_torch, from_torch
 from modelkiln.training.pretrained.embedder import Embedder
 from modelkiln.training.pretrained.loading import load_network
@@ -99,7 +100,7 @@ def test_a_text_has_the_same_features_to_the_bit_in_any_batch(tiny_text, texts):
 
 
 def test_a_blank_text_is_zeros_and_a_long_one_is_its_start(tiny_text):
-    start, tokenizer = "cat " * (MAX_TOKENS - 2), tiny_text.network.tokenizer
+    start, tokenizer = "cat " * (MAX_TOKENS - 2), Tokenizer(tiny_text.network.tokenizer_json, MAX_TOKENS)
     blank, spaces, fitting, long = tiny_text.embed(
         np.array(["", " \n", start, start + "dog " * 10**6], object)
     )
