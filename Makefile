@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 NEWMAN := .venv/newman/installed
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: bench install demo lint lock test
+.PHONY: bench install demo lint lock pytest test
 
 install: $(INSTALLED)
 
@@ -34,9 +34,11 @@ lint: install
 	$(BIN)/mypy
 	PYTHONPATH=.venv/src $(BIN)/lint-imports
 
+test: lint pytest
+
 # Without Node.js, the one test that runs newman is skipped.
 # Many tests wait for a server, so three run at once. One thread each keeps their pools from spinning.
-test: lint $(if $(shell command -v npm),$(NEWMAN))
+pytest: install $(if $(shell command -v npm),$(NEWMAN))
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 $(NEWMAN): tests/newman/package.json tests/newman/package-lock.json

@@ -108,6 +108,8 @@ def kinds_of(entry, task):
         return ["series"]
     if spec.traces:
         return ["traces"]
+    if entry.name == "ensemble":  # `auto` covers images, on which a whole search would take half a minute
+        return ["table"]
     return ["table"] * spec.takes_tables + ["images"] * (task == entry.tasks[0] or not spec.takes_tables)
 
 
