@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from modelkiln.models.artifact.series import SeriesLayout, Step
-from modelkiln.models.common.errors import Invalid, Notice, quote
+from modelkiln.models.common.errors import Invalid, Notice, listing, quote
 from modelkiln.models.common.types import Array
 from modelkiln.models.forecasting.panel import Panel, spread
 from modelkiln.models.forecasting.rows import SeriesRows, the_series
@@ -133,6 +133,13 @@ def continued(
     gap, _ = steps_between(layout.step, ends.last_times[stored], first)
     lead, _ = steps_between(layout.step, ends.last_times[stored], last)
     joins = (stored >= 0) & (lead >= 0) & (gap <= layout.window)
+    if len(alone := names[(stored >= 0) & ~joins]):
+        which = f" of {listing(alone.tolist(), 5)}" if layout.columns.series else ""
+        message = (
+            f"The rows{which} end before the stored ones do, or begin long after, so nothing stored was "
+            "used. Send a series up to its latest row, with as much of its past as you have."
+        )
+        warnings.append(Notice(code="stored_end_unused", message=message))
 
     before = ends.take(stored[joins], layout.window)
     series, positions = spread(before.lengths)

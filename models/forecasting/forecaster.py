@@ -115,10 +115,12 @@ class Forecaster:
         ahead = np.full((len(panel), query.horizon, len(layout.known)), np.nan)
         if query.future:
             rows, _, owners = in_order(query.future.take(panel.find(query.future.series) >= 0))
-            distances(rows, owners, step)
             series = panel.find(rows.series)
             steps, whole = steps_between(step, panel.last_times[series], rows.times)
             wanted = whole & (steps >= 1) & (steps <= query.horizon)
+            # Other rows, such as the weekends of a calendar, are not needed, and so need not be regular.
+            if wanted.any():
+                distances(rows.take(wanted), owners[wanted], step)
             ahead[series[wanted], steps[wanted] - 1] = rows.known[wanted]
         if len(lacking := np.argwhere(np.isnan(ahead[:, :, 0]))):
             index, position = lacking[0]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from modelkiln.models.artifact.series import Known, SeriesLayout, TimeColumns
+from modelkiln.models.artifact.series import Known, Part, SeriesLayout, TimeColumns
 from modelkiln.models.artifact.signature import NUMBERS, STRINGS, Signature
 from modelkiln.models.common.errors import Fault, Notice, invalid_rows, listing, quote
 from modelkiln.models.common.types import Array, Batch
@@ -106,12 +106,12 @@ def _times(table: Batch, columns: TimeColumns) -> Array:
     values = table[name]
     if part == "clock":
         return np.asarray(times + values % DAY)
+    if values.dtype.hasobject:
+        distinct, positions = np.unique(values, return_inverse=True)
+        values = np.array([_part_number(text, part) for text in distinct.tolist()], float)[positions]
     if part == "hour":
         _refuse((values < 0) | (values > 24), name, "An hour runs from 0 to 24.")
         return np.asarray(times + HOUR * values)
-    if values.dtype.hasobject:
-        distinct, positions = np.unique(values, return_inverse=True)
-        values = np.array([_period_number(text) for text in distinct.tolist()], float)[positions]
     months, dated = 3 if part == "quarter" else 1, ~np.isnan(times + values)
     _refuse(dated & ~np.isin(values, range(1, 12 // months + 1)), name, f"It names no {part} of a year.")
     _refuse(dated & ~np.isin(times, range(1, 10_000)), columns.time, "It is no year.")
@@ -119,12 +119,14 @@ def _times(table: Batch, columns: TimeColumns) -> Array:
     return np.where(dated, first_day(since_1970) * float(DAY), np.nan)
 
 
-def _period_number(text: str) -> float:
-    """The number of a month or a quarter that is written as `Mar`, `03` or `Q3`; 0 for any other text."""
+def _part_number(text: str, part: Part) -> float:
+    """The number of an hour, a month or a quarter that is written as `03`, `Mar` or `Q3`; or else -1."""
     digits = text.upper().removeprefix("Q")
     if digits.isdecimal():
         return float(digits)
-    return month_number(text) if text else np.nan
+    if not text:
+        return np.nan
+    return (part == "month" and month_number(text)) or -1
 
 
 def _encode(values: Array, column: Known, warnings: list[Notice]) -> Array:

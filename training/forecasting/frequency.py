@@ -20,6 +20,7 @@ YEAR = 365.25 * DAY
 YEARS = range(1000, 3000)
 MAX_SEASON = 2016  # a week of five-minute steps
 MIN_AUTOCORRELATION = 0.2
+MIN_REGULAR_SHARE = 0.8
 
 
 def find_step(times: Array, owners: Array, *, dated: bool) -> Step:
@@ -29,7 +30,10 @@ def find_step(times: Array, owners: Array, *, dated: bool) -> Step:
     if not dated:
         size = float(f"{_commonest((later - earlier).astype(np.float32)):.6g}")
         return Step(unit="year" if np.isin(times, YEARS).all() else "number", size=size)
-    size = _commonest(_rounded(later - earlier))
+    seconds = _rounded(later - earlier)
+    size = _commonest(seconds)
+    if size < 27 * DAY and not (seconds % DAY).any():
+        size = DAY * _common_step(seconds / DAY)
     period = min(size, DAY)
     fixed = Step(unit="second", size=size, offset=(times.max() + period / 2) % period - period / 2)
     if size < 27 * DAY:
@@ -40,13 +44,23 @@ def find_step(times: Array, owners: Array, *, dated: bool) -> Step:
     if not (same_day or month_end) and steps_between(fixed, earlier, later)[1].all():
         return fixed  # such as every four weeks
     month_end = month_end or (days_left.max() <= 3 and not same_day)
-    count = _commonest(np.rint((later - earlier) / (YEAR / 12)).clip(1))
+    count = _common_step(np.rint((later - earlier) / (YEAR / 12)).clip(1))
     return Step(unit="month", size=count, offset=fixed.offset, month_end=month_end)
 
 
 def _commonest(values: Array) -> float:
     distinct, counts = np.unique(values, return_counts=True)
     return float(distinct[counts.argmax()])
+
+
+def _common_step(counts: Array) -> float:
+    """The commonest of these whole distances or, if many are no multiple of it, their common divisor.
+
+    Among the days on which something rare was sold, any distance may be the commonest by chance.
+    """
+    commonest = _commonest(counts)
+    fits = np.mean(counts % commonest == 0) >= MIN_REGULAR_SHARE
+    return commonest if fits else float(np.gcd.reduce(counts.astype(np.int64)))
 
 
 def _rounded(seconds: Array) -> Array:

@@ -36,8 +36,10 @@ MIN_VALUES = 3
 MAX_CATEGORIES = 100  # large sets of categories make trees slow in ONNX Runtime
 MIN_WINDOW, MAX_WINDOW, WINDOW_CYCLES, MIN_WINDOW_CYCLES = 96, 1000, 10, 4
 USUAL_HORIZON = 12
+MAX_TRIED_COLUMNS = 20
 PART_NAMES: dict[Part, str] = {
-    "hour": r"(?i)(hours?|hr|h|time|stunde|heure|hora|ora|uur)([ _]?(of[ _]?day|ending))?",
+    "hour": r"(?i)(hours?|hr|he?|time|stunde|heure|hora|ora|uur)"
+    r"[ _]?(of[ _]?day|end(ing)?|beginning|start|id|utc|local|\(.*\))?",
     "month": r"(?i)month|mnth|mon|mo|monat|mois|mes|mese|maand",
     "quarter": r"(?i)quarter|qtr|q|quartal|trimestre",
 }
@@ -69,8 +71,14 @@ def prepare(data: Dataset, plan: Plan, params: Forecast, warnings: list[Notice])
     table = conform(data, signature)
     rows = series_rows(by_name(signature, table), columns, plan.target, known, warnings)
     rows, _, owners = in_order(_without_empty_series(rows, plan.target, warnings))
-    step = _step_of(rows, owners, dated=bool(columns.part) or data.column(columns.time).type == "datetime")
-    steps = distances(rows, owners, step)
+    dated = bool(columns.part) or data.column(columns.time).type == "datetime"
+    try:
+        step = _step_of(rows, owners, dated=dated)
+        steps = distances(rows, owners, step)
+    except Invalid as error:
+        if error.code == "duplicate_times" and (hint := _tell_apart(data, columns, plan.target)):
+            raise Invalid(f"{error.detail} {hint}", code=error.code) from error
+        raise
     fill = params.fill or _usual_fill(rows.values, steps)
     if fill == "interpolate":
         _check_density(rows, owners, steps, step)
@@ -110,8 +118,7 @@ def _find_part(
     if time.name in data.reading.times:
         raise Invalid(f"`order_by`: {quote(time.name)} holds times of day. Name the column of the dates.")
     times = time.values[has_value(time)]
-    keys = pd.DataFrame({name: data.column(name).values for name in columns.names})[has_value(time)]
-    if not keys.duplicated().any():
+    if not (repeats := _count_repeats(data, columns)):
         return None
     parts: list[Part] = []
     if time.type == "datetime" and not (times % DAY).any():
@@ -120,18 +127,48 @@ def _find_part(
         parts = ["month", "quarter"]
     for part in parts:
         for column in data.columns:
-            if column.name not in (*columns.names, target) and _holds(column, part, data):
+            is_candidate = column.name not in (*columns.names, target) and _holds(column, part, data)
+            if is_candidate and _count_repeats(data, columns, column.name) < repeats:
                 message = f"The time was read from {quote(time.name)} and {quote(column.name)} together."
                 warnings.append(Notice(code="time_joined", message=message, column=column.name))
                 return column.name, part
     return None
 
 
+def _count_repeats(data: Dataset, columns: TimeColumns, *others: str) -> int:
+    """How many rows have the series and the time of an earlier one, and its values in the other columns."""
+    keys = pd.DataFrame({name: data.column(name).values for name in (*columns.names, *others)})
+    return int(keys[has_value(data.column(columns.time))].duplicated().sum())
+
+
+def _tell_apart(data: Dataset, columns: TimeColumns, target: str) -> str | None:
+    """Advice that names the column with the fewest values by which rows of one time differ, if any does."""
+    repeats, taken = _count_repeats(data, columns), (*columns.names, target)
+    sizes = {
+        column.name: len(pd.unique(column.values)) for column in data.columns if column.name not in taken
+    }
+    for name in sorted(sizes, key=sizes.__getitem__)[:MAX_TRIED_COLUMNS]:
+        # A column of measurements tells any rows apart, but has more values than one time has rows.
+        is_key = sizes[name] <= 2 * data.rows / (data.rows - repeats)
+        if repeats and is_key and not _count_repeats(data, columns, name):
+            cure = f"set `group_by` to {quote(name)}"
+            if columns.series:
+                cure = f"join it and {quote(columns.series)} into one column for `group_by`"
+            return (
+                f"The rows differ in {quote(name)}. If that names series, {cure}. If it is part of the time, "
+                "write the whole time in one column."
+            )
+    return None
+
+
 def _holds(column: Column, part: Part, data: Dataset) -> bool:
     if part == "clock":
         return column.name in data.reading.times
-    readable = column.type == "number" or (column.type == "category" and part != "hour")
-    return readable and bool(re.fullmatch(PART_NAMES[part], column.name))
+    if not re.fullmatch(PART_NAMES[part], column.name):
+        return False
+    if column.type == "category" and part == "hour":  # as 00 to 23 are
+        return all(map(str.isdecimal, set(column.values[has_value(column)].tolist())))
+    return column.type in ("number", "category")
 
 
 def _describe_known(column: Column) -> Known:
@@ -172,7 +209,14 @@ def _step_of(rows: SeriesRows, owners: Array, *, dated: bool) -> Step:
             "2026-04-03, 2026-04 or 2026-W14.",
             code="irregular_times",
         )
-    return find_step(rows.times, owners, dated=dated)
+    step = find_step(rows.times, owners, dated=dated)
+    if (step.unit, step.size) == ("month", 13):
+        raise Invalid(
+            "`order_by` holds dates that are 13 months apart. If they are years such as 2009-10, write each "
+            "as one year.",
+            code="irregular_times",
+        )
+    return step
 
 
 def _usual_fill(values: Array, steps: Array) -> Fill:

@@ -248,7 +248,7 @@ class _Cells:
                     moments[at] = None
                 else:
                     found.short_years.append(seconds)
-        found.orders = dates.orders_shown(moments)
+        found.orders = dates.orders_shown(moments) or dates.orders_of_months(moments)
         return found
 
     def times(self) -> ColumnFormat | None:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 
 _MONTH_NAMES = (  # without their accents
@@ -35,6 +35,7 @@ _CLOCK = (
 )
 _DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<year>\d{4}|\d\d)"
 _NAME = r"(?P<month>[a-z]{3,10})\.?"
+_PERIOD_YEAR = r"(?P<year>(?:19|20)\d\d)"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _FORMS = [
     re.compile(rf"{_WEEKDAY}{form}(?:(?:[t:]|,? | at ){_CLOCK})?", re.ASCII)
@@ -45,13 +46,16 @@ _FORMS = [
         rf"{_NAME}[-/ ]{_DAY},?[-/ ]{_YEAR}",
         rf"(?P<year>\d{{4}})[-/ ]{_NAME}[-/ ]{_DAY}",
         rf"{_NAME},?[-/ ](?P<year>\d{{4}})",
+        rf"{_NAME}{_PERIOD_YEAR}",
+        rf"{_NAME} ?'(?P<year>\d\d)",
+        rf"{_PERIOD_YEAR}[-/ ]{_NAME}",
         # Excel's form for a month. Only in English, since Set-01 and Gen-10 are more likely codes.
         rf"(?P<month>{'|'.join(name[:3] for name in _MONTH_NAMES[0].split())})-(?P<year>\d\d)",
-        r"(?P<year>(?:19|20)\d\d)[-/](?P<month>\d\d)",
-        r"(?P<month>\d\d)/(?P<year>(?:19|20)\d\d)",
+        rf"{_PERIOD_YEAR}[-/](?P<month>\d\d)",
+        rf"(?P<month>\d\d)[-/]{_PERIOD_YEAR}",
+        rf"(?P<month>\d)/{_PERIOD_YEAR}",
     )
 ] + [re.compile(rf"{_WEEKDAY}{_NAME} {_DAY} {_CLOCK} (?P<year>\d{{4}})", re.ASCII)]  # as C's `ctime`
-_PERIOD_YEAR = r"(?P<year>(?:19|20)\d\d)"
 _PERIODS = [
     re.compile(form, re.ASCII)
     for form in (
@@ -68,6 +72,7 @@ _TIME = re.compile(_CLOCK, re.ASCII)
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d|$)|\d{8}T\d{4}", re.ASCII)
 _EPOCH = datetime(1970, 1, 1)
 _LONGEST = 80
+_FEWEST_MONTHS = 6
 POSIX_LATEST_YEAR = 2068
 """The latest year that two digits mean to `strptime`."""
 _DAY_COUNTS = (10_000, 80_000)  # 1927 to 2119; smaller numbers are more likely years
@@ -157,6 +162,22 @@ def orders_shown(moments: Iterable[ParsedDate | None]) -> set[bool]:
         for moment in moments
         if moment is not None and (moment.day_first is None) != (moment.month_first is None)
     }
+
+
+def orders_of_months(moments: Iterable[ParsedDate | None]) -> set[bool]:
+    """The value of `day_first` by which all ambiguous dates are firsts of months, if there is one.
+
+    The other reading, a few days of January in each of several years, is no calendar that anyone keeps.
+    """
+    doubtful = {(m.day_first or 0, m.month_first or 0) for m in moments if m and m.ambiguous}
+    if len(doubtful) < _FEWEST_MONTHS:
+        return set()
+    orders = set()
+    for day_first, readings in zip((True, False), zip(*doubtful, strict=True), strict=True):
+        days = [_EPOCH + timedelta(seconds=seconds) for seconds in readings]
+        if {day.day for day in days} == {1} and len({day.year for day in days}) > 1:
+            orders.add(day_first)
+    return orders
 
 
 def from_day_count(days: float) -> float | None:

@@ -85,6 +85,12 @@ def test_history_that_stops_short_of_the_stored_end_does_not_draw_on_it(api, job
     history, future = rows(PAST[100:101].assign(sold=1)), rows(PAST[101:108])
     answer = ok(ask(api, job, history=history, future=future, series=[10], past=50))
     assert answer["past"] == [{"series": 10, "time": history[0]["day"], "value": 1}]
+    assert codes(answer) == ["stored_end_unused"]
+
+
+def test_rows_of_future_that_are_no_step_ahead_are_passed_over(api, job):
+    future = rows(NEXT) + rows(NEXT[:1].assign(day="2024-05-20T09:00"))
+    pd.testing.assert_frame_equal(forecasts(api, job, future=future), forecasts(api, job))
 
 
 @pytest.mark.parametrize(

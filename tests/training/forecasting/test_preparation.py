@@ -103,6 +103,10 @@ def test_days_stay_days_when_the_clocks_change():
         ),
         ({"t": ["13/01/2024"] * 24, "Hour": range(24)}, ["2024-01-14T00:00:00Z", "2024-01-14T01:00:00Z"]),
         (
+            {"t": ["2024-01-13"] * 24, "Hour (UTC)": [f"{hour:02}" for hour in range(24)]},
+            ["2024-01-14T00:00:00Z", "2024-01-14T01:00:00Z"],
+        ),
+        (
             {"t": ["2024-01-13"] * 24, "when": [f"{half // 2}:{half % 2 * 3}0" for half in range(24)]},
             ["2024-01-13T12:00:00Z", "2024-01-13T12:30:00Z"],
         ),
@@ -112,6 +116,33 @@ def test_a_time_may_be_a_bare_year_or_stand_in_two_columns(columns, following):
     layout, panel, warnings = prepared(typed(**columns, v=np.arange(24) + 0.5))
     assert next_times(layout, panel) == following
     assert ("time_joined" in warnings) == (len(columns) == 2)
+
+
+@pytest.mark.parametrize(
+    "form", ["%b %Y", "%Y %b", "%b%Y", "%b '%y", "%Y-%m", "%m-%Y", "%d/%m/%Y", "%m/%d/%Y", "%m/%d/%y"]
+)
+def test_months_are_read_as_people_write_them(form):
+    months = pd.date_range("2021-01-01", periods=26, freq="MS").strftime(form)
+    assert next_times(*prepared(typed(t=months, v=np.arange(26) + 0.5))[:2]) == ["2023-03-01", "2023-04-01"]
+
+
+def test_years_that_span_two_are_not_taken_for_months():
+    with pytest.raises(Invalid, match="years such as 2009-10"):
+        prepared(typed(t=[f"{year}-{year - 1999:02}" for year in range(2001, 2012)], v=np.arange(11) + 0.5))
+
+
+def test_rare_sales_are_daily_whichever_distance_is_the_commonest():
+    layout, panel, _ = prepared(series(DAYS[[0, 4, 8, 9, 13, 20, 23, 27, 38]], v=[1, 2, 1] * 3))
+    assert (describe_step(layout.step), layout.fill, len(panel.values)) == ("1 day", "zero", 39)
+
+
+def test_a_repeated_time_names_the_column_that_tells_its_rows_apart():
+    columns = {"price": np.arange(240) / 7, "shop": np.repeat([1, 2], 120), "item": np.repeat([*"abab"], 60)}
+    data = series(np.tile(DAYS, 4), **columns)
+    with pytest.raises(Invalid, match="set `group_by` to 'item'"):
+        prepared(data.take(np.arange(120)))
+    with pytest.raises(Invalid, match=r"differ in 'item'.* join it and 'shop'"):
+        prepared(data, group_by="shop")
 
 
 def test_the_season_of_a_counter_comes_from_its_values():
