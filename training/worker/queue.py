@@ -78,27 +78,32 @@ class Dispatcher:
             TRIALS: DBOS.register_queue(TRIALS, worker_concurrency=1, polling_interval_sec=ONLY_WHEN_WOKEN),
         }
         self._due: dict[str, JobKind] = {}
+        self._checksum: object = None
         self._reconcile_at = -math.inf
+        self._filled_queues: set[str] = set()
+        """Those in which a workflow was waiting at the last look."""
+        self._shared_searches: set[str] = set()
+        """The due jobs that have given trials away, and so may give more at any moment."""
 
     @property
     def has_work(self) -> bool:
         """Whether there was any job or workflow when `dispatch` last looked."""
-        return bool(self._due) or self._reconcile_at < math.inf
+        return self._reconcile_at < math.inf
 
     def dispatch(self, *, idle: bool) -> None:
-        """Reconcile when the due jobs have changed, and once a second while there is any job or workflow.
+        """Reconcile when the jobs have changed, and once a second while there is any job or workflow.
 
-        DBOS looks for work once a second. An idle worker makes it look at once, and so usually gets a job
-        before a busy one does. Parts are short, so every worker looks for them at once.
+        DBOS looks for work once a second. An idle worker makes it look at once where some waits, and so
+        usually gets a job before a busy one does. Parts are short, so every worker looks for them at once.
         """
-        due = self._store.jobs.due()
-        if due != self._due or time.monotonic() > self._reconcile_at:
+        checksum = self._store.jobs.checksum()
+        if checksum is None or checksum != self._checksum or time.monotonic() > self._reconcile_at:
             self.reconcile()
-        self._due = due
-        if idle and due:
-            for queue in queue_names(cuda=self._cuda):
+        self._checksum = checksum
+        if idle:
+            for queue in self._filled_queues.intersection(queue_names(cuda=self._cuda)):
                 DBOS.wake_queue(queue)
-        elif "score" in due.values():
+        if "score" in self._due.values():
             DBOS.wake_queue(PARTS)
 
     def reconcile(self) -> None:
@@ -118,7 +123,7 @@ class Dispatcher:
                 return READING
             return ON_CUDA if cuda_is_known and self._store.jobs.needs_cuda(job_id) else ANYWHERE
 
-        obsolete = []
+        obsolete, filled = [], {each.queue_name or "" for each in workflows if each.status == "ENQUEUED"}
         for workflow in workflows:
             job_id = _job_of(workflow.workflow_id)
             runnable = workflow.app_version == WORKFLOW_VERSION and workflow.status in ("ENQUEUED", "PENDING")
@@ -132,11 +137,16 @@ class Dispatcher:
             elif workflow.status == "PENDING" or (workflow.queue_name == ON_CUDA and not cuda_is_known):
                 self._store.jobs.requeue(job_id)
                 DBOS.resume_workflow(job_id, queue_name=queue_for(job_id))
+                filled.add(queue_for(job_id))
         # A job that scores goes on by its parts alone, but a search needs its own workflow.
         listed = {_job_of(each.workflow_id) for each in workflows if each.queue_name != TRIALS}
         for job_id, kind in due.items():
             if job_id not in listed:
                 self._enqueue(job_id, kind, queue_for(job_id))
+                filled.add(queue_for(job_id))
+        shared = {_job_of(each.workflow_id) for each in workflows if each.queue_name == TRIALS}
+        self._due, self._shared_searches = due, (self._shared_searches | shared) & due.keys()
+        self._filled_queues = filled | {TRIALS} if self._shared_searches else filled
         if obsolete:
             DBOS.delete_workflows(obsolete[:MAX_DELETED_AT_ONCE])
         self._reconcile_at = time.monotonic() + RECONCILE_SECONDS if workflows or due else math.inf

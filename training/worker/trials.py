@@ -29,7 +29,7 @@ from modelkiln.training.worker.limits import MemoryBudget
 from modelkiln.training.worker.queue import child_workflow_id
 
 QUIET_SECONDS = 1
-"""A search that ends sooner is worth neither storing nor sharing."""
+"""A search that ends sooner is worth neither storing nor sharing. A lone worker also stores no more often."""
 STORED_AT_ONCE = 10
 """Between two looks at the fit, whose end would otherwise be noticed late."""
 
@@ -67,6 +67,8 @@ class TrialRelay:
         self._stored: set[str] = set()
         self._given: set[str] = set()
         self._fetch()
+        if self._other_workers():  # the fit looks only between folds, and its first may be long
+            self._folder.invite_offers()
         self._quiet_until = time.monotonic() + QUIET_SECONDS
 
     def sync(self) -> None:
@@ -76,14 +78,17 @@ class TrialRelay:
         with contextlib.suppress(Outage, OSError):
             self._fetch()
             finished = self._folder.finished_trials()
-            others = sum(worker.working for worker in self._store.workers.all().values()) - 1
-            if others > 0:
+            if others := self._other_workers():
                 self._folder.invite_offers()
-                self._give_away_last(
-                    [o for o in self._folder.offers() if o.trial_file not in finished], others
-                )
+                unfinished = [offer for offer in self._folder.offers() if offer.trial_file not in finished]
+                self._give_away_last(unfinished, others)
             for name in sorted(finished - self._stored)[:STORED_AT_ONCE]:
                 self._put(name)
+            if not others and finished <= self._stored:
+                self._quiet_until = time.monotonic() + QUIET_SECONDS
+
+    def _other_workers(self) -> int:
+        return max(sum(worker.working for worker in self._store.workers.all().values()) - 1, 0)
 
     def _give_away_last(self, offers: list[Offer], others: int) -> None:
         """Keep a trial in the queue for each other worker, and one more to spare it a wait."""

@@ -218,13 +218,15 @@ class Jobs:
             counts = connection.execute(select(jobs.c.status, func.count()).group_by("status"))
             return dict(counts.all())
 
+    def checksum(self) -> object:
+        """A cheap value that changes with the set of unfinished jobs; None during an outage."""
+        return self._database.poll(f"SELECT count(*), sum(position) FROM jobs WHERE status IN {UNFINISHED}")
+
     def due(self) -> dict[str, JobKind]:
         """The jobs that may run now, oldest first: all that score, and each model's oldest that trains.
 
         A model's trainings run in turn, since each is compared with the version that is live when it starts.
         """
-        if self._database.poll(f"SELECT count(*) FROM jobs WHERE status IN {UNFINISHED}") == (0,):
-            return {}  # an idle worker asks ten times a second
         unfinished, trains = jobs.c.status.in_(UNFINISHED), jobs.c.kind == "train"
         oldest = select(func.min(jobs.c.position)).where(unfinished, trains).group_by(jobs.c.model)
         query = select(jobs.c.id, jobs.c.kind).where(unfinished, ~trains | jobs.c.position.in_(oldest))

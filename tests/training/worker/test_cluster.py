@@ -74,11 +74,14 @@ def test_the_other_worker_runs_the_last_trials_of_a_search(cluster):
         lines = [line for line in worker.lines() if line.get("job") == job["id"] and "trial" in line]
         return [line["outcome"] for line in lines if "outcome" in line]
 
-    eventually(lambda: sorted(map(outcomes, cluster.workers)) == [[], ["succeeded"] * 2])
-    eventually(
-        lambda: any(len([*w.data_dir.glob("scratch/*/*/search/*.trial")]) == 2 for w in cluster.workers)
-    )
-    ok(cluster.a.http.post(f"/jobs/{job['id']}/cancel"))
+    def fetched(worker):
+        return len([*worker.data_dir.glob("scratch/*/*/search/*.trial")])
+
+    try:
+        eventually(lambda: sorted(map(outcomes, cluster.workers)) == [[], ["succeeded"] * 2])
+        eventually(lambda: 2 in map(fetched, cluster.workers))
+    finally:
+        ok(cluster.a.http.post(f"/jobs/{job['id']}/cancel"))
 
 
 def test_every_server_follows_a_models_life(cluster):

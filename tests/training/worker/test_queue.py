@@ -138,6 +138,25 @@ def test_a_search_that_has_only_its_trials_left_gets_a_new_workflow(deployment):
     assert deployment.queues() == {job: ANYWHERE, trial: queue.TRIALS}
 
 
+def test_an_idle_worker_wakes_only_the_queues_that_may_have_work(deployment, monkeypatch):
+    def woken():
+        monkeypatch.setattr(DBOS, "wake_queue", (names := set()).add)
+        deployment.dispatcher.dispatch(idle=True)
+        return names
+
+    assert not woken()
+    job = deployment.submit("a", "cpu")
+    assert woken() == {ANYWHERE}
+    with SetWorkflowID(queue.child_workflow_id(job, "a.trial")):
+        DBOS.retrieve_queue(queue.TRIALS).enqueue(deployment.workflow, job)
+    deployment.dispatcher.reconcile()
+    assert woken() == {ANYWHERE, queue.TRIALS}
+    deployment.store.jobs.cancel(job)
+    deployment.queues()
+    deployment.dispatcher.reconcile()
+    assert not woken()
+
+
 def test_a_jobs_child_workflows_last_as_long_as_it_does(deployment):
     job = deployment.submit("a", "cpu")
     with SetWorkflowID(part := queue.child_workflow_id(job, 0)):
