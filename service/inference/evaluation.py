@@ -135,6 +135,7 @@ def _evaluate_forecasts(
         dataset = read_labelled(data, signature, [], options=read_options(request), limits=limits)
         warnings += dataset.warnings
     else:
+        check_decoded_size(data.stat().st_size, limits)
         dataset = load_dataset(data)
     rows = series_rows(
         by_name(signature, conform(dataset, signature)), layout.columns, target, layout.known, warnings

@@ -1,5 +1,7 @@
 """From a job's datasets to its training rows and its test rows."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -33,7 +35,7 @@ def split_dataset(spec: JobSpec, monitor: Monitor) -> Split:
     """
     plan = spec.plan
     label = None if plan.task == "regression" else plan.target
-    data = load_sample(spec.dataset.path, plan.sample_share, spec.recipe.seed, label)
+    data, sample_weights = load_sample(spec.dataset.path, plan.sample_share, spec.recipe.seed, label)
     signature = choose_signature(data, spec, monitor)
     targets = [data.column(name) for name in plan.target_names]
     rows, labelled, blank = read_labelled(data, signature, targets, plan, monitor, "the dataset")
@@ -55,7 +57,7 @@ def split_dataset(spec: JobSpec, monitor: Monitor) -> Split:
     group_by = plan.group_by or (None if order_by else plan.identifier)
     splitter = _make_splitter(data, group_by, order_by, monitor)
     if plan.test_size and not (group_by or order_by or data.test_folder or spec.recipe.shuffle):
-        splitter = _keeping_copies_together(rows, labelled, data.rows, monitor)
+        splitter = _keeping_copies_together(rows, labelled, data.rows, plan.sample_share, monitor)
     rows.splitter = splitter.take(labelled)
     if rows.unlabelled:
         rows.unlabelled.splitter = splitter.take(blank)
@@ -65,6 +67,9 @@ def split_dataset(spec: JobSpec, monitor: Monitor) -> Split:
     if not parts:
         return Split.of(signature, rows, new_to_base(test, spec, monitor), rows.unlabelled, None)
     train, test = rows.partition(*parts, in_place=True)
+    if sample_weights is not None:  # a rare class would otherwise seem more precisely found than it will be
+        weights = test.target.row_weights * sample_weights[labelled[parts[1]]]
+        test.target = replace(test.target, weights=weights)
     if not train.target.is_learnable:
         raise Invalid(
             "Once the test rows are set apart by `group_by`, `order_by` or their folder, a single class or "
@@ -73,20 +78,24 @@ def split_dataset(spec: JobSpec, monitor: Monitor) -> Split:
     return Split.of(signature, train, new_to_base(test, spec, monitor), rows.unlabelled, order_by)
 
 
-def _keeping_copies_together(rows: Rows, positions: Array, total: int, monitor: Monitor) -> Splitter:
+def _keeping_copies_together(
+    rows: Rows, positions: Array, total: int, share: float, monitor: Monitor
+) -> Splitter:
     """A splitter that groups equal rows if most are duplicated, as in an export that ran twice.
 
-    It is for all `total` rows of the dataset, among which `rows` have these positions.
+    It is for all `total` rows of the dataset, among which `rows` have these positions. If those are a sample
+    of this `share`, only so many of the copies are among them.
     """
+    least = share * MIN_COPIED_SHARE
     _, alike = np.unique(rows.partial_fingerprints(), return_counts=True)
-    if alike[alike > 1].sum() < MIN_COPIED_SHARE * len(rows):
+    if alike[alike > 1].sum() < least * len(rows):
         return Splitter()
     _, first, group, sizes = np.unique(
         rows.fingerprints(), return_index=True, return_inverse=True, return_counts=True
     )
     # A row that occurs very often is an ordinary case, which new rows will repeat too.
     copied = ((sizes > 1) & (sizes <= MAX_ROWS_OF_A_GROUP))[group]
-    if copied.mean() < MIN_COPIED_SHARE or rows.repeat_by_chance():
+    if copied.mean() < least or rows.repeat_by_chance():
         return Splitter()
     message = (
         "Most rows occur more than once. Their copies were kept together in every split, so that the figures "

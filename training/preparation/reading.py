@@ -60,7 +60,7 @@ def read_test_dataset(
     if not spec.test_dataset:
         return None
     plan, conformed = spec.plan, []
-    data = load_sample(spec.test_dataset.path, plan.test_sample_share, spec.recipe.seed)
+    data = load_sample(spec.test_dataset.path, plan.test_sample_share, spec.recipe.seed).data
     for target in targets:
         labels = data.column(target.name)
         if labels.values.dtype == object:  # the word "Total" is no label

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from modelkiln.models.common.types import Array
+from modelkiln.models.common.weights import Weights
 from modelkiln.models.data.inputs.labels import has_value
 from modelkiln.models.dataset.storage import concatenate, load_dataset, load_in_chunks
 from modelkiln.models.dataset.table import Column, Dataset
@@ -18,13 +20,19 @@ RARE_CLASSES_SHARE = 0.05
 """The most by which that may enlarge the sample."""
 
 
-def load_sample(path: Path, share: float, seed: int, label: str | None = None) -> Dataset:
+class Sample(NamedTuple):
+    data: Dataset
+    weights: Weights = None
+    """Those under which the classes have their shares of the whole table. None if they have them anyway."""
+
+
+def load_sample(path: Path, share: float, seed: int, label: str | None = None) -> Sample:
     """About that share of a dataset's rows, in their order; with a share of 1, the dataset.
 
     Each row has the same chance, wherever it stands, except that the rare classes of `label` get more.
     """
     if share == 1:
-        return load_dataset(path)
+        return Sample(load_dataset(path))
     chances = _chances_by_class(path, share, label) if label else {}
     rng, drew_last = np.random.default_rng(seed), False
 
@@ -40,7 +48,10 @@ def load_sample(path: Path, share: float, seed: int, label: str | None = None) -
 
     sample = concatenate(map(drawn_rows, load_in_chunks(path, CHUNK_ROWS)))
     # The table's last row may be one of sums, which only all the other rows would give away.
-    return sample.take(slice(-1)) if drew_last else sample
+    sample = sample.take(slice(-1)) if drew_last else sample
+    if label and max(chances.values(), default=share) > share:
+        return Sample(sample, share / _chances_of_rows(sample.column(label), chances, share))
+    return Sample(sample)
 
 
 def _chances_by_class(path: Path, share: float, label: str) -> dict[object, float]:

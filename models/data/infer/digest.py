@@ -2,7 +2,7 @@
 
 A random sample gives the shares of words, gaps and repeats. But one late `007` makes a column of numbers one
 of codes, and one 25/04 settles all its dates. So the digest also has the first row in which a column shows
-each pattern of cell, and the rows of its least and greatest number.
+each pattern of cell, and the rows of its least and greatest number, which the warnings look at.
 """
 
 from dataclasses import replace
@@ -19,6 +19,7 @@ SAMPLE_BYTES = 16 * MIB  # of the file
 FIRST_ROWS = 100
 MAX_PATTERNS = 2000  # numbers and dates have far fewer, so a column with more is one of names or text
 PATTERN_LENGTH = 40
+RANGED_COLUMNS = 200  # each adds whole rows, so those of all columns would grow as the square of the width
 
 
 class Digest:
@@ -45,8 +46,11 @@ class Digest:
     def add(self, chunk: RawData) -> None:
         kept = self._rng.random(chunk.rows) < self._share
         kept[: max(FIRST_ROWS - self.rows, 0)] = True
-        for column in chunk.columns:
-            kept[self._new_extremes(column) if column.cells is None else self._new_patterns(column)] = True
+        for position, column in enumerate(chunk.columns):
+            if column.cells is not None:
+                kept[self._new_patterns(column)] = True
+            elif position < RANGED_COLUMNS or column.name not in self._ranges:  # none is to seem empty
+                kept[self._new_extremes(column)] = True
         if kept.any():
             self._pieces.append(chunk.take(kept))
             self._row_numbers.append(self.rows + np.flatnonzero(kept))
@@ -69,7 +73,9 @@ class Digest:
     def _new_extremes(self, column: RawColumn) -> list[int]:
         least, greatest = self._ranges.get(column.name, (np.inf, -np.inf))
         low, high = np.fmin.reduce(column.values), np.fmax.reduce(column.values)
-        self._ranges[column.name] = np.fmin(least, low), np.fmax(greatest, high)
+        if np.isnan(low):
+            return []
+        self._ranges[column.name] = min(least, low), max(greatest, high)
         ends = [end for end, is_new in ((low, low < least), (high, high > greatest)) if is_new]
         return [int(np.argmax(column.values == end)) for end in ends]
 

@@ -13,6 +13,7 @@ from modelkiln.models.common.settings import Limits
 from modelkiln.models.data.conversion import convert
 from modelkiln.models.data.formats import parquet
 from modelkiln.models.data.infer import digest
+from modelkiln.models.data.raw.table import RawColumn, RawData
 from modelkiln.models.data.text import csv_rows
 from modelkiln.models.dataset import running_summary
 from modelkiln.models.dataset.storage import FIRST_LINE_OF_CHUNKS, load_dataset, load_in_chunks
@@ -122,6 +123,18 @@ def test_very_many_distinct_values_are_estimated(stored, monkeypatch):
     monkeypatch.setattr(running_summary, "MAX_HASHES", 400)
     _, summary = stored(as_csv(AMOUNTS), max_whole_bytes=1)
     assert [column.distinct for column in summary.columns] == [ROWS, pytest.approx(1009, rel=0.15)]
+
+
+def test_a_wide_tables_digest_stays_short_and_has_a_value_of_each_column(monkeypatch):
+    monkeypatch.setattr(digest, "RANGED_COLUMNS", 2)
+    x, kept = np.random.default_rng(0).normal(size=(2000, 300)), digest.Digest(Limits())
+    x[:-1, -1] = np.nan
+    kept.takes(2**40)
+    for chunk in np.split(x, 20):
+        kept.add(RawData([RawColumn(str(at), values) for at, values in enumerate(chunk.T)]))
+    table = kept.table(RawData([]))
+    assert table.rows < 130
+    assert table.columns[-1].values[-1] == x[-1, -1]
 
 
 def test_the_limit_of_a_long_table(stored):
