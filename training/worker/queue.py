@@ -123,7 +123,9 @@ class Dispatcher:
                 return READING
             return ON_CUDA if cuda_is_known and self._store.jobs.needs_cuda(job_id) else ANYWHERE
 
-        obsolete, filled = [], {each.queue_name or "" for each in workflows if each.status == "ENQUEUED"}
+        waiting = (each for each in workflows if each.status == "ENQUEUED")
+        filled = {str(each.queue_name) for each in waiting if _job_of(each.workflow_id) in due}
+        obsolete = []
         for workflow in workflows:
             job_id = _job_of(workflow.workflow_id)
             runnable = workflow.app_version == WORKFLOW_VERSION and workflow.status in ("ENQUEUED", "PENDING")

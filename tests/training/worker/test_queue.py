@@ -152,8 +152,6 @@ def test_an_idle_worker_wakes_only_the_queues_that_may_have_work(deployment, mon
     deployment.dispatcher.reconcile()
     assert woken() == {ANYWHERE, queue.TRIALS}
     deployment.store.jobs.cancel(job)
-    deployment.queues()
-    deployment.dispatcher.reconcile()
     assert not woken()
 
 
