@@ -56,10 +56,16 @@ export function dataSource({ properties, datasets, start, listener }) {
   let isNew = true;
   let keepOptions = false; // they were changed with no file at hand, and so are meant for the next one
   let latest; // of the loads, which alone is shown
+  let shownOptions; // as JSON
+
+  function showOptions() {
+    shownOptions = JSON.stringify(options.values());
+    fill(chosen, chips(options.values()));
+  }
 
   function setOptions(values) {
     options.set(values);
-    fill(chosen, chips(options.values()));
+    showOptions();
   }
 
   function load(titleOf, fetchDataset) {
@@ -106,7 +112,9 @@ export function dataSource({ properties, datasets, start, listener }) {
   }
 
   function changed() {
-    fill(chosen, chips(options.values()));
+    // A field that is left reports what was typed into it, even if another file has reset it since.
+    if (JSON.stringify(options.values()) === shownOptions) return;
+    showOptions();
     if (file) return read();
     [keepOptions, settings.hidden, latest] = [true, false, null];
     listener.reading();

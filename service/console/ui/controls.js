@@ -4,6 +4,8 @@ import { fill, h } from "./dom.js";
 import { button, textInput, tick } from "./widgets.js";
 
 const NUMBER = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
+// As the service's messages and hints write a list, and so as it is pasted.
+const QUOTED_LIST = /^ *\[ *"[^"\\\p{Cc}]*"( *, *"[^"\\\p{Cc}]*")* *\][ \n]*$/u;
 
 const kindsOf = schema => (schema.anyOf ?? [schema]).filter(kind => kind.type !== "null");
 const choicesOf = kind =>
@@ -32,6 +34,7 @@ export function parse(schema, text) {
     .find(each => [typed(each), String(each)].includes(text.trim()));
   if (choice !== undefined) return choice;
   const list = kinds.find(kind => kind.type === "array");
+  if (list?.items.type === "string" && QUOTED_LIST.test(text)) return JSON.parse(text);
   if (list) {
     const parts = text.split(inLines(list) ? "\n" : /[\s,;×x[\]]+/).map(part => part.trim());
     return parts.filter(Boolean).map(part => parse(list.items, part));

@@ -82,7 +82,9 @@ def test_the_ticks_are_what_is_used_and_a_new_reading_keeps_the_settings(browser
 
         # Another file starts afresh, and a model without a target takes every column.
         unfold(page, "How to read the file")
+        field(page, "missing").fill('["-999", "n/a"]')
         field(page, "decimal").select_option(",")
+        sees(page, "missing -999, n/a")
         sees(page, "decimal ,")
         drop(
             page,
