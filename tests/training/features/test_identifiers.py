@@ -14,6 +14,8 @@ PEOPLE = pd.DataFrame(
         "PassengerId": np.arange(ROWS) + 1,
         "seat": rng.permutation(ROWS) + 500,
         "family_id": np.arange(ROWS) // 8,
+        "customer_id": np.arange(ROWS) // 25,
+        "contact": [f"zq{i // 25}@example.org" for i in range(ROWS)],
         "name": [f"Miss Zq{i} Doe" for i in range(ROWS)],
         "ticket": [f"Zq {min(i, 150)}" for i in range(ROWS)],
         "employer": [f"Zq{i}" if i % 4 == 0 else "none" for i in range(ROWS)],
@@ -23,7 +25,7 @@ PEOPLE = pd.DataFrame(
         "town": rng.choice(["Bonn", "Ulm"], ROWS),
     }
 )
-BLANK = ["PassengerId", "seat", "family_id", "name", "ticket"]
+BLANK = ["PassengerId", "seat", "family_id", "customer_id", "contact", "name", "ticket"]
 GENERATORS = {
     "bayesian_network": {},
     "gan": {"params": {"steps": 3}},
