@@ -1,11 +1,10 @@
 """The folder that holds the encoders' files, and fetching those that it lacks from Hugging Face."""
 
+import asyncio
 import hashlib
-import os
-import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import BinaryIO, Self
 
 from filelock import FileLock
 from pydantic import BaseModel
@@ -18,8 +17,8 @@ FOLDER = "encoders"
 """In the data folder, unless the `encoder_dir` setting names another."""
 FETCHING, ENCODING = "fetching the encoder", "encoding"
 """Stages of a job."""
-ANSWER_SECONDS = 8
-"""How long the hub may take to say that it has a file."""
+SILENT_SECONDS = 8
+"""How long the hub may send nothing, before a download or within it."""
 
 Progress = Callable[[float, str], None]
 """Takes how far a stage has come, and its name."""
@@ -78,73 +77,44 @@ def _fetch(entry: EncoderEntry, path: Path, sha256: str, progress: Progress) -> 
     staging = path.with_name(".incomplete")
     progress(0, FETCHING)
     try:
-        fetched = _download(entry, path.name, staging, lambda fraction: progress(fraction, FETCHING))
-        if not _has_hash(fetched, sha256):
+        with staging.open("wb") as file:
+            asyncio.run(_download(entry, path.name, file, progress))
+        if not _has_hash(staging, sha256):
             raise EncoderUnavailable(
                 entry.name, f"the {path.name} that came has another hash than the list gives"
             )
-        fetched.replace(path)
+        staging.replace(path)
     finally:
-        shutil.rmtree(staging, ignore_errors=True)
+        staging.unlink(missing_ok=True)
 
 
-def _download(entry: EncoderEntry, name: str, folder: Path, progress: Callable[[float], None]) -> Path:
-    # The client reads these as it is imported. Its Xet transport would write to the home folder.
-    os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_XET="1")
+async def _download(entry: EncoderEntry, name: str, file: BinaryIO, progress: Progress) -> None:
+    """Copy one of an encoder's files from the hub, and give up as soon as that falls silent.
+
+    `hf_hub_download` would retry for minutes. A client that is not asynchronous would wait for each of a
+    host's addresses in turn, behind a firewall that drops packets.
+    """
     import huggingface_hub as hub
 
+    async def copy(revision: str) -> None:
+        url = hub.hf_hub_url(entry.repository, name, revision=revision)
+        async with (
+            hub.get_async_session() as client,
+            client.stream("GET", url, timeout=SILENT_SECONDS) as reply,
+        ):
+            hub.hf_raise_for_status(reply)
+            size = int(reply.headers.get("content-length", 0))
+            async for chunk in reply.aiter_bytes():
+                file.write(chunk)
+                progress(reply.num_bytes_downloaded / size if size else 0, FETCHING)
+
     try:
-        revision = _served_revision(entry, name)
-        return Path(
-            hub.hf_hub_download(
-                entry.repository,
-                name,
-                revision=revision,
-                local_dir=folder,
-                token=False,
-                tqdm_class=_progress_bar(progress),
-            )
-        )
+        try:
+            await copy(entry.revision)
+        except hub.errors.HfHubHTTPError:
+            await copy("main")  # a mirror may keep nothing else. The hash settles whether it is the same.
     except Exception as error:  # the client's errors share no narrower base
         # Its own message may hold the address of the operator's mirror or proxy.
         status = getattr(getattr(error, "response", None), "status_code", None)
         cause = getattr(error, "strerror", None) or (f"status {status}" if status else type(error).__name__)
         raise EncoderUnavailable(entry.name, f"fetching {name} from Hugging Face failed ({cause})") from error
-
-
-def _served_revision(entry: EncoderEntry, name: str) -> str:
-    """Ask whether the hub has the file, which fails in seconds where a download would retry for minutes.
-
-    A mirror may keep only the main branch. The hash settles whether its file is the same.
-    """
-    import huggingface_hub as hub
-
-    def ask(revision: str) -> str:
-        url = hub.hf_hub_url(entry.repository, name, revision=revision)
-        hub.get_hf_file_metadata(url, token=False, timeout=ANSWER_SECONDS)
-        return revision
-
-    try:
-        return ask(entry.revision)
-    except hub.errors.HfHubHTTPError:
-        return ask("main")
-
-
-def _progress_bar(progress: Callable[[float], None]) -> Any:
-    """A class that the client takes for `tqdm`."""
-
-    class Bar:
-        def __init__(self, total: int | None = None, initial: int = 0, **_: object) -> None:
-            self._total, self._done = total, initial
-
-        def __enter__(self) -> Self:
-            return self
-
-        def __exit__(self, *_: object) -> None:
-            pass
-
-        def update(self, count: int) -> None:
-            self._done += count
-            progress(min(self._done / self._total, 1) if self._total else 0)
-
-    return Bar

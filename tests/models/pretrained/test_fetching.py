@@ -1,6 +1,5 @@
 """The operator's list, and fetching from a stand-in for the hub on loopback."""
 
-import hashlib
 import json
 import socket
 import threading
@@ -22,18 +21,18 @@ PINNED, MAIN = (f"/example/own/resolve/{revision}/{WEIGHTS}" for revision in (RE
 
 
 class Hub(BaseHTTPRequestHandler):
-    def do_HEAD(self):
+    def do_GET(self):
         self.server.requests.append((self.path, self.headers["Authorization"]))
         content = self.server.files.get(self.path, b"")
-        self.send_response(200 if content else 404)
+        if isinstance(content, str):  # the hub sends its clients to another host for a large file
+            self.send_response(302)
+            self.send_header("Location", content)
+            content = b""
+        else:
+            self.send_response(200 if content else 404)
         self.send_header("Content-Length", str(len(content)))
-        self.send_header("ETag", f'"{hashlib.sha256(content).hexdigest()}"')
-        self.send_header("X-Repo-Commit", REVISION)
         self.end_headers()
-        return content
-
-    def do_GET(self):
-        self.wfile.write(self.do_HEAD())
+        self.wfile.write(content)
 
     def log_message(self, *_):
         pass
@@ -42,8 +41,6 @@ class Hub(BaseHTTPRequestHandler):
 @pytest.fixture
 def aim_at(monkeypatch):
     """Points the hub's client at a port on loopback, as HF_ENDPOINT does before it is imported."""
-    for name in "HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_XET":
-        monkeypatch.setenv(name, "1")
     monkeypatch.setenv("HF_TOKEN", "hf_private")
     from huggingface_hub import constants
 
@@ -102,12 +99,12 @@ def test_a_file_with_another_hash_is_not_kept(hub, weights, tmp_path):
     hub.files[PINNED] += b"changed"
     with pytest.raises(EncoderUnavailable, match="another hash"):
         weights()
-    assert not list(tmp_path.glob(f"data/**/{WEIGHTS}"))
+    assert {file.name for file in tmp_path.glob("data/encoders/own/*")} <= {".lock"}
 
 
 def test_a_mirror_that_has_only_the_main_branch_serves(hub, weights):
-    hub.files = {MAIN: hub.files[PINNED]}
-    assert weights().read_bytes() == hub.files[MAIN]
+    hub.files = {MAIN: "/stored", "/stored": hub.files[PINNED]}
+    assert weights().read_bytes() == hub.files["/stored"]
 
 
 def test_a_file_that_the_hub_lacks_is_reported(hub, weights):
@@ -118,13 +115,21 @@ def test_a_file_that_the_hub_lacks_is_reported(hub, weights):
 
 @pytest.mark.parametrize(("listens", "cause"), [(False, "ConnectError"), (True, "ReadTimeout")])
 def test_a_hub_that_refuses_or_never_answers_is_given_up(aim_at, weights, monkeypatch, listens, cause):
-    monkeypatch.setattr(storing, "ANSWER_SECONDS", 0.2)
+    monkeypatch.setattr(storing, "SILENT_SECONDS", 0.2)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         if listens:
             silent.listen()
         aim_at(silent.getsockname()[1])
         with pytest.raises(EncoderUnavailable, match=cause):
+            weights()
+
+
+def test_a_hub_that_answers_while_the_host_of_its_files_does_not_is_given_up(hub, weights, monkeypatch):
+    monkeypatch.setattr(storing, "SILENT_SECONDS", 0.5)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hub.files[PINNED] = f"http://127.0.0.1:{silent.getsockname()[1]}/file"
+        with pytest.raises(EncoderUnavailable, match="ReadTimeout"):
             weights()
 
 
