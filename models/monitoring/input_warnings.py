@@ -158,7 +158,7 @@ def _check_holes(missing: Array, numbering: Array | None) -> list[Notice]:
     if (whole := ~missing.any(axis=(1, 2, 3))).any():
         message = (
             f"There is no hole to fill in {_rows(whole, numbering)}. Send its pixels as null, or make them "
-            "transparent in a PNG file."
+            "transparent in a PNG file. A hole too thin to show at this size takes the colour around it."
         )
         warnings.append(Notice(code="no_holes", message=message))
     if (empty := missing.all(axis=(1, 2, 3))).any():

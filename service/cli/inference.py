@@ -149,14 +149,15 @@ def project(
     reading: dict[str, Any],
     files: Files,
     model: Model,
-    output: Output = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A .csv, .png or .json file.")] = None,
     keep: Keep = None,
     reconstruct: Annotated[bool, typer.Option("--reconstruct", help="Add the rows as rebuilt.")] = False,
     monitor: Monitor = True,
     chunk_rows: ChunkRows = None,
     as_json: AsJson = False,
 ) -> None:
-    """Put the rows of files into a model's own coordinates."""
+    """Put the rows of files into a model's own coordinates. A .png output gets the images as rebuilt."""
+    reconstruct = reconstruct or bool(output and output.suffix.lower() == ".png")
     options = without_none(keep=keep, reconstruct=reconstruct or None, monitor=monitor)
     _run_on_files(client, "project", model, files, reading, options, chunk_rows, output, as_json)
 

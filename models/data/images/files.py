@@ -116,6 +116,10 @@ def _opened(stream: IO[bytes], limits: Limits) -> Iterator[Image.Image]:
 
 def _cut_out(picture: Image.Image) -> Image.Image:
     """The picture in mode RGBA, with each pixel either opaque or a hole."""
+    if picture.mode.startswith("I"):  # converting would clip its 16 bits. One value stands for a hole.
+        layer = _flattened(picture).convert("RGBA")
+        layer.putalpha(Image.fromarray(np.asarray(picture) != picture.info["transparency"]))
+        return layer
     layer = picture.convert("RGBA")
     layer.putalpha(layer.getchannel("A").point(lambda opacity: 255 if opacity >= _HALF_OPAQUE else 0))
     return layer

@@ -7,6 +7,7 @@ import pytest
 import torch
 from PIL import Image
 from torch import nn
+from typer.testing import CliRunner
 
 from modelkiln.models.artifact.drift_profile import to_measures
 from modelkiln.models.artifact.signature import ImageInput, Signature
@@ -14,6 +15,7 @@ from modelkiln.models.common.settings import Limits
 from modelkiln.models.data.images.files import picture_for
 from modelkiln.models.data.images.holes import random_holes, with_random_holes
 from modelkiln.models.data.images.pixels import images_from_array
+from modelkiln.service.cli import app
 from support.files import picture, refusal
 from support.fits import dataset, plan, train
 from support.service import codes, npy, npz, ok, reference, refused, version_path
@@ -104,6 +106,14 @@ def test_one_picture_comes_back_as_a_png_of_its_own_size(api, job, size):
     assert errors[hole].mean() < 30
 
 
+def test_the_command_writes_the_filled_picture(api, job, tmp_path):
+    torn, filled = tmp_path / "torn.png", tmp_path / "filled.png"
+    torn.write_bytes(picture(cut_out(NEW[0], HOLE[1:])))
+    arguments = ["project", torn, "--model", reference(job), "-o", filled, "--url", api.url]
+    assert CliRunner().invoke(app, list(map(str, arguments))).exit_code == 0
+    assert filled.read_bytes() == send(api, job, torn.read_bytes(), "image/png").content
+
+
 def test_doubtful_and_bad_images_get_a_clear_answer(api, job):
     assert codes(fill(api, job, NEW[:1].tolist())) == ["no_holes"]
     blank = fill(api, job, [[[None] * SIDE] * SIDE])
@@ -128,6 +138,14 @@ def test_resizing_neither_spreads_a_hole_nor_what_it_hides():
     expected[:3, :2] = np.nan
     np.testing.assert_allclose(from_file, expected, atol=2)
     np.testing.assert_allclose(images_from_array(pixels[None], image, (24, 24))[0], expected)
+
+
+def test_a_picture_of_sixteen_bits_keeps_its_greys_around_a_hole():
+    pixels = np.array([[0, 100 * 257], [1000, 65535]], np.uint16)
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", transparency=1000)
+    image = ImageInput(shape=(2, 2, 1), pixel_range=(0, 255), holes=True)
+    read = picture_for(io.BytesIO(file.getvalue()), Signature(image=image), Limits())
+    np.testing.assert_array_equal(read[..., 0], [[0, 100], [np.nan, 255]])
 
 
 def test_only_a_model_that_takes_holes_can_replace_one():
