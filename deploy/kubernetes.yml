@@ -30,7 +30,7 @@ spec:
             - {name: scratch, mountPath: /data}
           resources:
             requests: {cpu: "1", memory: 1Gi}
-            limits: {cpu: "2", memory: 8Gi, ephemeral-storage: 20Gi}
+            limits: {cpu: "2", memory: 8Gi, ephemeral-storage: 64Gi}
           ports:
             - {name: http, containerPort: 8000}
           startupProbe:
@@ -90,4 +90,4 @@ spec:
             - {name: scratch, mountPath: /data}
           resources:
             requests: {cpu: "2", memory: 4Gi}
-            limits: {cpu: "4", memory: 8Gi, ephemeral-storage: 20Gi}
+            limits: {cpu: "4", memory: 8Gi, ephemeral-storage: 64Gi}

@@ -154,14 +154,15 @@ def check_text_lengths(
 
 
 def _check_holes(missing: Array, numbering: Array | None) -> list[Notice]:
+    whole, empty = np.asarray(~missing.any(axis=(1, 2, 3))), np.asarray(missing.all(axis=(1, 2, 3)))
     warnings = []
-    if (whole := ~missing.any(axis=(1, 2, 3))).any():
+    if whole.any():
         message = (
             f"There is no hole to fill in {_rows(whole, numbering)}. Send its pixels as null, or make them "
             "transparent in a PNG file. A hole too thin to show at this size takes the colour around it."
         )
         warnings.append(Notice(code="no_holes", message=message))
-    if (empty := missing.all(axis=(1, 2, 3))).any():
+    if empty.any():
         message = f"Every pixel is missing in {_rows(empty, numbering)}, so the answer says nothing about it."
         warnings.append(Notice(code="empty_row", message=message))
     return warnings

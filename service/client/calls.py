@@ -233,8 +233,10 @@ class Client:
             if any(map(payloads.is_file, given.values())):
                 with ExitStack() as stack:
                     files = [payloads.file_part(name, rows, stack) for name, rows in given.items()]
-                    form = {"data": payloads.as_text(fields), "files": files, "headers": headers}
-                    return self._api.send("POST", route, repeatable=True, **form)
+                    form = payloads.as_text(fields)
+                    return self._api.send(
+                        "POST", route, repeatable=True, data=form, files=files, headers=headers
+                    )
             fields |= {name: payloads.as_rows(rows) for name, rows in given.items()}
         rows = None
         if inputs is not None:

@@ -81,7 +81,9 @@ class JoinedCalls:
 
     def _answer(self, calls: list[Rows], request: DecodedRequest) -> list[Reply]:
         result = run_request(self.scorer, self.output_set, request, self.restricted)
-        replies = [encode_answer(result, JSON)] if len(calls) == 1 else self._encode(result, calls)
+        replies: list[Reply] = (
+            [encode_answer(result, JSON)] if len(calls) == 1 else self._encode(result, calls)
+        )
         if request.ids and request.monitored:
             self.recorder.add(self.scorer, request.ids, result.tensors)
         return replies

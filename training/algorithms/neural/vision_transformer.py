@@ -46,7 +46,8 @@ class Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         by_head = self.attn["qkv"](self.norm1(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         mixed = functional.scaled_dot_product_attention(*by_head.unbind())
-        x = x + self.attn["proj"](mixed.transpose(1, 2).flatten(2))
+        attended: Tensor = self.attn["proj"](mixed.transpose(1, 2).flatten(2))
+        x = x + attended
         change: Tensor = self.mlp["fc2"](functional.gelu(self.mlp["fc1"](self.norm2(x))))
         return x + change
 
