@@ -4,7 +4,7 @@ import { pause } from "../ui/work.js";
 import { askForKey, storedKey } from "./key.js";
 
 const SERVICE = new URL("../..", import.meta.url);
-const MOST_RETRIES = 20;
+const [MOST_RETRIES, LONGEST_PAGE] = [20, 1000];
 
 export const path = (...parts) => parts.map(encodeURIComponent).join("/");
 export const versionPath = ({ model, version }, ...rest) => path("models", model, "versions", version, ...rest);
@@ -67,6 +67,16 @@ export async function send(request, signal, retries = MOST_RETRIES) {
 }
 
 export const call = async request => (await send(request)).json();
+
+/** Each item of a list, through all its pages. */
+export async function* itemsOf(path) {
+  let cursor;
+  do {
+    const page = await call({ path, query: { limit: LONGEST_PAGE, cursor } });
+    yield* page.items;
+    cursor = page.next;
+  } while (cursor);
+}
 
 /** The job of each event, until the stream ends. EventSource could not send the key. */
 export async function* events(request, signal) {

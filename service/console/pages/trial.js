@@ -33,16 +33,21 @@ export async function askForTrial(model, version) {
     max: 100,
     value: Math.round(100 * (running?.canary?.share ?? USUAL_SHARE)),
   });
-  const shadow = tick("It also scores every recorded call, so that the two can be compared", isRecordable(version));
+  const goesOn = onTrial(model) === number;
+  const shadow = tick(
+    "It also scores every recorded call, so that the two can be compared",
+    goesOn ? running.shadow === number : isRecordable(version),
+  );
   const split = h("output");
   share.oninput = () =>
     (split.textContent = `Version ${number} answers ${share.value}% of the calls, and version ${live} the rest.`);
   share.oninput();
-  const replaced = running && onTrial(model) !== number && quiet(`This ends the trial of version ${onTrial(model)}.`);
+  const replaced = running && !goesOn && quiet(`This ends the trial of version ${onTrial(model)}.`);
   const content = [field("Share of the calls", share, split), isRecordable(version) && shadow, replaced];
   if (!(await ask(`Try version ${number} as a canary`, content, "Start the trial"))) return null;
   const canary = { version: number, share: share.value / 100 };
-  return setLive(model, { version: live, canary, ...(shadow.input.checked && { shadow: number }) });
+  const otherShadow = goesOn && running.shadow !== number ? running.shadow : undefined;
+  return setLive(model, { version: live, canary, shadow: shadow.input.checked ? number : otherShadow });
 }
 
 function comparison(live, tried) {

@@ -1,5 +1,5 @@
 // A model's name: one to suggest, and what it means to take one that is in use.
-import { call } from "../api/requests.js";
+import { call, itemsOf } from "../api/requests.js";
 import { stem } from "../ui/files.js";
 
 const LONGEST = 58;
@@ -8,12 +8,7 @@ const LONGEST = 58;
 export async function namesInUse() {
   const { items: jobs } = await call({ path: "jobs" });
   const names = new Map(jobs.filter(job => !job.finished_at).map(job => [job.model, undefined]));
-  let cursor;
-  do {
-    const page = await call({ path: "models", query: { limit: 1000, cursor } });
-    for (const model of page.items) names.set(model.name, model.aliases.live);
-    cursor = page.next;
-  } while (cursor);
+  for await (const model of itemsOf("models")) names.set(model.name, model.aliases.live);
   return names;
 }
 

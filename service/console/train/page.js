@@ -25,8 +25,7 @@ async function loadCatalog() {
 }
 
 export async function trainPage({ query }, model) {
-  const catalog = await loadCatalog();
-  const start = await startOf(query, model, catalog.datasets);
+  const [catalog, start] = await Promise.all([loadCatalog(), startOf(query, model)]);
   const place = h("div");
   let bench;
   let waiting; // a change that needs the data to be read first
@@ -45,6 +44,7 @@ export async function trainPage({ query }, model) {
   function reading() {
     focused = place.contains(document.activeElement) && document.activeElement;
     place.inert = true;
+    return bench?.planned();
   }
 
   function present(fresh) {
@@ -63,7 +63,7 @@ export async function trainPage({ query }, model) {
     const inUse = await namesInUse();
     const fields = isNew ? { model: freeName(title, inUse), ...start.fields } : bench.chosen();
     const fresh = workbench({ dataset, title, fields, catalog, inUse, cures, retype });
-    await fresh.ready;
+    await fresh.planned();
     return () => present(fresh);
   }
 

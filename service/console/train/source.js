@@ -21,23 +21,22 @@ export function datasetChoice(datasets, usual) {
   return oneOf([...labels.keys()], usual, id => labels.get(id) ?? id);
 }
 
-/** Uploads one at a time, so that each reading of a file can replace the one before it. */
+/** A function that uploads, so that each reading of a file replaces the one before it. */
 function uploader() {
-  let [latest, ownId] = [Promise.resolve(), null];
-  async function upload(request) {
+  let ownId = null;
+  return async request => {
     const reply = await send({ ...request, form: { ...request.form, reuse: true, replaces: ownId } });
     const dataset = await reply.json();
     // One that was stored before may be another person's.
     if (dataset.id !== ownId) ownId = reply.status === 201 ? dataset.id : null;
     return dataset;
-  }
-  return request => (latest = latest.catch(() => {}).then(() => upload(request)));
+  };
 }
 
 /**
- * `listener.reading()` is called when the data is about to change. `listener.read(dataset, title, isNew)` prepares
- * the page for it, and resolves to a function that shows it; `isNew` is false for the same file read another way.
- * `listener.cures(error)` gives an error's buttons.
+ * `listener.reading()` is called when the data is about to change, and resolves once the old data is no longer needed.
+ * `listener.read(dataset, title, isNew)` prepares the page for the new, and resolves to a function that shows it;
+ * `isNew` is false for the same file read another way. `listener.cures(error)` gives an error's buttons.
  */
 export function dataSource({ properties, datasets, start, listener }) {
   const [options, stored, upload] = [schemaForm(properties), datasetChoice(datasets, "choose…"), uploader()];
@@ -56,6 +55,7 @@ export function dataSource({ properties, datasets, start, listener }) {
   let isNew = true;
   let keepOptions = false; // they were changed with no file at hand, and so are meant for the next one
   let latest; // of the loads, which alone is shown
+  let loading; // they take turns, since each may delete the dataset that the one before it is asking about
   let shownOptions; // as JSON
 
   function showOptions() {
@@ -70,17 +70,20 @@ export function dataSource({ properties, datasets, start, listener }) {
 
   function load(titleOf, fetchDataset) {
     const turn = (latest = Symbol());
-    listener.reading();
+    const earlier = [loading, listener.reading()];
     element.classList.remove("inviting");
     settings.hidden = false;
     async function work() {
+      await Promise.all(earlier);
+      if (turn !== latest) return;
       const dataset = await fetchDataset();
       const present = turn === latest && (await listener.read(dataset, titleOf(dataset), isNew));
       if (turn !== latest) return;
       isNew = false;
       present();
     }
-    return attempt(outcome, () => work().catch(error => problem(error, listener.cures(error))), "Reading…");
+    loading = attempt(outcome, () => work().catch(error => problem(error, listener.cures(error))), "Reading…");
+    return loading;
   }
 
   function read() {

@@ -6,7 +6,7 @@ import { problem, warnings } from "../ui/messages.js";
 import { card, notice, row } from "../ui/widgets.js";
 import { pause, press } from "../ui/work.js";
 import { columnChoice, columnsCard } from "./columns.js";
-import { nameNotice } from "./naming.js";
+import { nameNotice, namesInUse } from "./naming.js";
 import { settingsForm } from "./settings.js";
 
 const TYPING_SECONDS = 0.15;
@@ -27,6 +27,7 @@ export function workbench({ dataset, title, fields, catalog, inUse, cures, retyp
   ]);
   let features = [];
   let latest; // of the plans, which alone is shown
+  let planning; // resolves when that one is
 
   function request() {
     const json = { ...settings.values(), dataset: dataset.id };
@@ -34,7 +35,9 @@ export function workbench({ dataset, title, fields, catalog, inUse, cures, retyp
     return { path: "train", json: { ...json, ...(hasChoice && choice.fields([json.target, json.weight].flat())) } };
   }
 
-  async function update() {
+  const update = () => (planning = showPlan());
+
+  async function showPlan() {
     const [turn, { json }] = [(latest = Symbol()), request()];
     command.show(request());
     settings.summarise();
@@ -86,8 +89,11 @@ export function workbench({ dataset, title, fields, catalog, inUse, cures, retyp
   }
 
   async function train() {
+    const asked = request();
     try {
-      location.hash = `#/${path("jobs", (await call(request())).id)}`;
+      // The name may have been taken since the file was read. The person then sees that first.
+      if (!inUse.has(asked.json.model) && (inUse = await namesInUse()).has(asked.json.model)) return void update();
+      location.hash = `#/${path("jobs", (await call(asked)).id)}`;
     } catch (error) {
       latest = element.ariaBusy = null;
       foreseen.show(null, []);
@@ -112,5 +118,6 @@ export function workbench({ dataset, title, fields, catalog, inUse, cures, retyp
   );
   const element = h("div.workbench", {}, columns.element, h("form", { onsubmit, oninput: update }, learning));
   settings.set(fields);
-  return { element, apply, ready: update(), chosen: () => ({ ...settings.chosen(), ...choice.fields([]) }) };
+  update();
+  return { element, apply, planned: () => planning, chosen: () => ({ ...settings.chosen(), ...choice.fields([]) }) };
 }

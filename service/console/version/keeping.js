@@ -5,7 +5,8 @@ const FILE_NAMES = "file"; // the column that the service gives a zip's pictures
 const NAMED_AS_ID = /(\b|_)(id|ID|Id)$|[a-z](ID|Id)$|^file$/;
 
 const folded = name => name.toLowerCase().replaceAll("_", " ");
-const takenColumns = ({ image, inputs }) => image?.columns ?? inputs.map(input => input.name);
+const takenColumns = ({ image, inputs }) =>
+  image?.columns ?? inputs.filter(input => !input.unused).map(input => input.name);
 
 /** The training file's columns that the model neither takes nor predicts. */
 export function spareColumns({ signature, target, targets }) {
@@ -38,4 +39,10 @@ export async function likelyKept(file, version) {
   );
   const kept = [...new Set(others ?? (version.signature.image ? [] : spareColumns(version)))].slice(0, MOST_KEPT);
   return kept.length ? kept : null;
+}
+
+/** What is left of a guess once the service has named the columns that the file lacks. */
+export function withoutAbsent(keep, { errors = [] }) {
+  const present = keep.filter(name => !errors.some(fault => fault.column === name));
+  return present.length > 0 && present.length < keep.length ? present : null;
 }

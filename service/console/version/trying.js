@@ -9,7 +9,7 @@ import { problem, warnings } from "../ui/messages.js";
 import { button, card, field, folded, quiet, row, select, tick } from "../ui/widgets.js";
 import { attempt, settle } from "../ui/work.js";
 import { predictions, projections } from "./answers.js";
-import { likelyKept } from "./keeping.js";
+import { likelyKept, withoutAbsent } from "./keeping.js";
 import { isMonitored } from "./monitoring.js";
 import { drawingPad } from "./pad.js";
 import { isRecordable, scoreInJob } from "./recording.js";
@@ -89,8 +89,8 @@ export function tryCards(version, routes) {
       return await (canQueue && chosen.size > LONG_FILE_BYTES ? queue() : answer(request, stem(chosen.name)));
     } catch (error) {
       const guessedWrong = keep && !kept.get() && error.message.includes("`keep`");
-      if (guessedWrong) return fileAnswer(chosen, null);
-      const helps = canQueue && (error.errors?.length > 0 || error.status === 413);
+      if (guessedWrong) return fileAnswer(chosen, withoutAbsent(keep, error));
+      const helps = canQueue && (error.errors?.some(fault => fault.row != null) || error.status === 413);
       return problem(error, helps ? [button("Score the rows that can be read", () => ask(queue), "small")] : []);
     }
   }

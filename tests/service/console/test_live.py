@@ -55,8 +55,15 @@ def test_drift_outcomes_and_a_canary(browser, api):
         go(page, "models/leaving")
         click(page, "Canary version 2")
         field(page, "Share of the calls").fill("25")
+        shadow = page.get_by_label("It also scores every recorded call")
+        shadow.uncheck()
         click(page, "Start the trial")
         sees(page, "Version 2 answers 25% of the calls")
+        click(page, "Change its share")
+        expect(shadow).not_to_be_checked()
+        shadow.check()
+        click(page, "Start the trial")
+        sees(page, "Version 2 scores each recorded call")
         trials = api.get("/models/leaving")["trials"]
         assert trials == {"live": {"canary": {"version": 2, "share": 0.25}, "shadow": 2}}
         unfold(page, "Score a file with both")

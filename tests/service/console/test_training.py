@@ -122,6 +122,10 @@ def test_no_model_is_replaced_unawares_and_a_new_version_keeps_the_settings(brow
         for file, name in ("sales.paris.csv", "sales.paris"), ("販売.csv", "model-2"):
             drop(page, file, leaky)
             expect(field(page, "Model name")).to_have_value(name)
+        api.train(model="model-2", **LINE)  # by someone else, meanwhile
+        click(page, "Train")
+        sees(page, "The model model-2 exists.")
+        assert sum(job["model"] == "model-2" for job in api.get("/jobs")["items"]) == 1
         field(page, "Model name").fill("sales.berlin")
         sees(page, "may replace version 1 as the live one")
 
@@ -140,6 +144,42 @@ def test_no_model_is_replaced_unawares_and_a_new_version_keeps_the_settings(brow
         click(page, "Train a new version")
         sees(page, "Version 2 was held back, and version 1 is live now.")
         assert inputs(api, "sales.berlin", 2) == ["size"]
+
+
+def test_every_algorithm_has_a_form_and_several_targets_are_tuned_tried_and_deleted(browser, api):
+    rows = "x,twice,less\n" + "".join(f"{x},{2 * x},{100 - x}\n" for x in range(40))
+    with visit(browser, f"{api.url}/#/train?dataset={api.upload(rows.encode())['id']}") as page:
+        commands = field(page, "Algorithm").evaluate(
+            """select => [...select.options].map(option => {
+                option.selected = true;
+                select.dispatchEvent(new Event("input", { bubbles: true }));
+                return select.form.querySelector(".curl pre").textContent;
+            })"""
+        )
+        for entry in api.get("/algorithms")["items"]:
+            assert any(f'"algorithm":"{entry["name"]}"' in command for command in commands)
+        field(page, "Algorithm").select_option("least_squares")
+        field(page, "Model name").fill("two-targets")
+        unfold(page, "further targets")
+        page.get_by_role("group", name="Further targets").get_by_label("twice").check()
+        unfold(page, "Tuning")
+        field(page, "Choose the parameters by cross-validation").check()
+        grid = page.get_by_role("group", name="grid")
+        grid.get_by_role("button", name="Add").click()
+        grid.get_by_label("Name").fill("ridge")
+        grid.get_by_label("Value").fill("0, 1e3")
+        assert shown_request(page)["tune"] == {"grid": {"ridge": [0, 1000]}}
+        click(page, "Train")
+        click(page, "Try it", "link")
+        field(page, "x").fill("10")
+        click(page, "Predict")
+        expect(page.locator(".answer")).to_have_text(["90", "20"])
+
+        go(page, "models/two-targets")
+        click(page, "Delete the model")
+        page.get_by_role("dialog").get_by_role("button", name="Delete").click()
+        expect(page).to_have_url(f"{api.url}/#/models")
+        assert api.http.get("/models/two-targets").status_code == 404
 
 
 def test_a_folder_of_pictures_is_packed_and_read(browser, api, tmp_path):

@@ -23,7 +23,9 @@ def rows_of(content):
 
 def test_a_number_keeps_its_digits_and_no_answer_outlives_its_question(browser, api, tmp_path):
     rows = [{"id": f"s{i}", "height": i, "pressure": 1013.598 - i / 8 + (-1) ** i / 1e5} for i in range(150)]
-    job = api.train(rows=rows, algorithm="least_squares", target="pressure")
+    job = api.train(
+        rows=[row | {"unit": "hPa"} for row in rows], algorithm="least_squares", target="pressure"
+    )
     with visit(browser, page_of(api, job), refusals=[422]) as page:
         page.context.grant_permissions(["clipboard-read", "clipboard-write"])
         field(page, "height").fill("0")
@@ -49,6 +51,14 @@ def test_a_number_keeps_its_digits_and_no_answer_outlives_its_question(browser, 
             [f"n{i}" for i in range(150)],
         )
         assert api.get(f"{version_path(job)}/drift")["rows"] == 0
+
+        # Of the training file's spare columns, this one has only the ids.
+        drop(page, "few.json", '[{"id": "=1+1", "height": 1}, {"id": "<b>", "height": 2}]')
+        expect(page.get_by_role("cell", name="<b>")).to_be_visible()
+        assert [row["id"] for row in rows_of(saved(page, "Save as CSV")[1])] == ["'=1+1", "<b>"]
+        drop(page, "other.csv", "id,depth\na,1\nb,2\n")
+        expect(page.get_by_role("alert")).to_contain_text("lacks 'height'")
+        expect(page.get_by_role("alert").get_by_role("button")).to_have_count(0)
 
         drop(page, "bad.csv", "id,height\na,1\nb,tall\nc,low\n")
         expect(page.get_by_role("alert")).to_contain_text("Row 2, height: 'low'")
