@@ -30,7 +30,8 @@ def self_train(train: Callable[[TrainingSet], Fit], data: TrainingSet) -> Fit:
             y = np.r_[data.y, probabilities[adopted].argmax(axis=1)]
         monitor.progress(done / len(ADOPTED_SHARES), "self-training")
         own = monitor.aside()
-        target, splitter = replace(data.target, y=y), data.splitter.take(rows)
+        weights = None if data.weights is None else np.pad(data.weights, (0, len(y) - labelled), "mean")
+        target, splitter = replace(data.target, y=y, weights=weights), data.splitter.take(rows)
         latest = train(replace(data, x=data.x[rows], target=target, splitter=splitter, monitor=own))
         if not (fit and own.was_cut_short):
             fit, kept = latest, own

@@ -165,8 +165,7 @@ def _measure(candidate: Candidate, fitter: Fitter, train: Rows, monitor: Monitor
     sample, target = train.sample(COMPARED_ROWS, fitter.seed), train.target
     data = fitter.prepare(candidate, replace(sample, unlabelled=None), monitor)
     width, variance = data.x[0].size, float(data.x.var()) or 1
-    weighted = target.weights is not None
-    size = Size(len(train), width, len(target.task.classes), variance, len(target.columns()), weighted)
+    size = Size(len(train), width, len(target.task.classes), variance, len(target.columns()))
     return size, width - sum(group.stop - group.start - 1 for group in data.features.one_hot)
 
 

@@ -46,6 +46,9 @@ def split_dataset(spec: JobSpec, monitor: Monitor) -> Split:
         lacking = "a `weight` of 0" if plan.weight else "a blank target"
         raise Invalid(f"Without the rows that have {lacking}, a single class or row is left to learn from.")
     scale_weights(rows, test, spec, monitor)
+    if sample_weights is not None and spec.recipe.entry().weighs_rows:
+        # A rare class would otherwise seem likelier than it is, to the fit and to the test.
+        rows.target = replace(rows.target, weights=rows.target.row_weights * sample_weights[labelled])
     check_class_names(spec.recipe.costs or (), rows.target.task.classes, "costs")
     if len(blank) and not spec.recipe.entry().feature_spec.unlabelled_rows:
         cure = " To learn from them too, set `params.self_training`." if plan.task == "classification" else ""
@@ -67,9 +70,6 @@ def split_dataset(spec: JobSpec, monitor: Monitor) -> Split:
     if not parts:
         return Split.of(signature, rows, new_to_base(test, spec, monitor), rows.unlabelled, None)
     train, test = rows.partition(*parts, in_place=True)
-    if sample_weights is not None:  # a rare class would otherwise seem more precisely found than it will be
-        weights = test.target.row_weights * sample_weights[labelled[parts[1]]]
-        test.target = replace(test.target, weights=weights)
     if not train.target.is_learnable:
         raise Invalid(
             "Once the test rows are set apart by `group_by`, `order_by` or their folder, a single class or "

@@ -52,6 +52,24 @@ def test_the_test_rows_count_a_rare_class_as_the_table_does(monkeypatch):
     assert model.metrics.test["accuracy"] == pytest.approx(1 - 1 / 400, abs=2e-4)
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"test_size": 0},
+        {"params": {"self_training": True}, "tune": {"grid": {"C": [1, 10]}, "folds": 2}},
+        {"algorithm": "auto", "time_limit": 3},
+    ],
+)
+def test_a_rare_class_is_as_likely_as_in_the_table(monkeypatch, fields):
+    monkeypatch.setattr(fits, "plan", partial(plan, memory=8 * MIB))
+    labels = np.where(np.arange(ROWS) % 400 == 0, "rare", "usual")
+    labels[1::50] = ""
+    model = train(dataset(X, labels), **{"algorithm": "logistic"} | fields)
+    assert "sampled_rows" in model.codes
+    assert model.run(dataset(X))["probabilities"][:, 0].mean() == pytest.approx(1 / 400, rel=0.3)
+
+
 def test_copies_stay_together_though_a_sample_has_few_of_them(monkeypatch):
     monkeypatch.setattr(fits, "plan", partial(plan, memory=8 * MIB))
     twice = np.tile(X[: ROWS // 2], (2, 1))
