@@ -14,7 +14,7 @@ from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.common.errors import KilnError, Unreadable
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Array
-from modelkiln.models.data.images.holes import SentPicture
+from modelkiln.models.data.images.holes import SentPicture, resized_holes
 from modelkiln.models.data.images.pixels import EIGHT_BIT, fit_images, require_image
 from modelkiln.models.data.raw.limits import check_decoded_size, too_many_pixels
 
@@ -52,16 +52,19 @@ def read_picture(stream: IO[bytes], size: tuple[int, int], limits: Limits, *, ho
         check_decoded_size(picture.width * picture.height * len(picture.getbands()), limits)
         picture.load()
         ImageOps.exif_transpose(picture, in_place=True)
+        missing = None
         if holes and picture.has_transparency_data:
+            layer = _cut_out(picture)
+            transparency = ImageOps.invert(layer.getchannel("A")).convert("F")
+            missing = resized_holes(np.asarray(transparency.resize(size[::-1], Image.Resampling.BOX)) / 255)
             # Pillow weighs colours by their opacity, so none spreads from a hole. Bicubic would ring there.
-            resized = _cut_out(picture).resize(size[::-1], Image.Resampling.BILINEAR)
+            resized = layer.resize(size[::-1], Image.Resampling.BILINEAR)
         else:
             resized = _flattened(picture).resize(size[::-1], Image.Resampling.BICUBIC)
-    pixels = np.atleast_3d(np.asarray(resized))
-    pixels, opacity = pixels[..., :3], pixels[..., 3:]
+    pixels = np.atleast_3d(np.asarray(resized))[..., :3]
     if (pixels == pixels[..., :1]).all():
         pixels = pixels[..., :1]
-    return np.where(opacity < _HALF_OPAQUE, np.float32(np.nan), pixels) if opacity.size else pixels
+    return pixels if missing is None else np.where(missing[..., None], np.float32(np.nan), pixels)
 
 
 def picture_for(stream: IO[bytes], signature: Signature, limits: Limits) -> Array:

@@ -19,6 +19,16 @@ class SentPicture(NamedTuple):
     limits: Limits
 
 
+def resized_holes(shares: Array) -> Array:
+    """The holes of a resized image, from the share of each new pixel that was missing.
+
+    They are the pixels that a hole touches, so that a thin scratch is filled too. Where that would lose over
+    half of what is known, as with dust all over a picture, they are those that were mostly missing.
+    """
+    touched, mostly = shares > 0, shares >= 0.5
+    return np.asarray(touched if 2 * (~touched).sum() >= (~mostly).sum() else mostly)
+
+
 def random_holes(count: int, height: int, width: int, random: np.random.Generator) -> Array:
     """Return (count, height, width, 1), true in the holes: boxes, strokes, a cut-off side or specks."""
     down, across = (np.mgrid[:height, :width] + 0.5) / np.reshape([height, width], (2, 1, 1))

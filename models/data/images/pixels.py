@@ -5,6 +5,7 @@ import numpy as np
 from modelkiln.models.artifact.signature import ImageInput, Signature
 from modelkiln.models.common.errors import MAX_FAULTS, Fault, Invalid, invalid_rows, listing
 from modelkiln.models.common.types import Array
+from modelkiln.models.data.images.holes import resized_holes
 
 EIGHT_BIT = (0.0, 255.0)
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in Pillow
@@ -91,10 +92,10 @@ def _stretch(pixels: Array, height: int, width: int, method: str = "BICUBIC") ->
     if pixels.shape[:2] == (height, width):
         return pixels
     if (missing := np.isnan(pixels)).any():
-        # A new pixel is the weighted mean of the known ones that it covers, or missing if most of those are.
+        # A new pixel is the weighted mean of the known ones that it covers.
         sums = _stretch(np.where(missing, 0, pixels), height, width, "BOX")
-        shares = _stretch(1.0 - missing, height, width, "BOX")
-        return np.where(shares > 0.5, sums / shares.clip(0.5), np.nan)
+        shares = _stretch(missing.astype(np.float32), height, width, "BOX")
+        return np.where(resized_holes(shares), np.nan, sums / (1 - shares).clip(0.5))
     from PIL import Image
 
     planes = (Image.fromarray(pixels[..., plane].astype(np.float32)) for plane in range(pixels.shape[2]))

@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 from modelkiln.models.artifact.drift_profile import to_measures
 from modelkiln.models.artifact.signature import ImageInput, Signature
 from modelkiln.models.common.settings import Limits
-from modelkiln.models.data.images.files import picture_for
-from modelkiln.models.data.images.holes import random_holes, with_random_holes
+from modelkiln.models.data.images.files import filled_picture, picture_for
+from modelkiln.models.data.images.holes import SentPicture, random_holes, with_random_holes
 from modelkiln.models.data.images.pixels import images_from_array
 from modelkiln.service.cli import app
 from support.files import picture, refusal
@@ -138,6 +138,22 @@ def test_resizing_neither_spreads_a_hole_nor_what_it_hides():
     expected[:3, :2] = np.nan
     np.testing.assert_allclose(from_file, expected, atol=2)
     np.testing.assert_allclose(images_from_array(pixels[None], image, (24, 24))[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("hole", "columns"), [(np.s_[:, 250], [2]), (np.s_[::50, ::50], [])], ids=["scratch", "dust"]
+)
+def test_a_thin_hole_is_one_for_the_model_unless_little_would_be_left(hole, columns):
+    image = ImageInput(shape=(6, 6, 3), pixel_range=(0, 255), holes=True)
+    pixels = cut_out(np.full((600, 600, 3), 80), hole)
+    file, expected = picture(pixels), np.full((6, 6, 3), 80.0)
+    expected[:, columns] = np.nan
+    np.testing.assert_allclose(
+        picture_for(io.BytesIO(file), Signature(image=image), Limits()), expected, atol=2
+    )
+    np.testing.assert_allclose(images_from_array(pixels[None], image, (600, 600))[0], expected, atol=0.01)
+    filled = np.asarray(filled_picture(SentPicture(file, Limits()), Image.new("RGB", (6, 6), (9, 9, 9))))
+    np.testing.assert_array_equal(filled[..., 0], np.where(pixels[..., 3], 80, 9))
 
 
 def test_a_picture_of_sixteen_bits_keeps_its_greys_around_a_hole():
