@@ -59,10 +59,14 @@ class TimeColumns(Record):
     time: str
     part: tuple[str, Part] | None = None
     """A column that completes `time`, as an hour does a date or a month a year, and what it holds."""
+    day: str | None = None
+    """The column of the day, where `time` is the year and `part` the month."""
+    compact: Literal["month", "day"] | None = None
+    """What the numbers in `time` stand for, if they are such as 202401 or 20240131."""
 
     @property
     def time_names(self) -> list[str]:
-        return [self.time, self.part[0]] if self.part else [self.time]
+        return [name for name in (self.time, self.part and self.part[0], self.day) if name]
 
     @property
     def names(self) -> list[str]:

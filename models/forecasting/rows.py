@@ -5,13 +5,13 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from modelkiln.models.artifact.series import Known, Part, SeriesLayout, TimeColumns
+from modelkiln.models.artifact.series import Known, SeriesLayout, TimeColumns
 from modelkiln.models.artifact.signature import NUMBERS, STRINGS, Signature
 from modelkiln.models.common.errors import Fault, Notice, invalid_rows, listing, quote
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.models.data.values.cells import canonical
 from modelkiln.models.data.values.dates import month_number
-from modelkiln.models.forecasting.steps import DAY, HOUR, first_day, write_times
+from modelkiln.models.forecasting.steps import DAY, HOUR, calendar_dates, write_times
 
 LARGEST = 1e100  # its square stays finite
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,14}")
@@ -100,27 +100,40 @@ def _refuse(wrong: Array, column: str, message: str) -> None:
 
 def _times(table: Batch, columns: TimeColumns) -> Array:
     times = table[columns.time]
+    if columns.compact:
+        years, rest = np.divmod(times if columns.compact == "day" else 100 * times + 1, 10_000)
+        example = "20260403" if columns.compact == "day" else "202604"
+        dates = calendar_dates(years, *np.divmod(rest, 100))
+        _refuse(np.isnan(dates) & ~np.isnan(times), columns.time, f"It is no date such as {example}.")
+        times = dates
     if not columns.part:
         return times
     name, part = columns.part
-    values = table[name]
     if part == "clock":
-        return np.asarray(times + values % DAY)
-    if values.dtype.hasobject:
-        distinct, positions = np.unique(values, return_inverse=True)
-        values = np.array([_part_number(text, part) for text in distinct.tolist()], float)[positions]
+        return np.asarray(times + table[name] % DAY)
+    values = _part_numbers(table[name], part)
     if part == "hour":
         _refuse((values < 0) | (values > 24), name, "An hour runs from 0 to 24.")
         return np.asarray(times + HOUR * values)
     months, dated = 3 if part == "quarter" else 1, ~np.isnan(times + values)
     _refuse(dated & ~np.isin(values, range(1, 12 // months + 1)), name, f"It names no {part} of a year.")
     _refuse(dated & ~np.isin(times, range(1, 10_000)), columns.time, "It is no year.")
-    since_1970 = np.nan_to_num(12 * (times - 1970) + months * (values - 1)).astype(np.int64)
-    return np.where(dated, first_day(since_1970) * float(DAY), np.nan)
+    days = _part_numbers(table[columns.day], "day") if columns.day else np.ones(len(times))
+    dates = calendar_dates(times, months * (values - 1) + 1, days)
+    if columns.day:
+        _refuse(np.isnan(dates) & dated & ~np.isnan(days), columns.day, "Its month has no such day.")
+    return dates
 
 
-def _part_number(text: str, part: Part) -> float:
-    """The number of an hour, a month or a quarter that is written as `03`, `Mar` or `Q3`; or else -1."""
+def _part_numbers(values: Array, part: str) -> Array:
+    if not values.dtype.hasobject:
+        return values
+    distinct, positions = np.unique(values, return_inverse=True)
+    return np.asarray(np.array([_part_number(text, part) for text in distinct.tolist()], float)[positions])
+
+
+def _part_number(text: str, part: str) -> float:
+    """The number of an hour, a day, a month or a quarter written as `03`, `Mar` or `Q3`; or else -1."""
     digits = text.upper().removeprefix("Q")
     if digits.isdecimal():
         return float(digits)

@@ -26,6 +26,14 @@ def first_day(months: Array) -> Array:
     return months.astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
 
 
+def calendar_dates(years: Array, months: Array, days: Array) -> Array:
+    """Each date as seconds since 1970, or NaN where the calendar has none such."""
+    valid = np.isin(years, range(1, 10_000)) & np.isin(months, range(1, 13)) & np.isin(days, range(1, 32))
+    since_1970 = np.where(valid, 12 * (years - 1970) + months - 1, 0).astype(np.int64)
+    dates = first_day(since_1970) + days - 1
+    return np.where(valid & (dates < first_day(since_1970 + 1)), dates * float(DAY), np.nan)
+
+
 def steps_since_monday(step: Step, times: Array) -> Array:
     """The steps since the first Monday of 1970, unused slots included."""
     return np.asarray(np.rint((times - step.offset - MONDAY) / step.size).astype(np.int64))

@@ -21,6 +21,7 @@ YEARS = range(1000, 3000)
 MAX_SEASON = 2016  # a week of five-minute steps
 MIN_AUTOCORRELATION = 0.2
 MIN_REGULAR_SHARE = 0.8
+MAX_STRAY_SHARE = 0.1  # of the weeks in which a usual time of the week has rows
 
 
 def find_step(times: Array, owners: Array, *, dated: bool) -> Step:
@@ -77,13 +78,21 @@ def _slots_in_use(step: Step, times: Array, owners: Array) -> list[int] | None:
     if step.size < MINUTE or DAY % step.size:
         return None
     per_week, steps = round(WEEK / step.size), steps_since_monday(step, times)
-    slots = np.unique(steps % per_week).tolist()
+    slots = _habitual_slots(np.unique(steps), per_week)
     if len(slots) == per_week:
         return None
     weeks = np.diff(steps)[owners[1:] == owners[:-1]].sum() / per_week
     absent = max(1 - len(times) / (weeks * len(slots)), 0.01)
     working_days = step.size == DAY and slots == [0, 1, 2, 3, 4] and np.ptp(steps) > 4
     return slots if working_days or (np.ptp(steps) > 1.5 * per_week and absent**weeks < 0.001) else None
+
+
+def _habitual_slots(steps: Array, per_week: int) -> list[int]:
+    """The steps of the week among these distinct ones, but for those that are rare and never a week apart."""
+    slots, weeks = np.unique(steps % per_week, return_counts=True)
+    recurs = np.isin(slots, steps[np.isin(steps + per_week, steps)] % per_week)
+    usual = np.median(weeks.repeat(weeks))
+    return [int(slot) for slot in slots[recurs | (weeks > MAX_STRAY_SHARE * usual)]]
 
 
 def seasons_of(step: Step) -> list[int]:

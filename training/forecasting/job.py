@@ -30,7 +30,7 @@ from modelkiln.training.forecasting.backtests import Backtest, choose_mix, cross
 from modelkiln.training.forecasting.intervals import calibrate
 from modelkiln.training.forecasting.learners import Learners, draw_examples, learn
 from modelkiln.training.forecasting.model import Model
-from modelkiln.training.forecasting.preparation import Prepared, prepare
+from modelkiln.training.forecasting.preparation import Prepared, prepare, without_strays
 from modelkiln.training.forecasting.report_data import report_data_of
 from modelkiln.training.graph import Graph
 from modelkiln.training.pipeline import Artifacts, lineage_of
@@ -194,7 +194,7 @@ def _compare_with_live(
     # The live version has a window of its own, and numbers its categories in its own way.
     layout = layout.model_copy(update={"step": prepared.layout.step})
     rows = series_rows(by_name(prepared.signature, prepared.table), layout.columns, target, layout.known, [])
-    panel = prepared.panel
+    rows, panel = without_strays(rows, layout.step, layout.columns.time, []), prepared.panel
     theirs = assemble(rows.take(panel.find(rows.series) >= 0), layout, [])
     windows = Windows(theirs, layout, latest.windows.series, latest.windows.origins)
     fresh = latest.windows.times(0, 1)[:, 0] > live.manifest.latest_time

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,14 @@ from modelkiln.models.forecasting.assembly import (
 )
 from modelkiln.models.forecasting.panel import Panel
 from modelkiln.models.forecasting.rows import LARGEST, SeriesRows, by_name, series_rows, the_series
-from modelkiln.models.forecasting.steps import DAY, advance, describe_step, steps_between
+from modelkiln.models.forecasting.steps import (
+    DAY,
+    advance,
+    calendar_dates,
+    describe_step,
+    steps_between,
+    write_times,
+)
 from modelkiln.models.jobs.columns import left_out
 from modelkiln.models.jobs.plan import Plan
 from modelkiln.training.forecasting.frequency import YEARS, calendar_of, find_season, find_step, seasons_of
@@ -43,6 +50,8 @@ PART_NAMES: dict[Part, str] = {
     "month": r"(?i)month|mnth|mon|mo|monat|mois|mes|mese|maand",
     "quarter": r"(?i)quarter|qtr|q|quartal|trimestre",
 }
+DAY_NAMES = r"(?i)day([ _]?of[ _]?month)?|dy|dd|tag|jour|d[ií]a|giorno|dag"
+COMPACT_YEARS = range(1900, 2200)
 
 
 class Prepared(NamedTuple):
@@ -59,8 +68,13 @@ def prepare(data: Dataset, plan: Plan, params: Forecast, warnings: list[Notice])
     assert plan.order_by is not None
     if len(totals := total_rows(data)):
         data = data.take(np.setdiff1d(np.arange(data.rows), totals))
-    columns = TimeColumns(series=plan.group_by, time=plan.order_by)
-    columns = columns.model_copy(update={"part": _find_part(data, columns, plan.target, warnings)})
+    compact = _compact_unit(data.column(plan.order_by))
+    columns = TimeColumns(series=plan.group_by, time=plan.order_by, compact=compact)
+    columns = columns.model_copy(update={"part": _find_part(data, columns, plan.target)})
+    columns = columns.model_copy(update={"day": _find_day(data, columns, plan.target)})
+    if columns.part:
+        message = f"The time was read from {listing(columns.time_names)} together."
+        warnings.append(Notice(code="time_joined", message=message, column=columns.part[0]))
     known = [_describe_known(data.column(name)) for name in plan.features if name not in columns.names]
     signature = _signature(data, [*columns.names, plan.target, *(column.name for column in known)], plan)
     unused = (column.name for column in data.columns if column.name not in signature.table.column_names)
@@ -71,9 +85,12 @@ def prepare(data: Dataset, plan: Plan, params: Forecast, warnings: list[Notice])
     table = conform(data, signature)
     rows = series_rows(by_name(signature, table), columns, plan.target, known, warnings)
     rows, _, owners = in_order(_without_empty_series(rows, plan.target, warnings))
-    dated = bool(columns.part) or data.column(columns.time).type == "datetime"
+    dated = bool(columns.part or compact) or data.column(columns.time).type == "datetime"
     try:
         step = _step_of(rows, owners, dated=dated)
+        if step.slots:
+            rows = without_strays(rows, step, columns.time, warnings)
+            rows, _, owners = in_order(_without_empty_series(rows, plan.target, warnings))
         steps = distances(rows, owners, step)
     except Invalid as error:
         if error.code == "duplicate_times" and (hint := _tell_apart(data, columns, plan.target)):
@@ -110,9 +127,39 @@ def _signature(data: Dataset, names: list[str], plan: Plan) -> Signature:
     return Signature(inputs=inputs, reading=data.reading)
 
 
-def _find_part(
-    data: Dataset, columns: TimeColumns, target: str, warnings: list[Notice]
-) -> tuple[str, Part] | None:
+def _compact_unit(time: Column) -> Literal["month", "day"] | None:
+    """What numbers such as 202401 or 20240131 stand for, if nothing else can be meant."""
+    numbers = np.unique(time.values[has_value(time)])
+    if time.type != "number" or not len(numbers):
+        return None
+    years, rest = np.divmod(numbers, 10_000)
+    if (
+        np.isin(years, COMPACT_YEARS).all()
+        and not np.isnan(calendar_dates(years, *np.divmod(rest, 100))).any()
+    ):
+        return "day"
+    years, periods = np.divmod(numbers, 100)
+    if not (np.isin(years, COMPACT_YEARS).all() and np.isin(periods, range(1, 13)).all()):
+        return None
+    # Weeks and quarters are written so too, but no year of theirs ends with the twelfth.
+    turns_the_year = (periods[years < years.max()] == 12).any()
+    return "month" if turns_the_year or re.search(r"(?i)month|yyyymm", time.name) else None
+
+
+def _find_day(data: Dataset, columns: TimeColumns, target: str) -> str | None:
+    """The column that completes a year and a month which repeat."""
+    if not columns.part or columns.part[1] != "month" or not (repeats := _count_repeats(data, columns)):
+        return None
+    for column in data.columns:
+        if column.name not in (*columns.names, target) and re.fullmatch(DAY_NAMES, column.name):
+            days = pd.to_numeric(pd.Series(column.values[has_value(column)]), errors="coerce")
+            # Up to 7, they may be days of the week.
+            if days.max() > 7 and _count_repeats(data, columns, column.name) < repeats:
+                return column.name
+    return None
+
+
+def _find_part(data: Dataset, columns: TimeColumns, target: str) -> tuple[str, Part] | None:
     """The column that completes a time which repeats: a date's hour, or a year's month or quarter."""
     time = data.column(columns.time)
     if time.name in data.reading.times:
@@ -121,17 +168,16 @@ def _find_part(
     if not (repeats := _count_repeats(data, columns)):
         return None
     parts: list[Part] = []
-    if time.type == "datetime" and not (times % DAY).any():
+    if columns.compact == "day" or (time.type == "datetime" and not (times % DAY).any()):
         parts = ["clock", "hour"]
     elif time.type == "number" and np.isin(times, YEARS).all():
         parts = ["month", "quarter"]
     for part in parts:
         for column in data.columns:
             is_candidate = column.name not in (*columns.names, target) and _holds(column, part, data)
-            if is_candidate and _count_repeats(data, columns, column.name) < repeats:
-                message = f"The time was read from {quote(time.name)} and {quote(column.name)} together."
-                warnings.append(Notice(code="time_joined", message=message, column=column.name))
-                return column.name, part
+            joined = columns.model_copy(update={"part": (column.name, part)})
+            if is_candidate and (_count_repeats(data, joined) < repeats or _find_day(data, joined, target)):
+                return joined.part
     return None
 
 
@@ -203,7 +249,7 @@ def _step_of(rows: SeriesRows, owners: Array, *, dated: bool) -> Step:
         raise two_values(rows, int(follows.argmax()), Step(unit="second" if dated else "number", size=DAY))
     # 202412 and 202501 are neighbours, which counting would put 89 steps apart.
     years, periods = np.divmod(rows.times, 10_000 if rows.times.min() > 1e7 else 100)
-    if not dated and np.isin(years, range(1900, 2200)).all() and periods.min() >= 1 and periods.max() <= 1231:
+    if not dated and np.isin(years, COMPACT_YEARS).all() and periods.min() >= 1 and periods.max() <= 1231:
         raise Invalid(
             f"`order_by` holds numbers such as {rows.times[0]:.0f}, which look like dates. Write them as "
             "2026-04-03, 2026-04 or 2026-W14.",
@@ -217,6 +263,19 @@ def _step_of(rows: SeriesRows, owners: Array, *, dated: bool) -> Step:
             code="irregular_times",
         )
     return step
+
+
+def without_strays(rows: SeriesRows, step: Step, column: str, warnings: list[Notice]) -> SeriesRows:
+    """The rows at the times of the week that are in use, which one Saturday among working days is not."""
+    _, usual = steps_between(step, rows.times, rows.times)
+    if not usual.all():
+        strays = write_times(step, np.unique(rows.times[~usual])).tolist()
+        message = (
+            f"The rows for {listing(strays, 5)} were left out, as hardly any other week has that time. To "
+            "forecast it too, give it a row in every week."
+        )
+        warnings.append(Notice(code="stray_times", message=message, column=column))
+    return rows.take(usual)
 
 
 def _usual_fill(values: Array, steps: Array) -> Fill:

@@ -83,6 +83,16 @@ def test_three_rows_are_enough():
     assert forecasts(trained)["a"].prediction.between(9, 14).all()
 
 
+def test_a_retraining_with_a_stray_day_is_compared_without_it():
+    days = np.busday_offset("2024-01-01", np.arange(80))
+    times = np.r_[np.datetime64("2024-01-06"), days]
+    data = dataset(t=times, v=np.random.default_rng(0).normal(100, 1, 81))
+    fields = {"algorithm": "forecast", "target": "v", "order_by": "t", "params": {"horizon": 5}}
+    model = train(data, live=train(data.take(np.arange(71)), **fields), **fields)
+    assert "stray_times" in model.codes
+    assert model.promotion.comparison.rows == 5
+
+
 def test_a_retraining_is_compared_on_what_the_live_version_had_not_learned():
     rng = np.random.default_rng(0)
     walks = 100 * PATTERN[:84] + rng.normal(size=(60, 84)).cumsum(1) + rng.normal(0, 3, (60, 84))

@@ -86,6 +86,24 @@ def test_counting_steps_undoes_advancing(step, first, second):
     assert (steps[0], whole[0]) == (second - first, True)
 
 
+@pytest.mark.parametrize(
+    ("extra", "season"),
+    [
+        (["2023-03-04"], 5),
+        (["2023-03-04", "2023-09-10", "2024-12-28"], 5),
+        (["2024-12-07", "2024-12-14", "2024-12-21"], 6),  # a new habit
+    ],
+)
+def test_stray_days_do_not_lengthen_the_week(extra, season):
+    days = pd.bdate_range("2023-01-02", "2024-12-27").union(pd.to_datetime(extra))
+    layout, panel, warnings = prepared(series(days.values))
+    assert layout.seasons == [season]
+    if season == 5:
+        assert (len(panel.values), next_times(layout, panel, 1)) == (520, ["2024-12-30"])
+        assert list(warnings) == ["stray_times"]
+        assert all(day in warnings["stray_times"] for day in extra)
+
+
 def test_days_stay_days_when_the_clocks_change():
     local = pd.date_range("2024-03-10", periods=40, tz="Europe/Berlin")
     layout, panel, warnings = prepared(series(local.tz_convert(None).values))
@@ -119,11 +137,47 @@ def test_a_time_may_be_a_bare_year_or_stand_in_two_columns(columns, following):
 
 
 @pytest.mark.parametrize(
-    "form", ["%b %Y", "%Y %b", "%b%Y", "%b '%y", "%Y-%m", "%m-%Y", "%d/%m/%Y", "%m/%d/%Y", "%m/%d/%y"]
+    "form",
+    [
+        "%b %Y",
+        "%Y %b",
+        "%b%Y",
+        "%b '%y",
+        "%Y-%m",
+        "%m-%Y",
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%m/%d/%y",
+        "%Y%m",
+        "%Y%m%d",
+        "%b-%y",
+    ],
 )
 def test_months_are_read_as_people_write_them(form):
     months = pd.date_range("2021-01-01", periods=26, freq="MS").strftime(form)
     assert next_times(*prepared(typed(t=months, v=np.arange(26) + 0.5))[:2]) == ["2023-03-01", "2023-04-01"]
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [{"t": "%Y%m%d"}, {"t": "%Y", "Month": "%m", "Day": "%d"}, {"t": "%Y", "month": "%b", "day": "%d"}],
+)
+def test_a_day_may_be_one_number_or_stand_in_three_columns(forms):
+    columns = {name: pd.DatetimeIndex(DAYS).strftime(form) for name, form in forms.items()}
+    columns["t"] = columns["t"].astype(int)
+    assert next_times(*prepared(typed(**columns, v=np.arange(60) + 0.5))[:2]) == ["2024-03-01", "2024-03-02"]
+
+
+def test_a_day_that_its_month_lacks_is_refused():
+    with pytest.raises(Invalid, match="no such day"):
+        prepared(typed(t=[2023] * 4, month=[2] * 4, day=[26, 27, 28, 29], v=[1.5, 2, 3, 4]))
+
+
+def test_numbers_that_may_be_weeks_are_months_only_by_their_name():
+    numbers, values = range(202401, 202411), np.arange(10) + 0.5
+    with pytest.raises(Invalid, match="look like dates"):
+        prepared(typed(t=numbers, v=values))
+    assert next_times(*prepared(typed(month=numbers, v=values), order_by="month")[:2], 1) == ["2024-11-01"]
 
 
 def test_years_that_span_two_are_not_taken_for_months():
@@ -194,7 +248,7 @@ def test_times_that_make_no_series_are_refused_by_its_name(times, words):
     [
         ({"order_by": None}, "`order_by` is missing: name the column of the times, one of 't'"),
         ({"order_by": "s"}, "is of type category"),
-        ({"order_by": "coded"}, "202301, which look like dates"),
+        ({"order_by": "coded"}, "202341, which look like dates"),
         ({"target": ["v", "coded"]}, "name one column"),
         ({"params": {"known": ["v"]}}, "`params.known` names 'v', as `target` does"),
         ({"params": {"season": 30}}, "only 24 steps"),
@@ -204,6 +258,6 @@ def test_times_that_make_no_series_are_refused_by_its_name(times, words):
     ],
 )
 def test_a_request_that_cannot_work_says_why(fields, words):
-    coded = [year * 100 + month for year in (2023, 2024) for month in range(1, 13)]
+    coded = [year * 100 + month for year in (2023, 2024) for month in range(41, 53)]
     with pytest.raises(Invalid, match=words):
         prepared(series(DAYS[:24], s=["a"] * 24, coded=coded), **fields)
