@@ -11,7 +11,7 @@ import psutil
 from server import running_service, train
 from sklearn.datasets import load_iris
 
-SETTLING_SECONDS = 2
+SETTLING_SECONDS = 5
 
 
 def cpu_seconds(pid):

@@ -1,6 +1,5 @@
 """The programs that the command line starts as processes, since it never imports this package."""
 
-import gc
 import logging
 import os
 import signal
@@ -8,6 +7,7 @@ import sys
 from pathlib import Path
 
 from modelkiln.models.common.errors import KilnError
+from modelkiln.models.common.loading import loading_for_good
 from modelkiln.models.common.logs import configure_logging
 from modelkiln.models.common.watchdog import on_parent_exit, tell_supervisor
 
@@ -35,15 +35,16 @@ def main(program: str, *arguments: str) -> None:
     from modelkiln.training.worker.forking import start_fork_server
 
     start_fork_server()  # first, since its imports take the longest
-    gc.disable()  # collections would take a fifth of the time of ours, and free next to nothing
-    from modelkiln.models.common.outage import Outage
-    from modelkiln.models.common.settings import Settings
-    from modelkiln.models.store import report_dead_worker
+    with loading_for_good():
+        from modelkiln.models.common.outage import Outage
+        from modelkiln.models.common.settings import Settings
+        from modelkiln.models.store import report_dead_worker
 
     settings = Settings()
     configure_logging(settings.log_level)
     try:
-        from modelkiln.training.worker.main import run_worker
+        with loading_for_good():
+            from modelkiln.training.worker.main import run_worker
     except Exception as error:
         cause = f"Its libraries cannot be imported: {error}."
         if supervised:
@@ -52,8 +53,6 @@ def main(program: str, *arguments: str) -> None:
             logging.getLogger("modelkiln").error("The worker cannot start.", extra={"cause": cause})
             report_dead_worker(settings, cause)
         os._exit(1)
-    gc.freeze()
-    gc.enable()
     try:
         run_worker(settings, supervised=supervised)
     except (KilnError, Outage) as error:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from modelkiln.models.common.loading import loading_for_good
 from modelkiln.service.processes.programs import CANNOT_TRAIN, can_train, training_program
 
 if TYPE_CHECKING:
@@ -78,7 +79,8 @@ def serve(
     """Run the service, with one training worker beside it."""
     _require(training=False)
     with configured(**locals() | {"no_auth": no_auth or None}) as settings:
-        from modelkiln.service.server import run as server
+        with loading_for_good():
+            from modelkiln.service.server import run as server
 
         server.serve(settings)
 

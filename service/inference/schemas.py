@@ -157,7 +157,7 @@ class SampleAnswer(Answer):
 
 
 class SeriesPoint(BaseModel):
-    series: str | int | None = Field(description="Null for a model of one series.")
+    series: str | int | None = Field(None, description="Null for a model of one series.")
     time: str | int | float = Field(description="ISO 8601, or a number where the times are years or numbers.")
 
 

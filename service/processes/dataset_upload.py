@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from modelkiln.models.artifact.read_options import ReadOptions, read_options
+from modelkiln.models.common.loading import loading_for_good
 from modelkiln.models.common.resources import thread_count
 from modelkiln.models.common.settings import Limits, Settings
 from modelkiln.models.common.threads import use_threads
@@ -42,7 +43,8 @@ class TrainFields(Recipe, ReadOptions):
 
 
 def import_decoders() -> None:
-    importlib.import_module("modelkiln.models.data.conversion")
+    with loading_for_good():
+        importlib.import_module("modelkiln.models.data.conversion")
 
 
 def convert_file(

@@ -1,7 +1,6 @@
 """The ASGI application: the inference routes, in front of FastAPI for everything else."""
 
 import contextlib
-import gc
 from collections.abc import AsyncIterator
 from functools import partial
 from importlib.metadata import version
@@ -16,6 +15,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from modelkiln.models.common.errors import Invalid, KilnError, did_you_mean, listing, quote
+from modelkiln.models.common.loading import loading_for_good
 from modelkiln.models.common.outage import Outage
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.common.types import invalid_fields
@@ -108,8 +108,8 @@ def create_api(settings: Settings, sockets: Path | None) -> FastAPI:
 
     @contextlib.asynccontextmanager
     async def lifespan(api: FastAPI) -> AsyncIterator[dict[str, Any]]:
-        api.state.context = context = Context(settings, sockets)
-        gc.freeze()  # a full collection over everything imported would stall requests for 50 ms
+        with loading_for_good():
+            api.state.context = context = Context(settings, sockets)
         async with context.running():
             yield {"stopping": context.stopping, "fast_path": FastPath(context, api.state.cors)}
 

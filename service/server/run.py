@@ -19,6 +19,7 @@ from uvicorn.supervisors import Multiprocess
 
 from modelkiln.models.artifact.runtime import choose_provider, warn_of_replaced_gpu_build
 from modelkiln.models.common.errors import Unavailable
+from modelkiln.models.common.loading import loading_for_good
 from modelkiln.models.common.logs import configure_logging
 from modelkiln.models.common.settings import MIB, Settings
 from modelkiln.models.common.watchdog import on_parent_exit
@@ -102,8 +103,6 @@ def _shut_down(sockets: Path) -> None:
 
 def tuned_app(settings: Settings, sockets: Path | None) -> ASGIApp:
     """Set up a serving process, and make its application."""
-    from modelkiln.service.server.app import create_app  # only now, so that the worker starts meanwhile
-
     configure_logging(settings.log_level)
     if sockets:
         on_parent_exit(partial(_shut_down, sockets))
@@ -112,7 +111,10 @@ def tuned_app(settings: Settings, sockets: Path | None) -> ASGIApp:
     # Once glibc has freed a block this large it keeps smaller ones for reuse (see M_MMAP_THRESHOLD in
     # mallopt(3)). Until then, every batch's tensors go back to the kernel and are faulted in again.
     bytes(8 * MIB)
-    return create_app(settings, sockets)
+    with loading_for_good():
+        from modelkiln.service.server.app import create_app  # only now, so that the worker starts meanwhile
+
+        return create_app(settings, sockets)
 
 
 def _listen(settings: Settings) -> socket.socket:

@@ -5,13 +5,13 @@ that it has inherited, and signals its parent.
 """
 
 import contextlib
-import gc
 import importlib
 import os
 import select
 import signal
 from multiprocessing.connection import Connection
 
+from modelkiln.models.common.loading import loading_for_good
 from modelkiln.training.worker.forking import FIT_MODULE
 
 _REQUESTS, _REQUESTING_END = os.pipe()
@@ -29,11 +29,9 @@ def _import_requested(*_signal: object) -> None:
 
 
 def _import(module: str) -> None:
-    gc.disable()  # collections would take a fifth of the time, and free next to nothing
-    with contextlib.suppress(Exception):  # the child that needs the module meets the fault, and reports it
+    # A child that needs the module meets any fault again, and reports it.
+    with loading_for_good(), contextlib.suppress(Exception):
         importlib.import_module(module)
-    gc.freeze()  # a collection in a child would otherwise copy every page that holds an imported object
-    gc.enable()
 
 
 signal.signal(signal.SIGUSR1, _import_requested)

@@ -36,7 +36,6 @@ from modelkiln.training.worker.heartbeat import Heartbeat
 from modelkiln.training.worker.launch import QueueConnections, launch_dbos
 from modelkiln.training.worker.limits import MemoryBudget
 from modelkiln.training.worker.queue import (
-    POLL_SECONDS,
     Dispatcher,
     child_workflow_id,
     enqueue_parts,
@@ -166,9 +165,9 @@ class Worker:
             else:
                 QueueConnections.pause()
 
-        beating = self._repeat(self._heartbeat.beat, self._heartbeat.interval)
-        self._repeat(dispatch, POLL_SECONDS)
-        self._repeat(self._store.sweep, SWEEP_SECONDS)
+        beating = self._repeat(self._heartbeat.beat, lambda: self._heartbeat.interval)
+        self._repeat(dispatch, dispatcher.seconds_to_next_look)
+        self._repeat(self._store.sweep, lambda: SWEEP_SECONDS)
         log.info("The worker is ready.", extra={"worker": self._id, "cuda": self._heartbeat.cuda})
         if supervised:
             tell_supervisor(READY)
@@ -179,7 +178,7 @@ class Worker:
         leaving.join(LEAVING_SECONDS)
         return 0
 
-    def _repeat(self, task: Callable[[], None], seconds: float) -> threading.Thread:
+    def _repeat(self, task: Callable[[], None], seconds: Callable[[], float]) -> threading.Thread:
         """Run a task at intervals, in a thread, until the worker stops."""
 
         def loop() -> None:
@@ -189,7 +188,7 @@ class Worker:
                 except Exception:
                     log.exception("The worker's %s failed, and is tried again.", task.__name__)
                     self._stopping.wait(RETRY_SECONDS)
-                self._stopping.wait(seconds)
+                self._stopping.wait(seconds())
 
         thread = threading.Thread(target=loop, daemon=True)
         thread.start()

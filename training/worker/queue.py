@@ -17,6 +17,8 @@ from modelkiln.models.jobs.job import JobKind
 from modelkiln.models.store import Store
 
 POLL_SECONDS, RECONCILE_SECONDS = 0.1, 1
+# Waking costs more than the look does, so a worker that has had no job for a while looks less often.
+RESTING_AFTER_SECONDS, RESTING_POLL_SECONDS = 3, 0.4
 MAX_DELETED_AT_ONCE = 500
 ANYWHERE, ON_CUDA, READING, PARTS, TRIALS = "training", "training-cuda", "reading", "parts", "trials"
 CHILD_QUEUES: dict[JobKind, str] = {"score": PARTS, "train": TRIALS}
@@ -79,7 +81,7 @@ class Dispatcher:
         }
         self._due: dict[str, JobKind] = {}
         self._checksum: object = None
-        self._reconcile_at = -math.inf
+        self._reconcile_at, self._had_work_at = -math.inf, time.monotonic()
         self._filled_queues: set[str] = set()
         """Those in which a workflow was waiting at the last look."""
         self._shared_searches: set[str] = set()
@@ -89,6 +91,10 @@ class Dispatcher:
     def has_work(self) -> bool:
         """Whether there was any job or workflow when `dispatch` last looked."""
         return self._reconcile_at < math.inf
+
+    def seconds_to_next_look(self) -> float:
+        resting = time.monotonic() > self._had_work_at + RESTING_AFTER_SECONDS
+        return RESTING_POLL_SECONDS if resting else POLL_SECONDS
 
     def dispatch(self, *, idle: bool) -> None:
         """Reconcile when the jobs have changed, and once a second while there is any job or workflow.
@@ -100,6 +106,8 @@ class Dispatcher:
         if checksum is None or checksum != self._checksum or time.monotonic() > self._reconcile_at:
             self.reconcile()
         self._checksum = checksum
+        if self.has_work:
+            self._had_work_at = time.monotonic()
         if idle:
             for queue in self._filled_queues.intersection(queue_names(cuda=self._cuda)):
                 DBOS.wake_queue(queue)
