@@ -83,6 +83,7 @@ VERSION = {
     "task": "classification",
     "operations": ["predict"],
     "params": {"C": 1.0},
+    "encoder": None,
     "target": "kind",
     "targets": None,
     "inputs": [{"name": name, "type": "number"} for name in FRUIT],

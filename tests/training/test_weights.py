@@ -153,5 +153,6 @@ def test_bad_weights_are_refused(weights, fields, words):
 
 @pytest.mark.parametrize("name", [name for name, entry in CATALOG.items() if not entry.weighs_rows])
 def test_an_algorithm_that_cannot_weigh_rows_says_so_before_any_fit(name):
+    shape = {} if CATALOG[name]().feature_spec.takes_tables else {"image_shape": [1, X.shape[1]]}
     with pytest.raises(Invalid, match=f"`{name}` cannot weigh rows"):
-        plan(dataset(X, NUMBER, w=WEIGHTS), algorithm=name, weight="w")
+        plan(dataset(X, NUMBER, w=WEIGHTS), algorithm=name, weight="w", **shape)

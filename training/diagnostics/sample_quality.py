@@ -112,7 +112,7 @@ def _is_discrete(values: Array) -> bool:
     if values.dtype == object:
         return True
     present = values[~np.isnan(values)]
-    return not (present % 1).any() or 2 * len(np.unique(present)) <= len(present)
+    return not (present % 1).any() or len(np.unique(present)) <= max(1, len(present) / 2)
 
 
 def _coordinates(values: Array, real: Array) -> Array:

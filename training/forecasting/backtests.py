@@ -11,7 +11,7 @@ from modelkiln.models.common.types import Array
 from modelkiln.models.forecasting.panel import Panel, spread
 from modelkiln.models.forecasting.windows import Windows, mase_scale, truth_of
 from modelkiln.models.monitoring.metrics import MetricName
-from modelkiln.training.forecasting.features import analyse
+from modelkiln.training.forecasting.features import VIEWS, analyse
 from modelkiln.training.forecasting.learners import Learners
 from modelkiln.training.forecasting.local import MIN_CYCLES
 from modelkiln.training.forecasting.loss import Loss
@@ -136,6 +136,9 @@ def choose_mix(backtests: list[Backtest], metric: MetricName) -> dict[str, float
     for done in range(GREEDY_ROUNDS):
         counts[loss.mean((counts @ by_method + by_method) / (done + 1)).argmin()] += 1
     alone = loss.mean(by_method) + 1e-18
+    if backtests[0].windows.layout.known:
+        # The local methods are blind to those columns, and so many and alike that they would outvote the rest.
+        alone[[name not in VIEWS for name in backtests[0].forecasts]] = np.inf
     by_loss = (alone.min() / alone) ** 6
     trust = windows / (windows + TRUSTED_WINDOWS)
     weights = trust * counts / GREEDY_ROUNDS + (1 - trust) * by_loss / by_loss.sum()

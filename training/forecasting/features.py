@@ -14,7 +14,7 @@ from modelkiln.models.forecasting.windows import seasonal_naive
 from modelkiln.training.forecasting import local
 from modelkiln.training.forecasting.local import TINY, average
 
-REGRESSION, CORRECTION, LEVEL = "regression", "correction_trees", "level_trees"
+VIEWS = REGRESSION, CORRECTION, LEVEL = "regression", "correction_trees", "level_trees"
 RESOLUTION = 1000 * np.pi
 """Trees get features in whole parts of a unit, or the 1e-16 by which the graph's arithmetic differs would
 send a 0 down another branch. No simple fraction of this number ends in a half."""

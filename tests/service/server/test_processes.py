@@ -25,9 +25,10 @@ def test_a_paused_process_is_kept_a_dead_one_is_reported_and_none_outlives_the_p
         paused.send_signal(signal.SIGSTOP)
         with pytest.raises(psutil.TimeoutExpired):
             paused.wait(7)  # uvicorn's own patience is 5 seconds
+        other.kill()  # while the parent waits for the paused one, and so has no question open to this one
+        eventually(lambda: not alive(other))
         paused.send_signal(signal.SIGCONT)
 
-        other.kill()
         line = eventually(lambda: [line for line in service.lines() if "replaced" in line["message"]])[0]
         assert line["pid"] == other.pid
         assert paused in eventually(lambda: serving(service))

@@ -74,3 +74,9 @@ def test_every_table_generator_has_the_same_figures():
     assert mixture["pair_similarity"] > 0.85 > 0.3 > mixture["pair_similarity_unrelated"]
     assert naive["pair_similarity"] == pytest.approx(naive["pair_similarity_unrelated"], abs=0.05)
     assert naive["worst_pair"] == ["size", "weight"]
+
+
+def test_a_column_with_one_value_does_not_make_repeated_rows_look_like_copies():
+    bonus = np.r_[4321.75, np.full(199, np.nan)]
+    data = dataset(y=np.arange(200) % 2 == 0, pay=np.arange(200) % 25 * 1000.0, bonus=bonus)
+    assert train(data, algorithm="naive_bayes").details["copied_by_chance"] == 1

@@ -6,6 +6,7 @@ import pytest
 
 from modelkiln.models.forecasting.forecaster import Forecaster, Query
 from modelkiln.training.forecasting import local
+from modelkiln.training.forecasting.features import VIEWS
 from support.fits import dataset, train
 
 MONTHS = pd.date_range("2015-01-01", periods=120, freq="MS").values
@@ -90,7 +91,7 @@ def test_a_retraining_with_a_stray_day_is_compared_without_it():
     fields = {"algorithm": "forecast", "target": "v", "order_by": "t", "params": {"horizon": 5}}
     model = train(data, live=train(data.take(np.arange(71)), **fields), **fields)
     assert "stray_times" in model.codes
-    assert model.promotion.comparison.rows == 5
+    assert model.promotion.comparison.rows == 10
 
 
 def test_a_retraining_is_compared_on_what_the_live_version_had_not_learned():
@@ -109,3 +110,14 @@ def test_a_retraining_is_compared_on_what_the_live_version_had_not_learned():
     cut_off = fit({"s00": walks[0, :40]}, horizon=6, live=live)
     assert (cut_off.promotion.promoted, cut_off.promotion.comparison.rows) == (False, 0)
     assert "end before" in cut_off.promotion.reason
+
+
+def test_methods_that_are_blind_to_known_columns_get_little_say():
+    rng = np.random.default_rng(0)
+    heat = rng.normal(size=200)
+    days, sold = np.datetime64("2024-01-01") + np.arange(200), 100 + 2 * heat + rng.normal(0, 4, 200)
+    fields = {"algorithm": "forecast", "target": "sold", "order_by": "day"}
+    model = train(
+        dataset(day=days, heat=heat, sold=sold), params={"horizon": 14, "known": ["heat"]}, **fields
+    )
+    assert sum(model.details["mix"].get(name, 0) for name in VIEWS) > 0.8
