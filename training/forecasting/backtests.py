@@ -137,7 +137,7 @@ def choose_mix(backtests: list[Backtest], metric: MetricName) -> dict[str, float
         counts[loss.mean((counts @ by_method + by_method) / (done + 1)).argmin()] += 1
     alone = loss.mean(by_method) + 1e-18
     if backtests[0].windows.layout.known:
-        # The local methods are blind to those columns, and so many and alike that they would outvote the rest.
+        # The local methods are blind to those columns, and so many that they would outvote the rest.
         alone[[name not in VIEWS for name in backtests[0].forecasts]] = np.inf
     by_loss = (alone.min() / alone) ** 6
     trust = windows / (windows + TRUSTED_WINDOWS)

@@ -117,17 +117,31 @@ class _ScaledWindows:
     def _recent(self, values: Array, steps: int) -> Array:
         return average(values[:, -steps:], self._present[:, -steps:])
 
+    def _known_numbers(self) -> list[Array]:
+        """The known columns that are numbers or have two categories, each (n, lookback + horizon)."""
+        return [
+            self._inputs[KNOWN][:, :, position] / column.deviation
+            for position, column in enumerate(self._layout.known)
+            if not column.categories or len(column.categories) == 2
+        ]
+
     def _known_changes(self) -> list[Array]:
         """Each known number's change: from its recent mean, from a season back and from a step back."""
         layout, lookback, changes = self._layout, self._layout.lookback, list[Array]()
-        for position, column in enumerate(layout.known):
-            if not column.categories or len(column.categories) == 2:
-                whole = self._inputs[KNOWN][:, :, position] / column.deviation
-                before, ahead = whole[:, :lookback], whole[:, lookback:]
-                mean = before.sum(1, keepdims=True) / lookback
-                season_back = local.seasons_back(before, layout.seasons[-1], layout.horizon)
-                changes += [ahead - mean, ahead - season_back, ahead - whole[:, lookback - 1 : -1]]
+        for whole in self._known_numbers():
+            before, ahead = whole[:, :lookback], whole[:, lookback:]
+            mean = before.sum(1, keepdims=True) / lookback
+            season_back = local.seasons_back(before, layout.seasons[-1], layout.horizon)
+            changes += [ahead - mean, ahead - season_back, ahead - whole[:, lookback - 1 : -1]]
         return changes
+
+    def _known_means(self) -> list[Array]:
+        """Each known number's moving means up to each step ahead, since an effect such as rain's lingers."""
+        lookback, spans = self._layout.lookback, (3, max(self._layout.seasons[0], 5))
+        sums = [whole.cumsum(axis=1) for whole in self._known_numbers()]
+        return [
+            (each[:, lookback:] - each[:, lookback - span : -span]) / span for each in sums for span in spans
+        ]
 
     def regression_view(self) -> View:
         season, level = self._layout.seasons[0], self.smoothed.level
@@ -162,7 +176,7 @@ class _ScaledWindows:
 
         scaled = [
             (stacked(values) - centre[:, None]) / unit[:, None],
-            stacked(traits + self._known_changes()),
+            stacked(traits + self._known_changes() + self._known_means()),
         ]
         rounded = np.rint(np.concatenate(scaled, axis=1) * RESOLUTION).transpose(0, 2, 1)
         exact = [inputs[KNOWN][:, layout.lookback :]] if layout.known else []

@@ -53,7 +53,7 @@ def draw_examples(panel: Panel, layout: SeriesLayout, metric: MetricName, seed: 
     """Each view's examples, from a sample of the origins that have some history before them."""
     first, rng = np.minimum(2 * layout.lookback, panel.lengths // 3).clip(2), np.random.default_rng(seed)
     series, positions = spread((panel.lengths - first).clip(0))
-    width = max(layout.window, layout.horizon * (30 + 4 * len(layout.known)))
+    width = max(layout.window, layout.horizon * (30 + 6 * len(layout.known)))
     drawn = np.sort(rng.permutation(len(series))[: min(MAX_WINDOWS, MAX_CELLS // width + 1)])
     windows = Windows(panel, layout, series[drawn], first[series[drawn]] + positions[drawn])
     tree_share, done = MAX_TREE_EXAMPLES / (len(windows) * layout.horizon), 0
