@@ -14,7 +14,7 @@ from modelkiln.models.forecasting.windows import seasonal_naive
 from modelkiln.training.forecasting import local
 from modelkiln.training.forecasting.local import TINY, average
 
-VIEWS = REGRESSION, CORRECTION, LEVEL = "regression", "correction_trees", "level_trees"
+VIEWS = REGRESSION, CORRECTION, LEVEL, PLAIN = "regression", "correction_trees", "level_trees", "plain_trees"
 RESOLUTION = 1000 * np.pi
 """Trees get features in whole parts of a unit, or the 1e-16 by which the graph's arithmetic differs would
 send a 0 down another branch. No simple fraction of this number ends in a half."""
@@ -52,9 +52,10 @@ class Analysis(NamedTuple):
 
 
 def views_for(layout: SeriesLayout) -> list[str]:
-    """Two models correct the local methods. A third is for levels that a weekday or a known column sets."""
-    sets_level = layout.known or "weekday" in layout.calendar
-    return [REGRESSION, CORRECTION, LEVEL] if sets_level else [REGRESSION, CORRECTION]
+    """Two models correct the local methods. The others are for levels that a weekday or a column sets."""
+    if layout.known:
+        return list(VIEWS)
+    return [REGRESSION, CORRECTION, LEVEL] if "weekday" in layout.calendar else [REGRESSION, CORRECTION]
 
 
 def analyse(inputs: Batch, layout: SeriesLayout, views: list[str]) -> Analysis:
@@ -63,6 +64,7 @@ def analyse(inputs: Batch, layout: SeriesLayout, views: list[str]) -> Analysis:
         REGRESSION: windows.regression_view,
         CORRECTION: lambda: windows.tree_view(windows.centre, windows.unit),
         LEVEL: lambda: windows.tree_view(0 * windows.centre, windows.level),
+        PLAIN: windows.plain_view,
     }
     alpha = windows.smoothed.alpha
     growth = np.sqrt(1 + alpha * alpha * np.arange(layout.horizon))
@@ -156,29 +158,48 @@ class _ScaledWindows:
         known = [change[:, :, None] for change in self._known_changes()]
         return View(self.centre, self.unit, np.concatenate(known, axis=2) if known else None, scaled)
 
+    def _seasonal_lags(self, season: int) -> list[Array]:
+        """Each step's value in the last two cycles, or the local forecast where the series had not begun."""
+        lags = []
+        for cycles in 1, 2:
+            lag, seen = (
+                local.seasons_back(each, season, self._layout.horizon, cycles)
+                for each in (self._y, self._present)
+            )
+            lags.append(np.where(seen > 0, lag, self.centre))
+        return lags
+
     def tree_view(self, centre: Array, unit: Array) -> View:
-        layout, inputs, y, smoothed = self._layout, self._inputs, self._y, self.smoothed
+        layout, y, smoothed = self._layout, self._y, self.smoothed
         values = [*self.forecasts.values(), y[:, -1:], smoothed.level]
         spans = 3, max(layout.seasons[0], 5), 2 * layout.lookback, layout.window
         values += [self._recent(y, steps) for steps in spans]
-        for season in layout.seasons:
-            for cycles in 1, 2:
-                lag, seen = (
-                    local.seasons_back(each, season, layout.horizon, cycles) for each in (y, self._present)
-                )
-                values.append(np.where(seen > 0, lag, self.centre))
+        values += [lag for season in layout.seasons for lag in self._seasonal_lags(season)]
         traits = [np.arange(layout.horizon), self._count, self.zeros, smoothed.alpha, self.unit / self.level]
         traits += [each / self.unit for each in (smoothed.slope, self.deviation, self.change)]
-        blank = 0 * centre
-
-        def stacked(features: list[Array]) -> Array:
-            return np.concatenate([(blank + feature)[:, None] for feature in features], axis=1)
-
         scaled = [
-            (stacked(values) - centre[:, None]) / unit[:, None],
-            stacked(traits + self._known_changes() + self._known_means()),
+            (self._stacked(values) - centre[:, None]) / unit[:, None],
+            self._stacked(traits + self._known_changes() + self._known_means()),
         ]
-        rounded = np.rint(np.concatenate(scaled, axis=1) * RESOLUTION).transpose(0, 2, 1)
+        return View(centre, unit, self._for_trees(np.concatenate(scaled, axis=1)))
+
+    def plain_view(self) -> View:
+        """Few features, in units of the whole window, so that it errs elsewhere than the other trees do.
+
+        Only this view has the window's size, by which it can tie a known value to an absolute level.
+        """
+        recent, season = self._recent(self._y, self._layout.lookback), self._layout.seasons[-1]
+        features = self._stacked([np.log(self.size), recent, *self._seasonal_lags(season)])
+        return View(0 * self.centre, 1 + 0 * self.size, self._for_trees(features))
+
+    def _stacked(self, features: list[Array]) -> Array:
+        """(n, features, horizon)."""
+        blank = 0 * self.centre
+        return np.concatenate([(blank + feature)[:, None] for feature in features], axis=1)
+
+    def _for_trees(self, stacked: Array) -> Array:
+        """The known columns and the calendar as they are, and then these features, rounded."""
+        layout, inputs = self._layout, self._inputs
         exact = [inputs[KNOWN][:, layout.lookback :]] if layout.known else []
         exact += [inputs[CALENDAR]] if layout.calendar else []
-        return View(centre, unit, np.concatenate([*exact, rounded], axis=2))
+        return np.concatenate([*exact, np.rint(stacked * RESOLUTION).transpose(0, 2, 1)], axis=2)

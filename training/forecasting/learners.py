@@ -14,7 +14,15 @@ from modelkiln.models.forecasting.windows import Windows, mase_scale
 from modelkiln.models.monitoring.metrics import MetricName
 from modelkiln.models.trees.lightgbm_text import parse_lightgbm
 from modelkiln.training.core.monitor import Monitor
-from modelkiln.training.forecasting.features import CORRECTION, LEVEL, REGRESSION, View, analyse, views_for
+from modelkiln.training.forecasting.features import (
+    CORRECTION,
+    LEVEL,
+    PLAIN,
+    REGRESSION,
+    View,
+    analyse,
+    views_for,
+)
 from modelkiln.training.forecasting.loss import Loss
 from modelkiln.training.graph.tracing import Traced
 from modelkiln.training.graph.trees import sum_of_leaves
@@ -29,6 +37,7 @@ MAX_TREE_VISITS, MIN_ROUNDS = 7_000_000, 40
 BOOSTING = {
     CORRECTION: (100, {"learning_rate": 0.08, "extra_trees": True}),
     LEVEL: (150, {"learning_rate": 0.08}),
+    PLAIN: (150, {"learning_rate": 0.08}),
 }
 """The rounds, and the settings. What the local methods miss is mostly noise, which random splits fit less."""
 
