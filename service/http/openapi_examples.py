@@ -4,6 +4,8 @@ from typing import Any
 
 from pydantic import ConfigDict
 
+from modelkiln.models.pretrained.listing import BUILT_IN
+
 FRUIT = {"grams": 160, "width_cm": 7.2}
 FRUITS = [
     {"grams": grams, "width_cm": width, "kind": "apple" if grams > 100 else "plum"}
@@ -134,6 +136,7 @@ BY_SCHEMA: dict[str, Any] = {
     "VersionView": VERSION,
     "AliasTarget": {"version": 1},
     "AlgorithmView": ALGORITHM,
+    "EncoderEntry": BUILT_IN[0].model_dump(),
     "AuditEntry": {
         "time": TIME,
         "actor": "3f9a1c07 nightly",
