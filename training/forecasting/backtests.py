@@ -136,9 +136,10 @@ def choose_mix(backtests: list[Backtest], metric: MetricName) -> dict[str, float
     for done in range(GREEDY_ROUNDS):
         counts[loss.mean((counts @ by_method + by_method) / (done + 1)).argmin()] += 1
     alone = loss.mean(by_method) + 1e-18
-    if backtests[0].windows.layout.known:
+    is_local = [name not in VIEWS for name in backtests[0].forecasts]
+    if backtests[0].windows.layout.known and not all(is_local):
         # The local methods are blind to those columns, and so many that they would outvote the rest.
-        alone[[name not in VIEWS for name in backtests[0].forecasts]] = np.inf
+        alone[is_local] = np.inf
     by_loss = (alone.min() / alone) ** 6
     trust = windows / (windows + TRUSTED_WINDOWS)
     weights = trust * counts / GREEDY_ROUNDS + (1 - trust) * by_loss / by_loss.sum()

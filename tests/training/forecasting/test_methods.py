@@ -121,3 +121,12 @@ def test_methods_that_are_blind_to_known_columns_get_little_say():
         dataset(day=days, heat=heat, sold=sold), params={"horizon": 14, "known": ["heat"]}, **fields
     )
     assert sum(model.details["mix"].get(name, 0) for name in VIEWS) > 0.8
+
+
+def test_a_series_too_short_to_learn_from_its_known_column_is_forecast_by_the_local_methods():
+    rng = np.random.default_rng(0)
+    data = dataset(day=np.datetime64("2024-01-01") + np.arange(10), heat=rng.random(10), sold=rng.random(10))
+    fields = {"algorithm": "forecast", "target": "sold", "order_by": "day"}
+    mix = train(data, params={"horizon": 1, "known": ["heat"]}, **fields).details["mix"]
+    assert sum(mix.values()) == pytest.approx(1)
+    assert mix.keys().isdisjoint(VIEWS)
