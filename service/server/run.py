@@ -85,6 +85,9 @@ class Supervisor(Multiprocess):
     """uvicorn's supervisor, with a log line for each process that it replaces."""
 
     def keep_subprocess_alive(self) -> None:
+        for process in self.processes:
+            # If the parent held this end too, it would go on waiting for the answer of a dead process.
+            process.child_conn.close()
         before = [(process, process.exitcode) for process in self.processes]
         super().keep_subprocess_alive()
         for process, status in before:

@@ -109,6 +109,37 @@ def test_fits_take_turns_at_the_memory_and_one_that_ignores_its_time_limit_is_en
         assert late["code"] == "out_of_time"
 
 
+CROWDED_GPU = """
+from pathlib import Path
+from modelkiln.models.common.errors import Unavailable
+from modelkiln.training.fitting import devices
+
+def on_device(device, monitor, train, *, networks):
+    if device == "cuda" and Path(__file__).with_name("full").exists():
+        raise Unavailable("The GPU failed during the fit: CUDA out of memory.", code="gpu_failed")
+    return train("cpu")
+
+devices.on_device = on_device
+"""
+"""The CPU stands in for a GPU, which is full while the file `full` exists."""
+
+
+def test_a_fit_that_finds_the_gpu_full_waits_for_older_jobs_and_fails_only_alone(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(CROWDED_GPU)
+    (full := tmp_path / "full").touch()
+    service = Service(tmp_path)
+    service.settings |= with_hooks(tmp_path)
+    with service:
+        assert refused(service.submit(device="cuda", **LINE), 503)["code"] == "gpu_failed"
+        older = fitting(service, ok(service.submit(wait=0, **ENDLESS), 202))
+        crowded = ok(service.submit(wait=0, device="cuda", **LINE), 202)
+        waiting = f"waiting for the memory of the jobs: {older['id']}"
+        eventually(lambda: reach(service, crowded, "running")["progress"]["stage"] == waiting)
+        full.unlink()
+        ok(service.http.post(f"/jobs/{older['id']}/cancel"))
+        assert reach(service, crowded, "succeeded")["version"] == 1
+
+
 def test_a_full_disk_refuses_uploads_and_makes_jobs_wait(own):
     """No file of the service's may grow, which it takes as it takes a full disk."""
 
