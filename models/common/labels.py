@@ -17,6 +17,18 @@ def label_text(label: Label) -> str:
     return label if isinstance(label, str) else json.dumps(label)
 
 
+def spell(label: Label) -> str:
+    """A label as a query or a CSV file writes it."""
+    if isinstance(label, bool):
+        return str(label).lower()
+    return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)
+
+
+def class_names(classes: Iterable[Label]) -> set[str]:
+    """The names by which a request may mean these classes. Both `1.0` and `1` name the class 1.0."""
+    return {write(label) for label in classes for write in (label_text, spell)}
+
+
 def label_array(classes: list[Label]) -> Array:
     """The classes as an array. numpy's own string type would drop a trailing NUL, and pad every label."""
     return np.array(classes, dtype=object if isinstance(classes[0], str) else None)
@@ -24,16 +36,22 @@ def label_array(classes: list[Label]) -> Array:
 
 def check_class_names(names: Iterable[str], classes: list[Label], field: str) -> None:
     """Refuse a request whose `field` names something that is no class."""
-    known = [label_text(label) for label in classes]
+    known = class_names(classes)
     for name in names:
         if name not in known:
-            hint = did_you_mean(name, known) or f" The classes are {listing(known)}."
+            shown = [label_text(label) for label in classes]
+            hint = did_you_mean(name, shown) or f" The classes are {listing(shown)}."
             raise Invalid(f"`{field}`: there is no class {quote(name)}.{hint}")
 
 
+def for_each_class(named: dict[str, float], classes: list[Label]) -> list[float]:
+    """A cost or a weight for each class. One that is not named gets 1."""
+    return [named.get(label_text(label), named.get(spell(label), 1)) for label in classes]
+
+
 def in_class_order(costs: dict[str, float] | None, classes: list[Label]) -> list[float] | None:
-    """The cost of each class. One that is not named costs 1."""
-    return [costs.get(label_text(label), 1) for label in classes] if costs else None
+    """The cost of each class, or None if no class has its own."""
+    return for_each_class(costs, classes) if costs else None
 
 
 def choose_classes(probabilities: Array, costs: Costs) -> Array:

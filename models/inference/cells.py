@@ -9,9 +9,9 @@ import numpy as np
 import orjson
 
 from modelkiln.models.artifact.signature import Input, Signature
+from modelkiln.models.common.labels import spell
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.models.data.values.cells import TRUTH
-from modelkiln.models.inference.decoding import spell
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 OTHER_TRUTHS = TRUTH.keys() - {"true", "false"}

@@ -22,7 +22,7 @@ from modelkiln.models.common.errors import (
     listing,
     quote,
 )
-from modelkiln.models.common.labels import Costs, check_class_names, label_text
+from modelkiln.models.common.labels import Costs, check_class_names, for_each_class, spell
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Array, Batch, Label, count_rows
 from modelkiln.models.data.images.holes import SentPicture
@@ -188,7 +188,7 @@ class Reader:
         if self.manifest.task != "classification" or not self.manifest.classes:
             raise Invalid("`costs` is for classifiers. Leave it out.", code="unsupported_operation")
         check_class_names(named, self.manifest.classes, "costs")
-        return [named.get(label_text(label), 1) for label in self.manifest.classes]
+        return for_each_class(named, self.manifest.classes)
 
     def _calibration(self) -> Calibration:
         if calibration := self.manifest.calibration:
@@ -345,10 +345,3 @@ def make_reader(manifest: Manifest, limits: Limits) -> Reader:
 
 def _cells(row: Any) -> list[Any]:
     return row if isinstance(row, list) else [row]
-
-
-def spell(label: Label) -> str:
-    """A label as a query or a CSV file writes it."""
-    if isinstance(label, bool):
-        return str(label).lower()
-    return str(int(label)) if isinstance(label, float) and label.is_integer() else str(label)

@@ -18,11 +18,10 @@ from PIL import Image
 from modelkiln.models.artifact.manifest import PROBABILITIES, Manifest
 from modelkiln.models.artifact.report_data import ReportData
 from modelkiln.models.artifact.runtime import Runtime
-from modelkiln.models.common.labels import choose_classes
+from modelkiln.models.common.labels import choose_classes, spell
 from modelkiln.models.common.types import Array, Batch, Label
 from modelkiln.models.imported.rows import ImportedRows
 from modelkiln.models.imported.runtime import ImportedRuntime
-from modelkiln.models.inference.decoding import spell
 from modelkiln.service.report.summary import counted
 
 ACCENT, GREY = "#c2410c", "#8494a3"

@@ -9,7 +9,7 @@ import numpy as np
 from modelkiln.models.artifact.signature import Signature
 from modelkiln.models.catalog.base import ClassWeight
 from modelkiln.models.common.errors import Invalid
-from modelkiln.models.common.labels import check_class_names, label_text
+from modelkiln.models.common.labels import check_class_names, for_each_class
 from modelkiln.models.common.types import Array, Batch, Label
 from modelkiln.models.common.weights import Weights
 from modelkiln.models.jobs.task import Target, Task
@@ -85,7 +85,7 @@ class TrainingSet:
             return np.asarray(1 / (len(shares) * np.where(shares > 0, shares, 1 / len(self.y))))
         weights = asked or {}
         check_class_names(weights, self.classes, "params.class_weight")
-        return np.array([weights.get(label_text(label), 1.0) for label in self.classes])
+        return np.array(for_each_class(weights, self.classes), float)
 
 
 Builder = Callable[..., Tensors]

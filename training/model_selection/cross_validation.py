@@ -15,7 +15,7 @@ from modelkiln.models.artifact.runtime import join_batches
 from modelkiln.models.catalog.base import Algorithm
 from modelkiln.models.catalog.trees import GradientBoosting
 from modelkiln.models.common.errors import Invalid
-from modelkiln.models.common.labels import Costs, in_class_order, label_text
+from modelkiln.models.common.labels import Costs, class_names, in_class_order
 from modelkiln.models.common.types import Array, Batch, Label
 from modelkiln.models.jobs.recipe import Candidate
 from modelkiln.models.monitoring.metrics import Metric
@@ -303,5 +303,5 @@ def _weighing_only(labels: list[Label], entry: Algorithm) -> Algorithm:
     weights = getattr(entry, "class_weight", None)
     if not isinstance(weights, dict):
         return entry
-    names = {label_text(label) for label in labels}
+    names = class_names(labels)
     return entry.model_copy(update={"class_weight": {name: weights[name] for name in names & weights.keys()}})

@@ -60,9 +60,14 @@ function effects(name, chosen, actual, labels) {
   ]);
 }
 
+/** A class that is a number is found by its value: the key of the class 1 may be "1.0". */
+function costOf(label, { costs }) {
+  const read = typeof label === "number" ? Number : String;
+  return Object.entries(costs ?? {}).find(([name]) => read(name) === read(label))?.[1] ?? 1;
+}
+
 function explorer(version, { classes, actual, probabilities }) {
-  const given = new Map(Object.entries(version.costs ?? {}));
-  const costs = classes.map(label => given.get(String(label)) ?? 1);
+  const costs = classes.map(label => costOf(label, version));
   const steps = [...new Set([...STEPS, ...costs])].sort((a, b) => a - b);
   const sizes = classes.map((_, i) => actual.filter(truth => truth === i).length || Infinity);
   const missed = select(

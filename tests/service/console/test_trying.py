@@ -92,6 +92,14 @@ def test_the_costs_slider_counts_what_the_service_would_answer(browser, api):
         expect(page.locator(".curl pre").last).to_contain_text(f'"test_dataset":"{test}"')
 
 
+def test_the_costs_slider_knows_a_whole_class_among_halves(browser, api, tmp_path):
+    rows = [{"x": i % 9, "stars": 1.5 if i % 9 > 2 else 1} for i in range(90)]
+    job = api.train(rows=rows, algorithm="logistic", target="stars", task="classification", costs={"1": 4})
+    with visit(browser, page_of(api, job, "quality")) as page:
+        sees(page, "A miss costs 4. It says 1 above a probability of 20%.")
+        assert run_curl(page, "costs", tmp_path)["classes"] == [1, 1.5]
+
+
 def test_drawing_dropping_and_sampling_pictures(browser, api):
     digits = load_digits(n_class=2)
     job = api.train(npz(x=digits.images, y=digits.target), algorithm="naive_bayes")

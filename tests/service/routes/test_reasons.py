@@ -66,6 +66,16 @@ def test_a_body_too_large_for_the_server_to_decode_is_explained_too(api, churn):
     assert padded == api.call("/predict", churn, inputs=ROWS[:1], explain=1)
 
 
+def test_a_whole_class_among_halves_is_named_with_or_without_its_point(api):
+    rows = [{"x": i % 9, "stars": 1.5 if i % 4 else 1} for i in range(90)]
+    recipe = {"rows": rows, "algorithm": "logistic", "target": "stars", "task": "classification", "tune": {}}
+    plain = api.train(**recipe)
+    assert api.predict(plain, [[3]]) == [1.5]
+    for name in "1", "1.0":
+        assert api.call("/predict", plain, inputs=[[3]], costs={name: 100})["predictions"] == [1]
+    assert api.predict(api.train(**recipe, params={"class_weight": {"1": 100}}), [[3]]) == [1]
+
+
 def test_a_calls_costs_replace_the_versions_own(api, churn):
     for costs, threshold in (None, 1 / 3), ({"Yes": 9}, 0.1), ({"No": 3}, 0.75), ({}, 0.5):
         answer = api.call("/predict", churn, inputs=ROWS, costs=costs, coverage=0.5)
