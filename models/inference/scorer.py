@@ -346,6 +346,7 @@ def provider_of(version: Version, settings: Settings, loaded: Iterable[Scorer] =
         if (scorer.version.model, scorer.version.number) == (version.model, version.number):
             return CUDA if scorer.on_gpu else CPU
     convolves = _scorer_class(version).convolves(version)
-    # Trees would be most of the file, and a GPU would only add copies to and from them.
-    gpu_bytes = 0 if version.manifest.has_trees else version.files.onnx_bytes
+    # Without an encoder, trees are most of the file, and a GPU would only add copies to and from them.
+    mostly_trees = version.manifest.has_trees and not version.manifest.encoder
+    gpu_bytes = 0 if mostly_trees else version.files.onnx_bytes
     return choose_provider(settings.provider, gpu_bytes, convolves=convolves)

@@ -108,7 +108,7 @@ class Metrics:
     def count_load(self, version: Reference, operations: Collection[str]) -> None:
         self.loads.labels(version.model).inc()
         self._start_at_zero(version, (route for route in CONTRACTS if route in operations), MODEL_STATUSES)
-        if "predict" in operations:
+        if "predict" in operations or "forecast" in operations:
             self.recorded_answers.setdefault(version, 0)
             self.dropped_answers.setdefault(version, 0)
 

@@ -18,6 +18,7 @@ from modelkiln.models.inference.scorer import load_scorer, provider_of
 from modelkiln.models.jobs.job import Promotion
 from modelkiln.models.store.records.registry import Files, Version
 from modelkiln.service.inference.batching import INLINE_SECONDS
+from support.encoders import PICTURES, photographs, tiny_store
 from support.fits import dataset, train
 from support.graphs import examined, graph
 
@@ -171,3 +172,11 @@ def test_auto_puts_a_large_model_on_the_gpu_unless_it_has_trees(algorithm, provi
     params = {"trees": 2} if algorithm == "random_forest" else {}
     made = train(dataset(x, x[:, 0]), algorithm=algorithm, params=params).artifacts
     assert provider_of(version_of(made.manifest, 2 * MIB), Settings(), []) == provider
+
+
+@pytest.mark.usefixtures("gpu")
+def test_auto_puts_an_encoder_on_the_gpu_though_trees_follow_it():
+    fields = {"algorithm": "random_forest", "params": {"trees": 2}, "preprocess": {"encoder": PICTURES}}
+    made = train(dataset(*photographs(12)), encoders=tiny_store(), **fields).artifacts
+    assert made.manifest.has_trees
+    assert provider_of(version_of(made.manifest, 2 * MIB), Settings(), []) == CUDA

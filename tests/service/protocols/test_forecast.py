@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from modelkiln.client import Client
 from modelkiln.service.cli import app
+from support.load import samples
 from support.service import codes, eventually, ok, refused, version_path
 
 TRAINED, HORIZON = 140, 7
@@ -57,6 +58,13 @@ def ask(api, job, headers=None, **fields):
 
 def forecasts(api, job, **fields):
     return pd.DataFrame(ok(ask(api, job, **fields))["forecasts"])
+
+
+def test_its_counts_of_answers_start_at_zero(api):
+    model = api.train(csv(PAST[:30]), **FIELDS)["model"]
+    api.get(f"/models/{model}/ping")
+    counts = {each.name: each.value for each in samples(api) if each.labels.get("model") == model}
+    assert counts["modelkiln_answers_recorded_total"] == counts["modelkiln_answers_dropped_total"] == 0
 
 
 def test_it_forecasts_by_series_and_time_from_what_is_known_ahead(api, job):
