@@ -14,7 +14,7 @@ from modelkiln.models.common.types import CSV, JSON, PARQUET
 from modelkiln.models.explanation.explainer import values_per_row
 from modelkiln.models.inference.encoding import preferred
 from modelkiln.models.inference.options import ScoreOptions
-from modelkiln.models.inference.scorer import Scorer
+from modelkiln.models.inference.scorer import UNKNOWN_COST, Scorer
 from modelkiln.models.jobs.job import Job, ScoringPlan
 from modelkiln.service.context import Context, Shared
 from modelkiln.service.http import bodies
@@ -27,6 +27,8 @@ from modelkiln.service.routes.openapi import BINARY, Body
 
 PART_VALUES = 5_000_000
 """The most cells of a part, counting inputs and outputs."""
+PART_SECONDS = 20
+"""About the longest that a part is to take on one core, since another job may have to wait for its place."""
 EXPLAINED_PART_ROWS = 2000
 """An explanation takes milliseconds, so a larger part would lose minutes to a kill."""
 
@@ -87,6 +89,8 @@ def _rows_per_part(scorer: Scorer, options: ScoreOptions, most: int) -> int | No
     if options.explain:
         most = min(most, EXPLAINED_PART_ROWS)
         values += values_per_row(scorer.manifest, options.explain)
+    if output_set.cost is not UNKNOWN_COST:
+        most = min(most, output_set.cost.rows_within(PART_SECONDS))
     return max(1, min(most, output_set.max_rows, PART_VALUES // values))
 
 

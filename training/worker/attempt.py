@@ -5,6 +5,7 @@ An outage of the store neither fails a job nor costs it an attempt: the child go
 
 import contextlib
 import logging
+import math
 import signal
 import time
 from abc import ABC, abstractmethod
@@ -73,8 +74,8 @@ class Attempt(ABC, Generic[SomeClaim]):
     def _work(self, folder: Path) -> str:
         """Do the work in a temporary folder. Return `succeeded`, or the code of the job's error."""
 
-    def run(self) -> None:
-        """Work until that has ended or has moved to another worker, or raise `ChildDied`."""
+    def run(self) -> str:
+        """Work until that has ended or has moved to another worker, and return how. Or raise `ChildDied`."""
         claim = self._claim
         ACTOR.set(claim.actor)
         log.info("A %s started.", self.subject, extra=self._about)
@@ -91,6 +92,7 @@ class Attempt(ABC, Generic[SomeClaim]):
         except KilnError as error:
             ending = self._fail(JobError.of(error))
         log.info("A %s ended.", self.subject, extra=self._about | {"outcome": ending})
+        return ending
 
     def hand_back(self) -> None:
         """Give the work up, without holding this attempt against it."""
@@ -117,9 +119,9 @@ class Attempt(ABC, Generic[SomeClaim]):
                         return outcome
                 self._wait_for_older_jobs()
 
-    def _wait_for_older_jobs(self) -> None:
-        reported: list[str] = []
-        while older := self._memory.older_than(self._name):
+    def _wait_for_older_jobs(self, most_seconds: float = math.inf) -> None:
+        reported, deadline = list[str](), time.monotonic() + most_seconds
+        while (older := self._memory.older_than(self._name)) and time.monotonic() < deadline:
             stage = f"waiting for the memory of the jobs: {', '.join(older)}"
             self._check_in(None if older == reported else {"fraction": 0, "stage": stage})
             reported = older
@@ -162,10 +164,12 @@ class Attempt(ABC, Generic[SomeClaim]):
 
     def _check_in(self, progress: dict[str, Any] | None) -> None:
         """Raise if the claim is void, and else save the progress."""
-        jobs = self._store.jobs
         with contextlib.suppress(Outage):
-            if not jobs.is_current(self._claim):
+            if not self._store.jobs.is_current(self._claim):
                 raise Conflict("The job was cancelled, or has moved to another worker.", code="taken_away")
             if progress:
-                history = progress.get("history", [])
-                jobs.save_progress(self._claim, Progress.model_validate(progress), history)
+                self._save_progress(progress)
+
+    def _save_progress(self, progress: dict[str, Any]) -> None:
+        history = progress.get("history", [])
+        self._store.jobs.save_progress(self._claim, Progress.model_validate(progress), history)

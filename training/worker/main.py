@@ -41,7 +41,7 @@ from modelkiln.training.worker.queue import (
     enqueue_parts,
     enqueue_trials,
 )
-from modelkiln.training.worker.score_attempts import PartAttempt, ReadingAttempt
+from modelkiln.training.worker.score_attempts import GAVE_WAY, PartAttempt, ReadingAttempt
 from modelkiln.training.worker.trials import BackgroundFit, TrialAttempt
 
 SWEEP_SECONDS, RETRY_SECONDS, RESTART_SECONDS, LEAVING_SECONDS = 6 * 3600, 1, 5, 5
@@ -113,8 +113,9 @@ class Worker:
             return self._store.parts.unscored(job_id)
 
         @step
-        def attempt_part(job_id: str, number: int) -> None:
-            self._attempt(child_workflow_id(job_id, number), lambda: self._store.parts.claim(job_id, number))
+        def attempt_part(job_id: str, number: int) -> str | None:
+            claim = partial(self._store.parts.claim, job_id, number)
+            return self._attempt(child_workflow_id(job_id, number), claim)
 
         @DBOS.workflow(name="run_trial", max_recovery_attempts=None)
         def run_trial(job_id: str, offer: dict[str, Any]) -> None:
@@ -127,8 +128,9 @@ class Worker:
                 enqueue_trials(run_trial, job_id, offers)
 
         @DBOS.workflow(name="score_part", max_recovery_attempts=None)
-        def score_part(job_id: str, number: int) -> None:
-            attempt_part(job_id, number)
+        def score_part(job_id: str, number: int, turn: int) -> None:
+            if attempt_part(job_id, number) == GAVE_WAY:
+                enqueue_parts(score_part, job_id, [number], turn + 1)
 
         # It does not wait for its children, which would hold a place: the last of them ends the job.
         @DBOS.workflow(name="score", max_recovery_attempts=None)
@@ -138,17 +140,20 @@ class Worker:
 
         self._workflows: dict[JobKind, Callable[[str], None]] = {"train": train, "score": score}
 
-    def _attempt(self, workflow_id: str, take_claim: Callable[[], Claim | None], *arguments: object) -> None:
-        """Claim some work, and do it. `arguments` are those that only its kind of `Attempt` takes."""
+    def _attempt(
+        self, workflow_id: str, take_claim: Callable[[], Claim | None], *arguments: object
+    ) -> str | None:
+        """Claim some work, do it, and return its ending. `arguments` are for its kind of `Attempt` alone."""
         if self._stopping.is_set():
             threading.Event().wait()  # the process is about to end, and the job goes to another
-        attempt = None
+        attempt = ending = None
         if claim := retry_on_outage(take_claim):
             attempt = ATTEMPTS[type(claim)](claim, self._store, self._settings, self._memory, *arguments)
             self._attempts[workflow_id] = attempt
-            attempt.run()
+            ending = attempt.run()
         if self._attempts.get(workflow_id) is attempt or not attempt:  # else a later attempt is running here
             self._attempts.pop(workflow_id, None)
+        return ending
 
     def run(self, *, supervised: bool) -> int:
         """Work until a signal comes, and return the exit status."""

@@ -27,7 +27,7 @@ ONLY_WHEN_WOKEN = 1e6
 CONCURRENT_PARTS = 2
 """Each runs its model on all cores, and one can do so while the other writes its answers."""
 # DBOS runs only workflows of its own application version. Change this with the workflow's steps or arguments.
-WORKFLOW_VERSION = "3"
+WORKFLOW_VERSION = "4"
 
 
 def queue_names(*, cuda: bool) -> list[str]:
@@ -43,11 +43,17 @@ def _job_of(workflow_id: str) -> str:
     return workflow_id.partition("#")[0]
 
 
-def enqueue_parts(workflow: Callable[[str, int], None], job_id: str, numbers: list[int]) -> None:
-    """Start a job's child workflows. Earlier parts come first, so a short job overtakes a long one."""
+def enqueue_parts(
+    workflow: Callable[[str, int, int], None], job_id: str, numbers: list[int], turn: int = 0
+) -> None:
+    """Start a job's child workflows. Earlier parts come first, so a short job overtakes a long one.
+
+    `turn` is how often these parts have given way. Each time moves them further back.
+    """
     for number in numbers:
-        with SetWorkflowID(child_workflow_id(job_id, number)), SetEnqueueOptions(priority=number + 1):
-            DBOS.enqueue_workflow(PARTS, workflow, job_id, number)
+        workflow_id = child_workflow_id(job_id, f"{number}.{turn}")
+        with SetWorkflowID(workflow_id), SetEnqueueOptions(priority=number + turn + 1):
+            DBOS.enqueue_workflow(PARTS, workflow, job_id, number, turn)
     DBOS.wake_queue(PARTS)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from modelkiln.models.common.names import Reference
+from modelkiln.models.common.outage import retry_on_outage
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.live.answers import Answers
 from modelkiln.models.monitoring.drift_window import SLICE_ROWS, WINDOW_ROWS, Slice
@@ -15,7 +16,7 @@ from modelkiln.models.store.records.job_claims import PartClaim, ScoringClaim
 from modelkiln.models.store.records.registry import Version
 from modelkiln.training.worker.attempt import Attempt
 from modelkiln.training.worker.forking import SCORE_MODULE, preload
-from modelkiln.training.worker.limits import MemoryBudget
+from modelkiln.training.worker.limits import MemoryBudget, Preempted
 from modelkiln.training.worker.queue import child_workflow_id
 from modelkiln.training.worker.score_spec import (
     ANSWERS_FILE,
@@ -29,6 +30,10 @@ from modelkiln.training.worker.score_spec import (
 
 ANSWERS_AT_ONCE = 8
 """The blocks of answers in one transaction, so that none keeps the other writers waiting long."""
+MEMORY_WAIT_SECONDS = 10
+"""How long a part that has no memory keeps its place. A smaller job's part may fit where it does not."""
+GAVE_WAY = "gave_way"
+"""The ending of an attempt whose part is to be queued again."""
 
 
 class ReadingAttempt(Attempt[ScoringClaim]):
@@ -74,14 +79,23 @@ class PartAttempt(Attempt[PartClaim]):
     def hand_back(self) -> None:
         self._store.parts.hand_back(self._claim)
 
-    def _check_in(self, progress: dict[str, Any] | None) -> None:
-        super()._check_in(None)  # the job's progress is that of all its parts
+    def _save_progress(self, progress: dict[str, Any]) -> None:
+        self._store.parts.report_stage(self._claim, progress["stage"])  # the fraction is that of all parts
+
+    def _wait_for_older_jobs(self, most_seconds: float = MEMORY_WAIT_SECONDS) -> None:
+        """Wait a while, and then give up the part's place: the older job may be a fit that takes a day."""
+        super()._wait_for_older_jobs(most_seconds)
+        raise Preempted
 
     def _work(self, folder: Path) -> str:
         claim, store = self._claim, self._store
         spec = self._retry(lambda: self._fetch(folder))
         preload(SCORE_MODULE)
-        outcome = self._in_child(spec, folder, PartOutcome)
+        try:
+            outcome = self._in_child(spec, folder, PartOutcome)
+        except Preempted:
+            retry_on_outage(self.hand_back)
+            return GAVE_WAY
         if outcome.error:
             return self._fail(outcome.error)
         # First, so that a job that has succeeded has recorded all. To record an answer twice does no harm.

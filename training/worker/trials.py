@@ -39,9 +39,9 @@ GiveAway = Callable[[list[Offer]], None]
 class BackgroundFit:
     """Runs a job's attempts in a thread. DBOS lets only a workflow start children, and none of its steps."""
 
-    def __init__(self, attempt: Callable[[GiveAway], None]) -> None:
+    def __init__(self, attempt: Callable[[GiveAway], object]) -> None:
         self._attempt, self._offers = attempt, SimpleQueue[list[Offer]]()
-        self._running: Future[None] | None = None
+        self._running: Future[object] | None = None
 
     def next_offers(self) -> list[dict[str, Any]]:
         """Wait for trials to give away. Once the attempt has ended, return none or raise its error."""

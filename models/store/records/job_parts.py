@@ -18,6 +18,7 @@ from modelkiln.models.store.tables import job_parts, jobs
 
 ResultFormat = Literal["csv", "parquet"]
 _UNSCORED = job_parts.c.input_blob.is_not(None)
+SCORING, WAITING = "scoring", "waiting for a free place beside other jobs' parts"
 
 
 def _part(job_id: str, number: int) -> ColumnElement[bool]:
@@ -29,8 +30,12 @@ def _require_current(connection: Connection, claim: Claim) -> None:
         raise Conflict("The job was cancelled, or has moved to another worker.", code="taken_away")
 
 
-def _progress(scored: int, rows: int) -> Progress:
-    return Progress(fraction=scored / rows, stage="scoring")
+def _set_stage(connection: Connection, job_id: str, stage: str) -> None:
+    """Change a job's stage, and keep its fraction."""
+    progress = find_job(connection, job_id).progress
+    if progress.stage != stage:
+        progress.stage = stage
+        connection.execute(update(jobs).where(jobs.c.id == job_id).values(progress=progress))
 
 
 def _finish(connection: Connection, claim: PartClaim) -> list[str]:
@@ -70,7 +75,9 @@ class JobParts:
             with self._database.write() as connection:
                 _require_current(connection, claim)
                 cutting = update(jobs).where(claim.fence(), jobs.c.rows.is_(None))
-                cut = cutting.values(rows=total, warnings=warnings, progress=_progress(0, total))
+                cut = cutting.values(
+                    rows=total, warnings=warnings, progress=Progress(fraction=0, stage=WAITING)
+                )
                 if connection.execute(cut).rowcount:  # else a try before an outage went through
                     adding = insert(job_parts).values(
                         job=claim.job_id, attempts=0, skipped_rows=0, warnings=[]
@@ -93,8 +100,9 @@ class JobParts:
         with self._database.write() as connection:
             part = connection.execute(counting.returning(job_parts)).first()
             job = part and connection.execute(running.returning(jobs)).first()
-        if not (part and job):
-            return None
+            if not (part and job):
+                return None
+            _set_stage(connection, job_id, SCORING)
         return PartClaim(
             **vars(ScoringClaim.of(job)) | {"counted_attempts": part.attempts},
             number=number,
@@ -102,6 +110,12 @@ class JobParts:
             part_rows=part.rows,
             input_blob=part.input_blob,
         )
+
+    def report_stage(self, claim: PartClaim, stage: str) -> None:
+        """Say what a part waits for, as its job's stage."""
+        with self._database.write() as connection:
+            _require_current(connection, claim)
+            _set_stage(connection, claim.job_id, stage)
 
     def hand_back(self, claim: PartClaim) -> None:
         """Give up a part, without holding this attempt against it."""
@@ -134,7 +148,7 @@ class JobParts:
             unused = [claim.input_blob]
             left = select(func.sum(job_parts.c.rows)).where(job_parts.c.job == claim.job_id, _UNSCORED)
             if rows_left := connection.scalar(left):
-                progress = _progress(claim.rows - int(rows_left), claim.rows)
+                progress = Progress(fraction=(claim.rows - int(rows_left)) / claim.rows, stage=SCORING)
                 connection.execute(update(jobs).where(jobs.c.id == claim.job_id).values(progress=progress))
             else:
                 unused += _finish(connection, claim)

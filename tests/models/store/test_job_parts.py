@@ -44,6 +44,20 @@ def test_a_restored_job_goes_on_where_it_was(store, tmp_path):
         assert list(map(copy.blobs.read, copy.parts.result(store.job, "csv"))) == [b"csv 0", b"csv 1"]
 
 
+def test_the_stage_says_what_the_parts_wait_for_and_keeps_the_fraction(store):
+    def progress(job):
+        return tuple(store.jobs.get(job).progress.model_dump(include={"fraction", "stage"}).values())
+
+    store.parts.report_stage(store.parts.claim(store.job, 0), "waiting for the store")
+    assert progress(store.job) == (0.25, "waiting for the store")
+    store.parts.claim(store.job, 0)
+    assert progress(store.job) == (0.25, "scoring")
+    version, plan = store.registry.version(Reference("kinds", 1)), store.jobs.claim(store.job).plan
+    other = store.jobs.add_scoring(version, {}, plan, file(store, "other")).id
+    store.parts.add(store.jobs.claim(other), [(file(store, "c"), 3)], [])
+    assert progress(other) == (0, "waiting for a free place beside other jobs' parts")
+
+
 def test_a_slower_attempt_at_a_scored_part_can_neither_store_nor_fail(store):
     slower = store.parts.claim(store.job, 0)
     complete(store, store.job, 0)

@@ -15,7 +15,6 @@ from support.service import (
     ok,
     reach,
     refused,
-    with_hooks,
 )
 
 
@@ -77,67 +76,6 @@ def test_a_fit_past_its_limit_fails_and_frees_the_worker(tmp_path, code, limit):
             error = reach(service, job, "failed")["error"]
             assert error["code"] == code
             assert f"MODELKILN_{next(iter(limit)).upper()}" in error["detail"]
-
-
-GREEDY_AND_DEAF = """
-import functools
-from modelkiln.training.worker import limits as fit_limits
-from modelkiln.training.core import monitor
-
-fit_limits.MIN_GRACE_SECONDS = 0.2
-ballast = functools.cache(lambda: b"x" * 2**29)
-monitor.Monitor.out_of_time = lambda self: not ballast()
-"""
-"""Every iterative fit takes half a GiB, and ignores its `time_limit`."""
-
-
-def test_fits_take_turns_at_the_memory_and_one_that_ignores_its_time_limit_is_ended(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(GREEDY_AND_DEAF)
-    service = Service(tmp_path, fit_memory_bytes=1150 * 2**20)
-    service.settings |= with_hooks(tmp_path)
-    with service:
-        first = fitting(service, ok(service.submit(wait=0, **ENDLESS), 202))
-        second = ok(service.submit(wait=0, **ENDLESS), 202)
-        waiting = f"waiting for the memory of the jobs: {first['id']}"
-        eventually(lambda: service.get(f"/jobs/{second['id']}")["progress"]["stage"] == waiting)
-        assert service.train(**LINE)["version"] == 1  # a small job still finds room
-        assert ok(service.http.post(f"/jobs/{first['id']}/cancel"))["status"] == "cancelled"
-        fitting(service, second)
-        ok(service.http.post(f"/jobs/{second['id']}/cancel"))
-
-        late = refused(service.submit(time_limit=0.1, **ENDLESS), 422, "could not stop at its `time_limit`")
-        assert late["code"] == "out_of_time"
-
-
-CROWDED_GPU = """
-from pathlib import Path
-from modelkiln.models.common.errors import Unavailable
-from modelkiln.training.fitting import devices
-
-def on_device(device, monitor, train, *, networks):
-    if device == "cuda" and Path(__file__).with_name("full").exists():
-        raise Unavailable("The GPU failed during the fit: CUDA out of memory.", code="gpu_failed")
-    return train("cpu")
-
-devices.on_device = on_device
-"""
-"""The CPU stands in for a GPU, which is full while the file `full` exists."""
-
-
-def test_a_fit_that_finds_the_gpu_full_waits_for_older_jobs_and_fails_only_alone(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(CROWDED_GPU)
-    (full := tmp_path / "full").touch()
-    service = Service(tmp_path)
-    service.settings |= with_hooks(tmp_path)
-    with service:
-        assert refused(service.submit(device="cuda", **LINE), 503)["code"] == "gpu_failed"
-        older = fitting(service, ok(service.submit(wait=0, **ENDLESS), 202))
-        crowded = ok(service.submit(wait=0, device="cuda", **LINE), 202)
-        waiting = f"waiting for the memory of the jobs: {older['id']}"
-        eventually(lambda: reach(service, crowded, "running")["progress"]["stage"] == waiting)
-        full.unlink()
-        ok(service.http.post(f"/jobs/{older['id']}/cancel"))
-        assert reach(service, crowded, "succeeded")["version"] == 1
 
 
 def test_a_full_disk_refuses_uploads_and_makes_jobs_wait(own):

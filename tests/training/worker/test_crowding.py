@@ -1,0 +1,121 @@
+"""Jobs that compete for a worker's memory, its places and its GPU."""
+
+import numpy as np
+import pytest
+
+from support.service import ENDLESS, LINE, Service, eventually, fitting, npy, ok, reach, refused, with_hooks
+
+HOOKS = """
+import functools, os, time
+from pathlib import Path
+from modelkiln.models.common.errors import Unavailable
+from modelkiln.models.inference.scorer import Cost, Scorer
+from modelkiln.training.core import monitor
+from modelkiln.training.fitting import devices
+from modelkiln.training.worker import limits
+
+folder, run, measure = Path(__file__).parent, Scorer.run, Scorer._measure
+ballast = functools.cache(lambda: b"x" * 2**29)
+
+# Every iterative fit takes half a GiB, and ignores its `time_limit`.
+limits.MIN_GRACE_SECONDS = 0.2
+monitor.Monitor.out_of_time = lambda self: not ballast()
+
+# The model `heavy` is said to take 15 seconds for a row. It holds half a GiB until the file `go` exists.
+def noting_run(self, requests, output_set):
+    (folder / "ran_in").write_text(str(os.getpid()))
+    while self.version.model == "heavy" and not (folder / "go").exists() and ballast():
+        time.sleep(0.05)
+    return run(self, requests, output_set)
+
+Scorer.run = noting_run
+Scorer._measure = lambda self, asked: Cost(0, 15) if self.version.model == "heavy" else measure(self, asked)
+
+# The CPU stands in for a GPU, which is full while the file `full` exists.
+def on_device(device, monitor, train, *, networks):
+    if device == "cuda" and (folder / "full").exists():
+        raise Unavailable("The GPU failed during the fit: CUDA out of memory.", code="gpu_failed")
+    return train("cpu")
+
+devices.on_device = on_device
+Scorer.on_gpu = property(lambda self: self.version.model == "on-gpu")
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("crowding")
+
+
+@pytest.fixture(scope="module")
+def own(folder):
+    (folder / "sitecustomize.py").write_text(HOOKS)
+    service = Service(folder, fit_memory_bytes=1150 * 2**20)
+    service.settings |= with_hooks(folder)
+    with service:
+        yield service
+
+
+def start(service, **fields):
+    return ok(service.submit(wait=0, **fields), 202)
+
+
+def score(service, model):
+    return ok(service.http.post("/score", files={"file": b"x\n1\n2\n"}, data={"model": model}), 202)
+
+
+def cancel(service, job):
+    assert ok(service.http.post(f"/jobs/{job['id']}/cancel"))["status"] == "cancelled"
+
+
+def await_stage(service, job, start):
+    eventually(lambda: reach(service, job, "running")["progress"]["stage"].startswith(start))
+
+
+def for_memory(job):
+    return f"waiting for the memory of the jobs: {job['id']}"
+
+
+def test_fits_take_turns_at_the_memory(own):
+    first, second = fitting(own, start(own, **ENDLESS)), start(own, **ENDLESS)
+    await_stage(own, second, for_memory(first))
+    assert own.train(**LINE)["version"] == 1  # a small job still finds room
+    cancel(own, first)
+    cancel(own, fitting(own, second))
+
+
+def test_a_fit_that_ignores_its_time_limit_is_ended(own):
+    late = refused(own.submit(time_limit=0.1, **ENDLESS), 422, "could not stop at its `time_limit`")
+    assert late["code"] == "out_of_time"
+
+
+def test_parts_that_wait_for_a_fits_memory_let_a_small_job_pass(own, folder):
+    light, _ = own.train(**LINE)["model"], own.train(model="heavy", **LINE)
+    fit, heavy = fitting(own, start(own, **ENDLESS)), score(own, "heavy")
+    await_stage(own, heavy, for_memory(fit))
+    eventually(lambda: {line.get("part") for line in own.lines() if line.get("job") == heavy["id"]} >= {0, 1})
+    reach(own, score(own, light), "succeeded")
+    (folder / "go").touch()
+    cancel(own, fit)
+    reach(own, heavy, "succeeded")
+    _, *answers = own.http.get(f"/jobs/{heavy['id']}/result").text.split()
+    assert list(map(float, answers)) == pytest.approx([2, 4])
+
+
+def test_a_fit_that_finds_the_gpu_full_waits_for_older_jobs_and_fails_only_alone(own, folder):
+    (full := folder / "full").touch()
+    assert refused(own.submit(device="cuda", **LINE), 503)["code"] == "gpu_failed"
+    older, crowded = fitting(own, start(own, **ENDLESS)), start(own, device="cuda", **LINE)
+    await_stage(own, crowded, for_memory(older))
+    full.unlink()
+    cancel(own, older)
+    assert reach(own, crowded, "succeeded")["version"] == 1
+
+
+@pytest.mark.parametrize(("model", "in_server"), [("on-gpu", True), ("on-cpu", False)])
+def test_a_large_request_runs_in_the_process_that_holds_the_gpus_session(own, folder, model, in_server):
+    own.train(model=model, **LINE)
+    body, media = npy(np.ones((300_000, 1))), "application/x-npy"
+    headers = {"Content-Type": media, "Accept": media}
+    own.http.post(f"/predict?model={model}", content=body, headers=headers).raise_for_status()
+    assert (int((folder / "ran_in").read_text()) == own.process.pid) == in_server
