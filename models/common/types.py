@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy.typing as npt
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, ValidationError, model_validator
+from pydantic_core import CoreSchema
 
 from modelkiln.models.common.errors import Invalid, did_you_mean, listing, quote
 
@@ -22,12 +23,17 @@ Batch = dict[str, Array]
 """Arrays under the names of an ONNX graph's inputs or outputs, all with the same number of rows."""
 
 
-class Record(BaseModel):
-    """Immutable, validated data without NaN or Infinity. A field that a later release adds is ignored."""
+class Parsed(BaseModel):
+    """Data that may come from a user. Only the first wrong item of a list or an object is reported."""
 
-    model_config = ConfigDict(
-        frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(defer_build=True)
+
+    @classmethod
+    def __get_pydantic_core_schema__(
+        cls, source: type[BaseModel], handler: GetCoreSchemaHandler
+    ) -> CoreSchema:
+        _stop_at_first_fault(schema := handler(source))
+        return schema
 
     @classmethod
     def parse(cls, data: object, *, within: str | None = None) -> Self:
@@ -36,6 +42,23 @@ class Record(BaseModel):
             return cls.model_validate(data)
         except ValidationError as error:
             raise invalid_fields(error.errors(), within=within) from None
+
+
+def _stop_at_first_fault(schema: Any) -> None:
+    """Set `fail_fast` throughout a core schema. An error takes a kilobyte, and a wrong item two bytes."""
+    if isinstance(schema, dict):
+        if schema.get("type") in ("list", "dict"):
+            schema["fail_fast"] = True
+        schema = [part for key, part in schema.items() if key != "default" or "type" not in schema]
+    if isinstance(schema, list | tuple):
+        for part in schema:
+            _stop_at_first_fault(part)
+
+
+class Record(Parsed):
+    """Immutable, validated data without NaN or Infinity. A field that a later release adds is ignored."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
 
 class Strict(Record, extra="forbid"):

@@ -65,11 +65,23 @@ def chunks(receive: Receive, headers: Headers, limits: Limits, setting: str) -> 
 
     The limit that is named holds for the declared length, for the bytes sent and for what they unpack to.
     """
+    body = as_sent(receive, headers, limits, setting)
+    return unpacked(body, limits, setting) if is_packed(headers) else body
+
+
+def as_sent(receive: Receive, headers: Headers, limits: Limits, setting: str) -> AsyncIterator[bytes]:
+    """The body as it arrives, within the limit that is named."""
     check_size(declared_length(headers) or 0, limits, setting)
-    body = _within_limit(_received(receive), limits, setting)
-    if is_compressed(headers.get(b"content-encoding", b"")):
-        return _within_limit(decompressed(body), limits, setting)
-    return body
+    return _within_limit(_received(receive), limits, setting)
+
+
+def is_packed(headers: Headers) -> bool:
+    return is_compressed(headers.get(b"content-encoding", b""))
+
+
+def unpacked(body: AsyncIterator[bytes], limits: Limits, setting: str) -> AsyncIterator[bytes]:
+    """The content of a packed body, within the limit that is named."""
+    return _within_limit(decompressed(body), limits, setting)
 
 
 async def _received(receive: Receive) -> AsyncIterator[bytes]:

@@ -17,7 +17,9 @@ from modelkiln.models.common.errors import Invalid, TooLarge, Unreadable, listin
 from modelkiln.models.data.raw.source import InMemory
 from modelkiln.service.http.bodies import MULTIPART, Headers, cut_off, joined
 
-MAX_FILES = 10_000
+MAX_FILES = MAX_FIELDS = 10_000
+MAX_TEXT_BYTES = 2**20
+"""Of all text fields together, which are held in memory and parsed on the event loop."""
 BLOCK_BYTES = 2**20
 
 Stored = TypeVar("Stored")
@@ -72,8 +74,13 @@ async def _read_parts(
     file_fields: tuple[str, ...],
 ) -> Parts[Stored]:
     form: Parts[Stored] = Parts()
+    fields = files = text_bytes = 0
 
     def on_field(part: Field) -> None:
+        nonlocal fields, text_bytes
+        fields, text_bytes = fields + 1, text_bytes + len(part.field_name or b"") + len(part.value or b"")
+        if fields > MAX_FIELDS or text_bytes > MAX_TEXT_BYTES:
+            raise _too_much_text()
         name, value = (part.field_name or b"").decode(), (part.value or b"").decode()
         if name in file_fields and value:
             raise Invalid(
@@ -83,6 +90,7 @@ async def _read_parts(
             form.fields.append((name, value))
 
     def on_file(part: File) -> None:
+        nonlocal files
         name = (part.field_name or b"").decode()
         if name not in file_fields:
             part.close()
@@ -92,7 +100,7 @@ async def _read_parts(
         if part.file_name or part.size:  # a browser sends a nameless, empty file for an input left blank
             form.files.setdefault(name, []).append(stored)
             form.file_names[name] = (part.file_name or b"").decode(errors="replace")
-        if len(form.files.get(name, ())) > MAX_FILES:
+        if (files := files + 1) > MAX_FILES:
             raise TooLarge(f"The form has more than {MAX_FILES:,} files. Send them in a zip.")
 
     def on_end() -> None:
@@ -100,10 +108,13 @@ async def _read_parts(
 
     try:
         boundary = parse_options_header(headers[b"content-type"])[1].get(b"boundary")
+        config = config | {"MAX_FIELD_SIZE": MAX_TEXT_BYTES}  # `on_field` sees a field only once it is whole
         parser = FormParser(MULTIPART, on_field, on_file, on_end, boundary, config=config)
         async for block in _in_blocks(body):
             await asyncio.to_thread(parser.write, block)
     except (FormParserError, UnicodeError) as error:
+        if str(error).startswith("Field exceeded"):  # the parser has one type for all its errors
+            raise _too_much_text() from None
         raise Unreadable(
             f"The multipart form cannot be read ({str(error)[:200]}). Let the client write it and its "
             "Content-Type, as `curl -F` does, with its fields in UTF-8."
@@ -111,6 +122,13 @@ async def _read_parts(
     if not form.complete:
         raise cut_off()
     return form
+
+
+def _too_much_text() -> TooLarge:
+    return TooLarge(
+        f"A form may have {MAX_FIELDS:,} text fields, of {MAX_TEXT_BYTES:,} bytes in all. Send data as a "
+        "file, with -F file=@a.csv, or send the request as JSON."
+    )
 
 
 async def _in_blocks(body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

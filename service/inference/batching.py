@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import Generic, NamedTuple, TypeVar
 
+from modelkiln.models.common.errors import KilnError
 from modelkiln.models.inference.scorer import Cost
 
 # How long a run may hold the event loop. A hop to a thread costs about 0.2 ms.
@@ -111,9 +112,18 @@ class Batcher(Generic[Item, Outcome]):
             if future.cancelled():
                 continue
             if isinstance(outcome, Exception):
-                future.set_exception(outcome)
+                future.set_exception(_without_frames(outcome) if isinstance(outcome, KilnError) else outcome)
             else:
                 future.set_result(outcome)
                 rows_run += rows
         if rows_run:
             self._observe(rows_run)
+
+
+def _without_frames(refusal: KilnError) -> KilnError:
+    """A refusal that is in no cycle with the frames that made it.
+
+    They hold the version, whose memory and file would outlast its deletion until the next full collection.
+    """
+    refusal.__traceback__ = refusal.__context__ = refusal.__cause__ = None
+    return refusal

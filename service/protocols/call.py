@@ -123,11 +123,28 @@ class HttpCall(Call):
         return start.getvalue()  # which, unlike a bytearray's, is no copy
 
     async def _chunks(self) -> AsyncIterator[bytes]:
-        """The body's chunks. They are admitted as they arrive, so a length only declared takes no room."""
-        chunks = bodies.chunks(self._receive, self.headers, self.pipeline.settings, "max_body_bytes")
-        size, declared = 0, bodies.declared_length(self.headers) or 0
-        if declared > SMALL_BYTES:
+        """The body's chunks, with their Content-Encoding undone.
+
+        A body that stalls holds only the room of the bytes that it has sent. So a declared length takes none,
+        and a packed body is unpacked only once it has arrived whole.
+        """
+        limits, is_packed = self.pipeline.settings, bodies.is_packed(self.headers)
+        chunks = self._admitted(bodies.as_sent(self._receive, self.headers, limits, "max_body_bytes"))
+        if (declared := bodies.declared_length(self.headers) or 0) > SMALL_BYTES:
             self.ticket.check_room(declared)
+        if is_packed:
+            whole = io.BytesIO()
+            async for chunk in chunks:
+                whole.write(chunk)
+            chunks = self._admitted(
+                bodies.unpacked(bodies.joined(whole.getvalue()), limits, "max_body_bytes")
+            )
+        async for chunk in chunks:
+            yield chunk
+
+    async def _admitted(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """Pass chunks on, once there is room for them."""
+        size = 0
         async for chunk in chunks:
             size += len(chunk)
             self.ticket.reserve(size)

@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 import orjson
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from modelkiln.models.artifact.manifest import PREDICTION, PROBABILITIES, PROJECTION
 from modelkiln.models.common.errors import Fault, Invalid, Notice, invalid_rows, listing, quote
 from modelkiln.models.common.settings import Limits
-from modelkiln.models.common.types import CSV, JSON, PARQUET, invalid_fields
+from modelkiln.models.common.types import CSV, JSON, PARQUET, Parsed
 from modelkiln.models.data.raw.limits import DecodedTooLarge, check_decoded_size
 from modelkiln.models.inference.cells import writable
 from modelkiln.models.inference.decoding import DecodedRequest, Reader
@@ -40,7 +40,7 @@ CELL_BYTES = 64  # as an entry of a dict
 ON_EVENT_LOOP = Limits(max_unpacked_bytes=10_000 * CELL_BYTES)
 
 
-class SplitFrame(BaseModel):
+class SplitFrame(Parsed):
     columns: list[str | int] | None = None
     data: list[Any]
 
@@ -50,7 +50,7 @@ class ScoringParams(BaseModel, extra="allow"):
     id: str | None = Field(None, description="The column that identifies each row, as for /predict.")
 
 
-class ScoringRequest(BaseModel):
+class ScoringRequest(Parsed):
     """Exactly one of the four forms of rows."""
 
     model_config = example({"dataframe_records": [FRUIT]})
@@ -104,10 +104,7 @@ class MlflowRequest(BodyRequest):
         sent = [form for form in FORMS if fields.get(form) is not None] if isinstance(fields, dict) else []
         if len(sent) != 1:
             raise Invalid(f"Send a JSON object with exactly one of {listing(FORMS)}.", code="invalid_request")
-        try:
-            request = ScoringRequest.model_validate(fields)
-        except ValidationError as error:
-            raise invalid_fields(error.errors()) from None
+        request = ScoringRequest.parse(fields)
         rows = getattr(request, sent[0])
         if sent == ["dataframe_records"]:
             rows = _with_every_key(rows, limits)

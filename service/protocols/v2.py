@@ -22,7 +22,7 @@ from modelkiln.service.inference.schemas import SampleRequest
 from modelkiln.service.protocols.call import BodyRequest
 from modelkiln.service.protocols.tensor_inputs import default_options, from_tensors, parse_json_with_nan
 from modelkiln.service.protocols.v2_schemas import DATATYPES, LENGTH_HEADER, InferRequest
-from modelkiln.service.protocols.v2_tensors import as_bytes, fields_with_arrays, parse_request, read_tensors
+from modelkiln.service.protocols.v2_tensors import as_bytes, fields_with_arrays, read_tensors
 
 # MLServer's scikit-learn runtime names an output for the method that makes it.
 METHODS = {"predict": PREDICTION, "predict_proba": PROBABILITIES, "transform": PROJECTION}
@@ -44,7 +44,7 @@ class V2Request(BodyRequest):
         fields = fields_with_arrays(text) if len(text) > ARRAY_BYTES and not binary else None
         if inline and fields is None and len(text) > SMALL_BYTES:
             raise NeedsHelper
-        message = parse_request(fields or parse_json_with_nan(text, reader.limits))
+        message = InferRequest.parse(fields or parse_json_with_nan(text, reader.limits))
         large, samples = len(body) > SMALL_BYTES, self.route == "sample"
         pictures = reader.manifest.signature.kind.is_image and not samples
         if inline and (large or pictures) and any(each.datatype == "BYTES" for each in message.inputs):

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 import numpy as np
 from pydantic import BaseModel, Field
 
+from modelkiln.models.common.types import Parsed
 from modelkiln.service.http.openapi_examples import FRUIT, example
 
 Datatype = Literal[
@@ -23,7 +24,7 @@ Size = Annotated[int, Field(strict=True, ge=0, lt=2**31)]
 Parameters = dict[str, Any] | None
 
 
-class RequestInput(BaseModel):
+class RequestInput(Parsed):
     name: str
     shape: list[Size] = Field(max_length=16)
     datatype: Datatype
@@ -31,12 +32,12 @@ class RequestInput(BaseModel):
     data: Any = Field(None, description="A flat list, row by row, or lists nested as `shape`.")
 
 
-class RequestOutput(BaseModel):
+class RequestOutput(Parsed):
     name: str
     parameters: Parameters = Field(None, description="`binary_data`: whether it is to follow the JSON.")
 
 
-class InferRequest(BaseModel):
+class InferRequest(Parsed):
     model_config = example(
         {"inputs": [{"name": k, "shape": [1, 1], "datatype": "FP64", "data": [v]} for k, v in FRUIT.items()]}
     )

@@ -5,10 +5,9 @@ import struct
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from modelkiln.models.common.errors import Invalid, Unreadable, quote
-from modelkiln.models.common.types import Array, Batch, invalid_fields
+from modelkiln.models.common.types import Array, Batch
 from modelkiln.service.inference.parsing import DECLINED, built, lazy_json
 from modelkiln.service.protocols.v2_schemas import DTYPES, InferRequest, RequestInput
 
@@ -16,13 +15,6 @@ MOST_QUICK_INPUTS = 200
 _NUMBERS = frozenset({int, float, type(None)})
 _ALLOWED = {"BYTES": frozenset({str, type(None)}), "BOOL": frozenset({bool, int, type(None)})}
 _LENGTH = struct.Struct("<I")
-
-
-def parse_request(fields: Any) -> InferRequest:
-    try:
-        return InferRequest.model_validate(fields)
-    except ValidationError as error:
-        raise invalid_fields(error.errors()) from None
 
 
 def fields_with_arrays(text: bytes) -> dict[str, Any] | None:

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import os
+import random
 
 import pytest
 
@@ -75,6 +76,14 @@ def test_bodies_that_are_only_declared_take_no_room(server):
         for _ in range(4):
             stack.enter_context(Wire(server, head(BYTES) + b"{"))
         await_metric(server, "queued_requests", 4)
+        assert len(server.predict("plane", ROW * 10_000)) == 10_000
+    await_metric(server, "queued_requests", 0)
+
+
+def test_a_packed_body_that_stalls_takes_only_the_room_of_what_it_has_sent(server):
+    packed = gzip.compress(random.Random(0).randbytes(70_000) + b" " * 4 * BYTES)
+    with Wire(server, head(f"{len(packed) + 1}\r\nContent-Encoding: gzip") + packed):
+        await_metric(server, "queued_bytes", len(packed))
         assert len(server.predict("plane", ROW * 10_000)) == 10_000
     await_metric(server, "queued_requests", 0)
 

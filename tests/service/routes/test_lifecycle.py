@@ -1,3 +1,4 @@
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
@@ -5,7 +6,7 @@ import httpx
 import numpy as np
 import pytest
 
-from support.service import ENDLESS, fitting, ok, refused, table, version_path
+from support.service import ENDLESS, LINE, fitting, ok, refused, table, version_path
 
 
 def line(api, name, slope, **fields):
@@ -159,6 +160,33 @@ def test_no_file_of_the_store_holds_a_deleted_cell_or_column(api):
     for path in version_path(job), f"/datasets/{dataset}":
         assert api.http.delete(path).status_code == 204
     assert holding() == []
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        {"json": {"inputs": [["soon"]]}},
+        {"json": {"inputs": [["soon"]], "scores": True}},
+        {"json": {"inputs": [[1]], "costs": {"a": 2}, "explain": 1}},
+        {"files": {"file": b"x\nsoon\n"}},
+    ],
+    ids=["joined", "alone", "option", "file"],
+)
+def test_a_deleted_version_that_has_refused_a_call_leaves_no_copy_of_its_file(api, call):
+    def copies():
+        found = []
+        for file in api.data_dir.glob("scratch/*/*"):
+            with contextlib.suppress(OSError):  # a folder, or another request's file that has just gone
+                found += [file] * (file.read_bytes() == artifact)
+        return found
+
+    job = api.train(**LINE)
+    artifact, name = api.artifact(job), {"model": job["model"]}
+    call = call | ({"json": call["json"] | name} if "json" in call else {"data": name})
+    refused(api.http.post("/predict", **call), 422)
+    assert len(copies()) == 1
+    assert api.http.delete(f"/models/{job['model']}").status_code == 204
+    assert copies() == []
 
 
 def test_versions_and_models_are_paged(api, three):
