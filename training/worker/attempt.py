@@ -26,7 +26,7 @@ from modelkiln.models.jobs.job import JobError, Progress
 from modelkiln.models.store import Store
 from modelkiln.models.store.records.job_claims import Claim
 from modelkiln.training.core.job_spec import OUTCOME_FILE, Ending
-from modelkiln.training.worker.forking import exit_status, forked
+from modelkiln.training.worker.forking import check_libraries, exit_status, forked
 from modelkiln.training.worker.limits import GracePeriod, MemoryBudget, Preempted, wall_clock_limit
 
 MAX_ATTEMPTS = 10
@@ -150,6 +150,8 @@ class Attempt(ABC, Generic[SomeClaim]):
         with forked(self.function, spec.model_dump_json()) as (child, reports):
             watch(child, memory=memory, seconds=seconds, interval=WATCH_SECONDS, also_check=check)
         if status := exit_status(child):
+            if status > 0:  # an import that fails would fail every attempt
+                check_libraries(self.function.partition(":")[0], f"the {self.work}")
             raise ChildDied(self.work, status)
 
     def _fail(self, error: JobError, **details: object) -> str:

@@ -30,10 +30,6 @@ library_versions()
 THREAD_POOLS = ThreadpoolController()
 
 
-def check_imports(_pipe: Connection) -> None:
-    """Do nothing: a child that has come this far has imported what a fit needs."""
-
-
 def probe_cuda(pipe: Connection) -> None:
     if torch_backend().cuda_trains():
         pipe.send_bytes(CUDA)

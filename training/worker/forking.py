@@ -6,6 +6,7 @@ what every fit needs, and imports the rest when a job first needs it.
 
 import contextlib
 import ctypes
+import importlib
 import multiprocessing
 import multiprocessing.forkserver
 import os
@@ -65,24 +66,29 @@ def exit_status(child: BaseProcess) -> int | None:
 
 
 def _call(name: str, pipe: Connection, *arguments: object) -> None:
-    try:
-        function = pkgutil.resolve_name(name)
-    except ImportError as error:
-        pipe.send_bytes(str(error).encode())
-        os._exit(1)
-    function(pipe, *arguments)
+    pkgutil.resolve_name(name)(pipe, *arguments)
     os._exit(0)  # freeing what a fit built would only delay publishing
 
 
-def check_libraries() -> None:
-    """Wait for the fork server to start. Raises `Unavailable` if what a fit needs cannot be imported."""
-    if fault := _ask("check_imports"):
-        raise Unavailable(f"The libraries for training cannot be imported: {fault.decode()}.")
+def check_libraries(module: str = FIT_MODULE, work: str = "training") -> None:
+    """Wait for the fork server to start. Raises `Unavailable` if a child cannot import the module."""
+    if fault := _ask(f"{__name__}:_try_import", module):
+        raise Unavailable(f"The libraries for {work} cannot be imported: {fault.decode()}.")
+
+
+def _try_import(pipe: Connection, module: str) -> None:
+    try:
+        importlib.import_module(module)
+    except ImportError as error:
+        pipe.send_bytes(str(error).encode())
 
 
 def has_cuda() -> bool:
     """Whether a fit can use CUDA. A child finds out: a process that has used it cannot fork one that does."""
-    return _has_gpu_driver() and _ask("probe_cuda") == CUDA
+    if not _has_gpu_driver():
+        return False
+    check_libraries()
+    return _ask(f"{FIT_MODULE}:probe_cuda") == CUDA
 
 
 def _has_gpu_driver() -> bool:
@@ -94,8 +100,8 @@ def _has_gpu_driver() -> bool:
     return True
 
 
-def _ask(function: str) -> bytes:
-    """Run a function of the fit's module in a child. Return its message, if it lives to send one."""
-    with forked(f"{FIT_MODULE}:{function}") as (_, pipe), contextlib.suppress(EOFError):
+def _ask(function: str, *arguments: object) -> bytes:
+    """Run a function in a child. Return its message, if it lives to send one."""
+    with forked(function, *arguments) as (_, pipe), contextlib.suppress(EOFError):
         return pipe.recv_bytes()
     return b""

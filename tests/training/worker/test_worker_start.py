@@ -68,6 +68,16 @@ def test_a_worker_without_its_libraries_names_the_one_that_is_missing(tmp_path, 
     assert "cannot be imported: No module named lightgbm" in line
 
 
+def test_a_job_whose_own_libraries_are_missing_fails_with_the_cause(tmp_path):
+    module = "modelkiln.training.worker.score_process"
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules[{module!r}] = None")
+    service = Service(tmp_path)
+    service.settings |= with_hooks(tmp_path)
+    with service:
+        request = {"files": {"file": b"x\n1\n"}, "data": {"model": service.train(**LINE)["model"]}}
+        refused(service.http.post("/score?wait=240", **request), 503, "cannot be imported", module)
+
+
 @pytest.mark.parametrize(
     ("code", "cause"),
     [("raise ImportError('dbos is broken')", "dbos is broken"), ("import os; os._exit(7)", "the status 7")],
