@@ -24,6 +24,8 @@ class Monitor:
     history: list[dict[str, float]] = field(default_factory=list)
     leaderboard: list[dict[str, Any]] = field(default_factory=list)
     """A search's best trials so far, which are reported with its progress."""
+    seconds_stopped: float = 0
+    """How far the deadline has been put off."""
     _stage: str = ""
     _reported: float = 0
     _recorded: int = 0
@@ -72,12 +74,12 @@ class Monitor:
 
         It gets up to twice an even share, since parts differ in size.
         """
-        whole = self.deadline
+        whole, stopped = self.deadline, self.seconds_stopped
         self.deadline = min(whole, time.monotonic() + self.seconds_left * 2 / (parts + 1))
         try:
             yield
         finally:
-            self.deadline = whole
+            self.deadline = whole + (self.seconds_stopped - stopped)
 
     @contextlib.contextmanager
     def clock_stopped(self) -> Iterator[None]:
@@ -86,7 +88,12 @@ class Monitor:
         try:
             yield
         finally:
-            self.deadline += time.monotonic() - started
+            self.put_off(time.monotonic() - started)
+
+    def put_off(self, seconds: float) -> None:
+        """Move the deadline later, for time that does not count towards the limit."""
+        self.deadline += seconds
+        self.seconds_stopped += seconds
 
     def out_of_time(self) -> bool:
         """Whether to stop and keep the best so far. If so, the user is told."""

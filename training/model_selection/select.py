@@ -110,6 +110,7 @@ def _fit(
     except Exception:
         job.adopt(monitor)  # a fit that fails still has its history and warnings
         raise
+    job.put_off(monitor.seconds_stopped)  # or this fit's encoding would use up the refit's time
     model.recalibration = choice.recalibration or model.recalibration
     model.costs = in_class_order(fitter.costs, model.classes) or choice.costs
     return FinalFit(choice, model, rows, monitor)

@@ -29,7 +29,8 @@ def open_base(spec: JobSpec, monitor: Monitor) -> Base | None:
             )
         return spec.base
     entry = find_encoder(spec.encoders.entries, spec.plan.encoders[0], "params.base")
-    network = load_network(spec.encoders, entry, monitor.progress)
+    with monitor.clock_stopped():
+        network = load_network(spec.encoders, entry, monitor.progress)
     assert isinstance(network, VisionTransformer)
     return network
 

@@ -75,8 +75,9 @@ def encode_rows(
 
 
 def _extra_time(spec: JobSpec, monitor: Monitor) -> contextlib.AbstractContextManager[None]:
-    """Fetching and encoding are added to the default time. A `time_limit` is for the whole job."""
-    return contextlib.nullcontext() if spec.recipe.time_limit else monitor.clock_stopped()
+    """Stop the clock for fetching or encoding, unless `auto` has a `time_limit`: it plans those into it."""
+    is_planned = spec.recipe.is_automatic and spec.recipe.time_limit
+    return contextlib.nullcontext() if is_planned else monitor.clock_stopped()
 
 
 def _best_suited(spec: JobSpec, split: Split, monitor: Monitor) -> EncoderEntry:

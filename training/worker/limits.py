@@ -18,7 +18,8 @@ from modelkiln.models.pretrained.store import ENCODING, FETCHING
 
 MIN_GRACE_SECONDS = 15
 UNTIMED_STAGES = ("preparing", FETCHING, ENCODING, "checking")
-"""Before and after the algorithm's own work, where stopping early would leave no model."""
+"""Before and after the algorithm's own work, where stopping early would leave no model. They use up neither
+a `GracePeriod` nor the limit before it, so that it never begins while the fit's own clock has time."""
 # torch, ONNX Runtime and LightGBM report a failed allocation as a general error, whose text alone tells.
 _FAILED_ALLOCATION = re.compile(
     r"DefaultCPUAllocator: (can't allocate|not enough) memory|bad_alloc|Failed to allocate memory"
@@ -112,15 +113,17 @@ class GracePeriod:
     def __init__(self, time_limit: float | None) -> None:
         self._limit = time_limit or math.inf
         self._grace = max(MIN_GRACE_SECONDS, self._limit / 2)
-        self._started = time.monotonic()
+        self._checked = time.monotonic()
         self._elapsed = self._cpu_seconds = self._overrun = 0.0
 
     def check(self, stage: str, cpu_seconds: float) -> None:
         """Raise once it is over. It runs only while the fit has a core, so a busy machine fails no job."""
-        elapsed = time.monotonic() - self._started
-        if self._elapsed >= self._limit and stage not in UNTIMED_STAGES:
-            self._overrun += min(elapsed - self._elapsed, cpu_seconds - self._cpu_seconds)
-        self._elapsed, self._cpu_seconds = elapsed, cpu_seconds
+        now = time.monotonic()
+        if stage not in UNTIMED_STAGES:
+            if self._elapsed >= self._limit:
+                self._overrun += min(now - self._checked, cpu_seconds - self._cpu_seconds)
+            self._elapsed += now - self._checked
+        self._checked, self._cpu_seconds = now, cpu_seconds
         if self._overrun > self._grace:
             raise Invalid(
                 f"The fit could not stop at its `time_limit` of {self._limit:g} seconds, and was ended after "

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from modelkiln.models.common.errors import Invalid
+from modelkiln.models.pretrained.store import ENCODING, FETCHING
 from modelkiln.training.worker import limits as fit_limits
 from modelkiln.training.worker.limits import GracePeriod, MemoryBudget, Preempted
 
@@ -53,6 +54,18 @@ def test_a_fit_is_ended_once_it_has_computed_through_its_grace(monkeypatch, limi
     except Invalid as error:
         ended = second, error.code, "could not stop" in error.detail
     assert ended == (ended_at and (ended_at, "out_of_time", True))
+
+
+@pytest.mark.parametrize("stage", ["preparing", FETCHING, ENCODING])
+def test_the_grace_does_not_begin_while_the_fit_has_time_left_from_its_encoding(monkeypatch, stage):
+    monkeypatch.setattr(fit_limits, "time", SimpleNamespace(monotonic=lambda: second))
+    second = 0
+    grace = GracePeriod(100)
+    for second in range(651):
+        grace.check(stage if second <= 500 else "fitting", second)
+    second = 651
+    with pytest.raises(Invalid, match="could not stop"):
+        grace.check("fitting", second)
 
 
 def test_an_allocation_that_torch_refuses_is_out_of_memory():

@@ -79,14 +79,19 @@ def train(params: FineTune, data: TrainingSet) -> Fit:
 def _outputs(
     network: nn.Module, x: Tensor, prepare: Transform, data: TrainingSet, dtype: torch.dtype
 ) -> Tensor:
-    """Run a network on the job's device, with progress, and return its outputs on the CPU."""
-    network.to(data.device).eval()
-    outputs = torch.empty(len(x), *network(prepare(x[:1]).to(data.device)).shape[1:], dtype=dtype)
-    for start in range(0, len(x), CHUNK_ROWS):
-        data.monitor.progress(start / len(x), ENCODING)
-        chunk = slice(start, start + CHUNK_ROWS)
-        outputs[chunk] = network(prepare(x[chunk]).to(data.device)).cpu()
-    network.cpu()
+    """Run a network on the job's device, with progress, and return its outputs on the CPU.
+
+    Nothing can be learned without them, so the clock stops meanwhile.
+    """
+    with data.monitor.clock_stopped():
+        data.monitor.progress(0, ENCODING)
+        network.to(data.device).eval()
+        outputs = torch.empty(len(x), *network(prepare(x[:1]).to(data.device)).shape[1:], dtype=dtype)
+        for start in range(0, len(x), CHUNK_ROWS):
+            data.monitor.progress(start / len(x), ENCODING)
+            chunk = slice(start, start + CHUNK_ROWS)
+            outputs[chunk] = network(prepare(x[chunk]).to(data.device)).cpu()
+        network.cpu()
     return outputs
 
 
