@@ -55,16 +55,16 @@ class Artifacts:
 
 def train_model(spec: JobSpec, monitor: Monitor) -> Artifacts:
     """Run a job's steps on the device that it asks for."""
-    if spec.plan.task == "forecasting":
-        # Its rows are windows and its test is a backtest, so its trainer takes the whole job.
-        train: Callable[[JobSpec, Monitor], Artifacts] = pkgutil.resolve_name(spec.recipe.entry().trainer)
-        return train(spec, monitor)
     steps = partial(_run_steps, spec, monitor)
     return on_device(spec.recipe.device, monitor, steps, networks=spec.plan.may_fit_network)
 
 
 def _run_steps(spec: JobSpec, monitor: Monitor, device: str) -> Artifacts:
     recipe, automatic = spec.recipe, spec.recipe.is_automatic
+    if spec.plan.task == "forecasting":
+        # Its rows are windows and its test is a backtest, so its trainer takes the whole job.
+        train: Callable[[JobSpec, Monitor], Artifacts] = pkgutil.resolve_name(recipe.entry().trainer)
+        return train(spec, monitor)
 
     # Read the rows, set the test rows apart, and settle the input columns.
     monitor.progress(0, "preparing")

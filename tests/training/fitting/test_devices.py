@@ -1,5 +1,6 @@
 """What is decided about training on a GPU, with the errors that PyTorch raises there."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -7,6 +8,7 @@ from modelkiln.models.common.errors import Invalid, Unavailable
 from modelkiln.training.algorithms.neural import backend
 from modelkiln.training.core.monitor import Monitor
 from modelkiln.training.fitting.devices import on_device
+from support.fits import dataset, train
 
 FAILURES = [
     torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB. Process 4242 has 9 GiB in use."),
@@ -25,15 +27,13 @@ def gpu(monkeypatch):
 
 
 def trained_on(device, failure=None, networks=True):
-    def train(chosen):
+    def fit(chosen):
         if failure and chosen == "cuda":
             raise failure
         return chosen
 
     monitor = Monitor()
-    return on_device(device, monitor, train, networks=networks), [
-        warning.code for warning in monitor.warnings
-    ]
+    return on_device(device, monitor, fit, networks=networks), [warning.code for warning in monitor.warnings]
 
 
 @pytest.mark.usefixtures("gpu")
@@ -61,6 +61,14 @@ def test_a_fit_that_the_gpu_fails_moves_to_the_cpu_only_under_auto(failure):
     with pytest.raises(Unavailable, match="The GPU failed") as refusal:
         trained_on("cuda", failure)
     assert "4242" not in refusal.value.detail
+
+
+@pytest.mark.parametrize("algorithm", ["random_forest", "forecast"])
+def test_an_algorithm_of_the_cpu_fails_under_cuda_without_a_gpu(monkeypatch, algorithm):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    data = dataset(t=np.arange(50), day=np.arange(50) % 7, v=np.sin(np.arange(50)))
+    with pytest.raises(Invalid, match="no CUDA device"):
+        train(data, algorithm=algorithm, target="v", order_by="t", device="cuda")
 
 
 @pytest.mark.usefixtures("gpu")
