@@ -1,7 +1,7 @@
 """Rolling backtests: every method forecasts values that it has not seen, and the mix is chosen by them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -82,6 +82,11 @@ class Backtest:
         return cls(
             windows, windows.actual(0, layout.horizon), joined, *map(np.concatenate, zip(*facts, strict=True))
         )
+
+    def with_learners(self, views: list[str]) -> "Backtest":
+        """The same with the local methods' forecasts, and those of these learners alone."""
+        kept = {name: each for name, each in self.forecasts.items() if name in views or name not in VIEWS}
+        return replace(self, forecasts=kept)
 
     @property
     def baseline(self) -> Array:

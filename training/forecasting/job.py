@@ -28,7 +28,7 @@ from modelkiln.training.export.onnx_and_pickle import Export, parity_failed
 from modelkiln.training.export.parity import SINGLE_ROWS
 from modelkiln.training.forecasting.backtests import Backtest, choose_mix, cross_fitted, plan_folds, score
 from modelkiln.training.forecasting.intervals import calibrate
-from modelkiln.training.forecasting.learners import Learners, draw_examples, learn
+from modelkiln.training.forecasting.learners import Examples, Learners, draw_examples, learn
 from modelkiln.training.forecasting.model import Model
 from modelkiln.training.forecasting.preparation import Prepared, prepare, without_strays
 from modelkiln.training.forecasting.report_data import report_data_of
@@ -37,6 +37,7 @@ from modelkiln.training.pipeline import Artifacts, lineage_of
 
 TOLERANCE = 1e-6
 ALLOWED_FLIPS = 0.01  # the share of windows in which rounding may tip a tree's branch
+MIN_BACKTESTS = 2  # each is scored with the mix that the others choose
 
 
 def train(spec: JobSpec, monitor: Monitor) -> Artifacts:
@@ -51,24 +52,15 @@ def train(spec: JobSpec, monitor: Monitor) -> Artifacts:
     ends, folds = Windows.at_ends(panel, layout), plan_folds(panel, layout, seed)
     if not folds:
         raise Invalid("The series have too many gaps to test a forecast on. Add rows.", code="too_few_rows")
-    examples = draw_examples(panel, layout, metric, seed)
-
-    def learn_each(views: list[str], cuts: Windows, fits_left: int) -> Learners:
-        learners = Learners()
-        for done, view in enumerate(views):
-            with monitor.one_of(fits_left * len(views) - done):
-                learners[view] = learn(view, examples[view], cuts, seed, monitor)
-        return learners
+    examples = {} if monitor.out_of_time() else draw_examples(panel, layout, metric, seed)
 
     # Backtest every method, choose the mix, and fit its learners again on all rows.
-    backtests = []
-    for done, (cuts, windows) in enumerate(folds):
-        monitor.progress(done / (len(folds) + 1), "backtesting")
-        backtests.append(Backtest.run(windows, learn_each(list(examples), cuts, len(folds) + 1 - done)))
+    backtests, tested = _backtest(folds, examples, seed, monitor)
     monitor.progress(len(folds) / (len(folds) + 1), "fitting on all rows")
     mix, forecasts = choose_mix(backtests, metric), cross_fitted(backtests, metric)
     errors, calibration = calibrate(backtests, forecasts)
-    model = Model(layout, mix, learn_each([view for view in examples if view in mix], ends, 1), errors)
+    mixed = {view: learner for view, learner in tested.items() if view in mix}
+    model = Model(layout, mix, _refit(mixed, examples, ends, seed, monitor), errors)
 
     # Export it, check the graph against the fit, and describe it.
     monitor.progress(1, "checking")
@@ -119,6 +111,43 @@ def train(spec: JobSpec, monitor: Monitor) -> Artifacts:
         report_data=report_data_of(manifest, model, backtests, forecasts),
         comparison=_compare_with_live(spec, manifest, prepared, backtests[0], forecasts[0]),
     )
+
+
+def _backtest(
+    folds: list[tuple[Windows, Windows]], examples: dict[str, Examples], seed: int, monitor: Monitor
+) -> tuple[list[Backtest], Learners]:
+    """Run the backtests that there is time for, and return them with the learners of the latest.
+
+    The first `MIN_BACKTESTS` always run, and a learner that one of them has no time for is left out of all.
+    """
+    views, backtests, latest = list(examples), list[Backtest](), Learners()
+    for done, (cuts, windows) in enumerate(folds):
+        monitor.progress(done / (len(folds) + 1), "backtesting")
+        learners = Learners()
+        for view in views:
+            if monitor.out_of_time():
+                break
+            with monitor.one_of((len(folds) + 1 - done) * len(views) - len(learners)):
+                learners[view] = learn(view, examples[view], cuts, seed, monitor)
+        if done >= MIN_BACKTESTS and monitor.out_of_time():
+            break
+        views, latest = list(learners), latest or learners
+        backtests.append(Backtest.run(windows, learners))
+    return [each.with_learners(views) for each in backtests], {view: latest[view] for view in views}
+
+
+def _refit(
+    tested: Learners, examples: dict[str, Examples], ends: Windows, seed: int, monitor: Monitor
+) -> Learners:
+    """Fit these learners again on all rows. One whose fit does not end in time stays as it was tested."""
+    learners = dict(tested)
+    for view in tested:
+        if monitor.out_of_time():
+            break
+        learner = learn(view, examples[view], ends, seed, monitor)
+        if not monitor.out_of_time():
+            learners[view] = learner
+    return learners
 
 
 def _export_checked(model: Model, samples: list[Windows]) -> Export:

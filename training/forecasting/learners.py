@@ -147,14 +147,14 @@ def learn(
     if values < MIN_VALUES:
         return None
     if view == REGRESSION:
-        return _regress(examples, rows, cuts.layout.horizon)
+        return _regress(examples, rows, cuts.layout.horizon, monitor)
     return _boost(view, examples, rows, values, cuts, seed, monitor)
 
 
-def _regress(examples: Examples, rows: Array, horizon: int) -> Regression:
+def _regress(examples: Examples, rows: Array, horizon: int, monitor: Monitor) -> Regression:
     """Fit the effects of the columns known ahead and then, on what they leave, each step's own lags."""
     known, loss = examples.features[rows], examples.loss.take(rows)
-    of_known = _ridge(known, examples.targets[rows], loss, KNOWN_PENALTY)
+    of_known = _ridge(known, examples.targets[rows], loss, KNOWN_PENALTY, monitor)
     rest, windows, steps = (
         examples.targets[rows] - known @ of_known,
         examples.windows[rows],
@@ -163,17 +163,22 @@ def _regress(examples: Examples, rows: Array, horizon: int) -> Regression:
     by_step = np.split(
         np.argsort(steps, kind="stable"), np.cumsum(np.bincount(steps, minlength=horizon))[:-1]
     )
-    of_lags = [_ridge(examples.lags[windows[own]], rest[own], loss.take(own), LAG_PENALTY) for own in by_step]
+    of_lags = [
+        _ridge(examples.lags[windows[own]], rest[own], loss.take(own), LAG_PENALTY, monitor)
+        for own in by_step
+    ]
     return Regression(np.column_stack(of_lags), of_known)
 
 
-def _ridge(x: Array, y: Array, loss: Loss, penalty: float) -> Array:
+def _ridge(x: Array, y: Array, loss: Loss, penalty: float, monitor: Monitor) -> Array:
     """Ridge regression under the loss, by iteratively reweighted least squares."""
     coefficients, weights = np.zeros(x.shape[1]), loss.weights
     for _ in range(REWEIGHTINGS):
         coefficients = np.linalg.solve(
             (x.T * weights) @ x + penalty * np.eye(x.shape[1]), (x.T * weights) @ y
         )
+        if monitor.out_of_time():
+            break
         _, weights = loss.derivatives(x @ coefficients - y)
     return coefficients
 
