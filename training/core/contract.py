@@ -117,6 +117,9 @@ class Fit:
     """How far the graph may be from the reference, as a share of each output's spread."""
     allowed_flips: float = 0
     """The share of rows that may exceed it, because rounding tipped a vote or a choice of category."""
+    row_seconds: float = 0
+    """Roughly what a row costs a slow graph on one core, which bounds the rows that are reconstructed to
+    check and measure it. It is an estimate, since a measured time would make the metrics vary."""
     clusters: list[float] | None = None
     """The share of the rows in each cluster that was found. They become the model's classes, from 0."""
     sampler: "Fit | None" = None

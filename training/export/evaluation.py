@@ -22,6 +22,7 @@ from modelkiln.training.fitting.fitter import Model
 MAX_PARITY_ROWS, PARITY_SAMPLES = 2000, 200
 TUNED_PARITY_ROWS = 32  # each passes through the encoder twice
 MAX_ENCODED_REPORT_ROWS = 400  # the report runs the encoder on them, more than once
+PASS_SECONDS, MIN_PASS_ROWS = 1, 8  # of a slow graph, over the rows that check or measure it
 
 
 @dataclass
@@ -51,6 +52,7 @@ def export_and_check(model: Model, split: Split, spec: JobSpec) -> Export:
     rows = (split.test or split.train).evenly_spaced(
         TUNED_PARITY_ROWS if model.fit.encoder else MAX_PARITY_ROWS
     )
+    rows = _affordable(rows, model)
     inputs, count = ({}, PARITY_SAMPLES) if model.fit.noise else (rows.inputs, len(rows))
     if split.signature.image and split.signature.image.holes:
         inputs = {IMAGES: with_random_holes(inputs[IMAGES][:PARITY_SAMPLES])}
@@ -71,7 +73,8 @@ def evaluate(model: Model, runtime: Runtime, split: Split) -> Evaluation:
         outputs = runtime.run(rows.inputs, names) if names else {}
         scores = rows.target.evaluate(outputs, model.costs)
         if task.name == "projection" and "reconstruct" in model.operations:
-            scores["reconstruction_rmse"] = _reconstruction_rmse(split.signature, runtime, rows)
+            measured = _affordable(rows, model)
+            scores["reconstruction_rmse"] = _reconstruction_rmse(split.signature, runtime, measured)
         return scores, outputs
 
     metrics = Metrics(train=run(train)[0], test=None, baseline=None, validation=None)
@@ -80,6 +83,12 @@ def evaluate(model: Model, runtime: Runtime, split: Split) -> Evaluation:
     metrics.test, outputs = run(test)
     metrics.baseline = task.baseline(train.target, test.target)
     return Evaluation(metrics, task.calibrate(test.target, outputs), test, outputs)
+
+
+def _affordable(rows: Rows, model: Model) -> Rows:
+    """The rows or, if the model's graph would be slow over them all, an evenly spaced sample."""
+    seconds = model.fit.row_seconds
+    return rows.evenly_spaced(max(int(PASS_SECONDS / seconds), MIN_PASS_ROWS)) if seconds else rows
 
 
 def _reconstruction_rmse(signature: Signature, runtime: Runtime, rows: Rows) -> float | None:

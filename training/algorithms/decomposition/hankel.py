@@ -24,6 +24,7 @@ PATIENCE, MIN_GAIN = 3, 0.01
 HIDDEN_SHARE, TRIAL_SAMPLES, MAX_TRIAL_ROWS = 0.1, 8000, 200
 RIDGE = 1e-8  # keeps the basis whole where a trace has fewer components than it
 TINY = 1e-200
+CELL_SECONDS, COMPONENT_SECONDS = 1e-8, 4e-10  # of a round: for each cell, and for each cell and component
 
 
 class Cadzow:
@@ -150,7 +151,13 @@ def train(params: Hankel, data: TrainingSet) -> Fit:
     details: dict[str, Any] = {"fill_rmse": errors[components], "missing_share": float(1 - observed.mean())}
     if not params.components:
         details["fill_rmse_by_components"] = {str(rank): error for rank, error in errors.items()}
-    return Fit(reference, [build], portable=settings | {"start": cadzow.start}, details=settings | details)
+    return Fit(
+        reference,
+        [build],
+        portable=settings | {"start": cadzow.start},
+        details=settings | details,
+        row_seconds=params.rounds * cadzow.window * length * (CELL_SECONDS + COMPONENT_SECONDS * components),
+    )
 
 
 def _errors_by_rank(params: Hankel, data: TrainingSet, values: Array, observed: Array) -> dict[int, float]:
