@@ -3,6 +3,8 @@
 Each variable's last state is the gap, whether or not a training row had one.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -30,30 +32,40 @@ class Pieces(NamedTuple):
     """What each one's samples are multiples of; 0 if they are not rounded."""
 
 
-class Binned(NamedTuple):
+@dataclass
+class Binned:
     """A column of numbers, cut into states."""
 
+    column: Array
+    is_date: bool
     cuts: Array
     """A number's state is how many of these it exceeds."""
-    pieces: list[Pieces]
-    """For each state, the gap too."""
+    starts: Array
+    """The position among the distinct values at which each state but the first begins."""
     distinct: int
+
+    @cached_property
+    def pieces(self) -> list[Pieces]:
+        """For each state, the gap too. They cost far more than the cuts, and only a sampler needs them."""
+        present = self.column[~np.isnan(self.column)]
+        nothing = Pieces(np.zeros(1), np.zeros(1), np.ones(1), np.zeros(1))
+        if not len(present):
+            return [nothing, nothing]
+        values, counts = np.unique(present, return_counts=True)
+        ordered = np.repeat(values, counts)
+        # The outermost rows stand out most, so a piece ends at their mean, and not at the last of them.
+        ends = ordered[:MIN_ROWS].mean(), ordered[-MIN_ROWS:].mean()
+        # Where nearly every row has its own number, rounded samples would meet real ones.
+        units = DATE_UNITS if self.is_date else DECIMAL_UNITS if near_unique(present) is None else ()
+        bounds = pairwise([0, *self.starts, len(values)])
+        return [*(_pieces(values[a:b], counts[a:b], ends, units) for a, b in bounds), nothing]
 
 
 def bin_numbers(column: Array, bins: int, *, is_date: bool) -> Binned:
     """Cut a column into about `bins` states of equally many rows. A very common value has its own."""
-    present, nothing = column[~np.isnan(column)], Pieces(np.zeros(1), np.zeros(1), np.ones(1), np.zeros(1))
-    if not len(present):
-        return Binned(np.empty(0), [nothing, nothing], 0)
-    values, counts = np.unique(present, return_counts=True)
-    starts = _state_starts(values, counts, bins)
-    ordered = np.repeat(values, counts)
-    # The outermost rows stand out most, so a piece ends at their mean, and not at the last of them.
-    ends = ordered[:MIN_ROWS].mean(), ordered[-MIN_ROWS:].mean()
-    # Where nearly every row has its own number, rounded samples would meet real ones.
-    units = DATE_UNITS if is_date else DECIMAL_UNITS if near_unique(present) is None else ()
-    pieces = [_pieces(values[a:b], counts[a:b], ends, units) for a, b in pairwise([0, *starts, len(values)])]
-    return Binned(values[starts - 1] / 2 + values[starts] / 2, [*pieces, nothing], len(values))
+    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    starts = _state_starts(values, counts, bins) if len(values) else np.empty(0, int)
+    return Binned(column, is_date, values[starts - 1] / 2 + values[starts] / 2, starts, len(values))
 
 
 def _state_starts(values: Array, counts: Array, bins: int) -> Array:
@@ -109,7 +121,7 @@ class Columns:
             bin_numbers(column, bins, is_date=name in dates)
             for name, column in zip(self.names, self._with_gaps(data.x).T, strict=False)
         ]
-        self.sizes = [len(each.pieces) for each in self.numbers]
+        self.sizes = [len(each.cuts) + 2 for each in self.numbers]
         """How many states each variable has."""
         self.sizes += [group.stop - group.start + 1 for group in self._groups]
 

@@ -18,6 +18,8 @@ CANDIDATES = 6
 PRIOR_ROWS = 4.0 ** np.arange(-3, 6)
 MIN_GAIN = 2  # in log-likelihood, over all the rows: the best of a few unrelated parents gains less
 MAX_TABLE_CELLS, MAX_NETWORK_CELLS = 1_000_000, 5_000_000
+# Once time is up, the rows are thinned to about this many counts of a row's pairs of columns.
+LATE_COUNTED_PAIRS, MIN_LATE_ROWS = 25_000_000, 500
 
 
 class Family(NamedTuple):
@@ -63,8 +65,9 @@ def learn_families(
     columns = states[:, :label]
     groups = [columns] if label is None else [columns[states[:, label] == y] for y in range(sizes[label])]
     information: Array = np.zeros((columns.shape[1],) * 2)
+    late_step = len(states) // max(2 * LATE_COUNTED_PAIRS // len(sizes) ** 2, MIN_LATE_ROWS)
     for group in filter(len, groups):
-        information += _information(group, sizes[:label])
+        information += _information(group, sizes[:label], late_step, monitor)
     order = _tree_order(information)
     search = _ParentSearch(states, sizes, max_parents)
     families = []
@@ -81,30 +84,47 @@ def learn_families(
     return families
 
 
-def _information(states: Array, sizes: list[int]) -> Array:
-    """The mutual information of each pair times the rows, less what chance gives (Miller, 1955)."""
+def _information(states: Array, sizes: list[int], late_step: int, monitor: Monitor) -> Array:
+    """The mutual information of each pair times the rows, less what chance gives (Miller, 1955).
 
-    def entropies(counts: Array, starts: Array) -> Array:
-        terms = 0.5 * (counts > 0) - xlogy(counts, counts / len(states))
-        return np.asarray(np.add.reduceat(terms, starts) - 0.5)
-
-    starts = np.cumsum([0, *sizes[:-1]])
-    numbered = states + starts  # every state of every variable has a number of its own
-    alone = entropies(np.bincount(numbered.ravel(), minlength=sum(sizes)), starts)
-    joint = np.zeros((len(sizes), len(sizes)))
+    Once time is up, the remaining pairs are counted in every `late_step`-th row.
+    """
+    counter = _PairCounter(states, sizes)
+    late_counter = _PairCounter(states[::late_step], sizes) if late_step > 1 else None
+    information = np.zeros((len(sizes), len(sizes)))
     for i in range(1, len(sizes)):
-        cells = numbered[:, :i] * sizes[i] + states[:, [i]]
-        counts = np.bincount(cells.ravel("K"), minlength=starts[i] * sizes[i])
-        joint[i, :i] = joint[:i, i] = entropies(counts, starts[:i] * sizes[i])
-    return np.asarray(alone + alone[:, None] - joint)
+        if late_counter and monitor.out_of_time():
+            counter = late_counter
+        information[i, :i] = information[:i, i] = counter.information(i) * (len(states) / counter.rows)
+    return information
+
+
+class _PairCounter:
+    """Counts the states of pairs of variables in some rows."""
+
+    def __init__(self, states: Array, sizes: list[int]) -> None:
+        self.rows, self._states, self._sizes = len(states), states, sizes
+        self._starts = np.cumsum([0, *sizes[:-1]])
+        self._numbered = states + self._starts  # every state of every variable has a number of its own
+        self._alone = self._entropies(np.bincount(self._numbered.ravel(), minlength=sum(sizes)), self._starts)
+
+    def information(self, i: int) -> Array:
+        """The mutual information of a variable with each one before it, times the rows."""
+        size = self._sizes[i]
+        cells = self._numbered[:, :i] * size + self._states[:, [i]]
+        counts = np.bincount(cells.ravel("K"), minlength=self._starts[i] * size)
+        return np.asarray(self._alone[:i] + self._alone[i] - self._entropies(counts, self._starts[:i] * size))
+
+    def _entropies(self, counts: Array, starts: Array) -> Array:
+        terms = 0.5 * (counts > 0) - xlogy(counts, counts / self.rows)
+        return np.asarray(np.add.reduceat(terms, starts) - 0.5)
 
 
 def _tree_order(information: Array) -> list[int]:
     """The order in which Prim's algorithm adds the variables to the tree of the most information."""
-    links = information - np.diag(np.diag(information))
-    order, nearest = [int(links.sum(axis=1).argmax())], np.full(len(links), -np.inf)
-    while len(order) < len(links):
-        nearest = np.maximum(nearest, links[order[-1]])
+    order, nearest = [int(information.sum(axis=1).argmax())], np.full(len(information), -np.inf)
+    while len(order) < len(information):
+        nearest = np.maximum(nearest, information[order[-1]])
         nearest[order] = -np.inf
         order.append(int(nearest.argmax()))
     return order
