@@ -127,6 +127,10 @@ def test_no_alias_moves_to_a_damaged_version(api, damage):
         point(api, name, "live", 1),
         point(api, name, "old", 1),
         api.http.post(f"/models/{name}/rollback"),
+        *(
+            api.http.put(f"/models/{name}/aliases/live", json={"version": 2} | trial)
+            for trial in ({"shadow": 1}, {"canary": {"version": 1, "share": 0.5}})
+        ),
     ):
         assert refused(reply, 409, "Version 1 is damaged", damage.split()[0])["code"] == "damaged_blob"
     assert api.get(f"/models/{name}")["aliases"] == {"live": 2}
