@@ -42,12 +42,14 @@ def share_target(one: Manifest, other: Manifest) -> bool:
 
 
 class Outcomes(NamedTuple):
-    """What came true for some ids."""
+    """What came true for some ids, each of which comes once."""
 
     ids: list[str]
     actual: dict[int, Array]
     """By a version's number: the indexes into its classes, (n, 1), or the values, (n, targets)."""
     warnings: list[Notice]
+    repeats: dict[str, int] | None = None
+    """For each id that came more than once, how many of its outcomes gave way to the last."""
 
 
 class Block(NamedTuple):

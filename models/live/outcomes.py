@@ -1,5 +1,6 @@
 """Reads outcomes from a file or from JSON, in the terms of the versions that they judge."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,13 +16,14 @@ from modelkiln.models.common.errors import (
     Fault,
     Invalid,
     Notice,
+    TooLarge,
     did_you_mean,
     invalid_rows,
     listing,
     quote,
 )
 from modelkiln.models.common.labels import label_text
-from modelkiln.models.common.settings import Limits
+from modelkiln.models.common.settings import MIB, Limits
 from modelkiln.models.common.types import Array, Label
 from modelkiln.models.data.formats.detect import read_file
 from modelkiln.models.data.inputs.labels import class_indexes
@@ -39,6 +41,31 @@ ID, ACTUAL, SERIES, TIME = "id", "actual", "series", "time"
 BLANK, UNKNOWN = -1, -2
 MAX_MISSES = 1000
 """After so many cells that are no class, no more are tried in other spellings: it is the wrong column."""
+MAX_OUTCOMES = 1_000_000
+"""The rows of one call. The serving process holds their ids while it finds the answers."""
+UNCOUNTED_BYTES = 8 * MIB
+
+
+def check_count(rows: int) -> None:
+    if rows > MAX_OUTCOMES:
+        raise TooLarge(f"One call takes at most {MAX_OUTCOMES:,} outcomes. Send them in several calls.")
+
+
+class RowCounter:
+    """A sink that refuses a long table at its first chunk past the limit, before it is read whole."""
+
+    skips_bad_rows = False
+    rows = 0
+
+    def takes(self, size: int) -> bool:
+        return size > UNCOUNTED_BYTES
+
+    def restart(self) -> None:
+        self.rows = 0
+
+    def add(self, chunk: RawData) -> None:
+        self.rows += chunk.rows
+        check_count(self.rows)
 
 
 class OutcomeColumns(NamedTuple):
@@ -55,7 +82,10 @@ def read_outcome_file(
     manifest = next(iter(versions.values()))
     expected = [named.id or ID, *(named.actual or [ACTUAL, *manifest.target_names])]
     context = ReadContext(options, limits, keep=expected)
-    data = read_file(file, context)
+    data = read_file(file, replace(context, sink=(counter := RowCounter())))
+    if counter.rows:
+        data = read_file(file, context)
+    check_count(data.rows)
     if manifest.series and not named.id:
         timed = ReadContext(options, limits, manifest.signature, keep=[SERIES, TIME, *expected[1:]])
         if outcomes := _read_timed(read_file(file, timed), expected[1:], timed, versions, skip_blanks=True):
@@ -182,8 +212,14 @@ def _read(
     texts = read_ids(
         [ID if skip else cell for cell, skip in zip(cells, blank.tolist(), strict=True)], ids.name
     )
-    kept = np.flatnonzero(~blank)
-    return Outcomes([texts[row] for row in kept.tolist()], {n: y[kept] for n, y in actual.items()}, warnings)
+    rows = np.flatnonzero(~blank).tolist()
+    last = {texts[row]: row for row in rows}
+    repeats = Counter(texts[row] for row in rows if last[texts[row]] != row)
+    if repeats:
+        message = f"The last outcome was taken for the ids that come again: {listing(repeats, 5)}."
+        warnings.append(Notice(code="repeated_ids", message=message))
+    kept = np.fromiter(last.values(), int, len(last))
+    return Outcomes(list(last), {number: y[kept] for number, y in actual.items()}, warnings, repeats)
 
 
 def _classes(

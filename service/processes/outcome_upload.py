@@ -37,9 +37,12 @@ class OutcomeFields(ReadOptions):
 
 
 def read_json(body: Path, limits: Limits, versions: dict[int, Manifest]) -> Outcomes:
-    from modelkiln.models.live.outcomes import read_outcome_lists, read_timed_lists
+    from modelkiln.models.live.outcomes import check_count, read_outcome_lists, read_timed_lists
 
-    outcomes = OutcomeList.parse(parse_json(body.read_bytes(), limits)).outcomes
+    fields = parse_json(body.read_bytes(), limits)
+    if isinstance(fields, dict) and isinstance(listed := fields.get("outcomes"), list):
+        check_count(len(listed))  # before each becomes an `Outcome`
+    outcomes = OutcomeList.parse(fields).outcomes
     ids, actual = [outcome.id for outcome in outcomes], [outcome.actual for outcome in outcomes]
     if all(each is None for each in ids):
         columns = {name: [getattr(outcome, name) for outcome in outcomes] for name in ("series", "time")}

@@ -47,7 +47,7 @@ class Performances:
         return judged
 
     def add_outcomes(self, model: str, outcomes: Outcomes) -> OutcomeCounts:
-        """Give each outcome to each version's latest answer for its id. Of two for an id, the last holds."""
+        """Give each outcome to each version's latest answer for its id."""
         rows = {each: row for row, each in enumerate(outcomes.ids)}
         judged, matched, warnings = {}, set[str](), list(outcomes.warnings)
         for number, actual in outcomes.actual.items():
@@ -57,18 +57,15 @@ class Performances:
                 matched.update(found.ids)
         if judged:
             self._answers.add_outcomes(judged)
-        if len(rows) < len(outcomes.ids):
-            repeated = dict.fromkeys(each for row, each in enumerate(outcomes.ids) if rows[each] != row)
-            message = f"The last outcome was taken for the ids that come again: {listing(repeated, 5)}."
-            warnings.append(Notice(code="repeated_ids", message=message))
         if unmatched := [each for each in outcomes.ids if each not in matched]:
             message = (
                 f"No answer is recorded for {listing(unmatched, 5)}. Only forecasts and calls with `id` are "
                 "recorded, and these outcomes are not kept: send them again after their answers."
             )
             warnings.append(Notice(code="unmatched_ids", message=message))
-        missed = len(unmatched)
-        return OutcomeCounts(matched=len(outcomes.ids) - missed, unmatched=missed, warnings=warnings)
+        repeats = outcomes.repeats or {}
+        hit, missed = (sum(1 + repeats.get(each, 0) for each in ids) for ids in (matched, unmatched))
+        return OutcomeCounts(matched=hit, unmatched=missed, warnings=warnings)
 
     def of(self, version: Version, period: PeriodLength | None = None) -> Performance:
         require_recordable(version.manifest, "Live performance")

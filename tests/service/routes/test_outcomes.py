@@ -1,5 +1,6 @@
 """Recorded answers, outcomes, canaries and shadows, through the API."""
 
+import gzip
 import itertools
 import json
 
@@ -8,7 +9,7 @@ import pytest
 from sklearn import metrics
 
 from support.load import metric
-from support.service import command, npy, ok, refused, table
+from support.service import codes, command, npy, ok, refused, table
 
 CSV = {"Content-Type": "text/csv"}
 
@@ -172,6 +173,28 @@ def test_a_call_can_stay_out_of_drift_and_of_the_record(api, tried):
     assert (matched(api, tried, ["unseen"]), api.get(drift)["rows"]) == (0, before)
     ok(api.http.post(path, **request))
     assert (matched(api, tried, ["unseen"]), api.get(drift)["rows"]) == (1, before + 1)
+
+
+def test_the_last_outcome_of_an_id_holds_and_every_row_is_counted(api, slopes):
+    ok(api.http.post("/models/twice/versions", files={"file": slopes[0]}), 201)
+    api.call("/predict", "twice", inputs=[{"x0": 1, "who": "a"}, {"x0": 2, "who": "b"}], id="who")
+    counts = ok(send(api, "twice", "abcaca", [9, 2, 9, 9, 9, 4]))
+    assert (counts["matched"], counts["unmatched"]) == (4, 2)
+    assert codes(counts) == ["repeated_ids", "unmatched_ids"]
+    found = api.get("/models/twice/versions/1/performance")
+    assert (found["rows"], found["metrics"]["mae"]) == (2, pytest.approx(1.5))
+
+
+def test_too_many_outcomes_are_refused(api, tried):
+    """The longer file is refused before its last line, which is no row, has been read."""
+    for rows in b"1,1\n" * 1_000_001, b"1,1\n" * 10_000_000 + b"1,1,1\n":
+        file = gzip.compress(b"id,actual\n" + rows, 1)
+        refused(api.http.post(f"/models/{tried}/outcomes", files={"file": file}), 413, "at most 1,000,000")
+
+
+def test_a_long_file_of_outcomes_is_read_after_it_is_counted(api, tried):
+    file = b"id,actual,note\n" + (b"nobody,1," + b"x" * 1000 + b"\n") * 9000
+    assert ok(api.http.post(f"/models/{tried}/outcomes", files={"file": file}))["unmatched"] == 9000
 
 
 def test_ids_come_from_an_array_and_bad_ones_are_refused(api, tried):
