@@ -41,13 +41,13 @@ __all__ = [
 ]
 
 
-def read_dataset(path: Path, *, labels: Path | None, options: ReadOptions, limits: Limits) -> Dataset:
+def read_dataset(path: Source, *, labels: Path | None, options: ReadOptions, limits: Limits) -> Dataset:
     """Read a training file, and the file of its labels if they come apart."""
     context = ReadContext(options, limits)
     return to_dataset(read_raw(path, labels, context), context)[0]
 
 
-def read_raw(path: Path, labels: Path | None, context: ReadContext) -> RawData:
+def read_raw(path: Source, labels: Path | None, context: ReadContext) -> RawData:
     """A training file's cells, with its labels beside them."""
     data = read_file(path, context)
     if labels is not None:
@@ -111,7 +111,7 @@ def read_inputs(
 
 
 def read_labelled(
-    path: Path, signature: Signature, truth: list[Input], *, options: ReadOptions, limits: Limits
+    path: Source, signature: Signature, truth: list[Input], *, options: ReadOptions, limits: Limits
 ) -> Dataset:
     """A model's inputs as `read_inputs` reads them, together with those of the `truth` columns that exist."""
     if signature.kind.is_image:

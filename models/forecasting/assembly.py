@@ -4,14 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from modelkiln.models.artifact.series import SeriesLayout, Step
+from modelkiln.models.artifact.series import Fill, SeriesLayout, Step
 from modelkiln.models.common.errors import Invalid, Notice, listing, quote
+from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Array
+from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.forecasting.panel import Panel, spread
 from modelkiln.models.forecasting.rows import SeriesRows, the_series
 from modelkiln.models.forecasting.steps import advance, describe_step, steps_between, write_time
 
 MAX_FILLED_STEPS = 20_000_000
+# A request may have so many steps filled, and more for each of its rows. A list of sales is mostly gaps.
+FREE_FILLED_STEPS = 20_000
+FILLED_STEPS_PER_ROW: dict[Fill, int] = {"interpolate": 20, "zero": 1000}
 REGULAR = "Correct the time, or sum or average the rows by hour, day or month first."
 
 
@@ -51,10 +56,23 @@ def two_values(rows: SeriesRows, row: int, step: Step) -> Invalid:
     )
 
 
+def values_of_a_step(layout: SeriesLayout) -> int:
+    """How many numbers' memory one step takes, with its copies and indexes, while a panel is assembled."""
+    return 8 + 2 * len(layout.known)
+
+
 def assemble(
-    rows: SeriesRows, layout: SeriesLayout, warnings: list[Notice], most: int | None = None
+    rows: SeriesRows,
+    layout: SeriesLayout,
+    warnings: list[Notice],
+    most: int | None = None,
+    max_filled: int = MAX_FILLED_STEPS,
+    limits: Limits | None = None,
 ) -> Panel:
-    """The panel of these rows, with at most so many steps of each series. Each ends at its last value."""
+    """The panel of these rows, with at most so many steps of each series. Each ends at its last value.
+
+    It is refused if it has over `max_filled` steps more than rows, or takes more memory than `limits` allow.
+    """
     rows, names, owners = in_order(rows)
     places = np.cumsum(distances(rows, owners, layout.step))
     valued = ~np.isnan(rows.values)
@@ -67,8 +85,10 @@ def assemble(
     back = places[last][owners] - places  # from the series' last value
     usable = valued & (back < (most or np.inf))
     lengths = back[usable][np.searchsorted(owners[usable], every)] + 1
-    if lengths.sum(dtype=float) > len(rows) + MAX_FILLED_STEPS:
+    if lengths.sum(dtype=float) > len(rows) + max_filled:
         raise longest_gap(rows, owners, layout.step)
+    if limits:
+        check_decoded_size(8 * values_of_a_step(layout) * int(lengths.sum()), limits)
 
     kept = (back >= 0) & (back < lengths[owners])
     cells, total = (np.cumsum(lengths) - 1)[owners[kept]] - back[kept], int(lengths.sum())
@@ -80,7 +100,7 @@ def assemble(
     from_rows[cells] = valued[kept]
     if not from_rows.all():
         warnings.append(_filled(panel, ~from_rows, layout))
-    for series in np.unique(spread(lengths)[0][~panel.observed]):
+    for series in np.flatnonzero(~np.logical_and.reduceat(panel.observed, panel.starts)):
         _interpolate(values[panel.starts[series] :][: lengths[series]], layout.seasons[0])
     return panel
 
@@ -97,16 +117,16 @@ def longest_gap(rows: SeriesRows, owners: Array, step: Step) -> Invalid:
 
 
 def _filled(panel: Panel, filled: Array, layout: SeriesLayout) -> Notice:
-    owners, positions = (each[filled] for each in spread(panel.lengths))
-    first = owners[:1]
-    time = advance(layout.step, panel.last_times[first], positions[:1] - panel.lengths[first] + 1)[0]
+    cell, count = filled.argmax(), np.count_nonzero(filled)
+    first = np.searchsorted(panel.starts, [cell], "right") - 1
+    time = advance(layout.step, panel.last_times[first], cell + 1 - (panel.starts + panel.lengths)[first])[0]
     place = f" in the series {quote(panel.names[first[0]])}" if layout.columns.series else ""
     how = "Each was filled from its neighbours. If no row means 0, train with `params.fill` zero."
     if layout.fill == "zero":
         how = (
             "A time without a row was filled with 0. If it is unknown, train with `params.fill` interpolate."
         )
-    message = f"{len(owners):,} missing times had no value, the first {write_time(layout.step, time)}{place}."
+    message = f"{count:,} missing times had no value, the first {write_time(layout.step, time)}{place}."
     return Notice(code="gaps_filled", message=f"{message} {how}", column=layout.columns.time)
 
 
@@ -121,9 +141,14 @@ def _interpolate(values: Array, season: int) -> None:
 
 
 def continued(
-    ends: Panel, rows: SeriesRows, layout: SeriesLayout, warnings: list[Notice], most: int | None = None
+    ends: Panel,
+    rows: SeriesRows,
+    layout: SeriesLayout,
+    limits: Limits,
+    warnings: list[Notice],
+    most: int | None = None,
 ) -> Panel:
-    """The series of these rows, each after what `ends` holds from before its first row.
+    """The series of a request's rows, each after what `ends` holds from before its first row.
 
     Rows that stop short of a stored end stand alone. Otherwise a caller could read that end step by step.
     """
@@ -149,5 +174,10 @@ def continued(
     # A blank row before a series' first value would clash with the stored one for its time.
     starts = dict(zip(names.tolist(), first.tolist(), strict=True))
     rows = rows.take(rows.times >= np.array([starts.get(name, -np.inf) for name in rows.series.tolist()]))
-    panel = assemble(earlier.take(since_end < gap[joins][series]).followed_by(rows), layout, warnings, most)
+    # A series may also begin up to a window after its stored end.
+    allowed = (
+        FREE_FILLED_STEPS + FILLED_STEPS_PER_ROW[layout.fill] * len(valued) + layout.window * len(before)
+    )
+    rows = earlier.take(since_end < gap[joins][series]).followed_by(rows)
+    panel = assemble(rows, layout, warnings, most, min(allowed, MAX_FILLED_STEPS), limits)
     return replace(panel, never_negative=panel.never_negative & ((stored < 0) | ends.never_negative[stored]))

@@ -1,5 +1,6 @@
 """Runs a forecasting graph: from the stored ends and a request's rows to forecasts, or to their errors."""
 
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import accumulate
@@ -10,8 +11,9 @@ from modelkiln.models.artifact.manifest import ERROR_SCALE, PREDICTION, Manifest
 from modelkiln.models.artifact.runtime import Runtime, join_batches
 from modelkiln.models.artifact.series import ENDS_KEY, FLOOR, KNOWN, MASE_SCALE, PAST, SeriesLayout
 from modelkiln.models.common.errors import Invalid, Notice, TooLarge, did_you_mean, listing, quote
+from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Array, Batch
-from modelkiln.models.forecasting.assembly import continued, distances, in_order
+from modelkiln.models.forecasting.assembly import continued, distances, in_order, values_of_a_step
 from modelkiln.models.forecasting.panel import Panel, spread
 from modelkiln.models.forecasting.rows import SeriesRows, forecast_ids, series_labels, the_series
 from modelkiln.models.forecasting.steps import advance, describe_step, steps_between, write_time
@@ -21,6 +23,7 @@ from modelkiln.models.forecasting.windows import Windows, mase_scale, seasonal_n
 SERIES, TIME, LOW, HIGH = "series", "time", "low", "high"
 PAST_SERIES, PAST_TIME, PAST_VALUE = "past_series", "past_time", "past_value"
 BASELINE = "baseline"
+VALUES_OF_A_FORECAST = 32  # as an object with its id, it takes the memory of so many numbers
 
 
 @dataclass
@@ -38,17 +41,22 @@ class Query:
     charted: int | None = None
     """The most series, if the answer is a chart."""
 
+    def size(self) -> int:
+        """The bytes of its rows, and of the names that it asks for."""
+        names = sum(8 + len(name) for name in self.series or ())
+        return names + sum(rows.size() for rows in (self.history, self.future) if rows)
+
 
 class Forecaster:
     """One version's graph, with the end of each series that it learned from."""
 
-    def __init__(self, manifest: Manifest, runtime: Runtime, threads: int = 1) -> None:
+    def __init__(self, manifest: Manifest, runtime: Runtime, limits: Limits, threads: int = 1) -> None:
         """`threads` share the chunks of a forecast of many series."""
         assert manifest.series is not None
         assert manifest.calibration is not None
         self._layout: SeriesLayout = manifest.series
         self._calibration, self._runtime, self._threads = manifest.calibration, runtime, threads
-        self._ends = Panel.unpack(runtime.metadata()[ENDS_KEY])
+        self._ends, self._limits = Panel.unpack(runtime.metadata()[ENDS_KEY]), limits
 
     def check(self) -> None:
         """Raise unless every stored series can be forecast, as that of an uploaded file may not."""
@@ -59,19 +67,31 @@ class Forecaster:
         if {outputs[name].shape for name in (PREDICTION, ERROR_SCALE)} != {(len(panel), layout.horizon)}:
             raise Invalid("the graph does not give a value for each series and step")
 
-    def forecast(self, query: Query, most: int, warnings: list[Notice]) -> Batch:
-        """The forecasts by series and then by time. More than `most` are refused."""
-        layout, horizon, panel = self._layout, query.horizon, self._ends
-        if query.history:
-            newer = continued(panel, query.history, layout, warnings, layout.window)
-            panel = panel.take(np.flatnonzero(newer.find(panel.names) < 0), layout.window).followed_by(newer)
-        series, past = self._choose(panel, query, warnings), min(query.past, layout.window)
-        if len(series) * (horizon + past) > most:
+    def values(self, query: Query) -> int:
+        """About how many numbers a query makes at most: its assembled steps, its windows and its answer."""
+        layout, sent = self._layout, query.history.names() if query.history else set()
+        series = len(self._ends) + len(sent) if query.series is None else len(query.series)
+        series = min(series, query.charted or series)
+        assembled = min(len(sent), series) * layout.window * values_of_a_step(layout)
+        windows = series * (layout.window + layout.horizon) * (1 + len(layout.known))
+        return assembled + windows + self._answer_values(query, series, query.series or sent)
+
+    def _answer_values(self, query: Query, series: int, names: Iterable[str]) -> int:
+        """Those of an answer for so many series. Long names count, since each forecast has four copies."""
+        steps = query.horizon + min(query.past, self._layout.window)
+        return steps * max(series * VALUES_OF_A_FORECAST, sum(map(len, names)) // 2)
+
+    def forecast(self, query: Query, warnings: list[Notice]) -> Batch:
+        """The forecasts by series and then by time."""
+        layout, horizon = self._layout, query.horizon
+        names, past = self._choose(query, warnings), min(query.past, layout.window)
+        most, needed = self._limits.max_answer_values, self._answer_values(query, len(names), names)
+        if needed > most:
             raise TooLarge(
                 "The answer would be past the limit of the `max_answer_values` setting. Name at most "
-                f"{most // (horizon + past):,} `series` at a time."
+                f"{len(names) * most // needed:,} `series` at a time."
             )
-        panel = panel.take(series, layout.window)
+        panel = self._panel(names, query.history, warnings)
         windows = Windows.at_ends(panel, layout)
         outputs = self._run(windows, self._known_ahead(panel, query) if layout.known else None)
         predictions = outputs[PREDICTION][:, :horizon]
@@ -92,22 +112,35 @@ class Forecaster:
             answer[PAST_TIME], answer[PAST_VALUE] = windows.times(-past, 0)[seen], values[seen]
         return answer
 
-    def _choose(self, panel: Panel, query: Query, warnings: list[Notice]) -> Array:
-        """The indexes of the series to answer, in the order of their names or numbers."""
-        series = np.arange(len(panel)) if query.series is None else panel.find(query.series)
-        if query.series and series.min() < 0:
-            name = query.series[int(series.argmin())]
-            raise Invalid(
-                f"`series`: there is no series {quote(name)}.{did_you_mean(name, panel.names[:5000])} To "
-                "forecast a new one, send its rows as `history`.",
-                code="unknown_series",
-            )
-        labels = series_labels(self._layout, panel.names)
-        series = np.array(sorted(set(series.tolist()), key=lambda i: (isinstance(labels[i], str), labels[i])))
-        if query.charted and len(series) > query.charted:
-            message = f"The chart shows {query.charted} of {len(series):,} series. Name others in `series`."
+    def _choose(self, query: Query, warnings: list[Notice]) -> list[str]:
+        """The series to answer, in the order of their names or numbers."""
+        stored, sent = self._ends.names, query.history.names() if query.history else set()
+        if query.series is None:
+            chosen = sent.union(stored.tolist())
+        else:
+            chosen = set(query.series)
+            for name, index in zip(query.series, self._ends.find(query.series), strict=True):
+                if index < 0 and name not in sent:
+                    hint = did_you_mean(name, [*stored[:5000], *sorted(sent)][:5000])
+                    raise Invalid(
+                        f"`series`: there is no series {quote(name)}.{hint} To forecast a new one, send its "
+                        "rows as `history`.",
+                        code="unknown_series",
+                    )
+        labels = dict(zip(chosen, series_labels(self._layout, np.array([*chosen], object)), strict=True))
+        names = sorted(chosen, key=lambda name: (isinstance(labels[name], str), labels[name]))
+        if query.charted and len(names) > query.charted:
+            message = f"The chart shows {query.charted} of {len(names):,} series. Name others in `series`."
             warnings.append(Notice(code="series_not_drawn", message=message))
-        return series[: query.charted]
+        return names[: query.charted]
+
+    def _panel(self, names: list[str], history: SeriesRows | None, warnings: list[Notice]) -> Panel:
+        """The last window of these series, in this order. The rows of any other cost no more work."""
+        layout, panel = self._layout, self._ends
+        if history and (rows := history.of(set(names))):
+            newer = continued(panel, rows, layout, self._limits, warnings, layout.window)
+            panel = panel.take(panel.find(names)[newer.find(names) < 0], layout.window).followed_by(newer)
+        return panel.take(panel.find(names), layout.window)
 
     def _known_ahead(self, panel: Panel, query: Query) -> Array:
         """The values of `future` for each series and step: (series, horizon, columns)."""
@@ -163,7 +196,7 @@ class Forecaster:
         or has no such rows, the last horizon is forecast.
         """
         layout, ends, horizon = self._layout, self._ends, self._layout.horizon
-        panel = continued(ends, rows, layout, warnings)
+        panel = continued(ends, rows, layout, self._limits, warnings)
         stored = ends.find(panel.names)
         later, _ = steps_between(layout.step, ends.last_times[stored], panel.last_times)
         learned = (stored >= 0) & (later <= 0)
@@ -180,14 +213,16 @@ class Forecaster:
         series, repeats = spread(-(-tested // horizon))
         windows = Windows(panel, layout, series, (panel.lengths - tested)[series] + horizon * repeats)
         actual = windows.actual(0, horizon)
-        if np.isnan(actual).all():
+        # A window within a gap has nothing to be measured against.
+        judged = np.flatnonzero(~np.isnan(actual).all(axis=1))
+        if not len(judged):
             raise Invalid(
                 "No row of the data can be forecast. Send rows that follow the training data's, or two or "
                 "more of a series.",
                 code="no_rows",
             )
-        outputs = self._run(windows)
-        truth, known = truth_of(actual, outputs[MASE_SCALE])
+        outputs = self._run(windows.take(judged))
+        truth, known = truth_of(actual[judged], outputs[MASE_SCALE])
         model, baseline = (
             truth.evaluate({PREDICTION: outputs[name][known]}) for name in (PREDICTION, BASELINE)
         )

@@ -31,6 +31,18 @@ class SeriesRows:
     def __len__(self) -> int:
         return len(self.times)
 
+    def names(self) -> set[str]:
+        """Its series."""
+        return set(self.series.tolist())
+
+    def size(self) -> int:
+        """Its bytes. Each series' name counts once, since its rows share it."""
+        return sum(getattr(self, field.name).nbytes for field in fields(self)) + sum(map(len, self.names()))
+
+    def of(self, names: set[str]) -> "SeriesRows":
+        """The rows of those series."""
+        return self.take(np.fromiter(map(names.__contains__, self.series.tolist()), bool, len(self)))
+
     def take(self, rows: slice | Array) -> "SeriesRows":
         return SeriesRows(*(getattr(self, field.name)[rows] for field in fields(self)))
 

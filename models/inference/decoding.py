@@ -77,8 +77,8 @@ class DecodedRequest:
     """Whether the caller named the class to sample."""
     forecast: Query | None = None
     """What a request for forecasts asks."""
-    repeated: bool = False
-    """Whether its answers are those that were last recorded, and need not be again."""
+    digest: bytes = b""
+    """Of its forecasts, by which those that were last recorded are known."""
     restricted: bool = False
     """Whether the caller may see no cell of the training data."""
     warnings: list[Notice] = field(default_factory=list)
@@ -90,6 +90,7 @@ class DecodedRequest:
         size = sum(values.nbytes for values in self.batch.values())
         cells = [values.flat for values in self.batch.values() if values.dtype.hasobject]
         size += len(self.picture.data) if self.picture else 0
+        size += self.forecast.size() if self.forecast else 0
         columns = [*(self.kept or {}).values(), self.ids or []]
         texts = (cell for cell in chain(*cells, *columns) if isinstance(cell, str))
         return size + sum(map(len, texts)) + 8 * sum(map(len, columns))

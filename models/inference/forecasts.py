@@ -1,6 +1,5 @@
 """Decodes a request for forecasts. Its rows become windows in `ForecastScorer`, which has the stored ends."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,14 @@ from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import Batch
 from modelkiln.models.data.inputs.json import RowDecoder, reader_for
 from modelkiln.models.data.raw.column_names import folded
+from modelkiln.models.data.raw.source import Source
 from modelkiln.models.data.values.cells import BadCell
 from modelkiln.models.forecasting.forecaster import Query
 from modelkiln.models.forecasting.rows import SeriesRows, by_name, series_rows
 from modelkiln.models.inference.decoding import DecodedRequest
 from modelkiln.models.inference.options import ForecastOptions
 
-GivenRows = list[dict[str, Any]] | Path | None
+GivenRows = list[dict[str, Any]] | Source | None
 """As JSON, as a file, or not at all."""
 
 
@@ -52,7 +52,7 @@ class ForecastReader:
             future=self._rows("future", future if known else None, known, []),
             past=options.past or 0,
         )
-        # To the pipeline it is one row, however many series it answers.
+        # It is one row of a batch, however many series it answers. `Scorer.values` says how large it is.
         return DecodedRequest({"horizon": np.array([horizon])}, forecast=query, warnings=self._warnings)
 
     def _series_names(self, options: ForecastOptions) -> list[str] | None:
@@ -87,7 +87,7 @@ class ForecastReader:
             )
         return rows
 
-    def _table(self, given: list[dict[str, Any]] | Path, needed: list[str], optional: list[str]) -> Batch:
+    def _table(self, given: list[dict[str, Any]] | Source, needed: list[str], optional: list[str]) -> Batch:
         """The needed columns by name, and those of the optional ones that are there."""
         if isinstance(given, list):
             keys = set(map(folded, set[str]().union(*given)))

@@ -39,7 +39,6 @@ from modelkiln.models.store.records.registry import Version
 _is_monitored = attrgetter("monitored")
 
 TRIAL_ROWS, MIN_TRIALS, TRIAL_SECONDS = 16, 3, 0.0005
-VALUES_OF_A_FORECAST = 32  # as an object with its id, it takes the memory of so many numbers
 # More than may pass on the event loop: a run can wait for other users of the GPU, or fall back to the CPU.
 OFF_LOOP_SECONDS = 0.005
 TEXT_TOKENS, PICTURE_TOKENS = 16, 128  # of a usual row
@@ -89,6 +88,7 @@ class Scorer:
     """Runs a version that modelkiln trained. Use `load_scorer` to make one."""
 
     imported = False
+    _last_recorded = b""
 
     def __init__(self, version: Version, onnx: bytes, settings: Settings, all_cores: bool) -> None:
         self.version, self._onnx, self._settings = version, onnx, settings
@@ -199,6 +199,15 @@ class Scorer:
         request.monitored = False
         return request
 
+    def values(self, output_set: OutputSet, request: DecodedRequest) -> int:
+        """How many numbers running a request makes, by which it is admitted and routed."""
+        return count_rows(request.batch) * output_set.row_values
+
+    def repeats(self, digest: bytes) -> bool:
+        """Whether the answers with that digest were the last to be recorded, and so need not be again."""
+        last, self._last_recorded = self._last_recorded, digest
+        return bool(digest) and digest == last
+
     def run(self, requests: Sequence[DecodedRequest], output_set: OutputSet) -> list[Batch]:
         """Run the requests as one batch. Each gets its own rows of the outputs, and its own warnings."""
         alone = len(requests) == 1
@@ -298,11 +307,10 @@ class ImportedScorer(Scorer):
 class ForecastScorer(Scorer):
     """Runs a forecasting version, whose rows are windows that it cuts from its stored series."""
 
-    _last_recorded = b""
-
     def _open(self, onnx: bytes, threads: int) -> Runtime:
-        runtime = Runtime(onnx, row_bytes=self.manifest.row_bytes, threads=threads, session=self._gpu)
-        self.forecaster = Forecaster(self.manifest, runtime, thread_count(self._settings) // threads)
+        """In a helper process too, the cores share a forecast by its chunks, and each run has one."""
+        runtime = Runtime(onnx, row_bytes=self.manifest.row_bytes, threads=1, session=self._gpu)
+        self.forecaster = Forecaster(self.manifest, runtime, self._settings, thread_count(self._settings))
         return runtime
 
     def _select_outputs(self, route: Route, options: frozenset[str]) -> OutputSet:
@@ -311,20 +319,22 @@ class ForecastScorer(Scorer):
     def _measure(self, output_set: OutputSet) -> Cost:
         return UNKNOWN_COST
 
+    def values(self, output_set: OutputSet, request: DecodedRequest) -> int:
+        assert request.forecast is not None
+        return self.forecaster.values(request.forecast)
+
     def run(self, requests: Sequence[DecodedRequest], output_set: OutputSet) -> list[Batch]:
         return list(map(self._forecast, requests))
 
     def _forecast(self, request: DecodedRequest) -> Batch:
         assert request.forecast is not None
         assert self.manifest.series is not None
-        most = self._settings.max_answer_values // VALUES_OF_A_FORECAST
-        tensors = self.forecaster.forecast(request.forecast, most, request.warnings)
+        tensors = self.forecaster.forecast(request.forecast, request.warnings)
         if request.monitored:
             request.ids = forecast_ids(self.manifest.series, tensors[SERIES], tensors[TIME])
             # A dashboard asks for the same forecasts again and again. They are recorded once a day.
             facts = f"{time.time() // DAY}{''.join(request.ids)}".encode(errors="replace")
-            digest = hashlib.sha256(facts + tensors[PREDICTION].tobytes()).digest()
-            request.repeated, self._last_recorded = digest == self._last_recorded, digest
+            request.digest = hashlib.sha256(facts + tensors[PREDICTION].tobytes()).digest()
         return tensors
 
 

@@ -89,6 +89,7 @@ class BulkAnswer(NamedTuple):
     rows: int
     drift_counts: list[Slice]
     recorded: list[Block]
+    digest: bytes
 
 
 def settle(request: DecodedRequest, monitored: bool, canary: Canary | None, answered: bool) -> None:
@@ -178,4 +179,4 @@ def answer(task: BulkTask, version: Version, onnx: Path, settings: Settings, pat
     if request.ids and request.monitored:
         recorded = Answers.of(version.manifest, request.ids, result.tensors, time.time()).blocks()
     reply = encode(result, task.media, path) if task.media else NO_REPLY
-    return BulkAnswer(reply, rows, scorer.recent.take() if scorer.recent else [], recorded)
+    return BulkAnswer(reply, rows, scorer.recent.take() if scorer.recent else [], recorded, request.digest)

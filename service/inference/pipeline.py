@@ -8,6 +8,8 @@ Where a request is decoded depends on how long that takes. Sizes are those after
     in a helper process    other bodies up to 1 MiB that decode to 8 MiB; the model still runs here
     in a bulk helper       anything larger, or with a large answer, from decoding to encoding
 
+A forecast is as large as the steps that it assembles, its windows and its answer, however few rows it sends.
+
 A request with `explain` is run and encoded in an explaining helper, which yields to all other work. Any
 other always runs here if its model is on the GPU, since this process holds the only session.
 
@@ -154,14 +156,14 @@ class Pipeline:
         offloaded.settle(request, call.monitored, canary, call.media is not None)
         output_set, rows = scorer.output_set(call.route, request), count_rows(request.batch)
         output_set.check_rows(rows)
-        values = rows * output_set.row_values
+        values = scorer.values(output_set, request)
         if request.reasons or (values > LARGE_ANSWER_VALUES and not scorer.on_gpu):
             call.ticket.reserve(4 * values)
             return await self._answer_in_bulk(call, loaded, request, None)
         result = await self._run(call, loaded, output_set, request, rows)
         reply = await self._encode(call, result, values if output_set.exact_size else result.size())
         if request.ids and request.monitored:
-            if not request.repeated:
+            if not scorer.repeats(request.digest):
                 self.recorder.add(scorer, request.ids, result.tensors)
             call.recorded_rows = len(request.ids)
         return reply
@@ -225,8 +227,9 @@ class Pipeline:
         loaded.bulk_counts = latest(loaded.bulk_counts + answer.drift_counts)
         self._metrics.batch_rows[loaded.name, call.route].observe(answer.rows)
         if answer.recorded:
-            self.recorder.add_blocks(loaded.scorer, answer.recorded)
-            call.recorded_rows = answer.rows
+            if not loaded.scorer.repeats(answer.digest):
+                self.recorder.add_blocks(loaded.scorer, answer.recorded)
+            call.recorded_rows = sum(block.rows for block in answer.recorded)
         return answer.reply
 
     def _explainers_for(self, request: RawRequest | DecodedRequest) -> ProcessPool:

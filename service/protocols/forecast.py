@@ -8,6 +8,7 @@ from modelkiln.models.artifact.read_options import ReadOptions, read_options
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.common.types import JSON, PNG
 from modelkiln.models.data.formats.json_text import parse_json
+from modelkiln.models.data.raw.source import Source
 from modelkiln.models.forecasting.lines import BAND, SHOWN_SERIES, shown_steps
 from modelkiln.models.inference.decoding import DecodedRequest, Reader
 from modelkiln.models.inference.encoding import headers_of
@@ -16,12 +17,12 @@ from modelkiln.models.inference.outputs import Result
 from modelkiln.models.inference.scorer import Scorer
 from modelkiln.service.http import bodies
 from modelkiln.service.http.bodies import MULTIPART, SMALL_BYTES
-from modelkiln.service.http.forms import field_values, read_form
+from modelkiln.service.http.forms import field_values
 from modelkiln.service.inference.offloaded import NeedsHelper, RawRequest
 from modelkiln.service.inference.parsing import model_field, validate_fields
 from modelkiln.service.inference.schemas import ForecastFiles, ForecastRequest
 from modelkiln.service.protocols.call import BodyRequest, HttpCall
-from modelkiln.service.protocols.native import SEND_JSON
+from modelkiln.service.protocols.native import SEND_JSON, receive_parts, size_of
 
 FILES = "history", "future"
 
@@ -71,11 +72,11 @@ class JsonForecast(BodyRequest):
 class FormForecast(RawRequest):
     """A form's fields, and its files in any format that can be trained on."""
 
-    def __init__(self, fields: ForecastFiles, files: list[Path | None], is_chart: bool) -> None:
+    def __init__(self, fields: ForecastFiles, files: list[Source | None], is_chart: bool) -> None:
         self._fields, self._files, self._is_chart = fields, files, is_chart
 
     def size(self) -> int:
-        return sum(file.stat().st_size for file in self._files if file)
+        return sum(size_of(file) for file in self._files if file)
 
     def decode(self, reader: Reader, inline: bool) -> DecodedRequest:
         if inline and any(self._files):
@@ -107,9 +108,7 @@ class ForecastCall(HttpCall):
         return await pool.run(request.reference, limits, False)
 
     async def _reference_of_form(self, query: dict[str, Any]) -> str:
-        body = await self.read_bytes_or_stream()
-        chunks = bodies.joined(body) if isinstance(body, bytes) else body
-        form = await read_form(chunks, self.headers, self.ticket.new_folder(), *FILES)
+        form = await receive_parts(self, *FILES)
         fields = ForecastFiles.parse(query | field_values(ForecastFiles, form.fields))
         self._request = FormForecast(fields, list(map(form.single_file, FILES)), self.media == PNG)
         return fields.model

@@ -38,6 +38,18 @@ JOINED_BYTES = 8 * 1024  # a larger call gains little from being decoded with ot
 SEND_JSON = "Send the header 'Content-Type: application/json', as `curl --json` does"
 
 
+async def receive_parts(call: HttpCall, *file_fields: str) -> Parts[Any]:
+    """A call's form. The files of a small one stay in memory, so that it needs no room on the disk."""
+    body = await call.read_bytes_or_stream()
+    if isinstance(body, bytes):
+        return await read_form_in_memory(body, call.headers, *file_fields)
+    return await read_form(body, call.headers, call.ticket.new_folder(), *file_fields)
+
+
+def size_of(file: Source) -> int:
+    return len(file.data) if isinstance(file, InMemory) else file.stat().st_size
+
+
 class JsonRequest(BodyRequest):
     """A JSON body, whose fields the query may complete."""
 
@@ -92,7 +104,7 @@ class FileRequest(RawRequest):
         self._files, self._options, self._is_npy = files, options, is_npy
 
     def size(self) -> int:
-        return sum(len(f.data) if isinstance(f, InMemory) else f.stat().st_size for f in self._files)
+        return sum(map(size_of, self._files))
 
     def decode(self, reader: Reader, inline: bool) -> DecodedRequest:
         if inline and not (self._is_npy and isinstance(self._files[0], InMemory)):
@@ -169,12 +181,7 @@ class NativeCall(HttpCall):
             return self._options.model
         schema = CONTRACTS[self.route].files
         assert schema is not None
-        body = await self.read_bytes_or_stream()
-        form: Parts[Any]
-        if isinstance(body, bytes):
-            form = await read_form_in_memory(body, self.headers, "file")
-        else:
-            form = await read_form(body, self.headers, self.ticket.new_folder(), "file")
+        form = await receive_parts(self, "file")
         options = schema.parse(query | field_values(schema, form.fields))
         if not form.files:
             raise Invalid("The form has no `file`. With curl, add -F file=@rows.csv.", code="invalid_request")

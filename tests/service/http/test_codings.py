@@ -27,6 +27,10 @@ REQUESTS = {
     "form": ("POST", "/predict?model=plane", {"files": {"file": CSV}}),
     "v2": ("POST", "/v2/models/plane/infer", {"json": {"inputs": [TENSOR]}}),
     "mlflow": ("POST", "/models/plane/invocations", {"json": {"inputs": ROWS}}),
+    "forecast": ("POST", "/forecast", {"data": {"model": "plane"}, "files": {"history": CSV}}),
+    "evaluate": ("POST", "/evaluate", {"data": {"model": "plane", "target": "x0"}, "files": {"file": CSV}}),
+    "score": ("POST", "/score", {"data": {"model": "absent"}, "files": {"file": CSV}}),
+    "outcomes": ("POST", "/models/plane/outcomes", {"json": {"outcomes": [{"id": "nobody", "actual": 1}]}}),
     "dataset": ("POST", "/datasets", {"files": {"file": CSV}}),
     "train": ("POST", "/train", {"json": LINE | {"model": "packed", "target": "absent"}}),
     "import": (

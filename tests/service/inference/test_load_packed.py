@@ -21,10 +21,13 @@ from modelkiln.models.common.names import Reference
 from modelkiln.models.common.settings import MIB, Limits, Settings
 from modelkiln.models.common.types import PARQUET
 from modelkiln.models.data.raw.source import InMemory
+from modelkiln.models.forecasting.assembly import assemble
+from modelkiln.models.forecasting.rows import SeriesRows
 from modelkiln.models.inference.decoding import make_reader
 from modelkiln.models.store import Store
 from modelkiln.service.inference.offloaded import NeedsHelper, NeedsRoom, decode
-from modelkiln.service.inference.schemas import CONTRACTS
+from modelkiln.service.inference.schemas import CONTRACTS, ForecastFiles
+from modelkiln.service.protocols.forecast import FormForecast
 from modelkiln.service.protocols.mlflow import MlflowRequest
 from modelkiln.service.protocols.native import FileRequest, JsonRequest
 from modelkiln.service.protocols.v2 import V2Request
@@ -135,11 +138,32 @@ def test_every_packed_format_asks_for_the_room_that_it_needs(api, request, name)
     assert {len(values) for values in decoded.batch.values()} == {rows}
 
 
+def at(hour):
+    return f"{np.datetime64('2025-01-01T00:00') + np.timedelta64(hour, 'h')}Z"
+
+
+def history(series, hours):
+    """A packed file in which each of so many new series has a 1 at those hours."""
+    times = list(map(at, hours))
+    return gzip.compress(
+        "".join(["t,shop,v\n", *(f"{t},{n},1\n" for n in range(series) for t in times)]).encode()
+    )
+
+
 @pytest.fixture(scope="module")
-def server(api, tmp_path_factory, plane):
+def hourly(api):
+    """It forecasts the series `a` 48 hours ahead, from a window of hundreds."""
+    rows = [{"t": at(hour), "shop": "a", "v": 10 + hour % 24} for hour in range(400)]
+    fields = {"target": "v", "order_by": "t", "group_by": "shop", "params": {"horizon": 48}}
+    return api.train(rows=rows, algorithm="forecast", model="hourly", **fields)["model"]
+
+
+@pytest.fixture(scope="module")
+def server(api, tmp_path_factory, plane, hourly):
     x = np.random.default_rng(0).integers(255, size=(40, 64, 64, 3), dtype=np.uint8)
     api.train(npz(x=x, y=np.arange(40) % 2), algorithm="naive_bayes", model="painter")
-    with serving(api, tmp_path_factory.mktemp("packed"), [plane, "painter"]) as service:
+    with serving(api, tmp_path_factory.mktemp("packed"), [plane, "painter", hourly]) as service:
+        service.call("/forecast", hourly)
         service.predict(plane, [[1, 1, 1]])
         service.call("/sample", "painter")
         yield service
@@ -164,6 +188,64 @@ def test_a_packed_file_is_scored_outside_the_serving_process(server, cheap):
     content, headers = parquet(x0=ones, x1=ones, x2=ones), {"content-type": PARQUET}
     reply = server.http.post("/models/plane/invocations", content=content, headers=headers)
     np.testing.assert_allclose(ok(reply)["predictions"], 6 * ones)
+
+
+def forecast(server, file, **fields):
+    return server.http.post("/forecast", data={"model": "hourly", **fields}, files={"history": file})
+
+
+def test_many_forecasts_are_made_outside_the_serving_process(server, cheap):
+    file, headers = history(3000, [0]), {"Modelkiln-Monitor": "off"}
+    reply = server.http.post("/forecast?model=hourly&past=9", files={"history": file}, headers=headers)
+    assert len(ok(reply)["forecasts"]) == 3001 * 48
+
+
+def test_a_helper_forecasts_the_same_and_records_it_once(server):
+    def recorded():
+        """Outcomes wait for the answers to be stored."""
+        outcome = {"series": "999", "time": at(48), "actual": 1}
+        assert ok(server.http.post("/models/hourly/outcomes", json={"outcomes": [outcome]}))["matched"] == 1
+        return metric(server, "answers_recorded_total", model="hourly")
+
+    few = ok(forecast(server, history(1000, [0]), series="999"))["forecasts"]
+    before = recorded()
+    for _ in range(2):
+        many = ok(forecast(server, history(1000, [0])))["forecasts"]
+        assert len(many) == recorded() - before == 1001 * 48
+    assert [each for each in many if each["series"] == "999"] == [pytest.approx(each) for each in few]
+
+
+def test_the_history_of_series_that_are_not_asked_for_is_not_filled(server, cheap):
+    answer = ok(forecast(server, history(19_000, [0, 200]), series="a", horizon=1))
+    assert (answer["forecasts"], answer["warnings"]) == (
+        server.call("/forecast", "hourly")["forecasts"][:1],
+        [],
+    )
+
+
+def test_a_history_that_is_too_much_or_mostly_gaps_is_refused(server, cheap):
+    refused(forecast(server, history(42_000, [0])), 413, "at most 41,666 `series`")
+    refused(forecast(server, history(19_000, [0, 200]), horizon=1), 422, "'0' has no row between 2025-01-01")
+    refused(forecast(server, gzip.compress(f"t,shop,v\n{at(0)},{'x' * 3_000_000},1\n".encode())), 413)
+
+
+def test_the_rows_of_a_history_count_for_its_decoded_size(api, hourly):
+    sent = FormForecast(ForecastFiles(model=hourly), [InMemory(history(1, range(1000))), None], False)
+    sent.room = 64 * MIB
+    assert decode(sent, manifest_of(api, hourly), Limits())[1] >= 3 * 8 * 1000
+
+
+def test_filled_steps_count_for_the_limit_on_what_is_decoded(api, hourly):
+    layout = manifest_of(api, hourly).series
+    rows = SeriesRows(np.array(["b", "b"], object), np.array([0, 9999 * 3600.0]), np.ones(2), np.ones((2, 0)))
+    assert assemble(rows, layout, [], limits=Limits()).lengths.tolist() == [10_000]
+    with pytest.raises(TooLarge, match="max_unpacked_bytes"):
+        assemble(rows, layout, [], limits=Limits(max_unpacked_bytes=ROOM))
+
+
+def test_repeated_outcomes_stay_outside_the_serving_process(server, cheap):
+    file = gzip.compress(b"id,actual\n" + (b"x" * 20 + b",1\n") * 1_000_000, 1)
+    assert ok(server.http.post("/models/plane/outcomes", files={"file": file}))["unmatched"] == 1_000_000
 
 
 def test_too_many_samples_are_refused_before_any_is_drawn(server, cheap):
@@ -205,7 +287,7 @@ def test_many_samples_are_drawn_outside_the_serving_process_and_are_the_same(ser
         np.testing.assert_array_equal(samples[:2], first)
 
 
-def test_a_loaded_model_answers_small_files_on_a_full_disk(api, tmp_path, plane):
+def test_a_loaded_model_answers_small_files_on_a_full_disk(api, tmp_path, plane, hourly):
     """The store is a small tmpfs in the server's own mount namespace, with no block and no inode left."""
     unshare = ["unshare", "--map-root-user", "--mount"]
     if subprocess.run(
@@ -213,15 +295,17 @@ def test_a_loaded_model_answers_small_files_on_a_full_disk(api, tmp_path, plane)
     ).returncode:
         pytest.skip("A tmpfs cannot be mounted here.")
     server = Service(tmp_path, "--no-worker")
-    register(api, tmp_path / "seed", plane)
+    for model in plane, hourly:
+        register(api, tmp_path / "seed", model)
     server.data_dir.mkdir()
-    mount = 'mount -t tmpfs -o size=4m,nr_inodes=200 none "$0" && cp -a "$0"/../seed/. "$0" && exec "$@"'
+    mount = 'mount -t tmpfs -o size=8m,nr_inodes=200 none "$0" && cp -a "$0"/../seed/. "$0" && exec "$@"'
     server.command = [*unshare, "sh", "-c", mount, str(server.data_dir), *server.command]
     with server:
         server.predict(plane, [[1, 1, 1]])
+        expected = ok(forecast(server, two_lines := f"t,shop,v\n{at(400)},a,26\n".encode()))
         disk = Path(f"/proc/{server.process.pid}/root{server.data_dir}")
         with pytest.raises(OSError, match="No space"):
-            (disk / "filler").write_bytes(bytes(4 * MIB))
+            (disk / "filler").write_bytes(bytes(8 * MIB))
         with pytest.raises(OSError, match="No space"):
             [(disk / f"filler{number}").touch() for number in range(200)]
         as_csv = {"content": CSV, "headers": {"content-type": "text/csv"}}
@@ -232,5 +316,6 @@ def test_a_loaded_model_answers_small_files_on_a_full_disk(api, tmp_path, plane)
             ("/models/plane/invocations", as_csv),
         ):
             assert ok(server.http.post(path, **content))["predictions"] == pytest.approx([6] * ROWS)
+        assert ok(forecast(server, two_lines)) == expected
         refused(server.http.post("/predict?model=plane", files={"file": CSV * 40}), 503)
         assert metric(server, "queued_bytes") == 0

@@ -150,6 +150,29 @@ def test_evaluating_rolls_on_from_the_stored_ends(api, job):
     assert codes(api.call("/evaluate", job, rows=rows(PAST))) == ["learned_rows"]
 
 
+def test_a_mistyped_year_is_refused_by_its_series_and_times(api, job):
+    mistyped = rows(NEXT[:1]) + rows(NEXT[1:2].assign(day="2204-05-21"))
+    reply = api.http.post("/evaluate", json={"model": job["model"], "rows": mistyped})
+    refused(reply, 422, "'10' has no row between 2024-05-20 and 2204-05-21")
+
+
+def test_evaluating_measures_the_rows_on_both_sides_of_a_gap(api, job):
+    far = rows(NEXT[:1]) + rows(NEXT[1:2].assign(day="2034-05-21"))
+    answer = api.call("/evaluate", job, rows=far)
+    assert (answer["metrics"]["rows"], codes(answer)) == (2, ["gaps_filled"])
+    assert "3,652 missing times had no value, the first 2024-05-21" in answer["warnings"][0]["message"]
+
+
+def test_a_list_of_rare_sales_is_trained_continued_and_evaluated(api):
+    """Each of 100 new items is sold twice in a year, which leaves 36,400 days to fill."""
+    days = pd.date_range("2024-01-01", periods=120).astype(str)
+    sold = pd.DataFrame({"shop": "a", "day": days, "sold": 1})[np.arange(120) % 5 < 2]
+    job = api.train(csv(sold), **FIELDS, params={"fill": "zero", "horizon": 7})
+    rare = [{"shop": f"n{n}", "day": f"{year}-01-01", "sold": 1} for n in range(100) for year in (2024, 2025)]
+    assert len(forecasts(api, job, history=rare, future=None)) == 101 * 7
+    assert api.call("/evaluate", job, rows=rare)["metrics"]["rows"] == 100 * 7
+
+
 def test_an_imported_copy_answers_alike_and_outcomes_judge_it_and_its_shadow(api, job):
     copy = {"model": f"{job['model']}-copy", "version": 1}
     for _ in range(2):

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from modelkiln.models.common.settings import Limits
 from modelkiln.models.forecasting.forecaster import Forecaster, Query
 from modelkiln.training.forecasting import local
 from modelkiln.training.forecasting.features import VIEWS
@@ -25,8 +26,8 @@ def fit(series, *, live=None, first=0, **params):
 
 
 def forecasts(trained):
-    forecaster = Forecaster(trained.artifacts.manifest, trained.runtime)
-    answer = pd.DataFrame(forecaster.forecast(Query(trained.series.horizon, coverage=0.9), 10**6, []))
+    forecaster = Forecaster(trained.artifacts.manifest, trained.runtime, Limits())
+    answer = pd.DataFrame(forecaster.forecast(Query(trained.series.horizon, coverage=0.9), []))
     return dict(list(answer.groupby("series")))
 
 
