@@ -41,10 +41,10 @@ async def _receive(
         fields = OutcomeFields.parse(field_values(OutcomeFields, form.fields))
     else:
         raise bodies.unsupported(media, "Send JSON, as `curl --json` does, or a file: -F file=@outcomes.csv.")
-    pool = context.upload_pool  # a small file may unpack to much, and must not hold up small predictions
     if media == JSON:
-        return await pool.run(read_json, file, limits, versions)
-    return await pool.run(read_file, file, fields, limits, versions)
+        return await context.pipeline.pool_for(file.stat().st_size).run(read_json, file, limits, versions)
+    # A small file may unpack to much, and must not hold up small predictions.
+    return await context.upload_pool.run(read_file, file, fields, limits, versions)
 
 
 @router.post("/{name}/outcomes")
