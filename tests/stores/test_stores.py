@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from modelkiln.models.store.database import LATEST_MIGRATION
-from support.service import Service, ok, reach
-from support.stores import assert_holds
+from support.service import Service, reach
+from support.stores import answer_to, assert_holds
 
 STORES = sorted(Path(__file__).parent.glob("*.zip"))
 
@@ -27,7 +27,7 @@ def test_an_earlier_store_answers_as_it_did_and_goes_on_training(archive, tmp_pa
         assert reach(service, kept["waiting"], "succeeded")["version"] == 1
         assert service.http.delete("/models/waiting").status_code == 204
         for request, answer in kept["calls"]:
-            assert_holds(ok(service.http.request(**request)), answer)
+            assert_holds(answer_to(service, request), answer)
         row = service.get("/models/kinds/versions/2")["example"]
         (why,) = service.call("/predict", "kinds:2", inputs=row, explain=100)["explanations"]
         assert (len(why["reasons"]) > 1, why["other"]) == (True, pytest.approx(0, abs=1e-6))

@@ -23,6 +23,13 @@ def unpack_released_store(folder):
     return folder / "store"
 
 
+def answer_to(service, request):
+    """A successful answer: its JSON, or else its text."""
+    reply = service.http.request(**request)
+    assert reply.status_code == 200, reply.text[:1000]
+    return reply.json() if reply.headers["content-type"] == "application/json" else reply.text
+
+
 def assert_holds(now, then):
     """Compare an answer with one that an earlier release gave. An object may have gained fields."""
     if isinstance(then, dict):
