@@ -102,7 +102,9 @@ def test_a_store_in_wal_mode_leaves_it_and_loses_what_had_been_deleted(released)
 
 def test_a_running_service_has_private_databases_and_none_in_wal_mode(api):
     api.train(**LINE)
-    assert open_to_others(api.data_dir, *api.data_dir.iterdir()) == []
+    # A journal may go at any moment. SQLite gives it the rights of its database.
+    lasting = [path for path in api.data_dir.iterdir() if not path.name.endswith("-journal")]
+    assert open_to_others(api.data_dir, *lasting) == []
     for name in "modelkiln.sqlite", "queue.sqlite":
         with closing(sqlite3.connect(api.data_dir / name, timeout=60)) as database:
             assert database.execute("PRAGMA journal_mode").fetchall() == [("delete",)]

@@ -9,6 +9,7 @@ from modelkiln.models.common.settings import Settings
 from modelkiln.service.access.locality import check_caller
 from modelkiln.service.access.scopes import ROUTES
 from modelkiln.service.server.app import create_api
+from support.folders import contents
 from support.load import register
 from support.service import LINE, Service, command, eventually, free_port, ok, refused
 
@@ -31,7 +32,7 @@ def locked(api, plane, tmp_path_factory):
     with service:
         service.keys = {scope: new_key(service, scope, "--name", f"the {scope}") for scope in SCOPES}
         yield service
-    everything = b"".join(file.read_bytes() for file in service.log.parent.rglob("*") if file.is_file())
+    everything = b"".join(contents(service.log.parent).values())
     assert not any(key["Authorization"][-64:].encode() in everything for key in service.keys.values())
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import psutil
 import pytest
 
+from support.folders import paths_in
 from support.load import (
     Wire,
     arriving_together,
@@ -90,7 +91,7 @@ def test_clients_that_hang_up_harm_no_one(server):
             eventually(lambda part=part: part is large or metric(server, "queued_bytes"))
     await_metric(server, "queued_requests", 0)
     assert metric(server, "queued_bytes") == 0
-    eventually(lambda: not list(server.data_dir.glob("scratch/*/*/*")))
+    eventually(lambda: not paths_in(server.data_dir, "scratch/*/*/*"))
 
 
 def test_small_requests_and_health_answer_while_a_large_one_is_scored(server):

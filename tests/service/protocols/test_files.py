@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from support.files import idx, parquet, picture, xlsx, zipped
+from support.folders import contents
 from support.service import Service, codes, ok, reference, refused
 
 CLEAN = "size,town,price\n1.5,Köln,15\n2.5,Bonn,35\n3.5,Köln,35\n4.5,Bonn,55\n6.5,Köln,65\n"
@@ -100,8 +101,12 @@ def test_bad_files_are_refused_and_leave_nothing_behind(tmp_path):
         (b"a,b,c,d\n1,2,3,4\n", 413, "max_columns"),
     ]
     with Service(tmp_path, "--no-worker", max_columns=3) as service:
-        before = {path for path in service.data_dir.rglob("*") if path.is_file()}
+
+        def stored():
+            return {path for path in contents(service.data_dir) if not path.name.endswith("-journal")}
+
+        before = stored()
         for file, status, words in cases:
             refused(service.http.post("/datasets", files={"file": file}), status, words)
         assert service.get("/datasets")["items"] == []
-        assert {path for path in service.data_dir.rglob("*") if path.is_file()} == before
+        assert stored() == before

@@ -2,6 +2,7 @@ import socket
 
 import pytest
 
+from support.folders import paths_in
 from support.service import eventually, ok, refused
 
 CSV = b"size,town,price\n1.5,Bonn,10\n2,,21\n4,Mainz,39\n"
@@ -9,7 +10,7 @@ CSV = b"size,town,price\n1.5,Bonn,10\n2,,21\n4,Mainz,39\n"
 
 def scratch_files(api):
     """Those of work in progress. One level up are the copies of loaded models."""
-    return list(api.data_dir.glob("scratch/*/*/*"))
+    return paths_in(api.data_dir, "scratch/*/*/*")
 
 
 def test_a_dataset_is_described_listed_and_deleted(api):

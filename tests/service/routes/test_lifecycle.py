@@ -1,4 +1,3 @@
-import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
@@ -6,6 +5,7 @@ import httpx
 import numpy as np
 import pytest
 
+from support.folders import contents
 from support.service import ENDLESS, LINE, fitting, ok, refused, table, version_path
 
 
@@ -121,7 +121,7 @@ def test_no_alias_moves_to_a_damaged_version(api, damage):
     if damage == "corrupt once loaded":
         assert slope_of(api, f"{name}:1") == 1
     line(api, name, 2, promote="always")
-    (blob,) = (path for path in (api.data_dir / "blobs").iterdir() if path.read_bytes() == content)
+    (blob,) = (path for path, found in contents(api.data_dir, "blobs/*").items() if found == content)
     blob.unlink() if damage == "missing" else blob.write_bytes(b"?")
     for reply in (
         point(api, name, "live", 1),
@@ -154,8 +154,8 @@ def test_deleting_a_model_stops_and_deletes_its_jobs(api):
 
 def test_no_file_of_the_store_holds_a_deleted_cell_or_column(api):
     def holding():
-        files = [*api.data_dir.glob("*.sqlite*"), *api.data_dir.glob("blobs/*")]
-        return [file.name for file in files if b"Zebedee" in file.read_bytes()]
+        files = contents(api.data_dir, "*.sqlite*") | contents(api.data_dir, "blobs/*")
+        return [file.name for file, content in files.items() if b"Zebedee" in content]
 
     rows = "".join(f"{row},7,{['Zebedee', 'other'][row % 2]}\n" for row in range(40))
     dataset = api.upload(f"x,Zebedee's,y\n{rows}".encode())["id"]
@@ -178,11 +178,7 @@ def test_no_file_of_the_store_holds_a_deleted_cell_or_column(api):
 )
 def test_a_deleted_version_that_has_refused_a_call_leaves_no_copy_of_its_file(api, call):
     def copies():
-        found = []
-        for file in api.data_dir.glob("scratch/*/*"):
-            with contextlib.suppress(OSError):  # a folder, or another request's file that has just gone
-                found += [file] * (file.read_bytes() == artifact)
-        return found
+        return [file for file, found in contents(api.data_dir, "scratch/*/*").items() if found == artifact]
 
     job = api.train(**LINE)
     artifact, name = api.artifact(job), {"model": job["model"]}

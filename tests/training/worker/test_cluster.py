@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from support.backends import PASSWORD, S3_KEY, S3_SECRET
+from support.folders import paths_in
 from support.service import (
     LINE,
     SLOW,
@@ -75,7 +76,7 @@ def test_the_other_worker_runs_the_last_trials_of_a_search(cluster):
         return [line["outcome"] for line in lines if "outcome" in line]
 
     def fetched(worker):
-        return len([*worker.data_dir.glob("scratch/*/*/search/*.trial")])
+        return len(paths_in(worker.data_dir, "scratch/*/*/search/*.trial"))
 
     try:
         eventually(lambda: sorted(map(outcomes, cluster.workers)) == [[], ["succeeded"] * 2])
@@ -164,7 +165,7 @@ def test_an_outage_spares_loaded_models_and_jobs(cluster, backend, request):
             refused(reply, 503, "just now")
             assert reply.headers["Retry-After"]
         assert a.http.get("/metrics").is_success
-        eventually(lambda: list(worker.data_dir.glob("scratch/*/*/outcome.json")))  # the fit has ended
+        eventually(lambda: paths_in(worker.data_dir, "scratch/*/*/outcome.json"))  # the fit has ended
     published_once(cluster, job)
     assert a.predict(cold, [[1]]) == pytest.approx([3])
     assert cluster.b.train(**LINE)["version"] == 1

@@ -4,6 +4,7 @@ import hashlib
 import psutil
 import pytest
 
+from support.folders import paths_in
 from support.service import (
     ENDLESS,
     LINE,
@@ -97,7 +98,7 @@ def test_a_full_disk_refuses_uploads_and_makes_jobs_wait(own):
         refused(own.http.post("/datasets", files={"file": b"a,b\n1,2\n3,5\n"}), 503, "disk is full")
         refused(own.http.put(f"/models/{loaded['model']}/aliases/full", json={"version": 1}), 503)
         assert own.predict(loaded, [[4]]) == pytest.approx([8])
-        eventually(lambda: list(own.data_dir.glob("scratch/*/*/model.onnx")))  # the fit is trying to write
+        eventually(lambda: paths_in(own.data_dir, "scratch/*/*/model.onnx"))  # the fit is trying to write
         assert fit.is_running()
     finally:
         limit_files(psutil.RLIM_INFINITY)

@@ -6,6 +6,7 @@ import pytest
 
 from modelkiln.models.common.settings import Settings
 from modelkiln.models.store import Store
+from support.folders import paths_in
 from support.service import ENDLESS, LINE, eventually, fitting, ok, reach, workflows
 
 
@@ -30,7 +31,7 @@ def test_a_killed_search_has_its_finished_trials_until_it_ends(api, store):
 
     (first := api.fit()).kill()
     eventually(lambda: api.fit() != first)
-    found = eventually(lambda: list(api.data_dir.glob("scratch/*/*/search/*.trial")))
+    found = eventually(lambda: paths_in(api.data_dir, "scratch/*/*/search/*.trial"))
     # A trial that had been run again would be a new file, and no link to its blob.
     assert all(file.samefile(api.data_dir / "blobs" / stored[file.name]) for file in found)
     assert len(found) == 2
