@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from support.service import LINE, Service, ok, refused
-from support.stores import assert_holds, open_store
+from support.stores import answer_to, assert_holds, open_store
 
 ROOT = Path(__file__).parents[1]
 install = importlib.util.module_from_spec(
@@ -109,7 +109,7 @@ def test_an_installation_that_only_serves_answers_as_a_full_one_did(serving_pyth
     service.http.headers["Authorization"] = f"Bearer {kept['key']}"
     with service:
         for request, answer in kept["calls"]:
-            assert_holds(ok(service.http.request(**request)), answer)
+            assert_holds(answer_to(service, request), answer)
 
         refused(service.submit(**LINE), 503, "only serves", "`modelkiln worker`")
         with open_store(service.data_dir) as store:
