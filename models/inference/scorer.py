@@ -1,10 +1,9 @@
 """One version, ready to run. It knows nothing of the event loop, so helper processes use it too."""
 
 import contextlib
-import hashlib
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import combinations
 from operator import attrgetter
@@ -14,7 +13,7 @@ import numpy as np
 
 from modelkiln.models.artifact.gpu import GpuSession
 from modelkiln.models.artifact.manifest import LABEL, NOISE, PREDICTION, PROBABILITIES
-from modelkiln.models.artifact.runtime import CPU, CUDA, Runtime, choose_provider, join_batches
+from modelkiln.models.artifact.runtime import CUDA, Runtime, choose_provider, join_batches
 from modelkiln.models.catalog import CATALOG
 from modelkiln.models.common.errors import Invalid, TooLarge, quote
 from modelkiln.models.common.labels import choose_classes, label_array
@@ -23,9 +22,6 @@ from modelkiln.models.common.settings import Settings
 from modelkiln.models.common.types import Array, Batch, count_rows, take_rows
 from modelkiln.models.explanation.explainer import Explainer, Explanation
 from modelkiln.models.explanation.graph_cost import nanoseconds_per_row
-from modelkiln.models.forecasting.forecaster import SERIES, TIME, Forecaster
-from modelkiln.models.forecasting.rows import forecast_ids
-from modelkiln.models.forecasting.steps import DAY
 from modelkiln.models.imported.runtime import ImportedRuntime
 from modelkiln.models.inference.cells import cells_as_sent
 from modelkiln.models.inference.decoding import DecodedRequest, make_reader
@@ -88,7 +84,6 @@ class Scorer:
     """Runs a version that modelkiln trained. Use `load_scorer` to make one."""
 
     imported = False
-    _last_recorded = b""
 
     def __init__(self, version: Version, onnx: bytes, settings: Settings, all_cores: bool) -> None:
         self.version, self._onnx, self._settings = version, onnx, settings
@@ -97,7 +92,7 @@ class Scorer:
         self.recent = RecentRows(manifest.signature, manifest.profile) if manifest.profile else None
         threads = thread_count(settings) if all_cores else 1
         self._gpu = None
-        if not all_cores and provider_of(version, settings) == CUDA:
+        if not all_cores and self.first_provider(version, settings) == CUDA:
             fall_back = settings.provider == "auto"
             self._gpu = GpuSession(onnx, threads, fall_back=fall_back, imported=self.imported)
         self._runtime = self._open(onnx, threads)
@@ -105,6 +100,14 @@ class Scorer:
         self.trial_outputs = self._runtime.run(self._runtime.blank(1))
         """Every output of the graph, for one made-up row."""
         self._output_sets: dict[tuple[Route, frozenset[str]], OutputSet] = {}
+
+    @classmethod
+    def first_provider(cls, version: Version, settings: Settings) -> str:
+        """Where a version is first tried."""
+        # Without an encoder, trees are most of the file, and a GPU would only add copies to and from them.
+        mostly_trees = version.manifest.has_trees and not version.manifest.encoder
+        gpu_bytes = 0 if mostly_trees else version.files.onnx_bytes
+        return choose_provider(settings.provider, gpu_bytes, convolves=cls.convolves(version))
 
     @staticmethod
     def convolves(version: Version) -> bool:
@@ -203,11 +206,6 @@ class Scorer:
         """How many numbers running a request makes, by which it is admitted and routed."""
         return count_rows(request.batch) * output_set.row_values
 
-    def repeats(self, digest: bytes) -> bool:
-        """Whether the answers with that digest were the last to be recorded, and so need not be again."""
-        last, self._last_recorded = self._last_recorded, digest
-        return bool(digest) and digest == last
-
     def run(self, requests: Sequence[DecodedRequest], output_set: OutputSet) -> list[Batch]:
         """Run the requests as one batch. Each gets its own rows of the outputs, and its own warnings."""
         alone = len(requests) == 1
@@ -277,86 +275,3 @@ class Scorer:
         cells = cells_as_sent(self.manifest.signature, self.reader.to_table(sent), request.booleans or {})
         costs = request.costs or self.manifest.class_costs
         return self.explainer.explain(table, cells, tensors, request.reasons, costs)
-
-
-class ImportedScorer(Scorer):
-    """Runs a graph that was made elsewhere."""
-
-    imported = True
-
-    @staticmethod
-    def convolves(version: Version) -> bool:
-        """Rows of three axes or more are pictures, or stacks of them."""
-        assert version.manifest.imported is not None
-        return any(len(tensor.row_shape) >= 3 for tensor in version.manifest.imported.inputs)
-
-    def _open(self, onnx: bytes, threads: int) -> ImportedRuntime:
-        graph, row_bytes = self.manifest.imported, self.manifest.row_bytes
-        assert graph is not None
-        self._predictable = graph.independent and graph.steady
-        return ImportedRuntime(onnx, graph, row_bytes=row_bytes, threads=threads, session=self._gpu)
-
-    def _measure(self, output_set: OutputSet) -> Cost:
-        cost = super()._measure(output_set)
-        return cost if self._predictable else UNKNOWN_COST
-
-    def _trial_rows(self, route: Route, rows: int) -> Batch:
-        return self._runtime.blank(rows)
-
-
-class ForecastScorer(Scorer):
-    """Runs a forecasting version, whose rows are windows that it cuts from its stored series."""
-
-    def _open(self, onnx: bytes, threads: int) -> Runtime:
-        """In a helper process too, the cores share a forecast by its chunks, and each run has one."""
-        runtime = Runtime(onnx, row_bytes=self.manifest.row_bytes, threads=1, session=self._gpu)
-        self.forecaster = Forecaster(self.manifest, runtime, self._settings, thread_count(self._settings))
-        return runtime
-
-    def _select_outputs(self, route: Route, options: frozenset[str]) -> OutputSet:
-        return replace(super()._select_outputs(route, options), exact_size=False)
-
-    def _measure(self, output_set: OutputSet) -> Cost:
-        return UNKNOWN_COST
-
-    def values(self, output_set: OutputSet, request: DecodedRequest) -> int:
-        assert request.forecast is not None
-        return self.forecaster.values(request.forecast)
-
-    def run(self, requests: Sequence[DecodedRequest], output_set: OutputSet) -> list[Batch]:
-        return list(map(self._forecast, requests))
-
-    def _forecast(self, request: DecodedRequest) -> Batch:
-        assert request.forecast is not None
-        assert self.manifest.series is not None
-        tensors = self.forecaster.forecast(request.forecast, request.warnings)
-        if request.monitored:
-            request.ids = forecast_ids(self.manifest.series, tensors[SERIES], tensors[TIME])
-            # A dashboard asks for the same forecasts again and again. They are recorded once a day.
-            facts = f"{time.time() // DAY}{''.join(request.ids)}".encode(errors="replace")
-            request.digest = hashlib.sha256(facts + tensors[PREDICTION].tobytes()).digest()
-        return tensors
-
-
-def _scorer_class(version: Version) -> type[Scorer]:
-    if version.manifest.series:
-        return ForecastScorer
-    return ImportedScorer if version.manifest.imported else Scorer
-
-
-def load_scorer(version: Version, onnx: bytes, settings: Settings, *, all_cores: bool = False) -> Scorer:
-    """Open a version. `all_cores` is for a helper process, which uses the CPU: a GPU session is too costly
-    to open for one request."""
-    return _scorer_class(version)(version, onnx, settings, all_cores)
-
-
-def provider_of(version: Version, settings: Settings, loaded: Iterable[Scorer] = ()) -> str:
-    """Where a version runs if it is among those loaded, and otherwise where it will first be tried."""
-    for scorer in loaded:
-        if (scorer.version.model, scorer.version.number) == (version.model, version.number):
-            return CUDA if scorer.on_gpu else CPU
-    convolves = _scorer_class(version).convolves(version)
-    # Without an encoder, trees are most of the file, and a GPU would only add copies to and from them.
-    mostly_trees = version.manifest.has_trees and not version.manifest.encoder
-    gpu_bytes = 0 if mostly_trees else version.files.onnx_bytes
-    return choose_provider(settings.provider, gpu_bytes, convolves=convolves)

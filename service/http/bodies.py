@@ -11,7 +11,7 @@ from modelkiln.models.common.errors import Invalid, TooLarge, Unreadable, Unsupp
 from modelkiln.models.common.settings import MIB, Limits
 from modelkiln.models.common.types import JSON
 from modelkiln.models.data.formats.json_text import parse_json
-from modelkiln.service.http.codings import decompressed, is_compressed
+from modelkiln.service.http.codings import decompressed, is_packed
 
 MULTIPART = "multipart/form-data"
 CURL_DEFAULT = "application/x-www-form-urlencoded"
@@ -73,10 +73,6 @@ def as_sent(receive: Receive, headers: Headers, limits: Limits, setting: str) ->
     """The body as it arrives, within the limit that is named."""
     check_size(declared_length(headers) or 0, limits, setting)
     return _within_limit(_received(receive), limits, setting)
-
-
-def is_packed(headers: Headers) -> bool:
-    return is_compressed(headers.get(b"content-encoding", b""))
 
 
 def unpacked(body: AsyncIterator[bytes], limits: Limits, setting: str) -> AsyncIterator[bytes]:

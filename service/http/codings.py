@@ -11,8 +11,9 @@ GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 STEP_INPUT_BYTES, STEP_OUTPUT_BYTES = 16 * 1024, 256 * 1024
 
 
-def is_compressed(content_encoding: bytes) -> bool:
-    """Whether the header names a compression. One that cannot be undone is refused."""
+def is_packed(headers: dict[bytes, bytes]) -> bool:
+    """Whether the Content-Encoding names a compression. One that cannot be undone is refused."""
+    content_encoding = headers.get(b"content-encoding", b"")
     coding = content_encoding.strip().lower()
     if coding in (b"", b"identity"):
         return False

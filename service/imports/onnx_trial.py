@@ -34,7 +34,8 @@ from modelkiln.models.imported.safety import parse_safely
 from modelkiln.models.inference.decoding import DecodedRequest
 from modelkiln.models.inference.encoding import encode_answer
 from modelkiln.models.inference.options import Route
-from modelkiln.models.inference.scorer import ForecastScorer, Scorer, load_scorer
+from modelkiln.models.inference.scorer import Scorer
+from modelkiln.models.inference.scorer_kinds import ForecastScorer, load_scorer
 from modelkiln.models.jobs.job import Promotion
 from modelkiln.models.jobs.promotion import what_would_break
 from modelkiln.models.store.records.registry import Files, Version

@@ -18,7 +18,8 @@ from modelkiln.models.common.settings import Settings
 from modelkiln.models.common.types import Batch
 from modelkiln.models.inference.decoding import DecodedRequest
 from modelkiln.models.inference.options import RequestOptions
-from modelkiln.models.inference.scorer import OutputSet, Scorer, load_scorer
+from modelkiln.models.inference.scorer import OutputSet, Scorer
+from modelkiln.models.inference.scorer_kinds import load_scorer
 from modelkiln.models.live.trials import AliasTrials, Trials
 from modelkiln.models.monitoring.drift_window import Slice
 from modelkiln.models.store import Store

@@ -17,7 +17,7 @@ from modelkiln.models.data.raw.limits import check_decoded_size
 from modelkiln.models.data.raw.table import no_rows
 from modelkiln.models.forecasting.rows import by_name, series_rows
 from modelkiln.models.inference.options import ClassCosts, RequestOptions
-from modelkiln.models.inference.scorer import ForecastScorer, load_scorer
+from modelkiln.models.inference.scorer_kinds import ForecastScorer, load_scorer
 from modelkiln.models.jobs.task import Target
 from modelkiln.models.store.records.registry import Version
 from modelkiln.service.http.openapi_examples import FRUITS, example

@@ -16,7 +16,8 @@ from modelkiln.models.inference.decoding import DecodedRequest, Reader, make_rea
 from modelkiln.models.inference.encoding import encode_answer
 from modelkiln.models.inference.options import RequestOptions, Route
 from modelkiln.models.inference.outputs import Result
-from modelkiln.models.inference.scorer import OutputSet, Scorer, load_scorer
+from modelkiln.models.inference.scorer import OutputSet, Scorer
+from modelkiln.models.inference.scorer_kinds import load_scorer
 from modelkiln.models.live.answers import Answers, Block
 from modelkiln.models.live.trials import Canary
 from modelkiln.models.monitoring.drift_window import Slice

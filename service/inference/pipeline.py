@@ -163,8 +163,7 @@ class Pipeline:
         result = await self._run(call, loaded, output_set, request, rows)
         reply = await self._encode(call, result, values if output_set.exact_size else result.size())
         if request.ids and request.monitored:
-            if not scorer.repeats(request.digest):
-                self.recorder.add(scorer, request.ids, result.tensors)
+            self.recorder.add(scorer, request.ids, result.tensors, request.digest)
             call.recorded_rows = len(request.ids)
         return reply
 
@@ -227,8 +226,7 @@ class Pipeline:
         loaded.bulk_counts = latest(loaded.bulk_counts + answer.drift_counts)
         self._metrics.batch_rows[loaded.name, call.route].observe(answer.rows)
         if answer.recorded:
-            if not loaded.scorer.repeats(answer.digest):
-                self.recorder.add_blocks(loaded.scorer, answer.recorded)
+            self.recorder.add_blocks(loaded.scorer, answer.recorded, answer.digest)
             call.recorded_rows = sum(block.rows for block in answer.recorded)
         return answer.reply
 

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -62,16 +63,19 @@ class Recorder:
         self._store, self._max_bytes, self._metrics = store, max_bytes, metrics
         self._thread = ThreadPoolExecutor(1)
         self._collecting: dict[Scorer, Unsaved] = {}
+        self._last_digests = WeakKeyDictionary[Scorer, bytes]()
         self._queue: deque[Unsaved] = deque()
         self._adding = threading.Lock()  # a slow model's batches are answered on other threads
         # The first is written under that lock, and the second by the saving thread alone.
         self._bytes_added = self._bytes_saved = 0
 
-    def add(self, scorer: Scorer, ids: list[str], outputs: Batch) -> None:
+    def add(self, scorer: Scorer, ids: list[str], outputs: Batch, digest: bytes = b"") -> None:
+        """Hold a call's answers, unless they have a digest and it is that of the last that were held."""
         rows = len(ids)
         with self._adding:
             unsaved = self._collecting.get(scorer) or self._start(scorer)
-            if self._has_room(unsaved, rows, CALL_BYTES + rows * unsaved.row_bytes + sum(map(len, ids))):
+            size = CALL_BYTES + rows * unsaved.row_bytes + sum(map(len, ids))
+            if self._admit(scorer, unsaved, rows, size, digest):
                 unsaved.ids += ids
                 unsaved.times += [time.time()] * rows
                 unsaved.predictions.append(outputs[PREDICTION])
@@ -80,25 +84,30 @@ class Recorder:
                 elif MASE_SCALE in outputs:
                     unsaved.scales.append(outputs[MASE_SCALE])
 
-    def add_blocks(self, scorer: Scorer, blocks: list[Block]) -> None:
+    def add_blocks(self, scorer: Scorer, blocks: list[Block], digest: bytes) -> None:
+        """The same for answers that a bulk helper has packed."""
         rows, size = sum(block.rows for block in blocks), sum(block.size for block in blocks)
         with self._adding:
             unsaved = self._collecting.get(scorer) or self._start(scorer)
-            if self._has_room(unsaved, rows, size):
+            if self._admit(scorer, unsaved, rows, size, digest):
                 unsaved.blocks += blocks
 
     def _start(self, scorer: Scorer) -> Unsaved:
         self._collecting[scorer] = unsaved = Unsaved(scorer)
         return unsaved
 
-    def _has_room(self, unsaved: Unsaved, rows: int, size: int) -> bool:
-        """Count a call's answers as held, or as dropped.
+    def _admit(self, scorer: Scorer, unsaved: Unsaved, rows: int, size: int, digest: bytes) -> bool:
+        """Say whether to hold a call's answers. Unless they repeat the last, count them as held or dropped.
 
         No call counts for more than a quarter of the bound, so that a large one cannot shut out the rest.
         """
+        if digest and self._last_digests.get(scorer) == digest:
+            return False
         if self._bytes_added - self._bytes_saved >= self._max_bytes:
             self._metrics.dropped_answers[unsaved.version] += rows
             return False
+        if digest:
+            self._last_digests[scorer] = digest
         if 4 * size > self._max_bytes:
             size = self._max_bytes // 4 + 1
         self._bytes_added += size

@@ -15,6 +15,7 @@ from modelkiln.models.store.records.keys import Key
 from modelkiln.service.access.authentication import Authenticator, is_restricted
 from modelkiln.service.http import bodies
 from modelkiln.service.http.bodies import MEDIUM_BYTES, SMALL_BYTES, Headers
+from modelkiln.service.http.codings import is_packed
 from modelkiln.service.http.problems import error_response, problem_of
 from modelkiln.service.http.tracing import Trace
 from modelkiln.service.inference.calls import Call
@@ -128,11 +129,11 @@ class HttpCall(Call):
         A body that stalls holds only the room of the bytes that it has sent. So a declared length takes none,
         and a packed body is unpacked only once it has arrived whole.
         """
-        limits, is_packed = self.pipeline.settings, bodies.is_packed(self.headers)
+        limits, packed = self.pipeline.settings, is_packed(self.headers)
         chunks = self._admitted(bodies.as_sent(self._receive, self.headers, limits, "max_body_bytes"))
         if (declared := bodies.declared_length(self.headers) or 0) > SMALL_BYTES:
             self.ticket.check_room(declared)
-        if is_packed:
+        if packed:
             whole = io.BytesIO()
             async for chunk in chunks:
                 whole.write(chunk)

@@ -17,7 +17,7 @@ from modelkiln.models.common.errors import Invalid, NotFound, Notice
 from modelkiln.models.common.names import LIVE, Reference
 from modelkiln.models.common.types import ColumnType, Label, Operation, TaskName
 from modelkiln.models.imported.rows import column_type
-from modelkiln.models.inference.scorer import provider_of
+from modelkiln.models.inference.scorer_kinds import provider_of
 from modelkiln.models.jobs.job import Promotion
 from modelkiln.models.jobs.promotion import what_would_break
 from modelkiln.models.monitoring.drift_bins import DriftBins, compare_bins

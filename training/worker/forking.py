@@ -87,7 +87,7 @@ def has_cuda() -> bool:
     """Whether a fit can use CUDA. A child finds out: a process that has used it cannot fork one that does."""
     if not _has_gpu_driver():
         return False
-    check_libraries()
+    check_libraries()  # or a missing library would be taken, for good, for a missing GPU
     return _ask(f"{FIT_MODULE}:probe_cuda") == CUDA
 
 

@@ -14,7 +14,7 @@ from modelkiln.models.artifact.runtime import CPU, CUDA, cuda_works
 from modelkiln.models.common.errors import Invalid, Unavailable
 from modelkiln.models.common.settings import MIB, Settings
 from modelkiln.models.inference.decoding import DecodedRequest
-from modelkiln.models.inference.scorer import load_scorer, provider_of
+from modelkiln.models.inference.scorer_kinds import load_scorer, provider_of
 from modelkiln.models.jobs.job import Promotion
 from modelkiln.models.store.records.registry import Files, Version
 from modelkiln.service.inference.batching import INLINE_SECONDS

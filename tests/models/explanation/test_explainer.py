@@ -11,7 +11,7 @@ from modelkiln.models.common.settings import Settings
 from modelkiln.models.explanation.background import RARE_CATEGORY, make_background
 from modelkiln.models.explanation.players import MAX_WORDS, Text
 from modelkiln.models.inference.options import PredictOptions
-from modelkiln.models.inference.scorer import load_scorer
+from modelkiln.models.inference.scorer_kinds import load_scorer
 from modelkiln.models.store.records.registry import Files, Version
 from modelkiln.service.inference import offloaded
 from support.fits import dataset, train

@@ -67,10 +67,13 @@ def test_an_outcome_judges_the_latest_answer_until_it_expires(store, tmp_path):
         assert b"customer-" not in (tmp_path / "store/modelkiln.sqlite").read_bytes()
 
 
-def test_answers_wait_out_an_outage_within_a_bound(tmp_path, monkeypatch):
-    class Loaded(SimpleNamespace):
-        __hash__ = object.__hash__
+class Loaded(SimpleNamespace):
+    """As much of a scorer as the recorder needs."""
 
+    __hash__ = object.__hash__
+
+
+def test_answers_wait_out_an_outage_within_a_bound(tmp_path, monkeypatch):
     def away(*_):
         raise Outage("The database is away.", "a test")
 
@@ -95,3 +98,19 @@ def test_answers_wait_out_an_outage_within_a_bound(tmp_path, monkeypatch):
         recorded = metrics.recorded_answers[FIRST]
         assert 10 < recorded == 102 - metrics.dropped_answers[FIRST] < 50
         assert judge(store, [*map(str, range(100)), "later"], 0) == recorded
+
+
+def test_a_repeated_answer_is_recorded_once_even_if_it_was_dropped_at_first(tmp_path):
+    async def record(recorder, scorer):
+        outputs = {"prediction": np.array(["a"], object), "probabilities": np.array([[0.9, 0.1]])}
+        recorder.add(scorer, ["filler"], outputs)
+        for _ in range(3):
+            recorder.add(scorer, ["repeated"], outputs, b"digest")
+            await recorder.save()
+
+    with open_store(unpack_released_store(tmp_path)) as store:
+        version, metrics = store.registry.version(FIRST), Metrics()
+        scorer = Loaded(version=version, manifest=version.manifest)
+        asyncio.run(record(Recorder(store.answers, 1, metrics), scorer))
+        assert (metrics.dropped_answers[FIRST], metrics.recorded_answers[FIRST]) == (1, 2)
+        assert judge(store, ["repeated"], 0) == 1

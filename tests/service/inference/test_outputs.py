@@ -5,7 +5,8 @@ import numpy as np
 from modelkiln.models.artifact.manifest import Manifest
 from modelkiln.models.artifact.signature import Input, Signature
 from modelkiln.models.inference.decoding import OUTPUT_OPTIONS, DecodedRequest
-from modelkiln.models.inference.outputs import OUTPUTS, Result, Samples, options_for
+from modelkiln.models.inference.outputs import OUTPUTS, Result, options_for
+from modelkiln.models.inference.outputs.rows import Samples
 from modelkiln.service.inference.schemas import CONTRACTS
 
 

@@ -9,10 +9,11 @@ HOOKS = """
 import functools, os, time
 from pathlib import Path
 from modelkiln.models.common.errors import Unavailable
+from modelkiln.models.common.outage import Outage
 from modelkiln.models.inference.scorer import Cost, Scorer
 from modelkiln.training.core import monitor
 from modelkiln.training.fitting import devices
-from modelkiln.training.worker import limits
+from modelkiln.training.worker import limits, score_attempts
 
 folder, run, measure = Path(__file__).parent, Scorer.run, Scorer._measure
 ballast = functools.cache(lambda: b"x" * 2**29)
@@ -30,6 +31,14 @@ def noting_run(self, requests, output_set):
 
 Scorer.run = noting_run
 Scorer._measure = lambda self, asked: Cost(0, 15) if self.version.model == "heavy" else measure(self, asked)
+
+# A part cannot fetch its files while the file `away` exists.
+def failing_fetch(self, into, fetch=score_attempts.PartAttempt._fetch):
+    if (folder / "away").exists():
+        raise Outage("The bucket is away.", "a test")
+    return fetch(self, into)
+
+score_attempts.PartAttempt._fetch = failing_fetch
 
 # The CPU stands in for a GPU, which is full while the file `full` exists.
 def on_device(device, monitor, train, *, networks):
@@ -100,6 +109,18 @@ def test_parts_that_wait_for_a_fits_memory_let_a_small_job_pass(own, folder):
     reach(own, heavy, "succeeded")
     _, *answers = own.http.get(f"/jobs/{heavy['id']}/result").text.split()
     assert list(map(float, answers)) == pytest.approx([2, 4])
+
+
+def test_a_part_that_has_waited_for_the_store_says_that_it_is_scoring(own, folder):
+    own.train(model="heavy", **LINE)
+    (folder / "go").unlink(missing_ok=True)
+    (folder / "away").touch()
+    job = ok(own.http.post("/score", files={"file": b"x\n1\n"}, data={"model": "heavy"}), 202)
+    await_stage(own, job, "waiting for the store")
+    (folder / "away").unlink()
+    await_stage(own, job, "scoring")
+    (folder / "go").touch()
+    reach(own, job, "succeeded")
 
 
 def test_a_fit_that_finds_the_gpu_full_waits_for_older_jobs_and_fails_only_alone(own, folder):
