@@ -71,7 +71,7 @@ def assemble(
 ) -> Panel:
     """The panel of these rows, with at most so many steps of each series. Each ends at its last value.
 
-    It is refused if it has over `max_filled` steps more than rows, or takes more memory than `limits` allow.
+    It is refused if the rows leave over `max_filled` steps empty, or if `limits` have no room for it.
     """
     rows, names, owners = in_order(rows)
     places = np.cumsum(distances(rows, owners, layout.step))
@@ -83,10 +83,10 @@ def assemble(
     every = np.arange(len(names))
     last = np.flatnonzero(valued)[np.searchsorted(owners[valued], every, "right") - 1]
     back = places[last][owners] - places  # from the series' last value
-    usable = valued & (back < (most or np.inf))
-    lengths = back[usable][np.searchsorted(owners[usable], every)] + 1
+    lengths = back[valued][np.searchsorted(owners[valued], every)] + 1
     if lengths.sum(dtype=float) > len(rows) + max_filled:
         raise longest_gap(rows, owners, layout.step)
+    lengths = lengths.clip(max=most)  # so a gap that began earlier is still a gap, and no new series
     if limits:
         check_decoded_size(8 * values_of_a_step(layout) * int(lengths.sum()), limits)
 

@@ -156,6 +156,16 @@ def test_a_mistyped_year_is_refused_by_its_series_and_times(api, job):
     refused(reply, 422, "'10' has no row between 2024-05-20 and 2204-05-21")
 
 
+def test_a_history_with_a_mistyped_year_is_refused_or_warned_of(api, job):
+    def forecast(first_day):
+        history = rows(NEXT[:1].assign(day=first_day)) + rows(NEXT[1:2])
+        body = {"model": job["model"], "history": history, "future": rows(pd.concat([NEXT, LATER]))}
+        return api.http.post("/forecast", json=body)
+
+    refused(forecast("1924-05-20"), 422, "'10' has no row between 1924-05-20 and 2024-05-21")
+    assert "gaps_filled" in codes(ok(forecast("2014-05-20")))
+
+
 def test_evaluating_measures_the_rows_on_both_sides_of_a_gap(api, job):
     far = rows(NEXT[:1]) + rows(NEXT[1:2].assign(day="2034-05-21"))
     answer = api.call("/evaluate", job, rows=far)
@@ -171,6 +181,12 @@ def test_a_list_of_rare_sales_is_trained_continued_and_evaluated(api):
     rare = [{"shop": f"n{n}", "day": f"{year}-01-01", "sold": 1} for n in range(100) for year in (2024, 2025)]
     assert len(forecasts(api, job, history=rare, future=None)) == 101 * 7
     assert api.call("/evaluate", job, rows=rare)["metrics"]["rows"] == 100 * 7
+    year = pd.date_range("2024-01-01", "2025-01-01").astype(str)
+    with_zeros = [{"shop": "n0", "day": day, "sold": int(day.endswith("01-01"))} for day in year]
+    listed, spelled_out = (
+        forecasts(api, job, history=history, future=None, series=["n0"]) for history in (rare, with_zeros)
+    )
+    assert listed.prediction.tolist() == spelled_out.prediction.tolist()
 
 
 def test_an_imported_copy_answers_alike_and_outcomes_judge_it_and_its_shadow(api, job):
