@@ -107,7 +107,7 @@ class Attempt(ABC, Generic[SomeClaim]):
         self, spec: BaseModel, folder: Path, kind: type[SomeEnding], time_limit: float | None = None
     ) -> SomeEnding:
         """Run the child beside the worker's others or, if memory runs out there, after the older ones."""
-        with self._memory.register(self._name):
+        with self._memory.register(self._name, self._claim.job_id):
             while True:
                 is_oldest = not self._memory.older_than(self._name)
                 with contextlib.suppress(Preempted):

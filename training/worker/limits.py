@@ -1,6 +1,7 @@
 """The memory and the time that a worker's fits may use."""
 
 import contextlib
+import itertools
 import logging
 import math
 import re
@@ -17,6 +18,7 @@ from modelkiln.models.jobs.job import JobError
 from modelkiln.models.pretrained.store import ENCODING, FETCHING
 
 MIN_GRACE_SECONDS = 15
+MAX_KEPT_RANKS = 1000
 UNTIMED_STAGES = ("preparing", FETCHING, ENCODING, "checking")
 """Before and after the algorithm's own work, where stopping early would leave no model. They use up neither
 a `GracePeriod` nor the limit before it, so that it never begins while the fit's own clock has time."""
@@ -50,7 +52,10 @@ class MemoryBudget:
 
     def __init__(self, budget: int) -> None:
         self._budget, self._lock = budget, threading.Lock()
-        self._fits: dict[str, psutil.Process | None] = {}  # by job, oldest first
+        self._fits: dict[str, psutil.Process | None] = {}  # by name, oldest first
+        self._arrivals = itertools.count()
+        self._ranks: dict[str, int] = {}  # by name; the oldest has the lowest
+        self._kept_ranks: dict[str, int] = {}  # by job
 
     def limit(self, work: str) -> Limit:
         """The limit for a child that runs alone. `work` is what it does, such as `fit`."""
@@ -61,34 +66,49 @@ class MemoryBudget:
         return Limit(self._budget, Invalid(detail, code="out_of_memory"))
 
     @contextlib.contextmanager
-    def register(self, job_id: str) -> Iterator[None]:
-        """Add a job as the youngest. It keeps its rank while its fit is preempted."""
+    def register(self, name: str, job_id: str) -> Iterator[None]:
+        """Add a job's fit or part as the youngest, or at the rank that was kept for the job."""
         with self._lock:
-            self._fits[job_id] = None
+            self._ranks[name] = self._kept_ranks.get(job_id, next(self._arrivals))
+            self._fits[name] = None
+            self._fits = {each: self._fits[each] for each in sorted(self._fits, key=self._ranks.__getitem__)}
         try:
             yield
         finally:
             with self._lock:
-                self._fits.pop(job_id, None)
+                self._fits.pop(name, None)
+                self._ranks.pop(name, None)
 
-    def older_than(self, job_id: str) -> list[str]:
+    def keep_rank(self, name: str, job_id: str) -> None:
+        """Give a part's rank to its job's later parts, or each would wait for whatever began meanwhile."""
         with self._lock:
-            jobs = list(self._fits)
-        return jobs[: jobs.index(job_id)] if job_id in jobs else []
+            self._kept_ranks[job_id] = self._ranks[name]
+            if len(self._kept_ranks) > MAX_KEPT_RANKS:  # nothing here learns that a job has ended
+                del self._kept_ranks[next(iter(self._kept_ranks))]
 
-    def check(self, job_id: str, process: psutil.Process) -> None:
+    def holds_back(self, job_id: str) -> bool:
+        """Whether the job has given way to a fit that is still there."""
+        with self._lock:
+            return self._kept_ranks.get(job_id, -1) > min(self._ranks.values(), default=math.inf)
+
+    def older_than(self, name: str) -> list[str]:
+        with self._lock:
+            names = list(self._fits)
+        return names[: names.index(name)] if name in names else []
+
+    def check(self, name: str, process: psutil.Process) -> None:
         """Raise `Preempted` if the fits together are past the budget, and this one has to give way."""
         with self._lock:
-            self._fits[job_id] = process
+            self._fits[name] = process
             fits = self._fits.copy()
         younger = list(fits)[1:]
-        resident = {job: _bytes(fit) for job, fit in fits.items()}
-        if job_id not in younger or sum(resident.values()) <= self._budget:
+        resident = {each: _bytes(fit) for each, fit in fits.items()}
+        if name not in younger or sum(resident.values()) <= self._budget:
             return
         # The resident sizes are quick to read, but each counts the libraries that all fits share.
-        private = {job: _bytes(fit, private=True) for job, fit in fits.items()}
-        shared = resident[job_id] - private[job_id]
-        if shared + sum(private.values()) > self._budget and job_id == max(younger, key=private.__getitem__):
+        private = {each: _bytes(fit, private=True) for each, fit in fits.items()}
+        shared = resident[name] - private[name]
+        if shared + sum(private.values()) > self._budget and name == max(younger, key=private.__getitem__):
             raise Preempted
 
 

@@ -84,14 +84,20 @@ class PartAttempt(Attempt[PartClaim]):
 
     def _wait_for_older_jobs(self, most_seconds: float = MEMORY_WAIT_SECONDS) -> None:
         """Wait a while, and then give up the part's place: the older job may be a fit that takes a day."""
+        self._memory.keep_rank(self._name, self._claim.job_id)
         super()._wait_for_older_jobs(most_seconds)
-        raise Preempted
+        if self._memory.older_than(self._name):
+            raise Preempted
 
     def _work(self, folder: Path) -> str:
         claim, store = self._claim, self._store
-        spec = self._retry(lambda: self._fetch(folder))
-        preload(SCORE_MODULE)
         try:
+            # Started now, it would only grow until it gave way again, and could stop a younger fit first.
+            if self._memory.holds_back(claim.job_id):
+                with self._memory.register(self._name, claim.job_id):
+                    self._wait_for_older_jobs()
+            spec = self._retry(lambda: self._fetch(folder))
+            preload(SCORE_MODULE)
             outcome = self._in_child(spec, folder, PartOutcome)
         except Preempted:
             retry_on_outage(self.hand_back)

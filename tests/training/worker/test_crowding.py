@@ -34,11 +34,13 @@ Scorer._measure = lambda self, asked: Cost(0, 15) if self.version.model == "heav
 
 # A part cannot fetch its files while the file `away` exists.
 def failing_fetch(self, into, fetch=score_attempts.PartAttempt._fetch):
+    (folder / f"fetched-{self._claim.job_id}-{time.time_ns()}").touch()
     if (folder / "away").exists():
         raise Outage("The bucket is away.", "a test")
     return fetch(self, into)
 
 score_attempts.PartAttempt._fetch = failing_fetch
+score_attempts.PartAttempt._wait_for_older_jobs.__defaults__ = (1,)  # seconds until it gives up its place
 
 # The CPU stands in for a GPU, which is full while the file `full` exists.
 def on_device(device, monitor, train, *, networks):
@@ -104,6 +106,8 @@ def test_parts_that_wait_for_a_fits_memory_let_a_small_job_pass(own, folder):
     await_stage(own, heavy, for_memory(fit))
     eventually(lambda: {line.get("part") for line in own.lines() if line.get("job") == heavy["id"]} >= {0, 1})
     reach(own, score(own, light), "succeeded")
+    eventually(lambda: sum(line.get("outcome") == "gave_way" for line in own.lines()) >= 5)
+    assert len(list(folder.glob(f"fetched-{heavy['id']}-*"))) <= 2  # neither was started a second time
     (folder / "go").touch()
     cancel(own, fit)
     reach(own, heavy, "succeeded")

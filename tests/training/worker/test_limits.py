@@ -1,3 +1,4 @@
+import contextlib
 from types import SimpleNamespace
 
 import pytest
@@ -20,7 +21,7 @@ def process(own, shared=10):
 )
 def test_the_largest_fit_gives_way_but_never_the_oldest(sizes, giving_way):
     memory, preempted = MemoryBudget(100), set()
-    with memory.register("0"), memory.register("1"), memory.register("2"):
+    with memory.register("0", "0"), memory.register("1", "1"), memory.register("2", "2"):
         for job, size in [*enumerate(sizes)] * 2:
             try:
                 memory.check(str(job), process(size))
@@ -28,6 +29,21 @@ def test_the_largest_fit_gives_way_but_never_the_oldest(sizes, giving_way):
                 preempted.add(job)
         assert memory.older_than("2") == ["0", "1"]
     assert sorted(preempted) == giving_way
+
+
+def test_a_job_whose_part_gave_way_stays_ahead_of_later_fits():
+    memory = MemoryBudget(100)
+    with contextlib.ExitStack() as older:
+        older.enter_context(memory.register("older", "older"))
+        assert not memory.holds_back("job")
+        with memory.register("job#0", "job"):
+            memory.keep_rank("job#0", "job")
+        with memory.register("later", "later"):
+            assert memory.holds_back("job")
+            older.close()
+            assert not memory.holds_back("job")
+            with memory.register("job#1", "job"):
+                assert (memory.older_than("job#1"), memory.older_than("later")) == ([], ["job#1"])
 
 
 @pytest.mark.parametrize(
