@@ -213,10 +213,11 @@ def alive(process):
 
 def eventually(condition, seconds=PATIENCE):
     """The condition's first true value. The limit only ends a test that would hang."""
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
+        waited = time.monotonic() - started
+        assert waited < seconds, "the condition never held"
+        time.sleep(min(0.05 + waited / 20, 0.25))  # asking takes time from the work that is waited for
     return value
 
 

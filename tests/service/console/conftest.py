@@ -11,4 +11,4 @@ QUIET += ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 1
 def browser():
     """For one module, since Playwright's event loop would get in the way of other tests' own."""
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+        yield playwright.chromium.launch(executable_path=program("chromium-headless-shell"), args=QUIET)
