@@ -8,6 +8,7 @@ import re
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import psutil
 
@@ -43,6 +44,13 @@ class Preempted(Exception):
     """The fits together need too much memory, and this one has to wait for the older ones."""
 
 
+@dataclass
+class _Fit:
+    rank: int
+    """The oldest has the lowest."""
+    process: psutil.Process | None = None
+
+
 class MemoryBudget:
     """One budget for all the fits of a worker.
 
@@ -52,9 +60,8 @@ class MemoryBudget:
 
     def __init__(self, budget: int) -> None:
         self._budget, self._lock = budget, threading.Lock()
-        self._fits: dict[str, psutil.Process | None] = {}  # by name, oldest first
         self._arrivals = itertools.count()
-        self._ranks: dict[str, int] = {}  # by name; the oldest has the lowest
+        self._fits: dict[str, _Fit] = {}  # by name
         self._kept_ranks: dict[str, int] = {}  # by job
 
     def limit(self, work: str) -> Limit:
@@ -69,38 +76,35 @@ class MemoryBudget:
     def register(self, name: str, job_id: str) -> Iterator[None]:
         """Add a job's fit or part as the youngest, or at the rank that was kept for the job."""
         with self._lock:
-            self._ranks[name] = self._kept_ranks.get(job_id, next(self._arrivals))
-            self._fits[name] = None
-            self._fits = {each: self._fits[each] for each in sorted(self._fits, key=self._ranks.__getitem__)}
+            self._fits[name] = _Fit(self._kept_ranks.get(job_id, next(self._arrivals)))
         try:
             yield
         finally:
             with self._lock:
                 self._fits.pop(name, None)
-                self._ranks.pop(name, None)
 
     def keep_rank(self, name: str, job_id: str) -> None:
         """Give a part's rank to its job's later parts, or each would wait for whatever began meanwhile."""
         with self._lock:
-            self._kept_ranks[job_id] = self._ranks[name]
+            self._kept_ranks[job_id] = self._fit(name).rank
             if len(self._kept_ranks) > MAX_KEPT_RANKS:  # nothing here learns that a job has ended
                 del self._kept_ranks[next(iter(self._kept_ranks))]
 
     def holds_back(self, job_id: str) -> bool:
         """Whether the job has given way to a fit that is still there."""
         with self._lock:
-            return self._kept_ranks.get(job_id, -1) > min(self._ranks.values(), default=math.inf)
+            return any(fit.rank < self._kept_ranks.get(job_id, 0) for fit in self._fits.values())
 
     def older_than(self, name: str) -> list[str]:
         with self._lock:
-            names = list(self._fits)
+            names = self._oldest_first()
         return names[: names.index(name)] if name in names else []
 
     def check(self, name: str, process: psutil.Process) -> None:
         """Raise `Preempted` if the fits together are past the budget, and this one has to give way."""
         with self._lock:
-            self._fits[name] = process
-            fits = self._fits.copy()
+            self._fit(name).process = process
+            fits = {each: self._fits[each].process for each in self._oldest_first()}
         younger = list(fits)[1:]
         resident = {each: _bytes(fit) for each, fit in fits.items()}
         if name not in younger or sum(resident.values()) <= self._budget:
@@ -110,6 +114,13 @@ class MemoryBudget:
         shared = resident[name] - private[name]
         if shared + sum(private.values()) > self._budget and name == max(younger, key=private.__getitem__):
             raise Preempted
+
+    def _fit(self, name: str) -> _Fit:
+        """The entry of that name, which is added again if an earlier attempt has removed it as it ended."""
+        return self._fits.setdefault(name, _Fit(next(self._arrivals)))
+
+    def _oldest_first(self) -> list[str]:
+        return sorted(self._fits, key=lambda name: self._fits[name].rank)
 
 
 def _bytes(process: psutil.Process | None, *, private: bool = False) -> int:

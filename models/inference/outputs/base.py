@@ -3,11 +3,7 @@
 from collections.abc import Collection
 from typing import Any, ClassVar, NamedTuple
 
-from modelkiln.models.artifact.manifest import (
-    PREDICTION,
-    SCORES,
-    Manifest,
-)
+from modelkiln.models.artifact.manifest import PREDICTION, SCORES, Manifest
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import Array, Batch, Operation
 from modelkiln.models.explanation.explainer import Explanation

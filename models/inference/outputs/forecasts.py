@@ -1,9 +1,6 @@
 """The answer of `/forecast`."""
 
-from modelkiln.models.artifact.manifest import (
-    PREDICTION,
-    Manifest,
-)
+from modelkiln.models.artifact.manifest import PREDICTION, Manifest
 from modelkiln.models.forecasting.forecaster import (
     HIGH,
     LOW,

@@ -6,13 +6,7 @@ import numpy as np
 
 from modelkiln.models.artifact import conformal
 from modelkiln.models.artifact.imported_interface import FURTHER
-from modelkiln.models.artifact.manifest import (
-    ERROR_SCALE,
-    PREDICTION,
-    PROBABILITIES,
-    SCORES,
-    Manifest,
-)
+from modelkiln.models.artifact.manifest import ERROR_SCALE, PREDICTION, PROBABILITIES, SCORES, Manifest
 from modelkiln.models.common.errors import Invalid
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.models.explanation.explainer import check_explainable

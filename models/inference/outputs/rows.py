@@ -6,14 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from modelkiln.models.artifact.manifest import (
-    LABEL,
-    PROJECTION,
-    RECONSTRUCTION,
-    SAMPLE,
-    Manifest,
-    restored,
-)
+from modelkiln.models.artifact.manifest import LABEL, PROJECTION, RECONSTRUCTION, SAMPLE, Manifest, restored
 from modelkiln.models.artifact.reconstruction import reconstruction_rmse
 from modelkiln.models.artifact.signature import IMAGES, NUMBERS, STRINGS
 from modelkiln.models.common.types import Array, Batch
