@@ -66,6 +66,8 @@ def paused(*processes):
     for process in processes:
         process.suspend()
     try:
+        # The signal is only sent. On a busy machine, a process may go on reading for a moment.
+        eventually(lambda: all(process.status() == psutil.STATUS_STOPPED for process in processes))
         yield
     finally:
         for process in processes:
