@@ -64,6 +64,8 @@ class Attempt(ABC, Generic[SomeClaim]):
     """What the child process does, for messages."""
     function: ClassVar[str]
     """The child's function, as `module:name`. It takes a pipe for its progress, and its spec as JSON."""
+    memory_wait_seconds: ClassVar[float] = math.inf
+    """How long it keeps its place in the worker while it waits for the memory of older jobs."""
 
     def __init__(self, claim: SomeClaim, store: Store, settings: Settings, memory: MemoryBudget) -> None:
         self._claim, self._store, self._settings, self._memory = claim, store, settings, memory
@@ -119,8 +121,8 @@ class Attempt(ABC, Generic[SomeClaim]):
                         return outcome
                 self._wait_for_older_jobs()
 
-    def _wait_for_older_jobs(self, most_seconds: float = math.inf) -> None:
-        reported, deadline = list[str](), time.monotonic() + most_seconds
+    def _wait_for_older_jobs(self) -> None:
+        reported, deadline = list[str](), time.monotonic() + self.memory_wait_seconds
         while (older := self._memory.older_than(self._name)) and time.monotonic() < deadline:
             stage = f"waiting for the memory of the jobs: {', '.join(older)}"
             self._check_in(None if older == reported else {"fraction": 0, "stage": stage})

@@ -30,8 +30,6 @@ from modelkiln.training.worker.score_spec import (
 
 ANSWERS_AT_ONCE = 8
 """The blocks of answers in one transaction, so that none keeps the other writers waiting long."""
-MEMORY_WAIT_SECONDS = 10
-"""How long a part that has no memory keeps its place. A smaller job's part may fit where it does not."""
 GAVE_WAY = "gave_way"
 """The ending of an attempt whose part is to be queued again."""
 
@@ -70,6 +68,7 @@ class PartAttempt(Attempt[PartClaim]):
     """Scores one part, and stores its answers."""
 
     subject, work, function = "job's part", "scoring", f"{SCORE_MODULE}:score"
+    memory_wait_seconds = 10  # a smaller job's part may fit where this one does not
 
     def __init__(self, claim: PartClaim, store: Store, settings: Settings, memory: MemoryBudget) -> None:
         super().__init__(claim, store, settings, memory)
@@ -82,10 +81,10 @@ class PartAttempt(Attempt[PartClaim]):
     def _save_progress(self, progress: dict[str, Any]) -> None:
         self._store.parts.report_stage(self._claim, progress["stage"])  # the fraction is that of all parts
 
-    def _wait_for_older_jobs(self, most_seconds: float = MEMORY_WAIT_SECONDS) -> None:
+    def _wait_for_older_jobs(self) -> None:
         """Wait a while, and then give up the part's place: the older job may be a fit that takes a day."""
         self._memory.keep_rank(self._name, self._claim.job_id)
-        super()._wait_for_older_jobs(most_seconds)
+        super()._wait_for_older_jobs()
         if self._memory.older_than(self._name):
             raise Preempted
 

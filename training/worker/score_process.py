@@ -19,6 +19,7 @@ from modelkiln.models.inference.parquet import write_parquet
 from modelkiln.models.inference.parts import cut_into_parts, load_part, score_part
 from modelkiln.models.inference.scorer_kinds import load_scorer
 from modelkiln.models.live.answers import Answers
+from modelkiln.models.store.records.job_parts import SCORING
 from modelkiln.training.core.job_spec import OUTCOME_FILE, Ending
 from modelkiln.training.worker.limits import job_error
 from modelkiln.training.worker.score_spec import (
@@ -42,7 +43,7 @@ def read(pipe: Connection, spec_json: str) -> None:
 def score(pipe: Connection, spec_json: str) -> None:
     """Answer a part, and leave the answers in the folder."""
     spec = PartSpec.model_validate_json(spec_json)
-    pipe.send_bytes(orjson.dumps({"fraction": 0, "stage": "scoring"}))  # its part may have been waiting
+    pipe.send_bytes(orjson.dumps({"fraction": 0, "stage": SCORING}))  # its part may have been waiting
     _run(partial(_score, spec), spec.folder)
 
 

@@ -40,7 +40,7 @@ def failing_fetch(self, into, fetch=score_attempts.PartAttempt._fetch):
     return fetch(self, into)
 
 score_attempts.PartAttempt._fetch = failing_fetch
-score_attempts.PartAttempt._wait_for_older_jobs.__defaults__ = (1,)  # seconds until it gives up its place
+score_attempts.PartAttempt.memory_wait_seconds = 1
 
 # The CPU stands in for a GPU, which is full while the file `full` exists.
 def on_device(device, monitor, train, *, networks):
