@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from modelkiln.models.artifact.series import PAST
 from modelkiln.models.common.settings import Limits
 from modelkiln.models.forecasting.forecaster import Forecaster, Query
+from modelkiln.models.forecasting.rows import SeriesRows
 from modelkiln.training.forecasting import local
 from modelkiln.training.forecasting.features import VIEWS
 from support.fits import dataset, train
@@ -29,6 +31,17 @@ def forecasts(trained):
     forecaster = Forecaster(trained.artifacts.manifest, trained.runtime, Limits())
     answer = pd.DataFrame(forecaster.forecast(Query(trained.series.horizon, coverage=0.9), []))
     return dict(list(answer.groupby("series")))
+
+
+def test_evaluating_runs_no_window_that_lies_within_a_gap(monkeypatch):
+    trained = fit({"a": 100 * PATTERN[:48]}, horizon=3)
+    forecaster = Forecaster(trained.artifacts.manifest, trained.runtime, Limits())
+    run, windows = trained.runtime.run, []
+    monkeypatch.setattr(trained.runtime, "run", lambda x: windows.append(len(x[PAST])) or run(x))
+    seconds = MONTHS[[48, 119]].astype("datetime64[s]").astype(float)
+    rows = SeriesRows(np.full(2, "a", object), seconds, values=np.ones(2), known=np.zeros((2, 0)))
+    metrics, _ = forecaster.evaluate(rows, [])
+    assert (metrics["rows"], sum(windows)) == (2, 2)  # of the 24 windows in those six years
 
 
 def test_the_smoothing_filters_are_holts_recursion():
