@@ -1,5 +1,6 @@
 """What is sent to a bucket, and what is made of its answers. The bucket is a stand-in on loopback."""
 
+import contextlib
 import os
 import threading
 import time
@@ -28,8 +29,9 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(self.server.statuses.get(self.command, 200))
         self.send_header("ETag", '"1"')
         self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
+        with contextlib.suppress(ConnectionError):  # a client that timed out has hung up
+            self.end_headers()
+            self.wfile.write(body)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = answer
 
