@@ -85,6 +85,7 @@ class Attempt(ABC, Generic[SomeClaim]):
             if claim.counted_attempts > MAX_ATTEMPTS:
                 raise _too_many_attempts("the worker that ran it died")
             with contextlib.ExitStack() as stack:
+                stack.enter_context(self._memory.register(self._name, self._memory_group()))
                 ending = self._work(self._retry(lambda: stack.enter_context(self._store.scratch.folder())))
         except ChildDied as death:
             log.warning("A %s died.", self.work, extra=self._about | {"cause": str(death)})
@@ -100,6 +101,10 @@ class Attempt(ABC, Generic[SomeClaim]):
         """Give the work up, without holding this attempt against it."""
         self._store.jobs.hand_back(self._claim)
 
+    def _memory_group(self) -> str:
+        """Names the attempts whose children are taken to need the same memory."""
+        return self._name
+
     def _download(self, key: str, folder: Path) -> Path:
         """Copy a blob to the folder, since the child never opens the store."""
         self._store.blobs.download(key, folder / key)
@@ -108,22 +113,25 @@ class Attempt(ABC, Generic[SomeClaim]):
     def _in_child(
         self, spec: BaseModel, folder: Path, kind: type[SomeEnding], time_limit: float | None = None
     ) -> SomeEnding:
-        """Run the child beside the worker's others or, if memory runs out there, after the older ones."""
-        with self._memory.register(self._name, self._claim.job_id):
-            while True:
-                is_oldest = not self._memory.older_than(self._name)
-                with contextlib.suppress(Preempted):
-                    self._watch_child(spec, GracePeriod(time_limit))
-                    outcome = kind.model_validate_json((folder / OUTCOME_FILE).read_bytes())
-                    # The budget does not cover a GPU's memory, of which only the fit itself can tell.
-                    crowded_out = outcome.error and outcome.error.code in ("out_of_memory", "gpu_failed")
-                    if is_oldest or not crowded_out:
-                        return outcome
-                self._wait_for_older_jobs()
+        """Run the child beside the others and, if memory runs out there, again when there is room."""
+        while True:
+            self._wait_for_room()
+            is_oldest = self._memory.is_oldest(self._name)
+            with contextlib.suppress(Preempted):
+                self._watch_child(spec, GracePeriod(time_limit))
+                outcome = kind.model_validate_json((folder / OUTCOME_FILE).read_bytes())
+                # The budget does not cover a GPU's memory, of which only the fit itself can tell.
+                crowded_out = outcome.error and outcome.error.code in ("out_of_memory", "gpu_failed")
+                if is_oldest or not crowded_out:
+                    return outcome
+                self._memory.give_way(self._name)
 
-    def _wait_for_older_jobs(self) -> None:
+    def _wait_for_room(self) -> None:
+        """Wait until the budget admits the child. Raise `Preempted` after `memory_wait_seconds`."""
         reported, deadline = list[str](), time.monotonic() + self.memory_wait_seconds
-        while (older := self._memory.older_than(self._name)) and time.monotonic() < deadline:
+        while older := self._memory.admit(self._name):
+            if time.monotonic() > deadline:
+                raise Preempted
             stage = f"waiting for the memory of the jobs: {', '.join(older)}"
             self._check_in(None if older == reported else {"fraction": 0, "stage": stage})
             reported = older

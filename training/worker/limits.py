@@ -8,7 +8,7 @@ import re
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psutil
 
@@ -19,7 +19,7 @@ from modelkiln.models.jobs.job import JobError
 from modelkiln.models.pretrained.store import ENCODING, FETCHING
 
 MIN_GRACE_SECONDS = 15
-MAX_KEPT_RANKS = 1000
+MAX_KEPT_GROUPS = 1000
 UNTIMED_STAGES = ("preparing", FETCHING, ENCODING, "checking")
 """Before and after the algorithm's own work, where stopping early would leave no model. They use up neither
 a `GracePeriod` nor the limit before it, so that it never begins while the fit's own clock has time."""
@@ -41,13 +41,19 @@ def job_error(error: Exception, work: str) -> JobError:
 
 
 class Preempted(Exception):
-    """The fits together need too much memory, and this one has to wait for the older ones."""
+    """The fits together need too much memory, and this one has to wait for room."""
 
 
 @dataclass
 class _Fit:
     rank: int
     """The oldest has the lowest."""
+    group: str
+    size: int = 0
+    """The most memory of its own that was measured. It is measured only while memory is short."""
+    room: float = 0
+    """The memory that has to be free before it starts, once it has given way."""
+    started: bool = False
     process: psutil.Process | None = None
 
 
@@ -55,14 +61,15 @@ class MemoryBudget:
     """One budget for all the fits of a worker.
 
     What a fit needs is only known once it runs. So all start at once and, if together they pass the budget,
-    the largest gives way. The oldest never does, so each job comes to run in the end.
+    the largest gives way until there is room for what it had. The oldest never does, so each job comes to
+    run in the end.
     """
 
     def __init__(self, budget: int) -> None:
         self._budget, self._lock = budget, threading.Lock()
         self._arrivals = itertools.count()
         self._fits: dict[str, _Fit] = {}  # by name
-        self._kept_ranks: dict[str, int] = {}  # by job
+        self._gave_way: dict[str, _Fit] = {}  # the latest of each group
 
     def limit(self, work: str) -> Limit:
         """The limit for a child that runs alone. `work` is what it does, such as `fit`."""
@@ -73,54 +80,74 @@ class MemoryBudget:
         return Limit(self._budget, Invalid(detail, code="out_of_memory"))
 
     @contextlib.contextmanager
-    def register(self, name: str, job_id: str) -> Iterator[None]:
-        """Add a job's fit or part as the youngest, or at the rank that was kept for the job."""
+    def register(self, name: str, group: str) -> Iterator[None]:
+        """Add a fit as the youngest or, if one of its group has given way, with that one's rank and size.
+
+        A job's parts are a group. Else each would wait for whatever began meanwhile, and start only to grow
+        until it gave way too.
+        """
         with self._lock:
-            self._fits[name] = _Fit(self._kept_ranks.get(job_id, next(self._arrivals)))
+            earlier = self._gave_way.get(group)
+            self._fits[name] = replace(earlier) if earlier else _Fit(next(self._arrivals), group)
         try:
             yield
         finally:
             with self._lock:
                 self._fits.pop(name, None)
 
-    def keep_rank(self, name: str, job_id: str) -> None:
-        """Give a part's rank to its job's later parts, or each would wait for whatever began meanwhile."""
+    def admit(self, name: str) -> list[str]:
+        """Count the fit as started if there is room for it, or else return the older ones."""
         with self._lock:
-            self._kept_ranks[job_id] = self._fit(name).rank
-            if len(self._kept_ranks) > MAX_KEPT_RANKS:  # nothing here learns that a job has ended
-                del self._kept_ranks[next(iter(self._kept_ranks))]
+            fit, older = self._find_or_add(name), self._older_than(name)
+            # Their largest sizes, so that a fit is not started and stopped whenever another shrinks a while.
+            taken = sum(other.size for other in self._fits.values() if other.started)
+            fit.started = fit.started or not (older and fit.room and taken + fit.room > self._budget)
+            return [] if fit.started else older
 
-    def holds_back(self, job_id: str) -> bool:
-        """Whether the job has given way to a fit that is still there."""
+    def is_oldest(self, name: str) -> bool:
         with self._lock:
-            return any(fit.rank < self._kept_ranks.get(job_id, 0) for fit in self._fits.values())
-
-    def older_than(self, name: str) -> list[str]:
-        with self._lock:
-            names = self._oldest_first()
-        return names[: names.index(name)] if name in names else []
+            self._find_or_add(name)
+            return not self._older_than(name)
 
     def check(self, name: str, process: psutil.Process) -> None:
         """Raise `Preempted` if the fits together are past the budget, and this one has to give way."""
         with self._lock:
-            self._fit(name).process = process
-            fits = {each: self._fits[each].process for each in self._oldest_first()}
+            self._find_or_add(name).process = process
+            fits = {each: self._fits[each] for each in self._oldest_first()}
         younger = list(fits)[1:]
-        resident = {each: _bytes(fit) for each, fit in fits.items()}
+        resident = {each: _bytes(fit.process) for each, fit in fits.items()}
         if name not in younger or sum(resident.values()) <= self._budget:
             return
         # The resident sizes are quick to read, but each counts the libraries that all fits share.
-        private = {each: _bytes(fit, private=True) for each, fit in fits.items()}
+        private = {each: _bytes(fit.process, private=True) for each, fit in fits.items()}
+        for each, fit in fits.items():
+            fit.size = max(fit.size, private[each])
         shared = resident[name] - private[name]
         if shared + sum(private.values()) > self._budget and name == max(younger, key=private.__getitem__):
+            self.give_way(name, room=shared + fits[name].size)
             raise Preempted
 
-    def _fit(self, name: str) -> _Fit:
+    def give_way(self, name: str, room: float = math.inf) -> None:
+        """Hold the fit back until there is so much room, or until it is the oldest."""
+        with self._lock:
+            fit = self._find_or_add(name)
+            fit.room, fit.started, fit.process = room, False, None
+            self._gave_way[fit.group] = replace(fit)
+            if len(self._gave_way) > MAX_KEPT_GROUPS:  # nothing here learns that a job has ended
+                del self._gave_way[next(iter(self._gave_way))]
+
+    def _find_or_add(self, name: str) -> _Fit:
         """The entry of that name, which is added again if an earlier attempt has removed it as it ended."""
-        return self._fits.setdefault(name, _Fit(next(self._arrivals)))
+        if name not in self._fits:
+            self._fits[name] = _Fit(next(self._arrivals), name, started=True)
+        return self._fits[name]
 
     def _oldest_first(self) -> list[str]:
         return sorted(self._fits, key=lambda name: self._fits[name].rank)
+
+    def _older_than(self, name: str) -> list[str]:
+        names = self._oldest_first()
+        return names[: names.index(name)]
 
 
 def _bytes(process: psutil.Process | None, *, private: bool = False) -> int:

@@ -81,24 +81,17 @@ class PartAttempt(Attempt[PartClaim]):
     def _save_progress(self, progress: dict[str, Any]) -> None:
         self._store.parts.report_stage(self._claim, progress["stage"])  # the fraction is that of all parts
 
-    def _wait_for_older_jobs(self) -> None:
-        """Wait a while, and then give up the part's place: the older job may be a fit that takes a day."""
-        self._memory.keep_rank(self._name, self._claim.job_id)
-        super()._wait_for_older_jobs()
-        if self._memory.older_than(self._name):
-            raise Preempted
+    def _memory_group(self) -> str:
+        return f"the parts of {self._claim.job_id}"
 
     def _work(self, folder: Path) -> str:
         claim, store = self._claim, self._store
         try:
-            # Started now, it would only grow until it gave way again, and could stop a younger fit first.
-            if self._memory.holds_back(claim.job_id):
-                with self._memory.register(self._name, claim.job_id):
-                    self._wait_for_older_jobs()
+            self._wait_for_room()  # first, or each of its turns would fetch the files for nothing
             spec = self._retry(lambda: self._fetch(folder))
             preload(SCORE_MODULE)
             outcome = self._in_child(spec, folder, PartOutcome)
-        except Preempted:
+        except Preempted:  # it gives up its place, since the older job may be a fit that takes a day
             retry_on_outage(self.hand_back)
             return GAVE_WAY
         if outcome.error:

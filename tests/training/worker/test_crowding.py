@@ -18,9 +18,9 @@ from modelkiln.training.worker import limits, score_attempts
 folder, run, measure = Path(__file__).parent, Scorer.run, Scorer._measure
 ballast = functools.cache(lambda: b"x" * 2**29)
 
-# Every iterative fit takes half a GiB, and ignores its `time_limit`.
+# Every iterative fit ignores its `time_limit`, and takes half a GiB unless the file `small` exists.
 limits.MIN_GRACE_SECONDS = 0.2
-monitor.Monitor.out_of_time = lambda self: not ballast()
+monitor.Monitor.out_of_time = lambda self: not ((folder / "small").exists() or ballast())
 
 # The model `heavy` is said to take 15 seconds for a row. It holds half a GiB until the file `go` exists.
 def noting_run(self, requests, output_set):
@@ -106,13 +106,29 @@ def test_parts_that_wait_for_a_fits_memory_let_a_small_job_pass(own, folder):
     await_stage(own, heavy, for_memory(fit))
     eventually(lambda: {line.get("part") for line in own.lines() if line.get("job") == heavy["id"]} >= {0, 1})
     reach(own, score(own, light), "succeeded")
-    eventually(lambda: sum(line.get("outcome") == "gave_way" for line in own.lines()) >= 5)
-    assert len(list(folder.glob(f"fetched-{heavy['id']}-*"))) <= 2  # neither was started a second time
+
+    def turns_without_a_start():
+        turns = sum(line.get("outcome") == "gave_way" for line in own.lines())
+        return turns - len(list(folder.glob(f"fetched-{heavy['id']}-*")))
+
+    eventually(lambda: turns_without_a_start() >= 3)  # once a part's size is known
     (folder / "go").touch()
     cancel(own, fit)
     reach(own, heavy, "succeeded")
     _, *answers = own.http.get(f"/jobs/{heavy['id']}/result").text.split()
     assert list(map(float, answers)) == pytest.approx([2, 4])
+
+
+def test_parts_that_do_not_fit_together_take_turns_beside_a_long_small_fit(own, folder):
+    own.train(model="heavy", **LINE)
+    (folder / "go").unlink(missing_ok=True)
+    (folder / "small").touch()
+    fit, heavy = fitting(own, start(own, **ENDLESS)), score(own, "heavy")
+    await_stage(own, heavy, "waiting for the memory")
+    (folder / "go").touch()
+    reach(own, heavy, "succeeded")
+    cancel(own, fit)
+    (folder / "small").unlink()
 
 
 def test_a_part_that_has_waited_for_the_store_says_that_it_is_scoring(own, folder):

@@ -15,35 +15,80 @@ def process(own, shared=10):
     return SimpleNamespace(memory_info=lambda: sizes, memory_full_info=lambda: sizes)
 
 
+class Worker:
+    """Some fits in a budget of 100. `job#0` and `job#1` are parts of one job."""
+
+    def __init__(self):
+        self.memory, self._fits = MemoryBudget(100), {}
+
+    def add(self, name):
+        self._fits[name] = contextlib.ExitStack()
+        self._fits[name].enter_context(self.memory.register(name, name.partition("#")[0]))
+        return self.memory.admit(name)
+
+    def end(self, name):
+        self._fits.pop(name).close()
+
+    def grow(self, sizes):
+        """Those that give way when they have these sizes."""
+        preempted = []
+        for name, size in [*sizes.items()] * 2:
+            try:
+                if name not in preempted:
+                    self.memory.check(name, process(size))
+            except Preempted:
+                preempted.append(name)
+        return preempted
+
+    def start(self, sizes):
+        assert [self.add(name) for name in sizes] == [[]] * len(sizes)
+        return self.grow(sizes)
+
+
 @pytest.mark.parametrize(
     ("sizes", "giving_way"),
-    [((30, 30, 30), []), ((50, 60, 1), [1]), ((80, 10, 20), [2]), ((89, 20, 0), [1])],
+    [((30, 30, 30), []), ((50, 60, 1), ["b"]), ((80, 10, 20), ["c"]), ((89, 20, 0), ["b"])],
 )
 def test_the_largest_fit_gives_way_but_never_the_oldest(sizes, giving_way):
-    memory, preempted = MemoryBudget(100), set()
-    with memory.register("0", "0"), memory.register("1", "1"), memory.register("2", "2"):
-        for job, size in [*enumerate(sizes)] * 2:
-            try:
-                memory.check(str(job), process(size))
-            except Preempted:
-                preempted.add(job)
-        assert memory.older_than("2") == ["0", "1"]
-    assert sorted(preempted) == giving_way
+    assert Worker().start(dict(zip("abc", sizes, strict=True))) == giving_way
+
+
+def test_a_fit_that_gave_way_waits_for_room_and_not_for_every_older_one():
+    worker = Worker()
+    assert worker.start({"small": 10, "large": 40, "waiting": 50}) == ["waiting"]
+    worker.grow({"large": 1})  # only for a while
+    assert worker.memory.admit("waiting") == ["small", "large"]
+    worker.end("large")
+    assert worker.memory.admit("waiting") == []
+
+
+def test_a_fit_that_ran_out_of_memory_by_itself_waits_for_every_older_one():
+    worker = Worker()
+    worker.start({"small": 1, "failed": 1, "later": 1})
+    worker.memory.give_way("failed")
+    assert worker.memory.admit("failed") == ["small"]
+    worker.end("small")
+    assert worker.memory.admit("failed") == []
+
+
+def test_a_jobs_parts_take_turns_beside_an_older_fit():
+    worker = Worker()
+    assert worker.start({"older": 20, "job#0": 45, "job#1": 50}) == ["job#1"]
+    worker.end("job#0")
+    assert worker.memory.admit("job#1") == []
+    assert worker.add("job#2") == ["older", "job#1"]
+    worker.end("job#1")
+    assert worker.memory.admit("job#2") == []
 
 
 def test_a_job_whose_part_gave_way_stays_ahead_of_later_fits():
-    memory = MemoryBudget(100)
-    with contextlib.ExitStack() as older:
-        older.enter_context(memory.register("older", "older"))
-        assert not memory.holds_back("job")
-        with memory.register("job#0", "job"):
-            memory.keep_rank("job#0", "job")
-        with memory.register("later", "later"):
-            assert memory.holds_back("job")
-            older.close()
-            assert not memory.holds_back("job")
-            with memory.register("job#1", "job"):
-                assert (memory.older_than("job#1"), memory.older_than("later")) == ([], ["job#1"])
+    worker = Worker()
+    assert worker.start({"older": 60, "job#0": 50}) == ["job#0"]
+    worker.end("job#0")
+    assert (worker.add("later"), worker.add("job#1")) == ([], ["older"])
+    worker.end("older")
+    assert worker.memory.admit("job#1") == []
+    assert worker.grow({"job#1": 50, "later": 45}) == ["later"]
 
 
 @pytest.mark.parametrize(
