@@ -96,7 +96,8 @@ def make_series(task):
     rows = [{"name": names[i], "year": 2010 + j, "label": value} for (i, j), value in np.ndenumerate(values)]
     past = np.pad(values, [(0, 0), (24 - values.shape[1], 0)], constant_values=np.nan)
     source = {"rows": rows, "order_by": "year", "group_by": "name"}
-    return Data(source, names, {"past": past, "floor": np.zeros((ASKED, 1))}, past)
+    inputs = {"past": past, "observed": np.isfinite(past).astype(float), "floor": np.zeros((ASKED, 1))}
+    return Data(source, names, inputs, past)
 
 
 MAKERS = {"table": make_table, "images": make_images, "traces": make_traces, "series": make_series}

@@ -2,6 +2,7 @@
 
 One row of the graph is one series, up to the origin of its forecast. All inputs are float64:
     past       (n, window)                       its values, NaN before it began
+    observed   (n, window)                       1 for a true value, and 0 for one that is filled in or absent
     floor      (n, 1)                            0 if it never was negative, or else -inf
     calendar   (n, horizon, fields)              of each time ahead
     known      (n, lookback + horizon, columns)  the columns known ahead, before the origin and after it
@@ -13,7 +14,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from modelkiln.models.common.types import Record
 
-PAST, FLOOR, CALENDAR, KNOWN = "past", "floor", "calendar", "known"
+PAST, OBSERVED, FLOOR, CALENDAR, KNOWN = "past", "observed", "floor", "calendar", "known"
 MASE_SCALE = "mase_scale"
 ENDS_KEY = "modelkiln.series"
 """The entry of the ONNX file's metadata that holds the end of each training series."""

@@ -71,7 +71,8 @@ def assemble(
 ) -> Panel:
     """The panel of these rows, with at most so many steps of each series. Each ends at its last value.
 
-    It is refused if the rows leave over `max_filled` steps empty, or if `limits` have no room for it.
+    It is refused if `limits` have no room for it, or if its gaps have more than `max_filled` steps. A gap
+    that reaches into the panel counts whole, as that of a mistyped year does.
     """
     rows, names, owners = in_order(rows)
     places = np.cumsum(distances(rows, owners, layout.step))
@@ -83,9 +84,13 @@ def assemble(
     every = np.arange(len(names))
     last = np.flatnonzero(valued)[np.searchsorted(owners[valued], every, "right") - 1]
     back = places[last][owners] - places  # from the series' last value
-    lengths = back[valued][np.searchsorted(owners[valued], every)] + 1
-    if lengths.sum(dtype=float) > len(rows) + max_filled:
-        raise longest_gap(rows, owners, layout.step)
+    first = np.flatnonzero(valued)[np.searchsorted(owners[valued], every)]
+    if most:  # go back no further than to the last value at or before the first step that is kept
+        earlier = np.flatnonzero(valued & (back >= most - 1))
+        np.maximum.at(first, owners[earlier], earlier)
+    lengths, needed = back[first] + 1, np.arange(len(rows)) >= first[owners]
+    if lengths.sum(dtype=float) > np.count_nonzero(needed) + max_filled:
+        raise longest_gap(rows.take(needed), owners[needed], layout.step)
     lengths = lengths.clip(max=most)  # so a gap that began earlier is still a gap, and no new series
     if limits:
         check_decoded_size(8 * values_of_a_step(layout) * int(lengths.sum()), limits)

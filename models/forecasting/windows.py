@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from modelkiln.models.artifact.series import CALENDAR, FLOOR, KNOWN, PAST, SeriesLayout
+from modelkiln.models.artifact.series import CALENDAR, FLOOR, KNOWN, OBSERVED, PAST, SeriesLayout
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.models.forecasting.panel import Panel
 from modelkiln.models.forecasting.steps import advance, calendar
@@ -64,6 +64,7 @@ class Windows:
         cells, inside = self._cells(-layout.window, 0)
         inputs = {
             PAST: np.where(inside, panel.values[cells], np.nan),
+            OBSERVED: (inside & panel.observed[cells]).astype(float),
             FLOOR: np.where(panel.never_negative[self.series, None], 0, -np.inf),
         }
         if layout.calendar:

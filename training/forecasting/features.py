@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modelkiln.models.artifact.series import CALENDAR, KNOWN, PAST, SeriesLayout
+from modelkiln.models.artifact.series import CALENDAR, KNOWN, OBSERVED, PAST, SeriesLayout
 from modelkiln.models.common.types import Array, Batch
 from modelkiln.models.forecasting.windows import seasonal_naive
 from modelkiln.training.forecasting import local
@@ -87,6 +87,11 @@ class _ScaledWindows:
         y = values / size
         self._y, self._present, self._count = y, present, present.sum(1, keepdims=True)
 
+        # Values that were filled in lie on a smooth path, so only the true ones show the size of the errors.
+        observed, steps = inputs[OBSERVED], local.SMOOTHED_STEPS
+        true_count = np.maximum(observed.sum(1, keepdims=True), 1)
+        true_share = np.maximum(average(observed[:, -steps:], present[:, -steps:]), 1 / steps)
+
         self.forecasts, deviations = {}, []
         for season, suffix in {long: "_long_season", short: ""}.items():
             seasonality = local.seasonality(y, present, season, horizon)
@@ -96,8 +101,8 @@ class _ScaledWindows:
             self.forecasts[f"theta{suffix}"] = seasonality.restore(self.smoothed.theta)
             # A pattern that was learned from few cycles fits those better than it will the next.
             learned = (season - 1.0) * (self._count > local.MIN_CYCLES * season)
-            optimism = np.sqrt((self._count + learned) / (self._count - learned))
-            deviations.append(self.smoothed.deviation * optimism)
+            optimism = np.sqrt((true_count + learned) / np.maximum(true_count - learned, 1))
+            deviations.append(self.smoothed.deviation * optimism / np.sqrt(true_share))
         drift = local.seasonal_drift(y, present, long, horizon)
         self.forecasts |= {
             "seasonal_naive": seasonal_naive(inputs[PAST], layout.naive_season, horizon) / size,
@@ -107,9 +112,9 @@ class _ScaledWindows:
         self.centre = (self.forecasts["smoothing"] + self.forecasts["theta"]) / 2
 
         # A series of a few values fits any smoother, which says little of its errors.
-        doubt = 0.3 / (self._count * self._count * self._count) + MIN_UNIT
+        doubt = 0.3 / (true_count * true_count * true_count) + MIN_UNIT
         self.deviation = np.minimum(deviations[0], deviations[-1]) + doubt
-        changes, compared = np.abs(y[:, short:] - y[:, :-short]), present[:, :-short]
+        changes, compared = np.abs(y[:, short:] - y[:, :-short]), observed[:, short:] * observed[:, :-short]
         recency = 0.5 ** (np.arange(changes.shape[1])[::-1] / (2 * layout.lookback))
         self.unit = np.maximum(average(changes, compared), self.deviation / 2)
         self.change = np.maximum(average(changes, compared * recency), self.deviation / 2)

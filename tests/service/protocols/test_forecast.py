@@ -166,6 +166,12 @@ def test_a_history_with_a_mistyped_year_is_refused_or_warned_of(api, job):
     assert "gaps_filled" in codes(ok(forecast("2014-05-20")))
 
 
+def test_a_long_gap_before_the_last_window_is_not_filled(api, job):
+    long_ago = rows(PAST[:1].assign(day="1924-01-01"))
+    answer = ok(ask(api, job, history=long_ago + rows(PAST)))
+    assert (answer["forecasts"], codes(answer)) == (ok(ask(api, job))["forecasts"], [])
+
+
 def test_evaluating_measures_the_rows_on_both_sides_of_a_gap(api, job):
     far = rows(NEXT[:1]) + rows(NEXT[1:2].assign(day="2034-05-21"))
     answer = api.call("/evaluate", job, rows=far)

@@ -13,6 +13,7 @@ from modelkiln.training.forecasting.features import VIEWS
 from support.fits import dataset, train
 
 MONTHS = pd.date_range("2015-01-01", periods=120, freq="MS").values
+SECONDS = MONTHS.astype("datetime64[s]").astype(float)
 PATTERN = 1 + 0.4 * np.sin(np.arange(120) * np.pi / 6)
 
 
@@ -33,13 +34,35 @@ def forecasts(trained):
     return dict(list(answer.groupby("series")))
 
 
+@pytest.fixture(scope="module")
+def noisy():
+    """A forecaster that has learned the first five years of 100 series, and all their values."""
+    rng = np.random.default_rng(0)
+    values = {f"s{number:02}": 100 * np.resize(PATTERN, 123) + rng.normal(0, 5, 123) for number in range(100)}
+    trained = fit({name: each[:60] for name, each in values.items()}, horizon=3)
+    return Forecaster(trained.artifacts.manifest, trained.runtime, Limits()), values
+
+
+@pytest.mark.parametrize("sent", [[89], [109], [*range(60, 70), 119], list(range(60, 120, 2))])
+def test_filled_values_do_not_narrow_an_interval(noisy, sent):
+    """After the gaps of four years the forecast itself is worse, so a 90% interval covers about 77%."""
+    forecaster, values = noisy
+    names = np.array(list(values), object).repeat(len(sent))
+    times, table = np.tile(SECONDS[sent], len(values)), np.array(list(values.values()))
+    history = SeriesRows(names, times, table[:, sent].ravel(), known=np.zeros((len(names), 0)))
+    said, truth = (
+        forecaster.forecast(Query(3, coverage=0.9, history=history), []),
+        table[:, sent[-1] + 1 :][:, :3],
+    )
+    assert 0.7 < np.mean((said["low"] < truth.ravel()) & (truth.ravel() < said["high"])) < 0.99
+
+
 def test_evaluating_runs_no_window_that_lies_within_a_gap(monkeypatch):
     trained = fit({"a": 100 * PATTERN[:48]}, horizon=3)
     forecaster = Forecaster(trained.artifacts.manifest, trained.runtime, Limits())
     run, windows = trained.runtime.run, []
     monkeypatch.setattr(trained.runtime, "run", lambda x: windows.append(len(x[PAST])) or run(x))
-    seconds = MONTHS[[48, 119]].astype("datetime64[s]").astype(float)
-    rows = SeriesRows(np.full(2, "a", object), seconds, values=np.ones(2), known=np.zeros((2, 0)))
+    rows = SeriesRows(np.full(2, "a", object), SECONDS[[48, 119]], values=np.ones(2), known=np.zeros((2, 0)))
     metrics, _ = forecaster.evaluate(rows, [])
     assert (metrics["rows"], sum(windows)) == (2, 2)  # of the 24 windows in those six years
 
