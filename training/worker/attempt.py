@@ -129,12 +129,12 @@ class Attempt(ABC, Generic[SomeClaim]):
     def _wait_for_room(self) -> None:
         """Wait until the budget admits the child. Raise `Preempted` after `memory_wait_seconds`."""
         reported, deadline = list[str](), time.monotonic() + self.memory_wait_seconds
-        while older := self._memory.admit(self._name):
+        while others := self._memory.admit(self._name):
             if time.monotonic() > deadline:
                 raise Preempted
-            stage = f"waiting for the memory of the jobs: {', '.join(older)}"
-            self._check_in(None if older == reported else {"fraction": 0, "stage": stage})
-            reported = older
+            stage = f"waiting for the memory of the jobs: {', '.join(others)}"
+            self._check_in(None if others == reported else {"fraction": 0, "stage": stage})
+            reported = others
             time.sleep(WATCH_SECONDS)
 
     def _watch_child(self, spec: BaseModel, grace: GracePeriod) -> None:

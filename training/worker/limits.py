@@ -96,13 +96,14 @@ class MemoryBudget:
                 self._fits.pop(name, None)
 
     def admit(self, name: str) -> list[str]:
-        """Count the fit as started if there is room for it, or else return the older ones."""
+        """Count the fit as started if there is room for it, or else return those that it waits for."""
         with self._lock:
             fit, older = self._find_or_add(name), self._older_than(name)
             # Their largest sizes, so that a fit is not started and stopped whenever another shrinks a while.
             taken = sum(other.size for other in self._fits.values() if other.started)
             fit.started = fit.started or not (older and fit.room and taken + fit.room > self._budget)
-            return [] if fit.started else older
+            holders = [each for each, other in self._fits.items() if other.started and other.size]
+            return [] if fit.started else list(dict.fromkeys(older + holders))
 
     def is_oldest(self, name: str) -> bool:
         with self._lock:

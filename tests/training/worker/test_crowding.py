@@ -119,16 +119,22 @@ def test_parts_that_wait_for_a_fits_memory_let_a_small_job_pass(own, folder):
     assert list(map(float, answers)) == pytest.approx([2, 4])
 
 
-def test_parts_that_do_not_fit_together_take_turns_beside_a_long_small_fit(own, folder):
-    own.train(model="heavy", **LINE)
-    (folder / "go").unlink(missing_ok=True)
+@pytest.fixture
+def small_fit(own, folder):
     (folder / "small").touch()
-    fit, heavy = fitting(own, start(own, **ENDLESS)), score(own, "heavy")
-    await_stage(own, heavy, "waiting for the memory")
-    (folder / "go").touch()
-    reach(own, heavy, "succeeded")
+    fit = start(own, **ENDLESS)
+    yield fitting(own, fit)
     cancel(own, fit)
     (folder / "small").unlink()
+
+
+def test_parts_that_do_not_fit_together_take_turns_beside_a_long_small_fit(own, folder, small_fit):
+    own.train(model="heavy", **LINE)
+    (folder / "go").unlink(missing_ok=True)
+    heavy = score(own, "heavy")
+    await_stage(own, heavy, for_memory(small_fit))
+    (folder / "go").touch()
+    reach(own, heavy, "succeeded")
 
 
 def test_a_part_that_has_waited_for_the_store_says_that_it_is_scoring(own, folder):

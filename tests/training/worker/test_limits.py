@@ -56,10 +56,16 @@ def test_the_largest_fit_gives_way_but_never_the_oldest(sizes, giving_way):
 def test_a_fit_that_gave_way_waits_for_room_and_not_for_every_older_one():
     worker = Worker()
     assert worker.start({"small": 10, "large": 40, "waiting": 50}) == ["waiting"]
-    worker.grow({"large": 1})  # only for a while
+    worker.memory.check("large", process(1, shared=85))  # it shrinks, maybe only for a while
     assert worker.memory.admit("waiting") == ["small", "large"]
     worker.end("large")
     assert worker.memory.admit("waiting") == []
+
+
+def test_a_fit_that_waits_names_a_younger_one_that_has_its_memory():
+    worker = Worker()
+    assert worker.start({"older": 1, "waiting": 50, "younger": 45}) == ["waiting"]
+    assert worker.memory.admit("waiting") == ["older", "younger"]
 
 
 def test_a_fit_that_ran_out_of_memory_by_itself_waits_for_every_older_one():
