@@ -183,6 +183,16 @@ def continued(
     allowed = (
         FREE_FILLED_STEPS + FILLED_STEPS_PER_ROW[layout.fill] * len(valued) + layout.window * len(before)
     )
-    rows = earlier.take(since_end < gap[joins][series]).followed_by(rows)
+    used = since_end < gap[joins][series]
+    rows = earlier.take(used).followed_by(rows)
     panel = assemble(rows, layout, warnings, most, min(allowed, MAX_FILLED_STEPS), limits)
+    _mark_as_filled(panel, earlier.take(used & ~before.observed), layout.step)
     return replace(panel, never_negative=panel.never_negative & ((stored < 0) | ends.never_negative[stored]))
+
+
+def _mark_as_filled(panel: Panel, rows: SeriesRows, step: Step) -> None:
+    """Note in place that these rows' values are not true ones. Training filled them, from more neighbours."""
+    series = panel.find(rows.series)
+    back, _ = steps_between(step, rows.times, panel.last_times[series])
+    cells = (panel.starts + panel.lengths - 1)[series] - back.astype(int)
+    panel.observed[cells[back < panel.lengths[series]]] = False

@@ -166,6 +166,14 @@ def test_a_history_with_a_mistyped_year_is_refused_or_warned_of(api, job):
     assert "gaps_filled" in codes(ok(forecast("2014-05-20")))
 
 
+def test_what_training_filled_in_stays_filled_when_a_history_continues_it(api):
+    shop = PAST[PAST.shop == 9]
+    sparse = shop[(shop.index < 60) | (shop.index > 120)]
+    job, newer = api.train(csv(sparse), **FIELDS), rows(NEXT[NEXT.shop == 9][:1])
+    past = ok(ask(api, job, history=newer, future=None, past=30))["past"]
+    assert [each["time"] for each in past] == [*shop.day[121:], newer[0]["day"]]
+
+
 def test_a_long_gap_before_the_last_window_is_not_filled(api, job):
     long_ago = rows(PAST[:1].assign(day="1924-01-01"))
     answer = ok(ask(api, job, history=long_ago + rows(PAST)))
